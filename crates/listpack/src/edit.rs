@@ -1,0 +1,311 @@
+//! Owning and editing a listpack.
+
+use std::ops::Range;
+use std::{array, fmt, iter};
+
+use crate::layout::{
+    self, MAX_ROWS, MAX_STRING_BYTES, NARROW_MAX, TRAILER_BYTES, read_length, width, write_length,
+};
+use crate::view::{ListpackRef, Position};
+
+/// A buffer up to this size is never shrunk, so an owner can reuse one for many small listpacks.
+const KEPT_CAPACITY: usize = 2048;
+
+/// A listpack whose rows have `N` strings. If `KEYED`, the first string of a row is its key.
+///
+/// The buffer grows by an eighth at a time. One over 2 KiB shrinks when under half of it is in use.
+#[derive(Clone, Default)]
+pub struct Listpack<const N: usize, const KEYED: bool> {
+    bytes: Vec<u8>,
+}
+
+impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
+    const TAG_BYTES: usize = KEYED as usize;
+
+    /// An empty listpack, which allocates nothing.
+    #[inline]
+    pub const fn new() -> Self {
+        Self { bytes: Vec::new() }
+    }
+
+    /// Takes over bytes that came from a listpack of the same type, or an empty `Vec` of any
+    /// capacity. Other bytes may make later calls panic.
+    #[inline]
+    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self { bytes }
+    }
+
+    /// Gives the buffer back.
+    #[inline]
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
+    /// The packed bytes, which are empty when there are no rows.
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The view that has all the readers.
+    #[inline]
+    pub fn view(&self) -> ListpackRef<'_, N, KEYED> {
+        ListpackRef::from_bytes(&self.bytes)
+    }
+
+    /// The number of rows.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.view().len()
+    }
+
+    /// Whether there are no rows.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The capacity of the buffer.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    /// Frees the unused part of the buffer.
+    pub fn shrink_to_fit(&mut self) {
+        self.bytes.shrink_to_fit();
+    }
+
+    /// Adds a row at the back. It panics as [`insert_all`](Self::insert_all) does.
+    #[inline]
+    pub fn push(&mut self, row: [&[u8]; N]) {
+        self.insert(self.len(), row);
+    }
+
+    /// Adds a row before `index`. It panics as [`insert_all`](Self::insert_all) does.
+    #[inline]
+    pub fn insert(&mut self, index: usize, row: [&[u8]; N]) {
+        self.insert_all(index, iter::once(row));
+    }
+
+    /// Adds rows before `index`, moving what follows once. Keys are not checked for duplicates.
+    ///
+    /// # Panics
+    /// If `index` passes the end, or on exceeding [`MAX_ROWS`] or [`MAX_STRING_BYTES`].
+    pub fn insert_all<'r>(
+        &mut self,
+        index: usize,
+        rows: impl Iterator<Item = [&'r [u8]; N]> + Clone,
+    ) {
+        let (mut added, mut string_bytes, mut longest) = (0, 0, 0);
+        for row in rows.clone() {
+            added += 1;
+            for string in row {
+                string_bytes += string.len();
+                longest = longest.max(string.len());
+            }
+        }
+        assert!(index <= self.len(), "row index out of range");
+        assert!(self.len() + added <= MAX_ROWS, "too many rows for a listpack");
+        if added == 0 {
+            return;
+        }
+        self.allow_length(longest);
+        let old = self.view().layout();
+        let mut string_at = if index == old.rows { old.tags } else { self.view().offset(index) };
+        let (old_tag, old_length) = (old.tags + index * Self::TAG_BYTES, old.length_at(index * N));
+        let old_end = old.length_at(old.rows * N);
+
+        // Open a gap in each of the three parts, starting from the back.
+        let after_tags = string_bytes + added * Self::TAG_BYTES;
+        let after_lengths = after_tags + added * N * width(old.wide);
+        self.grow_to(old_end + after_lengths + TRAILER_BYTES);
+        self.shift(old_length..old_end, old_length + after_lengths);
+        if KEYED {
+            self.shift(old_tag..old_length, old_tag + after_tags);
+            self.shift(string_at..old_tag, string_at + string_bytes);
+        } else {
+            self.shift(string_at..old_length, string_at + string_bytes);
+        }
+
+        let mut length_at = old_length + after_tags;
+        for (tag_at, row) in (old_tag + string_bytes..).zip(rows) {
+            if KEYED {
+                self.bytes[tag_at] = layout::tag(layout::hash(row[0]));
+            }
+            for string in row {
+                self.bytes[string_at..][..string.len()].copy_from_slice(string);
+                write_length(&mut self.bytes, length_at, old.wide, string.len());
+                string_at += string.len();
+                length_at += width(old.wide);
+            }
+        }
+        self.finish(old_end + after_lengths, old.rows + added, old.wide);
+    }
+
+    /// Replaces one string of the row at `position`. If the length is the same, nothing moves.
+    ///
+    /// # Panics
+    /// If `column` is not below `N`, or on exceeding [`MAX_STRING_BYTES`].
+    #[inline]
+    pub fn replace(&mut self, position: Position, column: usize, string: &[u8]) {
+        let row = self.view().row(position);
+        let start = position.offset + row[..column].iter().map(|s| s.len()).sum::<usize>();
+        let old = start..start + row[column].len();
+        if old.len() != string.len() {
+            self.resize_string(position.index * N + column, old, string.len());
+        }
+        self.bytes[start..][..string.len()].copy_from_slice(string);
+        if KEYED && column == 0 {
+            let tag_at = self.view().layout().tags + position.index;
+            self.bytes[tag_at] = layout::tag(layout::hash(string));
+        }
+    }
+
+    /// Removes the row at `index`.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    #[inline]
+    pub fn remove(&mut self, index: usize) {
+        self.remove_range(index..index + 1);
+    }
+
+    /// Removes the rows in `range`.
+    ///
+    /// # Panics
+    /// If the range is reversed or passes the end.
+    #[inline]
+    pub fn remove_range(&mut self, range: Range<usize>) {
+        let (old, strings) = (self.view().layout(), self.view().span(range.clone()));
+        let lengths = old.length_at(range.start * N)..old.length_at(range.end * N);
+        let mut end = strings.start;
+        if KEYED {
+            end = self.shift(strings.end..old.tags + range.start, end);
+            end = self.shift(old.tags + range.end..lengths.start, end);
+        } else {
+            end = self.shift(strings.end..lengths.start, end);
+        }
+        end = self.shift(lengths.end..old.length_at(old.rows * N), end);
+        self.finish(end, old.rows - range.len(), old.wide);
+        self.release_slack();
+    }
+
+    /// Keeps the rows for which `keep` is true, asking from front to back.
+    pub fn retain(&mut self, mut keep: impl FnMut([&[u8]; N]) -> bool) {
+        let old = self.view().layout();
+        let (mut offset, mut end, mut kept) = (0, 0, 0);
+        for index in 0..old.rows {
+            let start = offset;
+            let row = array::from_fn(|column| {
+                let length = read_length(&self.bytes, old.length_at(index * N + column), old.wide);
+                offset += length;
+                &self.bytes[offset - length..offset]
+            });
+            if keep(row) {
+                end = self.shift(start..offset, end);
+                if KEYED {
+                    self.bytes[old.tags + kept] = self.bytes[old.tags + index];
+                }
+                let lengths = old.length_at(index * N)..old.length_at((index + 1) * N);
+                self.shift(lengths, old.length_at(kept * N));
+                kept += 1;
+            }
+        }
+        end = self.shift(old.tags..old.tags + kept * Self::TAG_BYTES, end);
+        end = self.shift(old.lengths..old.length_at(kept * N), end);
+        self.finish(end, kept, old.wide);
+        self.release_slack();
+    }
+
+    /// Moves the rows from `index` on into a new listpack.
+    ///
+    /// # Panics
+    /// If `index` passes the end.
+    pub fn split_off(&mut self, index: usize) -> Self {
+        let mut back = Self::new();
+        back.insert_all(0, self.view().range(index..self.len()));
+        self.remove_range(index..self.len());
+        back
+    }
+
+    /// Makes the `string`th string, now at `old`, `length` bytes long.
+    fn resize_string(&mut self, string: usize, old: Range<usize>, length: usize) {
+        self.allow_length(length);
+        let (layout, old_total) = (self.view().layout(), self.bytes.len());
+        write_length(&mut self.bytes, layout.length_at(string), layout.wide, length);
+        if length > old.len() {
+            self.grow_to(old_total + length - old.len());
+        }
+        let total = self.shift(old.end..old_total, old.start + length);
+        self.bytes.truncate(total);
+        if length < old.len() {
+            self.release_slack();
+        }
+    }
+
+    #[inline]
+    fn allow_length(&mut self, length: usize) {
+        if length > NARROW_MAX {
+            assert!(length <= MAX_STRING_BYTES, "string too long for a listpack");
+            self.widen();
+        }
+    }
+
+    #[cold]
+    fn widen(&mut self) {
+        let old = self.view().layout();
+        if old.wide {
+            return;
+        }
+        let wide = layout::Layout { wide: true, ..old };
+        let end = wide.length_at(old.rows * N);
+        self.grow_to(end + TRAILER_BYTES);
+        for string in (0..old.rows * N).rev() {
+            let length = read_length(&self.bytes, old.length_at(string), false);
+            write_length(&mut self.bytes, wide.length_at(string), true, length);
+        }
+        self.bytes[end..].copy_from_slice(&layout::trailer(old.rows, true));
+    }
+
+    /// Moves `source` to `to`, and returns where it then ends.
+    #[inline]
+    fn shift(&mut self, source: Range<usize>, to: usize) -> usize {
+        let end = to + source.len();
+        if !source.is_empty() && source.start != to {
+            self.bytes.copy_within(source, to);
+        }
+        end
+    }
+
+    #[inline]
+    fn grow_to(&mut self, total: usize) {
+        if total > self.bytes.capacity() {
+            let capacity = total.max(self.bytes.len() + self.bytes.len() / 8);
+            self.bytes.reserve_exact(capacity - self.bytes.len());
+        }
+        self.bytes.resize(total, 0);
+    }
+
+    /// Ends the listpack with a trailer at `end`.
+    #[inline]
+    fn finish(&mut self, end: usize, rows: usize, wide: bool) {
+        self.bytes.truncate(end);
+        if rows > 0 {
+            self.bytes.extend_from_slice(&layout::trailer(rows, wide));
+        }
+    }
+
+    #[inline]
+    fn release_slack(&mut self) {
+        if self.bytes.capacity() > KEPT_CAPACITY.max(self.bytes.len() * 2) {
+            self.bytes.shrink_to(self.bytes.len() + self.bytes.len() / 8);
+        }
+    }
+}
+
+impl<const N: usize, const KEYED: bool> fmt::Debug for Listpack<N, KEYED> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view().fmt(f)
+    }
+}

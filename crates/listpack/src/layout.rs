@@ -1,0 +1,96 @@
+//! ```text
+//! | strings, row after row | a tag a row | a length a string | trailer: u16 LE |
+//! | "a" "xy" "bc" "z"      | 9f 31       | 01 02 02 01       | 02 00           |  = a: xy, bc: z
+//! ```
+//! A tag is one byte of the hash of a row's key; listpacks without keys have none. Tags and lengths
+//! are kept apart from the strings so that vector instructions can search and add them, and behind
+//! the strings so that an append moves only them.
+//!
+//! The trailer is the row count. Its top bit says that lengths are `u32` LE rather than one byte.
+
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::fast::FixedState;
+
+/// The most rows in a listpack. It keeps the last byte from ever being `0xFF`, so an owner can use
+/// that byte to mark a format of its own.
+pub const MAX_ROWS: usize = 32_000;
+
+/// The longest string in a listpack.
+pub const MAX_STRING_BYTES: usize = u32::MAX as usize;
+
+pub(crate) const TRAILER_BYTES: usize = 2;
+pub(crate) const NARROW_MAX: usize = u8::MAX as usize;
+const WIDE_FLAG: u16 = 1 << 15;
+
+/// Where the parts of a listpack start. Its strings start at 0.
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    pub rows: usize,
+    pub tags: usize,
+    pub lengths: usize,
+    pub wide: bool,
+}
+
+impl Layout {
+    #[inline]
+    pub fn of<const N: usize, const KEYED: bool>(bytes: &[u8]) -> Self {
+        let Some((body, trailer)) = bytes.split_last_chunk() else {
+            return Self { rows: 0, tags: 0, lengths: 0, wide: false };
+        };
+        let trailer = u16::from_le_bytes(*trailer);
+        let (rows, wide) = (usize::from(trailer & !WIDE_FLAG), trailer & WIDE_FLAG != 0);
+        let lengths = body.len() - rows * N * width(wide);
+        Self { rows, tags: lengths - rows * usize::from(KEYED), lengths, wide }
+    }
+
+    /// Where the length of the `string`th string is.
+    #[inline]
+    pub fn length_at(self, string: usize) -> usize {
+        self.lengths + string * width(self.wide)
+    }
+}
+
+/// The bytes that one length takes.
+#[inline]
+pub(crate) fn width(wide: bool) -> usize {
+    if wide { 4 } else { 1 }
+}
+
+#[inline]
+pub(crate) fn trailer(rows: usize, wide: bool) -> [u8; TRAILER_BYTES] {
+    (rows as u16 | if wide { WIDE_FLAG } else { 0 }).to_le_bytes()
+}
+
+#[inline]
+pub(crate) fn read_length(bytes: &[u8], at: usize, wide: bool) -> usize {
+    if wide { read_wide_length(bytes, at) } else { usize::from(bytes[at]) }
+}
+
+#[cold]
+fn read_wide_length(bytes: &[u8], at: usize) -> usize {
+    u32::from_le_bytes(*bytes[at..].first_chunk().expect("a whole length")) as usize
+}
+
+#[inline]
+pub(crate) fn write_length(bytes: &mut [u8], at: usize, wide: bool, length: usize) {
+    if wide {
+        bytes[at..at + 4].copy_from_slice(&(length as u32).to_le_bytes());
+    } else {
+        bytes[at] = length as u8;
+    }
+}
+
+/// The seed is fixed so that the bytes stand alone. Chosen collisions can do no worse than a linear
+/// search of a collection that is small by definition.
+#[inline]
+pub(crate) fn hash(key: &[u8]) -> u64 {
+    let mut hasher = FixedState::default().build_hasher();
+    hasher.write(key);
+    hasher.finish()
+}
+
+#[inline]
+pub(crate) fn tag(hash: u64) -> u8 {
+    (hash >> 32) as u8
+}

@@ -1,0 +1,96 @@
+//! Searching and adding bytes a block at a time.
+//!
+//! A run that is not a whole number of blocks starts with a short step. That step loads the block
+//! which *ends* where it does and ignores the bytes in front, so it needs neither a loop nor padding.
+
+use std::ops::Range;
+
+pub(crate) const BLOCK: usize = 32;
+type Block = [u8; BLOCK];
+
+/// The block that ends at `end`, with zeros for anything before the start of `bytes`.
+#[inline]
+fn block_before(bytes: &[u8], end: usize) -> Block {
+    match bytes[..end].last_chunk() {
+        Some(block) => *block,
+        None => padded(&bytes[..end]),
+    }
+}
+
+#[cold]
+fn padded(short: &[u8]) -> Block {
+    let mut block = [0; BLOCK];
+    block[BLOCK - short.len()..].copy_from_slice(short);
+    block
+}
+
+/// Bit `i` is set when `bytes[start + i]` is `needle`, for `i` below `count`, which is 1 to [`BLOCK`].
+#[inline]
+pub(crate) fn matches(bytes: &[u8], start: usize, count: usize, needle: u8) -> u32 {
+    arch::matches(block_before(bytes, start + count), needle) >> (BLOCK - count)
+}
+
+/// The sum of `bytes[range]`.
+#[inline]
+pub(crate) fn sum(bytes: &[u8], range: Range<usize>) -> usize {
+    const KEEP_LAST: &[u8] = [[0; BLOCK], [0xFF; BLOCK]].as_flattened();
+    let short = (range.end - range.start) % BLOCK;
+    let first = block_before(bytes, range.start + short);
+    let mut total = arch::masked_sum(first, block_before(KEEP_LAST, BLOCK + short));
+    for block in bytes[range.start + short..range.end].as_chunks().0 {
+        total += arch::masked_sum(*block, [0xFF; BLOCK]);
+    }
+    total
+}
+
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(shardis_portable)))]
+mod arch {
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
+
+    use super::Block;
+
+    #[inline]
+    fn halves(block: Block) -> [__m128i; 2] {
+        // SAFETY: both types are 32 bytes for which every bit pattern is valid.
+        unsafe { transmute(block) }
+    }
+
+    #[inline]
+    pub fn matches(block: Block, needle: u8) -> u32 {
+        let [low, high] = halves(block);
+        // SAFETY: this module is compiled only where SSE2 is enabled.
+        unsafe {
+            let needle = _mm_set1_epi8(needle as i8);
+            let low = _mm_movemask_epi8(_mm_cmpeq_epi8(low, needle)) as u32;
+            low | (_mm_movemask_epi8(_mm_cmpeq_epi8(high, needle)) as u32) << 16
+        }
+    }
+
+    #[inline]
+    pub fn masked_sum(block: Block, mask: Block) -> usize {
+        let ([low, high], [low_mask, high_mask]) = (halves(block), halves(mask));
+        // SAFETY: this module is compiled only where SSE2 is enabled.
+        unsafe {
+            let low = _mm_sad_epu8(_mm_and_si128(low, low_mask), _mm_setzero_si128());
+            let high = _mm_sad_epu8(_mm_and_si128(high, high_mask), _mm_setzero_si128());
+            let sums = _mm_add_epi64(low, high);
+            _mm_cvtsi128_si64(_mm_add_epi64(sums, _mm_unpackhi_epi64(sums, sums))) as usize
+        }
+    }
+}
+
+#[cfg(not(all(target_arch = "x86_64", target_feature = "sse2", not(shardis_portable))))]
+mod arch {
+    use super::Block;
+
+    #[inline]
+    pub fn matches(block: Block, needle: u8) -> u32 {
+        block.iter().enumerate().fold(0, |bits, (i, &byte)| bits | u32::from(byte == needle) << i)
+    }
+
+    #[inline]
+    pub fn masked_sum(block: Block, mask: Block) -> usize {
+        block.iter().zip(mask).map(|(byte, keep)| u16::from(byte & keep)).sum::<u16>().into()
+    }
+}

@@ -1,0 +1,183 @@
+//! Reading a listpack in place.
+
+use std::ops::Range;
+use std::{array, fmt};
+
+use crate::layout::{self, Layout, read_length};
+use crate::rows::Rows;
+use crate::vector::{self, BLOCK};
+
+/// A borrowed listpack whose rows have `N` strings. If `KEYED`, the first string of a row is its key.
+#[derive(Clone, Copy, Default)]
+pub struct ListpackRef<'a, const N: usize, const KEYED: bool> {
+    bytes: &'a [u8],
+}
+
+/// Where a row is. Any edit of the listpack, except to this row's strings, makes it stale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub(crate) index: usize,
+    pub(crate) offset: usize,
+}
+
+impl Position {
+    /// The number of rows before this one.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.index
+    }
+}
+
+impl<'a, const N: usize, const KEYED: bool> ListpackRef<'a, N, KEYED> {
+    /// Views bytes that came from a listpack of the same type. Other bytes may make readers panic.
+    #[inline]
+    pub fn from_bytes(bytes: &'a [u8]) -> Self {
+        Self { bytes }
+    }
+
+    /// The packed bytes, which are empty when there are no rows.
+    #[inline]
+    pub fn as_bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// The number of rows.
+    #[inline]
+    pub fn len(self) -> usize {
+        self.layout().rows
+    }
+
+    /// Whether there are no rows.
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The total length of all strings.
+    #[inline]
+    pub fn string_bytes(self) -> usize {
+        self.layout().tags
+    }
+
+    /// The row at `index`.
+    #[inline]
+    pub fn get(self, index: usize) -> Option<[&'a [u8]; N]> {
+        self.position(index).map(|position| self.row(position))
+    }
+
+    /// The position of the row at `index`.
+    #[inline]
+    pub fn position(self, index: usize) -> Option<Position> {
+        (index < self.len()).then(|| Position { index, offset: self.offset(index) })
+    }
+
+    /// The row at `position`.
+    #[inline]
+    pub fn row(self, position: Position) -> [&'a [u8]; N] {
+        let layout = self.layout();
+        let mut rest = &self.bytes[position.offset..];
+        array::from_fn(|column| {
+            let at = layout.length_at(position.index * N + column);
+            let string;
+            (string, rest) = rest.split_at(read_length(self.bytes, at, layout.wide));
+            string
+        })
+    }
+
+    /// All rows, from either end.
+    #[inline]
+    pub fn iter(self) -> Rows<'a, N> {
+        let layout = self.layout();
+        let lengths = &self.bytes[layout.lengths..layout.length_at(layout.rows * N)];
+        Rows::new(&self.bytes[..layout.tags], lengths, layout.wide)
+    }
+
+    /// The rows in `range`, from either end.
+    ///
+    /// # Panics
+    /// If the range is reversed or passes the end.
+    #[inline]
+    pub fn range(self, range: Range<usize>) -> Rows<'a, N> {
+        let layout = self.layout();
+        let lengths = layout.length_at(range.start * N)..layout.length_at(range.end * N);
+        Rows::new(&self.bytes[self.span(range)], &self.bytes[lengths], layout.wide)
+    }
+
+    #[inline]
+    pub(crate) fn layout(self) -> Layout {
+        Layout::of::<N, KEYED>(self.bytes)
+    }
+
+    /// Where the strings of the rows in `range` are.
+    #[inline]
+    pub(crate) fn span(self, range: Range<usize>) -> Range<usize> {
+        assert!(range.start <= range.end && range.end <= self.len(), "rows out of range");
+        let start = self.offset(range.start);
+        start..start + self.bytes_in(range)
+    }
+
+    /// Where the strings of row `index` start; `index` may be the row count.
+    #[inline]
+    pub(crate) fn offset(self, index: usize) -> usize {
+        let layout = self.layout();
+        if index * N >= BLOCK && index > layout.rows / 2 {
+            layout.tags - self.bytes_in(index..layout.rows)
+        } else {
+            self.bytes_in(0..index)
+        }
+    }
+
+    /// The total length of the strings in `rows`.
+    #[inline]
+    pub(crate) fn bytes_in(self, rows: Range<usize>) -> usize {
+        let layout = self.layout();
+        let lengths = layout.length_at(rows.start * N)..layout.length_at(rows.end * N);
+        if layout.wide { wide_sum(&self.bytes[lengths]) } else { vector::sum(self.bytes, lengths) }
+    }
+}
+
+#[cold]
+fn wide_sum(lengths: &[u8]) -> usize {
+    lengths.as_chunks().0.iter().map(|length| u32::from_le_bytes(*length) as usize).sum()
+}
+
+impl<'a, const N: usize> ListpackRef<'a, N, true> {
+    /// The first row whose key is `key`.
+    #[inline]
+    pub fn find(self, key: &[u8]) -> Option<(Position, [&'a [u8]; N])> {
+        let (layout, tag) = (self.layout(), layout::tag(layout::hash(key)));
+        let mut first = 0;
+        while first < layout.rows {
+            let count = BLOCK.min(layout.rows - first);
+            let mut candidates = vector::matches(self.bytes, layout.tags + first, count, tag);
+            while candidates != 0 {
+                let index = first + candidates.trailing_zeros() as usize;
+                let position = Position { index, offset: self.bytes_in(0..index) };
+                let row = self.row(position);
+                if row[0] == key {
+                    return Some((position, row));
+                }
+                candidates &= candidates - 1;
+            }
+            first += BLOCK;
+        }
+        None
+    }
+}
+
+impl<'a, const N: usize, const KEYED: bool> IntoIterator for ListpackRef<'a, N, KEYED> {
+    type Item = [&'a [u8]; N];
+    type IntoIter = Rows<'a, N>;
+
+    #[inline]
+    fn into_iter(self) -> Rows<'a, N> {
+        self.iter()
+    }
+}
+
+impl<const N: usize, const KEYED: bool> fmt::Debug for ListpackRef<'_, N, KEYED> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let escaped = |row: [&[u8]; N]| row.map(|string| string.escape_ascii().to_string());
+        f.debug_list().entries(self.iter().map(escaped)).finish()
+    }
+}
