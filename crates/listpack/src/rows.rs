@@ -14,8 +14,10 @@ pub struct Rows<'a, const N: usize> {
 }
 
 impl<'a, const N: usize> Rows<'a, N> {
+    /// Walks strings that lie end to end, given their lengths: a byte each, or `u32` LE if `wide`.
+    /// Lengths that do not add up may make it panic.
     #[inline]
-    pub(crate) fn new(strings: &'a [u8], lengths: &'a [u8], wide: bool) -> Self {
+    pub fn new(strings: &'a [u8], lengths: &'a [u8], wide: bool) -> Self {
         Self { strings, lengths, wide }
     }
 
