@@ -1,0 +1,246 @@
+//! Up to 256 neighbouring elements in one allocation.
+//!
+//! ```text
+//! | a length a slot  | strings               |
+//! | .. .. 01 02 ..   | ...... "a" "xy" ..... |  = [a, xy], with room at both ends
+//! ```
+//! Both parts are in list order and fill outwards, so a push moves nothing. What is in use is
+//! recorded outside the allocation, so a pop writes nothing to it and a clone may go on sharing it.
+//! Lengths are one byte each, or `u32` LE in a *wide* chunk.
+
+use std::iter;
+use std::ops::Range;
+
+use shardis_listpack::Rows;
+use triomphe::Arc;
+
+use crate::End;
+
+/// The sum of this many narrow lengths fits a `u16`, which lets the compiler add eight at a time.
+pub(crate) const MAX_ELEMENTS: usize = 256;
+/// Only a chunk of one element has more string bytes than this.
+pub(crate) const MAX_STRING_BYTES: usize = 8192;
+
+#[derive(Clone)]
+pub(crate) struct Chunk {
+    bytes: Arc<[u8]>,
+    strings: Range<usize>,
+    used_slots: Range<u16>,
+    slots: u16,
+    wide: bool,
+    /// The number of the first element. Numbers wrap, and only their differences mean anything.
+    pub first: usize,
+}
+
+#[inline]
+pub(crate) fn is_long(element: &[u8]) -> bool {
+    element.len() > usize::from(u8::MAX)
+}
+
+#[inline]
+fn width(wide: bool) -> usize {
+    if wide { 4 } else { 1 }
+}
+
+impl Chunk {
+    /// A chunk of one element, with room towards `end` for `more` of `typical_bytes` each.
+    pub fn starting_with(element: &[u8], end: End, more: usize, typical_bytes: usize) -> Self {
+        let that_fit = MAX_STRING_BYTES.saturating_sub(element.len()) / typical_bytes.max(1);
+        let more = more.min(that_fit).min(MAX_ELEMENTS - 1);
+        let string_bytes = element.len() + more * typical_bytes;
+        let mut chunk = Self::empty(end, 1 + more, string_bytes, is_long(element));
+        chunk.push(end, element);
+        chunk
+    }
+
+    /// A chunk of exactly these elements, with no room to spare.
+    pub fn holding<'e>(elements: impl Iterator<Item = &'e [u8]> + Clone) -> Self {
+        let (mut slots, mut string_bytes, mut wide) = (0, 0, false);
+        for element in elements.clone() {
+            slots += 1;
+            string_bytes += element.len();
+            wide |= is_long(element);
+        }
+        let mut chunk = Self::empty(End::Right, slots, string_bytes, wide);
+        elements.for_each(|element| chunk.push(End::Right, element));
+        chunk
+    }
+
+    fn empty(grows_towards: End, slots: usize, string_bytes: usize, wide: bool) -> Self {
+        assert!(slots <= MAX_ELEMENTS);
+        assert!(u32::try_from(string_bytes).is_ok(), "a list element must be under 4 GiB");
+        let length_bytes = slots * width(wide);
+        let bytes: Arc<[u8]> = iter::repeat_n(0, length_bytes + string_bytes).collect();
+        let slots = slots as u16;
+        let (slot, at) = match grows_towards {
+            End::Left => (slots, bytes.len()),
+            End::Right => (0, length_bytes),
+        };
+        Self { bytes, strings: at..at, used_slots: slot..slot, slots, wide, first: 0 }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        usize::from(self.used_slots.end - self.used_slots.start)
+    }
+
+    #[inline]
+    pub fn string_bytes(&self) -> usize {
+        self.strings.end - self.strings.start
+    }
+
+    /// The size of the allocation, reference count included.
+    pub fn heap_bytes(&self) -> usize {
+        (size_of::<usize>() + self.bytes.len()).next_multiple_of(align_of::<usize>())
+    }
+
+    /// Whether over a sixteenth of the allocation is unused.
+    pub fn is_loose(&self) -> bool {
+        let used = self.len() * width(self.wide) + self.string_bytes();
+        self.bytes.len() - used > self.bytes.len() / 16
+    }
+
+    #[inline]
+    pub fn has_room(&self, end: End, element: &[u8]) -> bool {
+        let (has_slot, free_bytes) = match end {
+            End::Left => (self.used_slots.start > 0, self.strings.start - self.at(self.slots)),
+            End::Right => (self.used_slots.end < self.slots, self.bytes.len() - self.strings.end),
+        };
+        has_slot && element.len() <= free_bytes && (self.wide || !is_long(element))
+    }
+
+    /// Adds an element for which there is [room](Self::has_room).
+    #[inline]
+    pub fn push(&mut self, end: End, element: &[u8]) {
+        let (slot, start) = match end {
+            End::Left => {
+                self.first = self.first.wrapping_sub(1);
+                self.used_slots.start -= 1;
+                self.strings.start -= element.len();
+                (self.used_slots.start, self.strings.start)
+            }
+            End::Right => {
+                self.used_slots.end += 1;
+                self.strings.end += element.len();
+                (self.used_slots.end - 1, self.strings.end - element.len())
+            }
+        };
+        let (at, wide) = (self.at(slot), self.wide);
+        let bytes = self.bytes_mut();
+        if wide {
+            bytes[at..at + 4].copy_from_slice(&(element.len() as u32).to_le_bytes());
+        } else {
+            bytes[at] = element.len() as u8;
+        }
+        bytes[start..][..element.len()].copy_from_slice(element);
+    }
+
+    /// Removes an element of a chunk that has one. Its bytes stay until the next push.
+    #[inline]
+    pub fn pop(&mut self, end: End) -> &[u8] {
+        match end {
+            End::Left => {
+                let length = self.length(self.used_slots.start);
+                self.first = self.first.wrapping_add(1);
+                self.used_slots.start += 1;
+                self.strings.start += length;
+                &self.bytes[self.strings.start - length..self.strings.start]
+            }
+            End::Right => {
+                self.used_slots.end -= 1;
+                let length = self.length(self.used_slots.end);
+                self.strings.end -= length;
+                &self.bytes[self.strings.end..][..length]
+            }
+        }
+    }
+
+    /// Overwrites the element at `index` if it is as long as `element`, and says whether it was.
+    pub fn overwrite(&mut self, index: usize, element: &[u8]) -> bool {
+        let fits = self.length(self.slot(index)) == element.len();
+        if fits {
+            let start = self.offset(index);
+            self.bytes_mut()[start..][..element.len()].copy_from_slice(element);
+        }
+        fits
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &[u8] {
+        &self.bytes[self.offset(index)..][..self.length(self.slot(index))]
+    }
+
+    #[inline]
+    pub fn rows(&self) -> Rows<'_, 1> {
+        let lengths = self.lengths(self.used_slots.clone());
+        Rows::new(&self.bytes[self.strings.clone()], lengths, self.wide)
+    }
+
+    #[inline]
+    pub fn rows_in(&self, range: Range<usize>) -> Rows<'_, 1> {
+        let strings = &self.bytes[self.offset(range.start)..self.offset(range.end)];
+        Rows::new(strings, self.lengths(self.slot(range.start)..self.slot(range.end)), self.wide)
+    }
+
+    #[inline]
+    pub fn elements(&self) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
+        self.rows().map(|[element]| element)
+    }
+
+    /// Where the string at `index` starts, adding lengths from the nearer end.
+    #[inline]
+    fn offset(&self, index: usize) -> usize {
+        if index <= self.len() / 2 {
+            self.strings.start + self.total_length(self.used_slots.start..self.slot(index))
+        } else {
+            self.strings.end - self.total_length(self.slot(index)..self.used_slots.end)
+        }
+    }
+
+    #[inline]
+    fn total_length(&self, slots: Range<u16>) -> usize {
+        if self.wide {
+            return slots.map(|slot| self.length(slot)).sum();
+        }
+        self.lengths(slots).iter().map(|&length| u16::from(length)).sum::<u16>().into()
+    }
+
+    #[inline]
+    fn length(&self, slot: u16) -> usize {
+        match self.bytes[self.at(slot)..] {
+            [a, b, c, d, ..] if self.wide => u32::from_le_bytes([a, b, c, d]) as usize,
+            [length, ..] => length.into(),
+            [] => unreachable!("slots lie within the chunk"),
+        }
+    }
+
+    #[inline]
+    fn lengths(&self, slots: Range<u16>) -> &[u8] {
+        &self.bytes[self.at(slots.start)..self.at(slots.end)]
+    }
+
+    #[inline]
+    fn slot(&self, index: usize) -> u16 {
+        self.used_slots.start + index as u16
+    }
+
+    /// Where the length in `slot` is.
+    #[inline]
+    fn at(&self, slot: u16) -> usize {
+        usize::from(slot) * width(self.wide)
+    }
+
+    /// The count has no weak half, so checking it is a plain load rather than a locked instruction.
+    #[inline]
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        if !self.bytes.is_unique() {
+            self.unshare();
+        }
+        Arc::get_mut(&mut self.bytes).expect("the only reference")
+    }
+
+    #[cold]
+    fn unshare(&mut self) {
+        self.bytes = Arc::from(&*self.bytes);
+    }
+}

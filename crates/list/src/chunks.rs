@@ -1,0 +1,284 @@
+//! A long list: a ring of chunks, none of them empty.
+//!
+//! Elements are numbered consecutively from wherever the first happens to be, and each chunk knows
+//! the number of its first. A push or pop so touches one chunk, and an index is a binary search.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::chunk::{Chunk, MAX_ELEMENTS, MAX_STRING_BYTES};
+use crate::{End, Iter};
+
+#[derive(Clone, Default)]
+pub(crate) struct Chunks {
+    ring: VecDeque<Chunk>,
+    len: usize,
+    string_bytes: usize,
+    chunk_heap_bytes: usize,
+}
+
+impl Chunks {
+    pub fn holding(elements: &[&[u8]]) -> Self {
+        let mut chunks = Self::default();
+        split_into_chunks(elements, &mut |chunk| chunks.attach(End::Right, chunk));
+        chunks
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn string_bytes(&self) -> usize {
+        self.string_bytes
+    }
+
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + self.ring.capacity() * size_of::<Chunk>() + self.chunk_heap_bytes
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &[u8] {
+        let (chunk, within) = self.locate(index);
+        self.ring[chunk].get(within)
+    }
+
+    #[inline]
+    pub fn range(&self, range: Range<usize>) -> Iter<'_> {
+        if range.is_empty() {
+            return Iter::default();
+        }
+        let (first, start) = self.locate(range.start);
+        let front = &self.ring[first];
+        if start + range.len() <= front.len() {
+            return Iter::over(front.rows_in(start..start + range.len()));
+        }
+        let (last, end) = self.locate(range.end - 1);
+        let (front, back) =
+            (front.rows_in(start..front.len()), self.ring[last].rows_in(0..end + 1));
+        Iter::across(front, self.ring.range(first + 1..last), back, range.len())
+    }
+
+    #[inline]
+    pub fn push(&mut self, end: End, element: &[u8]) {
+        match self.outermost(end) {
+            Some(chunk) if chunk.has_room(end, element) => {
+                chunk.push(end, element);
+                self.len += 1;
+                self.string_bytes += element.len();
+            }
+            _ => self.push_in_new_chunk(end, element),
+        }
+    }
+
+    #[inline]
+    pub fn pop<T>(&mut self, end: End, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        let chunk = match end {
+            End::Left => self.ring.front_mut(),
+            End::Right => self.ring.back_mut(),
+        }?;
+        if chunk.len() == 1 {
+            return self.detach(end).map(|chunk| read(chunk.get(0)));
+        }
+        let element = chunk.pop(end);
+        self.len -= 1;
+        self.string_bytes -= element.len();
+        Some(read(element))
+    }
+
+    /// Removes `count` elements from `end`, whole chunks at a time where it can.
+    pub fn discard(&mut self, end: End, count: usize) {
+        let kept = self.len - count;
+        while self.len > kept {
+            let excess = self.len - kept;
+            if self.outermost(end).is_some_and(|chunk| chunk.len() <= excess) {
+                self.detach(end);
+            } else {
+                self.pop(end, |_| ());
+            }
+        }
+    }
+
+    pub fn set(&mut self, index: usize, element: &[u8]) {
+        let (chunk, within) = self.locate(index);
+        if !self.ring[chunk].overwrite(within, element) {
+            self.splice(chunk, within..within + 1, element);
+        }
+    }
+
+    /// Adds `element` before the one at `index`.
+    pub fn insert(&mut self, index: usize, element: &[u8]) {
+        let (chunk, within) = self.locate(index);
+        self.splice(chunk, within..within, element);
+    }
+
+    /// Removes up to `limit` elements equal to `unwanted`, those nearest to `end` first.
+    pub fn remove_equal(&mut self, unwanted: &[u8], end: End, limit: usize) -> usize {
+        let (mut removed, mut searched) = (0, Vec::<Chunk>::new());
+        while removed < limit
+            && let Some(mut chunk) = self.detach(end)
+        {
+            let found = chunk.elements().filter(|&element| element == unwanted).count();
+            if found > 0 {
+                let count = found.min(limit - removed);
+                let mut elements: Vec<_> = chunk.elements().collect();
+                elements.retain(spares(unwanted, end, found, count));
+                removed += count;
+                if elements.is_empty() {
+                    continue;
+                }
+                chunk = Chunk::holding(elements.into_iter());
+            }
+            // Without merging, removals could leave a chunk for each element.
+            if let Some(outer) = searched.pop_if(|outer| would_be_half_full(outer, &chunk)) {
+                let (left, right) = if end == End::Left { (outer, chunk) } else { (chunk, outer) };
+                chunk = Chunk::holding(left.elements().chain(right.elements()));
+            }
+            searched.push(chunk);
+        }
+        searched.into_iter().rev().for_each(|chunk| self.attach(end, chunk));
+        removed
+    }
+
+    /// The chunk that holds the element at `index`, and its index there.
+    #[inline]
+    fn locate(&self, index: usize) -> (usize, usize) {
+        let front = &self.ring[0];
+        if index < front.len() {
+            return (0, index);
+        }
+        let start_of = |chunk: &Chunk| chunk.first.wrapping_sub(front.first);
+        // Chunks between the ends are usually full, which makes the first guess right.
+        let guess = 1 + (index - front.len()) / MAX_ELEMENTS;
+        let chunk = if index.wrapping_sub(start_of(&self.ring[guess])) < self.ring[guess].len() {
+            guess
+        } else {
+            self.ring.partition_point(|chunk| start_of(chunk) <= index) - 1
+        };
+        (chunk, index - start_of(&self.ring[chunk]))
+    }
+
+    #[inline]
+    fn outermost(&mut self, end: End) -> Option<&mut Chunk> {
+        match end {
+            End::Left => self.ring.front_mut(),
+            End::Right => self.ring.back_mut(),
+        }
+    }
+
+    /// Sizes the new chunk for elements like those before it, and for at most half as many as the
+    /// list has, so that a short list holds little slack.
+    #[cold]
+    fn push_in_new_chunk(&mut self, end: End, element: &[u8]) {
+        let mut typical_bytes = element.len();
+        if let Some(mut full) = self.detach(end) {
+            typical_bytes = (full.string_bytes() + element.len()).div_ceil(full.len() + 1);
+            // A lone chunk is about to be the other end, where its room may yet be used.
+            if full.is_loose() && self.len > 0 {
+                full = Chunk::holding(full.elements());
+            }
+            self.attach(end, full);
+        }
+        self.attach(end, Chunk::starting_with(element, end, self.len / 2, typical_bytes));
+    }
+
+    /// Rebuilds chunk `at` with `element` in place of those in `range`.
+    fn splice(&mut self, at: usize, range: Range<usize>, element: &[u8]) {
+        let old = self.ring[at].clone();
+        let mut elements: Vec<_> = old.elements().collect();
+        elements.splice(range, [element]);
+        self.uncount(&old);
+        let (mut next, mut number) = (at, old.first);
+        split_into_chunks(&elements, &mut |mut chunk| {
+            chunk.first = number;
+            number = number.wrapping_add(chunk.len());
+            self.count(&chunk);
+            if next == at {
+                self.ring[at] = chunk;
+            } else {
+                self.ring.insert(next, chunk);
+            }
+            next += 1;
+        });
+        if elements.len() > old.len() {
+            self.ring.range_mut(next..).for_each(|chunk| chunk.first = chunk.first.wrapping_add(1));
+        }
+    }
+
+    fn attach(&mut self, end: End, mut chunk: Chunk) {
+        self.count(&chunk);
+        let neighbour = self.outermost(end).map(|outer| (outer.first, outer.len()));
+        let (first, len) = neighbour.unwrap_or_default();
+        match end {
+            End::Left => {
+                chunk.first = first.wrapping_sub(chunk.len());
+                self.ring.push_front(chunk);
+            }
+            End::Right => {
+                chunk.first = first.wrapping_add(len);
+                self.ring.push_back(chunk);
+            }
+        }
+    }
+
+    fn detach(&mut self, end: End) -> Option<Chunk> {
+        let chunk = match end {
+            End::Left => self.ring.pop_front(),
+            End::Right => self.ring.pop_back(),
+        }?;
+        self.uncount(&chunk);
+        let ample = (self.ring.len() + 2) * 2;
+        if self.ring.capacity() > ample * 2 {
+            self.ring.shrink_to(ample);
+        }
+        Some(chunk)
+    }
+
+    fn count(&mut self, chunk: &Chunk) {
+        self.len += chunk.len();
+        self.string_bytes += chunk.string_bytes();
+        self.chunk_heap_bytes += chunk.heap_bytes();
+    }
+
+    fn uncount(&mut self, chunk: &Chunk) {
+        self.len -= chunk.len();
+        self.string_bytes -= chunk.string_bytes();
+        self.chunk_heap_bytes -= chunk.heap_bytes();
+    }
+}
+
+/// A filter, asked from left to right, that rejects the `count` copies of `unwanted` nearest to
+/// `end` out of the `found` that there are.
+pub(crate) fn spares(
+    unwanted: &[u8],
+    end: End,
+    found: usize,
+    count: usize,
+) -> impl FnMut(&&[u8]) -> bool {
+    let rejected = if end == End::Left { 0..count } else { found - count..found };
+    let mut seen = 0;
+    move |&element| {
+        let is_copy = element == unwanted;
+        seen += usize::from(is_copy);
+        !(is_copy && rejected.contains(&(seen - 1)))
+    }
+}
+
+fn would_be_half_full(one: &Chunk, other: &Chunk) -> bool {
+    one.len() + other.len() <= MAX_ELEMENTS / 2
+        && one.string_bytes() + other.string_bytes() <= MAX_STRING_BYTES / 2
+}
+
+/// Halves `elements` until each part fits a chunk.
+fn split_into_chunks(elements: &[&[u8]], emit: &mut impl FnMut(Chunk)) {
+    let string_bytes: usize = elements.iter().map(|element| element.len()).sum();
+    if elements.len() > MAX_ELEMENTS || (elements.len() > 1 && string_bytes > MAX_STRING_BYTES) {
+        let (left, right) = elements.split_at(elements.len() / 2);
+        split_into_chunks(left, emit);
+        split_into_chunks(right, emit);
+    } else if !elements.is_empty() {
+        emit(Chunk::holding(elements.iter().copied()));
+    }
+}
