@@ -1,0 +1,342 @@
+//! Finds a handle by hash: extendible hashing over segments of buckets.
+//!
+//! ```text
+//! hash: | directory entry: `depth` bits | bucket: 8 bits | .. | tag |
+//! ```
+//! A full segment splits in two by its next hash bit, and two sparse siblings merge, so no step rehashes
+//! more than one segment's worth. A lone segment starts at one bucket and doubles up to full size.
+//! Each bucket is home to one range of hashes, which is why a hash can serve as a scan cursor.
+
+use rand::{Rng, RngExt};
+
+use crate::block::{Block, PAGE_BYTES};
+use crate::bucket::{Bucket, SLOTS};
+use crate::{Full, Handle, KeyHash, prefetch};
+
+const SEGMENT_BUCKETS: usize = PAGE_BYTES / size_of::<Bucket>();
+const MAX_DEPTH: u32 = 22;
+/// Segments grow when this full, in percent.
+const GROW_AT: usize = 85;
+/// A segment shrinks or merges when the result would be no fuller than this, in percent.
+const SHRINK_TO: usize = 50;
+
+/// Where the index gets the hashes that it does not store.
+pub(crate) trait Keys {
+    fn prefetch(&self, handle: Handle);
+    fn hash(&self, handle: Handle) -> KeyHash;
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Index {
+    /// For each value of a hash's top `depth` bits, a position in `segments`.
+    directory: Vec<u32>,
+    depth: u32,
+    segments: Vec<Segment>,
+    heap_bytes: usize,
+}
+
+#[derive(Clone)]
+struct Segment {
+    /// A power of two of them.
+    buckets: Block<Bucket>,
+    /// Holds the hashes whose top `depth` bits are those of `first`.
+    first: u32,
+    depth: u16,
+    len: u16,
+}
+
+impl Index {
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.heap_bytes
+    }
+
+    #[inline(always)]
+    fn entry(&self, hash: u32) -> usize {
+        ((u64::from(hash) << self.depth) >> 32) as usize
+    }
+
+    #[inline(always)]
+    fn segment(&self, hash: u32) -> Option<&Segment> {
+        self.segments.get(*self.directory.get(self.entry(hash))? as usize)
+    }
+
+    #[inline]
+    fn segment_number(&self, hash: u32) -> usize {
+        self.directory[self.entry(hash)] as usize
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, hash: KeyHash) {
+        if let Some(segment) = self.segment(hash.0) {
+            prefetch(segment.buckets.as_slice().as_ptr().wrapping_add(segment.home(hash.0)));
+        }
+    }
+
+    /// Offers `accept` each handle that may have this hash.
+    #[inline(always)]
+    pub fn find<R>(&self, hash: KeyHash, mut accept: impl FnMut(Handle) -> Option<R>) -> Option<R> {
+        self.segment(hash.0)?.probe(hash, |_, _, handle| accept(handle))
+    }
+
+    /// Makes sure that [`Self::insert`] has room for this hash.
+    #[inline]
+    pub fn reserve(&mut self, hash: KeyHash, keys: &impl Keys) -> Result<(), Full> {
+        while self.segment(hash.0).is_none_or(Segment::is_full) {
+            self.grow(hash, keys)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn insert(&mut self, hash: KeyHash, handle: Handle) {
+        let number = self.segment_number(hash.0);
+        self.segments[number].insert(hash, handle);
+    }
+
+    #[inline]
+    pub fn replace(&mut self, hash: KeyHash, old: Handle, new: Handle) {
+        let number = self.segment_number(hash.0);
+        let segment = &mut self.segments[number];
+        let (bucket, slot) = segment.locate(hash, old);
+        segment.buckets.as_mut_slice()[bucket].set(slot, hash.tag(), new);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, hash: KeyHash, handle: Handle, keys: &impl Keys) {
+        let number = self.segment_number(hash.0);
+        let segment = &mut self.segments[number];
+        segment.remove(hash, handle);
+        if segment.is_sparse() {
+            self.shrink(hash, keys);
+        }
+    }
+
+    /// Visits the entries from `cursor` to the end of its bucket's range, and returns where the next range starts.
+    pub fn scan(&self, cursor: u32, keys: &impl Keys, mut visit: impl FnMut(Handle)) -> u32 {
+        let Some(segment) = self.segment(cursor) else { return 0 };
+        let buckets = segment.buckets.as_slice();
+        let last = cursor | u32::MAX >> (u32::from(segment.depth) + buckets.len().ilog2());
+        let (before, from_home) = buckets.split_at(segment.home(cursor));
+        for bucket in from_home.iter().chain(before) {
+            bucket.handles().for_each(|handle| keys.prefetch(handle));
+            bucket
+                .handles()
+                .filter(|&handle| (cursor..=last).contains(&keys.hash(handle).0))
+                .for_each(&mut visit);
+            if !bucket.was_passed() {
+                break;
+            }
+        }
+        last.wrapping_add(1)
+    }
+
+    /// Draws slots until one is taken. Segments are all one size, so each entry is as likely as any other.
+    /// The index must not be empty.
+    pub fn random(&self, rng: &mut impl Rng) -> Handle {
+        loop {
+            let buckets =
+                self.segments[rng.random_range(0..self.segments.len())].buckets.as_slice();
+            let slot = rng.random_range(0..buckets.len() * SLOTS);
+            if let Some(handle) = buckets[slot / SLOTS].get(slot % SLOTS) {
+                return handle;
+            }
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self, hash: KeyHash, keys: &impl Keys) -> Result<(), Full> {
+        match self
+            .segment(hash.0)
+            .map(|segment| (segment.buckets.as_slice().len(), u32::from(segment.depth)))
+        {
+            None => (self.directory, self.segments) = (vec![0], vec![Segment::new(1, 0, 0)]),
+            Some((_, MAX_DEPTH)) => return Err(Full),
+            Some((SEGMENT_BUCKETS, _)) => self.split(self.segment_number(hash.0), keys),
+            Some((buckets, _)) => self.resize_lone_segment(buckets * 2, keys),
+        }
+        self.recount();
+        Ok(())
+    }
+
+    fn resize_lone_segment(&mut self, buckets: usize, keys: &impl Keys) {
+        let mut resized = Segment::new(buckets, 0, 0);
+        self.segments[0].rehash(keys, |hash, handle| resized.insert(hash, handle));
+        self.segments[0] = resized;
+    }
+
+    fn split(&mut self, number: usize, keys: &impl Keys) {
+        let old = &self.segments[number];
+        let (depth, bit) = (old.depth + 1, 1 << (31 - old.depth));
+        let mut halves =
+            [old.first, old.first | bit].map(|first| Segment::new(SEGMENT_BUCKETS, first, depth));
+        old.rehash(keys, |hash, handle| {
+            halves[usize::from(hash.0 & bit != 0)].insert(hash, handle)
+        });
+        if u32::from(depth) > self.depth {
+            self.directory = self.directory.iter().flat_map(|&number| [number; 2]).collect();
+            self.depth += 1;
+        }
+        let [low, high] = halves;
+        self.segments[number] = low;
+        self.segments.push(high);
+        self.route_to(self.segments.len() - 1);
+    }
+
+    #[inline(never)]
+    fn shrink(&mut self, hash: KeyHash, keys: &impl Keys) {
+        while self.merge(self.segment_number(hash.0), keys) {}
+        while let [lone] = &self.segments[..]
+            && lone.is_sparse()
+            && let buckets @ 2.. = lone.buckets.as_slice().len()
+        {
+            self.resize_lone_segment(buckets / 2, keys);
+            self.recount();
+        }
+    }
+
+    fn merge(&mut self, number: usize, keys: &impl Keys) -> bool {
+        let segment = &self.segments[number];
+        let Some(depth) = segment.depth.checked_sub(1) else { return false };
+        let sibling_number = self.segment_number(segment.first ^ 1 << (31 - depth));
+        let sibling = &self.segments[sibling_number];
+        let len = usize::from(segment.len + sibling.len);
+        if sibling.depth != segment.depth || len * 100 > segment.slots() * SHRINK_TO {
+            return false;
+        }
+        let mut merged = Segment::new(SEGMENT_BUCKETS, segment.first.min(sibling.first), depth);
+        for half in [segment, sibling] {
+            half.rehash(keys, |hash, handle| merged.insert(hash, handle));
+        }
+        let (kept, dropped) = (number.min(sibling_number), number.max(sibling_number));
+        self.segments[kept] = merged;
+        self.segments.swap_remove(dropped);
+        self.route_to(kept);
+        if dropped < self.segments.len() {
+            self.route_to(dropped);
+        }
+        if self.segments.iter().all(|segment| u32::from(segment.depth) < self.depth) {
+            self.directory = self.directory.iter().copied().step_by(2).collect();
+            self.depth -= 1;
+            self.segments.shrink_to_fit();
+        }
+        self.recount();
+        true
+    }
+
+    fn route_to(&mut self, number: usize) {
+        let segment = &self.segments[number];
+        let first = self.entry(segment.first);
+        self.directory[first..][..1 << (self.depth - u32::from(segment.depth))].fill(number as u32);
+    }
+
+    fn recount(&mut self) {
+        self.heap_bytes = self.segments.len() * self.segments[0].buckets.bytes()
+            + self.segments.capacity() * size_of::<Segment>()
+            + self.directory.capacity() * size_of::<u32>();
+    }
+}
+
+impl Segment {
+    fn new(buckets: usize, first: u32, depth: u16) -> Self {
+        let mut buckets = Block::new(buckets);
+        buckets.as_mut_slice().fill(Bucket::EMPTY);
+        Self { buckets, first, depth, len: 0 }
+    }
+
+    #[inline]
+    fn slots(&self) -> usize {
+        self.buckets.as_slice().len() * SLOTS
+    }
+
+    #[inline]
+    fn is_full(&self) -> bool {
+        usize::from(self.len) * 100 >= self.slots() * GROW_AT
+    }
+
+    #[inline]
+    fn is_sparse(&self) -> bool {
+        usize::from(self.len) * 200 <= self.slots() * SHRINK_TO
+    }
+
+    #[inline(always)]
+    fn home(&self, hash: u32) -> usize {
+        ((u64::from(hash << self.depth) * self.buckets.as_slice().len() as u64) >> 32) as usize
+    }
+
+    /// Offers `accept` the bucket, slot and handle of each entry that may have this hash.
+    #[inline(always)]
+    fn probe<R>(
+        &self,
+        hash: KeyHash,
+        mut accept: impl FnMut(usize, usize, Handle) -> Option<R>,
+    ) -> Option<R> {
+        let (buckets, home) = (self.buckets.as_slice(), self.home(hash.0));
+        let mut at = home;
+        loop {
+            let bucket = buckets.get(at)?;
+            for slot in bucket.matching(hash.tag()) {
+                if let Some(found) = accept(at, slot, bucket.handle(slot)) {
+                    return Some(found);
+                }
+            }
+            at = (at + 1) & (buckets.len() - 1);
+            if !bucket.was_passed_by(hash.tag()) || at == home {
+                return None;
+            }
+        }
+    }
+
+    #[inline]
+    fn locate(&self, hash: KeyHash, handle: Handle) -> (usize, usize) {
+        self.probe(hash, |bucket, slot, found| (found == handle).then_some((bucket, slot)))
+            .expect("the hash is not that of the handle's key")
+    }
+
+    #[inline]
+    fn insert(&mut self, hash: KeyHash, handle: Handle) {
+        let mut at = self.home(hash.0);
+        let buckets = self.buckets.as_mut_slice();
+        self.len += 1;
+        loop {
+            let bucket = &mut buckets[at];
+            if let Some(slot) = bucket.matching(0).next() {
+                return bucket.set(slot, hash.tag(), handle);
+            }
+            bucket.add_passer(hash.tag());
+            at = (at + 1) & (buckets.len() - 1);
+        }
+    }
+
+    #[inline]
+    fn remove(&mut self, hash: KeyHash, handle: Handle) {
+        let (bucket, slot) = self.locate(hash, handle);
+        let mut at = self.home(hash.0);
+        let buckets = self.buckets.as_mut_slice();
+        buckets[bucket].clear(slot);
+        self.len -= 1;
+        while at != bucket {
+            buckets[at].remove_passer(hash.tag());
+            at = (at + 1) & (buckets.len() - 1);
+        }
+    }
+
+    /// Visits every entry with its hash, loading records a few buckets ahead.
+    fn rehash(&self, keys: &impl Keys, mut visit: impl FnMut(KeyHash, Handle)) {
+        const AHEAD: usize = 32;
+        let mut handles = Vec::with_capacity(self.len.into());
+        for bucket in self.buckets.as_slice() {
+            handles.extend(bucket.handles());
+        }
+        handles.iter().take(AHEAD).for_each(|&handle| keys.prefetch(handle));
+        // Hashing in a loop of its own keeps more loads in flight.
+        let hash_at = |at: usize| {
+            if let Some(&later) = handles.get(at + AHEAD) {
+                keys.prefetch(later);
+            }
+            keys.hash(handles[at])
+        };
+        let hashes: Vec<_> = (0..handles.len()).map(hash_at).collect();
+        hashes.into_iter().zip(handles).for_each(|(hash, handle)| visit(hash, handle));
+    }
+}

@@ -1,0 +1,87 @@
+//! The table against a plain model, and its promises about scans, memory and randomness.
+
+mod model;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use shardis_table::{Handle, KeyHasher, Table};
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #[test]
+    fn agrees_with_a_btree_map(bytes in prop::collection::vec(any::<u8>(), 0..400)) {
+        model::run(&bytes);
+    }
+}
+
+fn table_of(numbers: std::ops::Range<u128>) -> Table {
+    let mut table = Table::with_hasher(KeyHasher::seeded(1));
+    numbers.for_each(|number| insert(&mut table, number));
+    table
+}
+
+fn insert(table: &mut Table, number: u128) {
+    let key = number.to_le_bytes();
+    table.insert(table.hash(&key), &key, 0, 16).unwrap().1.fill(0);
+}
+
+fn remove(table: &mut Table, number: u128) {
+    let key = number.to_le_bytes();
+    let (handle, _) = table.find(table.hash(&key), &key).unwrap();
+    table.remove(table.hash(&key), handle);
+    table.compact(|_, _, _| {});
+}
+
+fn number_of(key: &[u8]) -> usize {
+    u128::from_le_bytes(key.try_into().unwrap()) as usize
+}
+
+#[test]
+fn a_scan_sees_each_lasting_key_once_while_the_table_grows_and_shrinks() {
+    let mut table = table_of(0..1000);
+    let (mut seen, mut cursor, mut waves) = (vec![0; 20_000], 0, 0);
+    for call in 1.. {
+        cursor = table.scan(cursor, |_, record| seen[number_of(record.key())] += 1);
+        match (cursor, call % 100) {
+            (0, _) => break,
+            (_, 10) => (1000..20_000).for_each(|number| insert(&mut table, number)),
+            (_, 85) => {
+                (1000..20_000).for_each(|number| remove(&mut table, number));
+                waves += 1;
+            }
+            _ => {}
+        }
+    }
+    assert!(waves >= 3);
+    assert_eq!(seen[..1000], [1; 1000]);
+}
+
+#[test]
+fn overhead_stays_small_at_every_size_and_memory_goes_back() {
+    let mut table = table_of(0..50_000);
+    for number in 50_000..120_000 {
+        insert(&mut table, number);
+        assert!(table.heap_bytes() <= table.len() * 47, "{table:?}");
+    }
+    (0..120_000).filter(|number| number % 100 != 0).for_each(|number| remove(&mut table, number));
+    assert!(table.heap_bytes() <= table.len() * 120, "{table:?}");
+}
+
+#[test]
+fn random_records_are_uniform() {
+    let (table, mut rng, mut draws) =
+        (table_of(0..6000), SmallRng::seed_from_u64(1), vec![0.0_f64; 6000]);
+    for _ in 0..120_000 {
+        draws[number_of(table.random(&mut rng).unwrap().1.key())] += 1.0;
+    }
+    let chi_squared: f64 = draws.iter().map(|count| (count - 20.0).powi(2) / 20.0).sum();
+    assert!((5500.0..6500.0).contains(&chi_squared), "{chi_squared}");
+}
+
+#[test]
+#[should_panic = "names no record"]
+fn a_made_up_handle_panics() {
+    table_of(0..3).record(Handle::from_bits(3));
+}
