@@ -10,10 +10,13 @@ use crate::view::{ListpackRef, Position};
 
 /// A buffer up to this size is never shrunk, so an owner can reuse one for many small listpacks.
 const KEPT_CAPACITY: usize = 2048;
+/// Small listpacks are the numerous ones, so their slack matters more than their reallocations.
+const SMALL_STEP: usize = 64;
 
 /// A listpack whose rows have `N` strings. If `KEYED`, the first string of a row is its key.
 ///
-/// The buffer grows by an eighth at a time. One over 2 KiB shrinks when under half of it is in use.
+/// The buffer grows by 64 bytes at a time up to 2 KiB. Past that it grows by an eighth, and shrinks
+/// when under half of it is in use.
 #[derive(Clone, Default)]
 pub struct Listpack<const N: usize, const KEYED: bool> {
     bytes: Vec<u8>,
@@ -281,7 +284,11 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
     #[inline]
     fn grow_to(&mut self, total: usize) {
         if total > self.bytes.capacity() {
-            let capacity = total.max(self.bytes.len() + self.bytes.len() / 8);
+            let capacity = if total <= KEPT_CAPACITY {
+                total.next_multiple_of(SMALL_STEP)
+            } else {
+                total.max(self.bytes.len() + self.bytes.len() / 8)
+            };
             self.bytes.reserve_exact(capacity - self.bytes.len());
         }
         self.bytes.resize(total, 0);

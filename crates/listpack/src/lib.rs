@@ -1,12 +1,14 @@
 #![doc = include_str!("../README.md")]
 
 mod edit;
+mod indexed;
 mod layout;
 mod rows;
 mod vector;
 mod view;
 
 pub use edit::Listpack;
+pub use indexed::IndexedPairs;
 pub use layout::{MAX_ROWS, MAX_STRING_BYTES};
 pub use rows::Rows;
 pub use view::{ListpackRef, Position};

@@ -3,7 +3,7 @@
 use std::array;
 
 use arbitrary::{Arbitrary, Unstructured};
-use shardis_listpack::{Listpack, ListpackRef};
+use shardis_listpack::{IndexedPairs, Listpack, ListpackRef};
 
 /// Drawn from few strings, so that keys repeat. One in 256 needs a wide length.
 #[derive(Arbitrary, Clone, Copy, Debug)]
@@ -52,6 +52,41 @@ pub fn run(bytes: &[u8]) {
     check::<1, false>(&ops, |_, _| {});
     check::<1, true>(&ops, check_lookups);
     check::<2, true>(&ops, check_lookups);
+    check_indexed(&ops);
+}
+
+/// Replays the edits that an index supports, keeping keys distinct.
+fn check_indexed(ops: &[Op]) {
+    let (mut pairs, mut model) = (IndexedPairs::new(Listpack::new()), Vec::<Row<2>>::new());
+    for op in ops {
+        let (rows, removes) = match op {
+            Op::Push(texts) => (std::slice::from_ref(texts), false),
+            Op::InsertAll(_, texts) => (&texts[..], false),
+            Op::Insert(_, texts) => (std::slice::from_ref(texts), true),
+            _ => continue,
+        };
+        for row in rows.iter().map(owned::<2>) {
+            match pairs.find(&row[0]).map(|(position, _)| position) {
+                Some(position) if removes => {
+                    pairs.remove(position);
+                    assert_eq!(model.remove(position.index())[0], row[0]);
+                }
+                Some(position) => {
+                    pairs.replace_value(position, &row[1]);
+                    model[position.index()] = row;
+                }
+                None => {
+                    pairs.push(&row[0], &row[1]);
+                    model.push(row);
+                }
+            }
+        }
+    }
+    assert!(pairs.view().iter().eq(model.iter().map(lent)));
+    check_lookups(pairs.view(), &model);
+    for key in (0..=255).map(|byte| Text(byte).bytes()) {
+        assert_eq!(pairs.find(&key), pairs.view().find(&key));
+    }
 }
 
 fn check<const N: usize, const KEYED: bool>(

@@ -1,0 +1,130 @@
+//! The fields of a table that have a deadline, earliest first.
+//!
+//! A sorted sequence cut into pages. Pages are shared between clones until written, which a
+//! `BTreeSet` would not allow, and the expired fields are counted a page at a time.
+
+use std::sync::Arc;
+
+const PAGE_ITEMS: usize = 256;
+/// What a page costs beyond its items: the `Arc`'s two counts and the `Vec`.
+const PAGE_HEADER_BYTES: usize = 2 * size_of::<usize>() + size_of::<Vec<Due>>();
+
+/// A record and when it expires.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C, packed(4))]
+pub(crate) struct Due {
+    pub deadline: u64,
+    pub handle: u32,
+}
+
+#[derive(Clone)]
+struct Page {
+    /// At least every item here, and below every item of the next page.
+    bound: Due,
+    /// Never empty.
+    items: Arc<Vec<Due>>,
+    /// The capacity of `items` as last counted. Copying on write changes the real one.
+    room: usize,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Deadlines {
+    pages: Vec<Page>,
+    len: usize,
+    room: usize,
+}
+
+impl Deadlines {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.pages.capacity() * size_of::<Page>()
+            + self.pages.len() * PAGE_HEADER_BYTES
+            + self.room * size_of::<Due>()
+    }
+
+    #[inline]
+    pub fn first(&self) -> Option<Due> {
+        self.pages.first()?.items.first().copied()
+    }
+
+    #[inline]
+    pub fn last(&self) -> Option<Due> {
+        self.pages.last()?.items.last().copied()
+    }
+
+    pub fn expired(&self, now: u64) -> usize {
+        let mut count = 0;
+        for page in &self.pages {
+            if page.bound.deadline > now {
+                return count + page.items.partition_point(|due| due.deadline <= now);
+            }
+            count += page.items.len();
+        }
+        count
+    }
+
+    pub fn insert(&mut self, due: Due) {
+        if self.pages.is_empty() {
+            self.pages.push(Page { bound: due, items: Arc::default(), room: 0 });
+        }
+        let mut at = self.page_of(due).min(self.pages.len() - 1);
+        if self.pages[at].items.len() == PAGE_ITEMS {
+            self.split(at);
+            at += usize::from(due > self.pages[at].bound);
+        }
+        self.pages[at].bound = self.pages[at].bound.max(due);
+        self.edit(at, |items| {
+            if items.len() == items.capacity() {
+                items.reserve_exact(items.len() / 4 + 4);
+            }
+            items.insert(items.partition_point(|other| *other < due), due);
+        });
+        self.len += 1;
+    }
+
+    pub fn remove(&mut self, due: Due) {
+        let at = self.page_of(due);
+        self.edit(at, |items| {
+            items.remove(items.binary_search(&due).expect("every deadline is listed"));
+            if items.len() * 4 <= items.capacity() {
+                items.shrink_to(items.len() * 2);
+            }
+        });
+        self.len -= 1;
+        if self.pages[at].items.is_empty() {
+            self.room -= self.pages.remove(at).room;
+            if self.pages.len() * 4 <= self.pages.capacity() {
+                self.pages.shrink_to(self.pages.len() * 2);
+            }
+        }
+    }
+
+    fn page_of(&self, due: Due) -> usize {
+        self.pages.partition_point(|page| page.bound < due)
+    }
+
+    fn split(&mut self, at: usize) {
+        let back = self.pages[at].items[PAGE_ITEMS / 2..].to_vec();
+        self.room += back.capacity();
+        let page = Page { bound: self.pages[at].bound, room: back.capacity(), items: back.into() };
+        self.pages.insert(at + 1, page);
+        self.pages[at].bound = self.pages[at].items[PAGE_ITEMS / 2 - 1];
+        self.edit(at, |items| {
+            items.truncate(PAGE_ITEMS / 2);
+            items.shrink_to_fit();
+        });
+    }
+
+    fn edit(&mut self, at: usize, edit: impl FnOnce(&mut Vec<Due>)) {
+        let page = &mut self.pages[at];
+        let items = Arc::make_mut(&mut page.items);
+        edit(items);
+        self.room = self.room + items.capacity() - page.room;
+        page.room = items.capacity();
+    }
+}

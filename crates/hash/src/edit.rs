@@ -1,0 +1,269 @@
+//! Owning and editing a hash, and moving it from form to form.
+//!
+//! ```text
+//! Packed <--> Indexed    by size; to the outside both are "listpack"
+//!    \          /
+//!     +-> Timed          on the first deadline
+//! any of them -> Hashed  past the limits
+//! ```
+
+use std::{fmt, mem};
+
+use shardis_listpack::{IndexedPairs, Pairs, Position};
+
+use crate::hashed::Hashed;
+use crate::timed::Timed;
+use crate::view::{FormRef, HashRef};
+use crate::{Deadline, Entry, Full, Limits};
+
+/// Up to here, searching the tags is about as fast as an index, and saves its bytes.
+const UNINDEXED_MAX_FIELDS: usize = 128;
+
+/// Fields with values, and optionally deadlines.
+///
+/// Writers know nothing of time: to them an expired field is present until it is removed.
+#[derive(Clone)]
+pub struct Hash(Form);
+
+#[derive(Clone)]
+enum Form {
+    Packed(Pairs),
+    Indexed(Box<IndexedPairs>),
+    Timed(Timed),
+    Hashed(Box<Hashed>),
+}
+
+const _: () = assert!(size_of::<Hash>() <= 32);
+
+impl Hash {
+    /// An empty hash, which allocates nothing.
+    #[inline]
+    pub const fn new() -> Self {
+        Self(Form::Packed(Pairs::new()))
+    }
+
+    /// Takes over bytes that [`as_packed`](Self::as_packed) gave, or an empty `Vec` of any capacity.
+    /// Other bytes may make later calls panic.
+    #[inline]
+    pub fn from_packed(bytes: Vec<u8>) -> Self {
+        Self(match Timed::from_bytes(bytes) {
+            Ok(timed) => Form::Timed(timed),
+            Err(bytes) => Form::Packed(Pairs::from_bytes(bytes)),
+        })
+    }
+
+    /// The whole hash as one self-contained run of bytes, while it is small enough to be one.
+    #[inline]
+    pub fn as_packed(&self) -> Option<&[u8]> {
+        match &self.0 {
+            Form::Packed(pairs) => Some(pairs.as_bytes()),
+            Form::Timed(timed) => Some(timed.bytes()),
+            Form::Indexed(_) | Form::Hashed(_) => None,
+        }
+    }
+
+    /// Gives back the buffer that [`as_packed`](Self::as_packed) shows.
+    #[inline]
+    pub fn into_packed(self) -> Option<Vec<u8>> {
+        match self.0 {
+            Form::Packed(pairs) => Some(pairs.into_bytes()),
+            Form::Timed(timed) => Some(timed.into_bytes()),
+            Form::Indexed(_) | Form::Hashed(_) => None,
+        }
+    }
+
+    /// The view that has all the readers. It shows expired fields too; see [`HashRef::at`].
+    #[inline]
+    pub fn view(&self) -> HashRef<'_> {
+        HashRef::new(match &self.0 {
+            Form::Packed(pairs) => FormRef::Packed(pairs.view()),
+            Form::Indexed(pairs) => FormRef::Indexed(pairs),
+            Form::Timed(timed) => FormRef::Timed(timed.view()),
+            Form::Hashed(hashed) => FormRef::Hashed(hashed),
+        })
+    }
+
+    /// The number of stored fields.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.view().len()
+    }
+
+    /// Whether no field is stored.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The heap memory held, slack included.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Form::Packed(pairs) => pairs.heap_bytes(),
+            Form::Indexed(pairs) => size_of::<IndexedPairs>() + pairs.heap_bytes(),
+            Form::Timed(timed) => timed.bytes().capacity(),
+            Form::Hashed(hashed) => size_of::<Hashed>() + hashed.heap_bytes(),
+        }
+    }
+
+    /// Becomes a table now if `fields` fields, or a string of `longest` bytes, would pass the limits.
+    #[inline]
+    pub fn prepare(&mut self, fields: usize, longest: usize, limits: &Limits) -> Result<(), Full> {
+        if limits.allow(fields, longest) { Ok(()) } else { self.make_hashed().map(drop) }
+    }
+
+    /// Turns a `listpack` into a `listpackex` now, rather than on its first deadline.
+    pub fn prepare_for_deadlines(&mut self) {
+        self.0 = Form::Timed(match &self.0 {
+            Form::Packed(pairs) => Timed::new(pairs.view()),
+            Form::Indexed(pairs) => Timed::new(pairs.view()),
+            Form::Timed(_) | Form::Hashed(_) => return,
+        });
+    }
+
+    /// Sets `field` to `value` with no deadline, and returns whether the field is new.
+    #[inline]
+    pub fn insert(&mut self, field: &[u8], value: &[u8], limits: &Limits) -> Result<bool, Full> {
+        self.update(field, Deadline::Clear, limits, |_| Some(value))
+    }
+
+    /// Shows `decide` the field as it is, and stores the value that it returns, if any. Returns
+    /// whether a field was added. The field is looked up once.
+    #[inline]
+    pub fn update<V: AsRef<[u8]>>(
+        &mut self,
+        field: &[u8],
+        deadline: Deadline,
+        limits: &Limits,
+        decide: impl FnOnce(Option<Entry<'_>>) -> Option<V>,
+    ) -> Result<bool, Full> {
+        if let Form::Hashed(hashed) = &mut self.0 {
+            return hashed.update(field, deadline, decide);
+        }
+        let (position, old) = self.find_packed(field).unzip();
+        let Some(value) = decide(old) else { return Ok(false) };
+        let new = Entry { field, value: value.as_ref(), deadline: deadline.replacing(old) };
+        let fields = self.len() + usize::from(position.is_none());
+        if limits.allow(fields, field.len().max(new.value.len())) {
+            self.put_packed(position, new);
+            Ok(position.is_none())
+        } else {
+            self.outgrow(field, new.value, deadline)
+        }
+    }
+
+    /// Sets or removes the deadline of `field`, and returns whether the field exists.
+    pub fn set_deadline(&mut self, field: &[u8], deadline: Option<u64>) -> Result<bool, Full> {
+        if let Form::Hashed(hashed) = &mut self.0 {
+            return hashed.set_deadline(field, deadline);
+        }
+        let Some((position, old)) = self.find_packed(field) else { return Ok(false) };
+        if old.deadline != deadline {
+            let value = old.value.to_vec();
+            self.put_packed(Some(position), Entry { field, value: &value, deadline });
+        }
+        Ok(true)
+    }
+
+    /// Removes `field`, and returns whether it was there.
+    pub fn remove(&mut self, field: &[u8]) -> bool {
+        let position = self.find_packed(field).map(|(position, _)| position);
+        match (&mut self.0, position) {
+            (Form::Hashed(hashed), _) => return hashed.remove(field),
+            (_, None) => return false,
+            (Form::Packed(pairs), Some(position)) => pairs.remove(position.index()),
+            (Form::Timed(timed), Some(position)) => timed.remove(position),
+            (Form::Indexed(pairs), Some(position)) => {
+                pairs.remove(position);
+                if pairs.view().len() <= UNINDEXED_MAX_FIELDS / 2 {
+                    self.0 = Form::Packed(Pairs::from_bytes(pairs.view().as_bytes().to_vec()));
+                }
+            }
+        }
+        true
+    }
+
+    /// Removes every field whose deadline is `now` or earlier, and returns how many.
+    pub fn remove_expired(&mut self, now: u64) -> usize {
+        self.remove_expired_up_to(now, usize::MAX, |_| {})
+    }
+
+    /// Removes at most `max` expired fields, earliest first, and names each to `removed`. The cost
+    /// follows the number removed, not the size of the hash.
+    pub fn remove_expired_up_to(
+        &mut self,
+        now: u64,
+        max: usize,
+        removed: impl FnMut(&[u8]),
+    ) -> usize {
+        match &mut self.0 {
+            Form::Packed(_) | Form::Indexed(_) => 0,
+            Form::Timed(timed) => timed.remove_expired(now, max, removed),
+            Form::Hashed(hashed) => hashed.remove_expired(now, max, removed),
+        }
+    }
+
+    #[inline]
+    fn find_packed(&self, field: &[u8]) -> Option<(Position, Entry<'_>)> {
+        let (position, row) = match &self.0 {
+            Form::Packed(pairs) => pairs.view().find(field)?,
+            Form::Indexed(pairs) => pairs.find(field)?,
+            Form::Timed(timed) => return timed.view().find(field),
+            Form::Hashed(_) => return None,
+        };
+        Some((position, Entry::lasting(row)))
+    }
+
+    /// Writes a field, which is at `old` if it exists.
+    #[inline]
+    fn put_packed(&mut self, old: Option<Position>, new: Entry<'_>) {
+        match (&mut self.0, old, new.deadline) {
+            (Form::Packed(pairs), Some(position), None) => pairs.replace(position, 1, new.value),
+            (Form::Indexed(pairs), Some(position), None) => {
+                pairs.replace_value(position, new.value)
+            }
+            (Form::Indexed(pairs), None, None) => pairs.push(new.field, new.value),
+            (Form::Packed(pairs), None, None) => {
+                pairs.push([new.field, new.value]);
+                if pairs.len() > UNINDEXED_MAX_FIELDS {
+                    self.0 = Form::Indexed(IndexedPairs::new(mem::take(pairs)).into());
+                }
+            }
+            _ => self.put_timed(old, new),
+        }
+    }
+
+    fn put_timed(&mut self, old: Option<Position>, new: Entry<'_>) {
+        // Empty deadlines take no room among the strings, so `old` stays the row's position.
+        self.prepare_for_deadlines();
+        let Form::Timed(timed) = &mut self.0 else { unreachable!("a table has no positions") };
+        timed.put(old, new);
+    }
+
+    #[cold]
+    fn outgrow(&mut self, field: &[u8], value: &[u8], deadline: Deadline) -> Result<bool, Full> {
+        self.make_hashed()?.update(field, deadline, |_| Some(value))
+    }
+
+    fn make_hashed(&mut self) -> Result<&mut Hashed, Full> {
+        if !matches!(self.0, Form::Hashed(_)) {
+            let hashed = Hashed::collect(self.view().iter())?;
+            self.0 = Form::Hashed(hashed.into());
+        }
+        let Form::Hashed(hashed) = &mut self.0 else { unreachable!("it was just made a table") };
+        Ok(hashed)
+    }
+}
+
+impl Default for Hash {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Hash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view().fmt(f)
+    }
+}
