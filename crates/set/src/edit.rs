@@ -1,0 +1,261 @@
+//! Owning and editing a set, and moving it from form to form as Redis does.
+//!
+//! ```text
+//! Integers -> Packed   on a member that is no integer, within the limits
+//! either   -> Hashed   past the limits
+//! ```
+//! A set with no bytes takes its form from its first member.
+
+use std::{fmt, mem};
+
+use rand::Rng;
+use shardis_listpack::Members;
+use shardis_table::Table;
+
+use crate::integers::Integers;
+use crate::view::{FormRef, SetRef};
+use crate::{Full, Limits, Member};
+
+/// Distinct byte strings.
+#[derive(Clone)]
+pub struct Set(Form);
+
+#[derive(Clone)]
+enum Form {
+    Integers(Integers),
+    Packed(Members),
+    Hashed(Box<Table>),
+}
+
+const _: () = assert!(size_of::<Set>() <= 32);
+
+impl Set {
+    /// An empty set, which allocates nothing.
+    #[inline]
+    pub const fn new() -> Self {
+        Self(Form::Packed(Members::new()))
+    }
+
+    /// Takes over bytes that [`as_packed`](Self::as_packed) gave, or an empty `Vec` of any capacity.
+    /// Other bytes may make later calls panic.
+    #[inline]
+    pub fn from_packed(bytes: Vec<u8>) -> Self {
+        Self(match Integers::from_bytes(bytes) {
+            Ok(integers) => Form::Integers(integers),
+            Err(bytes) => Form::Packed(Members::from_bytes(bytes)),
+        })
+    }
+
+    /// The whole set as one self-contained run of bytes, unless it is a table.
+    #[inline]
+    pub fn as_packed(&self) -> Option<&[u8]> {
+        match &self.0 {
+            Form::Integers(integers) => Some(integers.bytes()),
+            Form::Packed(members) => Some(members.as_bytes()),
+            Form::Hashed(_) => None,
+        }
+    }
+
+    /// Gives back the buffer that [`as_packed`](Self::as_packed) shows.
+    #[inline]
+    pub fn into_packed(self) -> Option<Vec<u8>> {
+        match self.0 {
+            Form::Integers(integers) => Some(integers.into_bytes()),
+            Form::Packed(members) => Some(members.into_bytes()),
+            Form::Hashed(_) => None,
+        }
+    }
+
+    /// The view that has all the readers.
+    #[inline]
+    pub fn view(&self) -> SetRef<'_> {
+        SetRef(match &self.0 {
+            Form::Integers(integers) => FormRef::Integers(integers.view()),
+            Form::Packed(members) => FormRef::Packed(members.view()),
+            Form::Hashed(table) => FormRef::Hashed(table),
+        })
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.view().len()
+    }
+
+    /// Whether there are no members.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The heap memory held, slack included.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Form::Integers(integers) => integers.bytes().capacity(),
+            Form::Packed(members) => members.heap_bytes(),
+            Form::Hashed(table) => size_of::<Table>() + table.heap_bytes(),
+        }
+    }
+
+    /// Adds `member`, which may be plain bytes, and returns whether it is new.
+    #[inline]
+    pub fn insert<'m>(
+        &mut self,
+        member: impl Into<Member<'m>>,
+        limits: &Limits,
+    ) -> Result<bool, Full> {
+        self.insert_one_of(1, member.into(), limits)
+    }
+
+    /// Adds `member` as one of `batch` that arrive together. A batch that is past the limits on its
+    /// own goes straight to the larger form, even if it repeats members, as it does in Redis.
+    #[inline]
+    pub fn insert_one_of(
+        &mut self,
+        batch: usize,
+        member: Member<'_>,
+        limits: &Limits,
+    ) -> Result<bool, Full> {
+        match &mut self.0 {
+            Form::Hashed(table) => insert_hashed(table, member),
+            _ => self.insert_packed(batch, member, limits),
+        }
+    }
+
+    /// Removes `member`, which may be plain bytes, and returns whether it was there.
+    pub fn remove<'m>(&mut self, member: impl Into<Member<'m>>) -> bool {
+        let member = member.into();
+        let removed = match &mut self.0 {
+            Form::Integers(integers) => {
+                let index =
+                    member.to_integer().and_then(|found| integers.view().search(found).ok());
+                index.map(|index| integers.remove(index))
+            }
+            Form::Packed(members) => member.with_bytes(|bytes| {
+                let (position, _) = members.view().find(bytes)?;
+                members.remove(position.index());
+                Some(())
+            }),
+            Form::Hashed(table) => member.with_bytes(|bytes| {
+                let hash = table.hash(bytes);
+                let (handle, _) = table.find(hash, bytes)?;
+                table.remove(hash, handle);
+                table.compact(|_, _, _| {});
+                Some(())
+            }),
+        };
+        removed.is_some()
+    }
+
+    /// Removes a member chosen uniformly, and returns what `take` makes of its bytes.
+    pub fn pop<T: AsRef<[u8]>>(
+        &mut self,
+        rng: &mut impl Rng,
+        take: impl FnOnce(&[u8]) -> T,
+    ) -> Option<T> {
+        let member = self.view().random(rng)?.with_bytes(take);
+        self.remove(member.as_ref());
+        Some(member)
+    }
+
+    #[inline]
+    fn insert_packed(
+        &mut self,
+        batch: usize,
+        member: Member<'_>,
+        limits: &Limits,
+    ) -> Result<bool, Full> {
+        if let Form::Packed(members) = &mut self.0
+            && members.is_empty()
+            && batch <= limits.max_intset_entries
+            && member.to_integer().is_some()
+        {
+            self.0 = Form::Integers(Integers::new(mem::take(members).into_bytes()));
+        }
+        match &mut self.0 {
+            Form::Integers(integers) if batch <= limits.max_intset_entries => {
+                let Some(integer) = member.to_integer() else {
+                    return self.leave_integers(member, limits);
+                };
+                let Err(index) = integers.view().search(integer) else { return Ok(false) };
+                if integers.view().len() < limits.max_intset_entries {
+                    integers.insert(index, integer);
+                    return Ok(true);
+                }
+            }
+            Form::Packed(members) if limits.allow_listpack(batch, 0) => {
+                if let Some(added) =
+                    member.with_bytes(|bytes| push_if_allowed(members, bytes, limits))
+                {
+                    return Ok(added);
+                }
+            }
+            _ => {}
+        }
+        self.outgrow(member)
+    }
+
+    /// Adds the first member that is no integer.
+    #[cold]
+    fn leave_integers(&mut self, member: Member<'_>, limits: &Limits) -> Result<bool, Full> {
+        let FormRef::Integers(integers) = self.view().0 else { unreachable!("the caller checked") };
+        let longest = member.with_bytes(<[u8]>::len).max(integers.longest_text());
+        if !limits.allow_listpack(integers.len() + 1, longest) {
+            return self.outgrow(member);
+        }
+        let mut members = Members::new();
+        for member in integers.iter().map(Member::Integer).chain([member]) {
+            member.with_bytes(|bytes| members.push([bytes]));
+        }
+        self.0 = Form::Packed(members);
+        Ok(true)
+    }
+
+    #[cold]
+    fn outgrow(&mut self, member: Member<'_>) -> Result<bool, Full> {
+        let mut table = Table::new();
+        for old in self.view().iter() {
+            insert_hashed(&mut table, old)?;
+        }
+        let added = insert_hashed(&mut table, member)?;
+        self.0 = Form::Hashed(table.into());
+        Ok(added)
+    }
+}
+
+/// Whether `member` was added, or `None` if it is new and the limits leave no room.
+#[inline]
+fn push_if_allowed(members: &mut Members, member: &[u8], limits: &Limits) -> Option<bool> {
+    if members.view().find(member).is_some() {
+        return Some(false);
+    }
+    limits.allow_listpack(members.len() + 1, member.len()).then(|| {
+        members.push([member]);
+        true
+    })
+}
+
+#[inline]
+fn insert_hashed(table: &mut Table, member: Member<'_>) -> Result<bool, Full> {
+    member.with_bytes(|bytes| {
+        let hash = table.hash(bytes);
+        if table.find(hash, bytes).is_some() {
+            return Ok(false);
+        }
+        table.insert(hash, bytes, 0, 0).map(|_| true)
+    })
+}
+
+impl Default for Set {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Set {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view().fmt(f)
+    }
+}

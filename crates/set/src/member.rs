@@ -1,0 +1,56 @@
+//! A member as a set stores it.
+
+/// A member. An integer stands for its decimal text, and stays a number until someone needs the text.
+#[derive(Clone, Copy, Debug)]
+pub enum Member<'a> {
+    /// From a set of integers.
+    Integer(i64),
+    /// From any other set. The bytes may spell an integer too.
+    Bytes(&'a [u8]),
+}
+
+impl Member<'_> {
+    /// Lends the member's bytes to `read`.
+    #[inline]
+    pub fn with_bytes<R>(self, read: impl FnOnce(&[u8]) -> R) -> R {
+        let mut digits = itoa::Buffer::new();
+        read(match self {
+            Self::Integer(integer) => digits.format(integer).as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        })
+    }
+
+    /// Copies the member's bytes.
+    pub fn to_vec(self) -> Vec<u8> {
+        self.with_bytes(<[u8]>::to_vec)
+    }
+
+    /// The integer that prints as exactly this member, so `007`, `+7` and `-0` have none.
+    #[inline]
+    pub fn to_integer(self) -> Option<i64> {
+        match self {
+            Self::Integer(integer) => Some(integer),
+            Self::Bytes(b"0") => Some(0),
+            Self::Bytes([b'-', digits @ ..]) => 0i64.checked_sub_unsigned(magnitude(digits)?),
+            Self::Bytes(digits) => magnitude(digits)?.try_into().ok(),
+        }
+    }
+}
+
+#[inline]
+fn magnitude(digits: &[u8]) -> Option<u64> {
+    // Nineteen digits hold any `i64` and cannot overflow a `u64`.
+    if digits.len() > 19 || !matches!(digits.first(), Some(b'1'..=b'9')) {
+        return None;
+    }
+    digits.iter().try_fold(0, |sum, digit| {
+        digit.is_ascii_digit().then(|| sum * 10 + u64::from(digit - b'0'))
+    })
+}
+
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Member<'a> {
+    #[inline]
+    fn from(bytes: &'a T) -> Self {
+        Self::Bytes(bytes.as_ref())
+    }
+}
