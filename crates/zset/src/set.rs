@@ -1,0 +1,252 @@
+//! Owning and editing a sorted set.
+
+use std::fmt;
+use std::ops::Range;
+
+use shardis_listpack::{MAX_ROWS, MAX_STRING_BYTES, Pairs};
+use shardis_table::Full;
+
+use crate::indexed::Indexed;
+use crate::packed;
+use crate::view::{FormRef, ZSetRef};
+
+/// How large a sorted set may be and stay packed. The default is Redis's: 128 members of 64 bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The most members, as `zset-max-listpack-entries`. Above 32,000 it counts as 32,000.
+    pub max_entries: usize,
+    /// The longest member in bytes, as `zset-max-listpack-value`.
+    pub max_value: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_entries: 128, max_value: 64 }
+    }
+}
+
+impl Limits {
+    #[inline]
+    fn allow(self, entries: usize, member_bytes: usize) -> bool {
+        entries <= self.max_entries.min(MAX_ROWS)
+            && member_bytes <= self.max_value.min(MAX_STRING_BYTES)
+    }
+}
+
+/// Why a write was refused. The members and scores are as they were.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The score was NaN, or an increment added opposite infinities.
+    #[error("the score is not a number")]
+    NotANumber,
+    /// The table has no handle left for another member.
+    #[error("the sorted set cannot hold another member")]
+    Full,
+}
+
+impl From<Full> for Error {
+    fn from(_: Full) -> Self {
+        Self::Full
+    }
+}
+
+/// Distinct byte strings, ordered by a score each and then by their bytes.
+///
+/// The readers are on [`view`](Self::view). A clone of a large set shares its memory until either
+/// is written.
+#[derive(Clone)]
+pub struct ZSet(Form);
+
+#[derive(Clone)]
+enum Form {
+    Packed(Pairs),
+    Indexed(Box<Indexed>),
+}
+
+const _: () = assert!(size_of::<ZSet>() <= 32);
+
+impl ZSet {
+    /// An empty set, which allocates nothing.
+    #[inline]
+    pub const fn new() -> Self {
+        Self(Form::Packed(Pairs::new()))
+    }
+
+    /// Takes over bytes that came from [`as_packed`](Self::as_packed), or an empty `Vec`. Other
+    /// bytes may make later calls panic.
+    #[inline]
+    pub fn from_packed(bytes: Vec<u8>) -> Self {
+        Self(Form::Packed(Pairs::from_bytes(bytes)))
+    }
+
+    /// The whole set as one run of bytes, while it is packed.
+    #[inline]
+    pub fn as_packed(&self) -> Option<&[u8]> {
+        match &self.0 {
+            Form::Packed(rows) => Some(rows.as_bytes()),
+            Form::Indexed(_) => None,
+        }
+    }
+
+    /// The buffer of a packed set.
+    #[inline]
+    pub fn into_packed(self) -> Option<Vec<u8>> {
+        match self.0 {
+            Form::Packed(rows) => Some(rows.into_bytes()),
+            Form::Indexed(_) => None,
+        }
+    }
+
+    /// The view that has all the readers.
+    #[inline]
+    pub fn view(&self) -> ZSetRef<'_> {
+        ZSetRef(match &self.0 {
+            Form::Packed(rows) => FormRef::Packed(rows.view()),
+            Form::Indexed(set) => FormRef::Indexed(set),
+        })
+    }
+
+    /// The number of members.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.view().len()
+    }
+
+    /// Whether there are no members.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.view().is_empty()
+    }
+
+    /// The heap memory held, with slack and with what clones share.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        match &self.0 {
+            Form::Packed(rows) => rows.heap_bytes(),
+            Form::Indexed(set) => set.heap_bytes(),
+        }
+    }
+
+    /// Adds `member` or changes its score, and returns the score it had.
+    #[inline]
+    pub fn insert(
+        &mut self,
+        member: &[u8],
+        score: f64,
+        limits: Limits,
+    ) -> Result<Option<f64>, Error> {
+        self.update(member, limits, |_| Some(score))
+    }
+
+    /// Adds `by` to the score of `member`, which starts at zero, and returns the sum.
+    #[inline]
+    pub fn increment(&mut self, member: &[u8], by: f64, limits: Limits) -> Result<f64, Error> {
+        let sum = |old: Option<f64>| old.unwrap_or(0.0) + by;
+        self.update(member, limits, |old| Some(sum(old))).map(sum)
+    }
+
+    /// Shows `decide` the score of `member` and stores the one it returns, if any, in one lookup.
+    /// Returns the earlier score. Negative zero is stored as zero.
+    #[inline]
+    pub fn update(
+        &mut self,
+        member: &[u8],
+        limits: Limits,
+        decide: impl FnOnce(Option<f64>) -> Option<f64>,
+    ) -> Result<Option<f64>, Error> {
+        let change = |old| match decide(old) {
+            Some(new) if new.is_nan() => Err(Error::NotANumber),
+            new => Ok(new.filter(|_| new != old).map(|new| new + 0.0)),
+        };
+        match &mut self.0 {
+            Form::Packed(rows) => {
+                let found = rows.view().find(member).map(|(at, row)| (at, packed::entry(row).1));
+                let old = found.map(|(_, score)| score);
+                match (found, change(old)?) {
+                    (_, None) => {}
+                    (Some((position, _)), Some(new)) => {
+                        packed::rescore(rows, position, member, new)
+                    }
+                    (None, Some(new)) if limits.allow(rows.len() + 1, member.len()) => {
+                        packed::insert(rows, member, new);
+                    }
+                    (None, Some(new)) => self.unpack_and_insert(member, new)?,
+                }
+                Ok(old)
+            }
+            Form::Indexed(set) => {
+                let hash = set.table.hash(member);
+                let found = set.find(hash, member);
+                let old = found.map(|(_, score)| score);
+                match (found, change(old)?) {
+                    (_, None) => {}
+                    (Some((handle, old)), Some(new)) => set.rescore(handle, member, old, new),
+                    (None, Some(new)) => set.insert(hash, member, new)?,
+                }
+                Ok(old)
+            }
+        }
+    }
+
+    /// Removes `member`, and returns the score it had.
+    pub fn remove(&mut self, member: &[u8]) -> Option<f64> {
+        match &mut self.0 {
+            Form::Packed(rows) => {
+                let (position, row) = rows.view().find(member)?;
+                let score = packed::entry(row).1;
+                rows.remove(position.index());
+                Some(score)
+            }
+            Form::Indexed(set) => set.remove(member),
+        }
+    }
+
+    /// Removes the members that have these ranks, and returns how many there were.
+    #[inline]
+    pub fn remove_range(&mut self, ranks: Range<usize>) -> usize {
+        let ranks = self.view().clamp(ranks);
+        match &mut self.0 {
+            Form::Packed(rows) => rows.remove_range(ranks.clone()),
+            Form::Indexed(set) => set.remove_range(ranks.clone()),
+        }
+        ranks.len()
+    }
+
+    /// Removes up to `count` of the lowest members, showing each to `take`, lowest first.
+    #[inline]
+    pub fn pop_min(&mut self, count: usize, mut take: impl FnMut(&[u8], f64)) -> usize {
+        self.view().range(0..count).for_each(|(member, score)| take(member, score));
+        self.remove_range(0..count)
+    }
+
+    /// Removes up to `count` of the highest members, showing each to `take`, highest first.
+    #[inline]
+    pub fn pop_max(&mut self, count: usize, mut take: impl FnMut(&[u8], f64)) -> usize {
+        let ranks = self.len().saturating_sub(count)..self.len();
+        self.view().range(ranks.clone()).rev().for_each(|(member, score)| take(member, score));
+        self.remove_range(ranks)
+    }
+
+    #[cold]
+    fn unpack_and_insert(&mut self, member: &[u8], score: f64) -> Result<(), Full> {
+        let mut set = Box::new(Indexed::new());
+        for (member, score) in self.view().iter().chain([(member, score)]) {
+            set.insert(set.table.hash(member), member, score)?;
+        }
+        self.0 = Form::Indexed(set);
+        Ok(())
+    }
+}
+
+impl Default for ZSet {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for ZSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.view().fmt(f)
+    }
+}

@@ -1,0 +1,311 @@
+//! The two kinds of block. Each field is a column, so a search reads only what it compares.
+//! Unused slots hold values that sort last, so that searches have a fixed length and no branches.
+
+use std::array;
+use std::ops::Range;
+
+use shardis_table::{Handle, Table};
+
+use super::fence::{self, Fence, Spelling};
+use super::pool::Id;
+use crate::order::{Key, Place, partition_point};
+
+/// The slots in a block. Unit tests take few, to reach many levels with few members.
+pub(super) const WIDTH: usize = if cfg!(test) { 8 } else { 64 };
+/// The fewest entries in a block below the top.
+pub(super) const MIN_LEN: usize = WIDTH / 3;
+
+/// The keys in a cache line.
+const GROUP: usize = 8;
+const NO_KEY: Key = Key::MAX;
+
+/// How many of the sorted `values` are below `bound`. The first round's loads do not depend on
+/// each other, so a block that is not in the cache costs one wait, where bisecting would cost three.
+#[inline(always)]
+fn count_below<T: Copy + Ord>(values: &[T; WIDTH], bound: T) -> usize {
+    let groups = values.as_chunks::<GROUP>().0;
+    let passed = groups[..groups.len() - 1].iter().filter(|group| group[GROUP - 1] < bound).count();
+    passed * GROUP + groups[passed].iter().filter(|&&value| value < bound).count()
+}
+
+/// The slots that hold `key`, or the empty range where it would go.
+#[inline(always)]
+fn slots_of(keys: &[Key; WIDTH], key: Key) -> Range<usize> {
+    let start = count_below(keys, key);
+    start..if keys.get(start) == Some(&key) { count_below(keys, key + 1) } else { start }
+}
+
+/// Moves entries between the same column of two neighbours, until the left one has `new_left`.
+fn share<T>(columns: [&mut [T; WIDTH]; 2], [left, right]: [usize; 2], new_left: usize) {
+    let [left_column, right_column] = columns;
+    let moved = left.abs_diff(new_left);
+    if new_left < left {
+        right_column[..right + moved].rotate_right(moved);
+        left_column[new_left..left].swap_with_slice(&mut right_column[..moved]);
+    } else {
+        left_column[left..new_left].swap_with_slice(&mut right_column[..moved]);
+        right_column[..right].rotate_left(moved);
+    }
+}
+
+/// A block of the bottom level.
+#[derive(Clone)]
+#[repr(C)]
+pub(super) struct Leaf {
+    len: u32,
+    handles: [u32; WIDTH],
+    keys: [Key; WIDTH],
+}
+
+impl Default for Leaf {
+    fn default() -> Self {
+        Self { len: 0, handles: [0; WIDTH], keys: [NO_KEY; WIDTH] }
+    }
+}
+
+impl Leaf {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    #[inline]
+    pub fn key(&self, slot: usize) -> Key {
+        self.keys[slot]
+    }
+
+    #[inline]
+    pub fn handle(&self, slot: usize) -> Handle {
+        Handle::from_bits(self.handles[slot])
+    }
+
+    #[inline]
+    pub fn handle_bits(&self) -> &[u32] {
+        &self.handles[..self.len()]
+    }
+
+    /// The slot of a handle that is here.
+    #[inline]
+    pub fn slot_of(&self, handle: Handle) -> usize {
+        // Unused slots may repeat a handle, but only after its true slot.
+        let wanted = handle.to_bits();
+        let slot_if_equal =
+            |slot: usize| if self.handles[slot] == wanted { slot as i16 } else { 255 };
+        (0..WIDTH).map(slot_if_equal).min().unwrap_or(0) as usize
+    }
+
+    /// The number of entries before `place`. If records are `cold`, several are fetched at once.
+    #[inline]
+    pub fn count_before(&self, table: &Table, place: &Place<'_>, cold: bool) -> usize {
+        let mut tied = slots_of(&self.keys, place.key);
+        if tied.is_empty() || place.member.is_empty() {
+            return tied.start;
+        }
+        let precedes = |slot| place.follows_member(table.record(self.handle(slot)).key());
+        if cold {
+            let stride = tied.len().div_ceil(GROUP);
+            let sample = |index: usize| tied.start + (index + 1) * stride - 1;
+            if stride > 1 {
+                let samples = (tied.len() - 1) / stride;
+                (0..samples).for_each(|index| table.prefetch_handle(self.handle(sample(index))));
+                let passed = partition_point(samples, |index| precedes(sample(index)));
+                let end = if passed < samples { sample(passed) } else { tied.end };
+                tied = tied.start + passed * stride..end;
+            }
+            tied.clone().for_each(|slot| table.prefetch_handle(self.handle(slot)));
+        }
+        tied.start + partition_point(tied.len(), |index| precedes(tied.start + index))
+    }
+
+    #[inline]
+    pub fn insert(&mut self, slot: usize, key: Key, handle: Handle) {
+        let len = self.len();
+        self.keys.copy_within(slot..len, slot + 1);
+        self.handles.copy_within(slot..len, slot + 1);
+        (self.keys[slot], self.handles[slot]) = (key, handle.to_bits());
+        self.len += 1;
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slots: Range<usize>) {
+        let len = self.len();
+        self.keys.copy_within(slots.end..len, slots.start);
+        self.handles.copy_within(slots.end..len, slots.start);
+        self.keys[len - slots.len()..len].fill(NO_KEY);
+        self.len -= slots.len() as u32;
+    }
+
+    pub fn replace_handle(&mut self, from: Handle, to: Handle) {
+        self.handles[self.slot_of(from)] = to.to_bits();
+    }
+
+    /// Moves entries to or from the next leaf, until this one has `len`.
+    pub fn share(&mut self, next: &mut Self, len: usize) {
+        let lens = [self.len(), next.len()];
+        share([&mut self.keys, &mut next.keys], lens, len);
+        share([&mut self.handles, &mut next.handles], lens, len);
+        (self.len, next.len) = (len as u32, self.len + next.len - len as u32);
+    }
+
+    /// The fence between this leaf and the next, neither of which is empty.
+    pub fn fence_before(&self, next: &Self, table: &Table) -> Fence {
+        let (last, key) = (self.len() - 1, next.keys[0]);
+        if self.keys[last] == key {
+            let member = |handle| table.record(handle).key();
+            Fence::between(key, member(self.handle(last)), member(next.handle(0)))
+        } else {
+            Fence::before_key(key)
+        }
+    }
+}
+
+/// A block of a higher level. Its first fence is the one that the lane above has for it.
+#[derive(Clone)]
+#[repr(C)]
+pub(super) struct Lane {
+    len: u32,
+    /// Running totals of the spans, carried on through the unused slots.
+    ends: [u32; WIDTH],
+    below: [Id; WIDTH],
+    keys: [Key; WIDTH],
+    heads: [u128; WIDTH],
+    spellings: [Spelling; WIDTH],
+}
+
+impl Default for Lane {
+    fn default() -> Self {
+        Self {
+            len: 0,
+            ends: [0; WIDTH],
+            below: [0; WIDTH],
+            keys: [NO_KEY; WIDTH],
+            heads: [0; WIDTH],
+            spellings: array::from_fn(|_| None),
+        }
+    }
+}
+
+impl Lane {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    #[inline]
+    pub fn below(&self, slot: usize) -> Id {
+        self.below[slot]
+    }
+
+    pub fn below_mut(&mut self) -> &mut [Id] {
+        &mut self.below[..self.len as usize]
+    }
+
+    /// The number of members under the slots before `slot`.
+    #[inline]
+    pub fn start(&self, slot: usize) -> usize {
+        let end_before = self.ends[slot.wrapping_sub(1) % WIDTH];
+        std::hint::select_unpredictable(slot == 0, 0, end_before) as usize
+    }
+
+    pub fn span(&self, slot: usize) -> usize {
+        self.ends[slot] as usize - self.start(slot)
+    }
+
+    /// The number of members under all slots.
+    pub fn total(&self) -> usize {
+        self.ends[WIDTH - 1] as usize
+    }
+
+    /// The last slot whose fence is at or before `place`.
+    #[inline(always)]
+    pub fn slot_for(&self, place: &Place<'_>) -> usize {
+        let tied = slots_of(&self.keys, place.key);
+        let admitted = partition_point(tied.len(), |index| {
+            let slot = (tied.start + index) % WIDTH;
+            fence::admits(self.heads[slot], &self.spellings[slot], place)
+        });
+        tied.start + admitted - 1
+    }
+
+    /// The slot above the member that has `rank` among those under this lane.
+    #[inline(always)]
+    pub fn slot_of_rank(&self, rank: usize) -> usize {
+        count_below(&self.ends, rank as u32 + 1)
+    }
+
+    #[inline(always)]
+    pub fn add_to_span(&mut self, slot: usize, change: i32) {
+        for (index, end) in (0..).zip(&mut self.ends) {
+            *end = end.wrapping_add_signed(if index >= slot as i32 { change } else { 0 });
+        }
+    }
+
+    /// Gives `slot` this span, taking the difference from the next slot.
+    pub fn move_boundary(&mut self, slot: usize, span: usize) {
+        self.ends[slot] = (self.start(slot) + span) as u32;
+    }
+
+    pub fn fence(&self, slot: usize) -> Fence {
+        Fence {
+            key: self.keys[slot],
+            head: self.heads[slot],
+            spelling: self.spellings[slot].clone(),
+        }
+    }
+
+    pub fn set_fence(&mut self, slot: usize, fence: Fence) {
+        Fence { key: self.keys[slot], head: self.heads[slot], spelling: self.spellings[slot] } =
+            fence;
+    }
+
+    /// Adds a slot for an empty block. Its fence is the lowest until it is set.
+    pub fn insert(&mut self, slot: usize, below: Id) {
+        let (moved, start) = (slot..self.len() + 1, self.start(slot));
+        self.ends[moved.clone()].rotate_right(1);
+        self.below[moved.clone()].rotate_right(1);
+        self.keys[moved.clone()].rotate_right(1);
+        self.heads[moved.clone()].rotate_right(1);
+        self.spellings[moved].rotate_right(1);
+        (self.ends[slot], self.below[slot]) = (start as u32, below);
+        self.set_fence(slot, Fence::default());
+        self.len += 1;
+    }
+
+    /// Removes the slot of an empty block.
+    pub fn remove(&mut self, slot: usize) {
+        let (moved, total) = (slot..self.len(), self.total());
+        self.set_fence(slot, Fence::before_key(NO_KEY));
+        self.ends[slot] = total as u32;
+        self.ends[moved.clone()].rotate_left(1);
+        self.below[moved.clone()].rotate_left(1);
+        self.keys[moved.clone()].rotate_left(1);
+        self.heads[moved.clone()].rotate_left(1);
+        self.spellings[moved].rotate_left(1);
+        self.len -= 1;
+    }
+
+    /// Moves entries to or from the next lane, until this one has `len`.
+    pub fn share(&mut self, next: &mut Self, len: usize) {
+        let lens = [self.len(), next.len()];
+        let (mut spans, mut next_spans) = (self.spans(), next.spans());
+        share([&mut spans, &mut next_spans], lens, len);
+        share([&mut self.below, &mut next.below], lens, len);
+        share([&mut self.keys, &mut next.keys], lens, len);
+        share([&mut self.heads, &mut next.heads], lens, len);
+        share([&mut self.spellings, &mut next.spellings], lens, len);
+        (self.ends, next.ends) = (running_totals(spans), running_totals(next_spans));
+        (self.len, next.len) = (len as u32, self.len + next.len - len as u32);
+    }
+
+    fn spans(&self) -> [u32; WIDTH] {
+        array::from_fn(|slot| self.span(slot) as u32)
+    }
+}
+
+fn running_totals(spans: [u32; WIDTH]) -> [u32; WIDTH] {
+    let mut total = 0;
+    spans.map(|span| {
+        total += span;
+        total
+    })
+}

@@ -1,0 +1,161 @@
+//! Blocks by number, with the links along their level.
+//!
+//! Links are numbers so that a clone can share blocks that point at each other. Pages of pointers
+//! are shared as well as the blocks, so a clone costs one reference count for 32 blocks, and a write
+//! after it copies one page and one block.
+
+use std::{array, mem};
+
+use triomphe::Arc;
+
+pub(super) type Id = u32;
+
+const NONE: Id = Id::MAX;
+const PAGE_BLOCKS: usize = if cfg!(test) { 2 } else { 32 };
+const REFERENCE_COUNT_BYTES: usize = size_of::<usize>();
+
+#[derive(Clone)]
+#[repr(C)]
+struct Node<B> {
+    previous: Id,
+    next: Id,
+    block: B,
+}
+
+type Slot<B> = Option<Arc<Node<B>>>;
+type Page<B> = [Slot<B>; PAGE_BLOCKS];
+
+#[derive(Clone, Default)]
+pub(super) struct Pool<B> {
+    pages: Vec<Arc<Page<B>>>,
+    free: Vec<Id>,
+    len: usize,
+}
+
+impl<B: Clone + Default> Pool<B> {
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.len * (REFERENCE_COUNT_BYTES + size_of::<Node<B>>())
+            + self.pages.len() * (REFERENCE_COUNT_BYTES + size_of::<Page<B>>())
+            + self.pages.capacity() * size_of::<Arc<Page<B>>>()
+            + self.free.capacity() * size_of::<Id>()
+    }
+
+    /// Whether so few numbers are in use that the pages are worth rebuilding.
+    pub fn is_sparse(&self) -> bool {
+        self.free.len() > PAGE_BLOCKS.max(16 * self.len)
+    }
+
+    #[inline(always)]
+    pub fn get(&self, id: Id) -> &B {
+        &self.node(id).block
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, id: Id) -> &mut B {
+        &mut self.node_mut(id).block
+    }
+
+    #[inline]
+    pub fn next(&self, id: Id) -> Option<Id> {
+        Some(self.node(id).next).filter(|&id| id != NONE)
+    }
+
+    #[inline]
+    pub fn previous(&self, id: Id) -> Option<Id> {
+        Some(self.node(id).previous).filter(|&id| id != NONE)
+    }
+
+    pub fn edit_pair<R>(&mut self, [a, b]: [Id; 2], edit: impl FnOnce(&mut B, &mut B) -> R) -> R {
+        let mut second = self.take(b);
+        let result = edit(self.get_mut(a), &mut Arc::make_mut(&mut second).block);
+        *self.slot_mut(b) = Some(second);
+        result
+    }
+
+    /// Adds an empty block after `previous`, or as a level of its own.
+    pub fn add_after(&mut self, previous: Option<Id>) -> Id {
+        self.link_after(
+            previous,
+            Arc::new(Node { previous: NONE, next: NONE, block: B::default() }),
+        )
+    }
+
+    pub fn remove(&mut self, id: Id) {
+        let Node { previous, next, .. } = *self.take(id);
+        if previous != NONE {
+            self.node_mut(previous).next = next;
+        }
+        if next != NONE {
+            self.node_mut(next).previous = previous;
+        }
+        self.free.push(id);
+        self.len -= 1;
+    }
+
+    /// Moves here the level of `old` that starts at `first`. In a pool that has never lost a block,
+    /// the new numbers count up from [`len`](Self::len).
+    pub fn adopt_level(&mut self, old: &mut Self, first: Id) {
+        let (mut next, mut previous) = (first, None);
+        while next != NONE {
+            let node = old.take(next);
+            next = node.next;
+            previous = Some(self.link_after(previous, node));
+        }
+    }
+
+    fn link_after(&mut self, previous: Option<Id>, mut node: Arc<Node<B>>) -> Id {
+        let id = self.free.pop().unwrap_or(self.len as Id);
+        if id as usize == self.pages.len() * PAGE_BLOCKS {
+            self.pages.push(Arc::new(array::from_fn(|_| None)));
+        }
+        let next =
+            previous.map_or(NONE, |before| mem::replace(&mut self.node_mut(before).next, id));
+        if next != NONE {
+            self.node_mut(next).previous = id;
+        }
+        let links = Arc::make_mut(&mut node);
+        (links.previous, links.next) = (previous.unwrap_or(NONE), next);
+        *self.slot_mut(id) = Some(node);
+        self.len += 1;
+        id
+    }
+
+    fn take(&mut self, id: Id) -> Arc<Node<B>> {
+        self.slot_mut(id).take().expect("a live block")
+    }
+
+    #[inline(always)]
+    fn node(&self, id: Id) -> &Node<B> {
+        let slot = &self.pages[id as usize / PAGE_BLOCKS][id as usize % PAGE_BLOCKS];
+        slot.as_deref().expect("a live block")
+    }
+
+    #[inline(always)]
+    fn node_mut(&mut self, id: Id) -> &mut Node<B> {
+        unshare(self.slot_mut(id).as_mut().expect("a live block"))
+    }
+
+    #[inline(always)]
+    fn slot_mut(&mut self, id: Id) -> &mut Slot<B> {
+        &mut unshare(&mut self.pages[id as usize / PAGE_BLOCKS])[id as usize % PAGE_BLOCKS]
+    }
+}
+
+/// `Arc::make_mut`, with the copy and its large stack frame kept out of the caller.
+#[inline(always)]
+fn unshare<T: Clone>(shared: &mut Arc<T>) -> &mut T {
+    #[cold]
+    #[inline(never)]
+    fn copy<T: Clone>(shared: &mut Arc<T>) {
+        Arc::make_mut(shared);
+    }
+    if !shared.is_unique() {
+        copy(shared);
+    }
+    Arc::get_mut(shared).expect("an unshared block")
+}
