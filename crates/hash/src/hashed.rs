@@ -171,7 +171,7 @@ impl Hashed {
     ) -> Result<Handle, Full> {
         let old_deadline = entry(self.table.record(old)).deadline;
         let (flags, length) = shape(value_len, deadline);
-        let handle = self.table.resize(hash, old, length)?;
+        let handle = self.table.resize(hash, old, length, length)?;
         self.table.set_flags(handle, flags);
         if let Some(old_deadline) = old_deadline {
             self.deadlines.remove(due(old_deadline, old));

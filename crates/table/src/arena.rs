@@ -11,7 +11,7 @@ use std::ptr::NonNull;
 use crate::block::{Block, PAGE_BYTES};
 use crate::record::{self, Layout, Record};
 use crate::size_class::{self, GROWTH_DIVISOR, MAX_SLOT_BYTES, SLOT_BITS};
-use crate::{Full, prefetch};
+use crate::{Full, copy_bytes, prefetch};
 
 /// One less than the bits allow, so that callers can keep `u32::MAX` for "none".
 const MAX_PAGES: usize = (1 << (32 - SLOT_BITS)) - 1;
@@ -220,7 +220,7 @@ impl Arena {
         let layout = checked_layout(key.len(), value_len)?;
         let (handle, slot) = self.allocate(layout, 0, flags)?;
         let (key_bytes, value) = slot[layout.key_start..layout.len()].split_at_mut(key.len());
-        key_bytes.copy_from_slice(key);
+        copy_bytes(key_bytes, key);
         Ok((handle, value))
     }
 
@@ -242,9 +242,14 @@ impl Arena {
         Ok(fits)
     }
 
-    /// Copies a record to a new slot, with its value cut or extended to `value_len`.
+    /// Copies a record to a new slot, with a value of `value_len` that starts with up to `kept` old bytes.
     #[inline]
-    pub fn duplicate(&mut self, handle: Handle, value_len: usize) -> Result<Handle, Full> {
+    pub fn duplicate(
+        &mut self,
+        handle: Handle,
+        value_len: usize,
+        kept: usize,
+    ) -> Result<Handle, Full> {
         let record = self.record::<false>(handle);
         let (old, flags) = (record.layout(), record.flags());
         let new = checked_layout(old.key_len, value_len)?;
@@ -256,7 +261,7 @@ impl Arena {
         };
         // SAFETY: these are two live slots, each as long as its layout, and `allocate` unshared the target.
         unsafe {
-            let len = old.key_len + old.value_len.min(value_len);
+            let len = old.key_len + old.value_len.min(value_len).min(kept);
             start(copy)
                 .add(new.key_start)
                 .copy_from_nonoverlapping(start(handle).add(old.key_start), len);

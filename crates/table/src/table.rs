@@ -185,18 +185,20 @@ impl<const MARKED: bool> Table<MARKED> {
         self.arena.set_flags(handle, flags);
     }
 
-    /// Cuts a value short or extends it with arbitrary bytes, and returns the record's handle from now on.
+    /// Gives a value a new length, and returns the record's handle from now on. At least its first
+    /// `kept` bytes stay, if it has that many; the rest are arbitrary.
     #[inline]
     pub fn resize(
         &mut self,
         hash: KeyHash,
         handle: Handle,
         value_len: usize,
+        kept: usize,
     ) -> Result<Handle, Full> {
         if self.arena.resize_in_place(handle, value_len)? {
             return Ok(handle);
         }
-        let moved = self.arena.duplicate(handle, value_len)?;
+        let moved = self.arena.duplicate(handle, value_len, kept)?;
         self.index.replace(hash, handle, moved);
         self.arena.remove(handle);
         Ok(moved)
@@ -243,7 +245,7 @@ impl<const MARKED: bool> Table<MARKED> {
             for &(from, hash, value_len) in group {
                 let to = self
                     .arena
-                    .duplicate(from, value_len)
+                    .duplicate(from, value_len, value_len)
                     .expect("an evacuation starts with pages to spare");
                 self.index.replace(hash, from, to);
                 moved(self, from, to);

@@ -73,7 +73,7 @@ impl Pair {
         let kept = value.len().min(len);
         value.resize(len, byte);
         let handle = match found {
-            Some(handle) => self.table.resize(hash, handle, len).unwrap(),
+            Some(handle) => self.table.resize(hash, handle, len, len).unwrap(),
             None => self.table.insert(hash, key, !flags, len).unwrap().0,
         };
         self.table.value_mut(handle)[kept..].fill(byte);

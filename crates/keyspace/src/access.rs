@@ -1,0 +1,448 @@
+//! How a command reaches its keys.
+
+use std::mem;
+
+use parking_lot::MutexGuard;
+use shardis_table::KeyHash;
+use smallvec::SmallVec;
+
+use crate::budget::{Resource, Turn};
+use crate::call::Call;
+use crate::caller::Caller;
+use crate::clock::Now;
+use crate::db::Db;
+use crate::keyspace::{Route, Shared, check_db};
+use crate::lock::{ShardSet, View, WriteManyGuard};
+use crate::shard::Shard;
+use crate::{Collection, Entry, Error, Result, Room, Slot, Thresholds};
+
+/// How many keys are prefetched together: about as many misses as a core can have in flight.
+const PREFETCH_KEYS: usize = 32;
+/// A store with fewer keys stays in the processor's caches, where prefetching only adds work.
+const PREFETCH_MIN_KEYS: usize = 1 << 15;
+
+/// The way in for one command, or one transaction. It sees a single instant.
+///
+/// Each method takes the locks that it needs and releases them, except inside [`Self::lock`], where
+/// all run under the locks already held. A closure that may write is run again if room had to be
+/// made first; until its first change, it must be safe to repeat.
+pub struct Access<'a> {
+    pub(crate) shared: &'a Shared,
+    pub(crate) db: usize,
+    pub(crate) now: Now<'a>,
+    pub(crate) call: Call,
+    pub(crate) held: Option<Box<WriteManyGuard<'a, Shard>>>,
+    /// Whether whoever made this access serves the waiters that it leaves ready.
+    pub(crate) leaves_ready: bool,
+}
+
+impl<'a> Access<'a> {
+    #[inline(always)]
+    pub(crate) fn new(shared: &'a Shared, db: usize) -> Self {
+        let now = Now::new(&shared.clock);
+        Self { shared, db, now, call: Call::default(), held: None, leaves_ready: false }
+    }
+
+    /// The database that keys are looked up in.
+    #[inline]
+    pub fn db(&self) -> usize {
+        self.db
+    }
+
+    /// Looks keys up in another database from now on.
+    #[inline]
+    pub fn select(&mut self, db: usize) -> Result<()> {
+        self.db = check_db(db)?;
+        Ok(())
+    }
+
+    /// Runs `run` on another database.
+    pub fn in_db<R>(&mut self, db: usize, run: impl FnOnce(&mut Self) -> Result<R>) -> Result<R> {
+        let home = mem::replace(&mut self.db, check_db(db)?);
+        let result = run(self);
+        self.db = home;
+        result
+    }
+
+    /// The instant that the command sees, in milliseconds since the Unix epoch.
+    #[inline]
+    pub fn now_ms(&self) -> u64 {
+        self.now.ms()
+    }
+
+    /// The sizes at which collections change their encoding.
+    pub fn thresholds(&self) -> Result<Thresholds> {
+        self.with_any_shard(|shard| shard.thresholds)
+    }
+
+    /// Refuses to build a result of `bytes` that is larger than the memory limit or 512 MiB.
+    pub fn check_result_size(&self, bytes: usize) -> Result<()> {
+        let limit = self.with_any_shard(|shard| shard.rules.bound(Resource::Bytes))?;
+        let max_bytes = limit.map_or(usize::MAX, |bound| bound.limit).min(crate::MAX_STRING_BYTES);
+        if bytes > max_bytes { Err(Error::TooLong { bytes, max_bytes }) } else { Ok(()) }
+    }
+
+    fn with_any_shard<R>(&self, read: impl FnOnce(&Shard) -> R) -> Result<R> {
+        let index = self.held.as_ref().and_then(|held| held.set().iter().next());
+        self.with_shard(index.unwrap_or(0), |shard, _| Ok(read(shard)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_shard<R>(
+        &self,
+        index: usize,
+        read: impl FnOnce(&Shard, &Caller) -> Result<R>,
+    ) -> Result<R> {
+        let guard;
+        let (shard, caller) = match &self.held {
+            Some(held) => (held.view().get(index).ok_or(Error::UndeclaredKey)?, &held.caller),
+            None => {
+                guard = self.shared.shards.read(Caller::enter()?, index);
+                (&*guard, &guard.caller)
+            }
+        };
+        read(shard, caller)
+    }
+
+    /// Lends a key's entry, if it has one. This counts as a use of the key, and as a hit or a miss.
+    #[inline(always)]
+    pub fn read<R>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(Option<Entry<'_>>) -> Result<R>,
+    ) -> Result<R> {
+        let route = self.shared.route(key);
+        self.with_shard(
+            route.shard as usize,
+            #[inline(always)]
+            |shard, caller| read(self.use_key(shard.dbs.get(self.db), route.hash, key, caller)),
+        )
+    }
+
+    /// As [`Self::read`], for a collection. An absent key reads as an empty one.
+    #[inline(always)]
+    pub fn view<C: Collection, R>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(C::Ref<'_>) -> Result<R>,
+    ) -> Result<R> {
+        self.read(
+            key,
+            #[inline(always)]
+            |entry| read(entry.map_or(Ok(Default::default()), Entry::view::<C>)?),
+        )
+    }
+
+    /// As [`Self::read`], but it leaves no trace in the statistics or the eviction policy.
+    #[inline]
+    pub fn peek<R>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(Option<Entry<'_>>) -> Result<R>,
+    ) -> Result<R> {
+        let route = self.shared.route(key);
+        self.with_shard(route.shard as usize, |shard, _| {
+            let found = shard.dbs.get(self.db).and_then(|db| db.find(route.hash, key));
+            let live = found.filter(|(_, stored)| stored.is_live(&self.now));
+            read(live.map(|(_, stored)| stored.at(&self.now)))
+        })
+    }
+
+    #[inline(always)]
+    fn use_key<'s>(
+        &'s self,
+        db: Option<&'s Db>,
+        hash: KeyHash,
+        key: &[u8],
+        caller: &Caller,
+    ) -> Option<Entry<'s>> {
+        if let Some(db) = db
+            && let Some((_, stored)) = db.find(hash, key)
+            && stored.is_live(&self.now)
+        {
+            db.policy().touch(stored.record().mark());
+            self.shared.shards.count_lookup(caller, true);
+            return Some(stored.at(&self.now));
+        }
+        self.shared.shards.count_lookup(caller, false);
+        None
+    }
+
+    /// Lends the entries of several keys, as they all are at one instant.
+    #[inline]
+    pub fn read_many<K: AsRef<[u8]>, R>(
+        &self,
+        keys: &[K],
+        read: impl FnOnce(Reader<'_, K>) -> Result<R>,
+    ) -> Result<R> {
+        let mut routes = SmallVec::<[Route; PREFETCH_KEYS]>::with_capacity(keys.len());
+        routes.extend(keys.iter().map(
+            #[inline(always)]
+            |key| self.shared.route(key.as_ref()),
+        ));
+        let set = routes.iter().map(|route| route.shard as usize).collect();
+        self.with_shards(&set, |shards, caller| {
+            read(Reader { access: self, keys, routes: &routes, shards, caller })
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_shards<R>(
+        &self,
+        set: &ShardSet,
+        read: impl FnOnce(View<'_, Shard>, &Caller) -> Result<R>,
+    ) -> Result<R> {
+        let guard;
+        let (shards, caller) = match &self.held {
+            Some(held) if set.iter().all(|index| held.set().contains(index)) => {
+                (held.view(), &held.caller)
+            }
+            Some(_) => return Err(Error::UndeclaredKey),
+            None => {
+                guard = self.shared.shards.read_many(Caller::enter()?, set);
+                (guard.view(), &guard.caller)
+            }
+        };
+        read(shards, caller)
+    }
+
+    /// Starts loading the records of keys that are about to be used, so that their cache misses
+    /// overlap. It looks at the first 32.
+    pub fn prefetch<'k>(&self, keys: impl IntoIterator<Item = &'k [u8]>) {
+        let mut routes = keys.into_iter().take(PREFETCH_KEYS).map(|key| self.shared.route(key));
+        let Some(first) = routes.next() else { return };
+        let is_big = |shard: &Shard, _: &Caller| Ok(self.is_big(shard.dbs.get(self.db)));
+        if self.with_shard(first.shard as usize, is_big) != Ok(true) {
+            return;
+        }
+        let routes: SmallVec<[Route; PREFETCH_KEYS]> = [first].into_iter().chain(routes).collect();
+        let set = routes.iter().map(|route| route.shard as usize).collect();
+        let _ = self.with_shards(&set, |shards, _| Ok(self.prefetch_routes(&shards, &routes)));
+    }
+
+    #[inline(always)]
+    fn is_big(&self, part: Option<&Db>) -> bool {
+        part.is_some_and(|db| db.table().len() * self.shared.shards.len() >= PREFETCH_MIN_KEYS)
+    }
+
+    #[inline(always)]
+    fn part<'s>(&self, shards: &View<'s, Shard>, route: Route) -> Option<&'s Db> {
+        shards.get(route.shard as usize)?.dbs.get(self.db)
+    }
+
+    #[inline(never)]
+    fn prefetch_routes(&self, shards: &View<'_, Shard>, routes: &[Route]) {
+        let tables = || {
+            routes.iter().filter_map(|&route| Some((self.part(shards, route)?.table(), route.hash)))
+        };
+        tables().for_each(|(table, hash)| table.prefetch(hash));
+        tables().for_each(|(table, hash)| table.prefetch_record(hash));
+    }
+
+    /// Lends a key's slot, to change it through.
+    #[inline(always)]
+    pub fn write<R>(
+        &mut self,
+        key: &[u8],
+        mut write: impl FnMut(&mut Slot<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let (shared, route) = (self.shared, self.shared.route(key));
+        let is_outermost = self.held.is_none();
+        let mut turn = None;
+        loop {
+            let result = {
+                let mut guard;
+                let shard = match &mut self.held {
+                    Some(held) => held.get_mut(route.shard as usize).ok_or(Error::UndeclaredKey)?,
+                    None => {
+                        self.call.is_committed = false;
+                        guard = shared.shards.write(Caller::enter()?, route.shard as usize);
+                        &mut *guard
+                    }
+                };
+                let target = (self.db, route.hash, key);
+                let mut slot = Slot::open(shared, shard, target, &self.now, &mut self.call);
+                let result = write(&mut slot);
+                if (slot.close() || turn.is_some()) && is_outermost && shard.is_limited() {
+                    shared.settle_last(shard, route.hash, &mut self.call);
+                }
+                result
+            };
+            let is_done = !is_outermost || self.call.later.is_none();
+            if is_done || !self.follow_up(result.is_err(), route.hash, &mut turn)? {
+                return result;
+            }
+        }
+    }
+
+    /// Runs `run` with the shards of `keys` locked, so that all it does to them is one step.
+    pub fn lock<K: AsRef<[u8]>, R>(
+        &mut self,
+        keys: impl IntoIterator<Item = K>,
+        run: impl FnMut(&mut Self) -> Result<R>,
+    ) -> Result<R> {
+        let set = keys.into_iter().map(|key| self.shared.shard_of(key.as_ref())).collect();
+        self.lock_set(set, run)
+    }
+
+    /// As [`Self::lock`], for every key of every database.
+    pub fn lock_all<R>(&mut self, run: impl FnMut(&mut Self) -> Result<R>) -> Result<R> {
+        self.lock_set((0..self.shared.shards.len()).collect(), run)
+    }
+
+    fn lock_set<R>(
+        &mut self,
+        set: ShardSet,
+        mut run: impl FnMut(&mut Self) -> Result<R>,
+    ) -> Result<R> {
+        if let Some(held) = &self.held {
+            if !set.iter().all(|index| held.set().contains(index)) {
+                return Err(Error::UndeclaredKey);
+            }
+            let was_admitted = self.call.is_admitted;
+            let result = run(self);
+            self.call.is_admitted = was_admitted;
+            return result;
+        }
+        let mut turn = None;
+        loop {
+            self.call.is_committed = false;
+            self.held = Some(self.shared.shards.write_many(Caller::enter()?, set.clone()).into());
+            let result = run(self);
+            self.unlock();
+            let is_done = self.call.later.is_none();
+            if is_done || !self.follow_up(result.is_err(), KeyHash::default(), &mut turn)? {
+                return result;
+            }
+        }
+    }
+
+    fn unlock(&mut self) {
+        let (Some(mut held), shared) = (self.held.take(), self.shared) else { return };
+        // Room that one shard gave up goes first to the others, so a move between them needs none.
+        held.for_each(|shard| shared.release_surplus(shard, &mut self.call));
+        held.for_each(|shard| {
+            if shard.is_limited() {
+                shared.settle(shard, KeyHash::default(), &mut self.call);
+            }
+        });
+        shared.budget.give_back_all(mem::take(&mut self.call.reserved));
+        self.call.is_admitted = false;
+    }
+
+    /// Inside [`Self::lock`]: finds room for all that the command will add, before it changes
+    /// anything. None of its writes is then refused for lack of room.
+    pub fn admit(&mut self, need: Room) -> Result<()> {
+        if !self.call.is_admitted {
+            self.set_aside(need)?;
+            self.call.is_admitted = true;
+        }
+        Ok(())
+    }
+
+    /// Inside [`Self::lock`]: sets room aside for several commands, each of which still asks for
+    /// its own. From here on, the closure is not run again.
+    pub fn commit_to(&mut self, need: Room) -> Result<()> {
+        self.set_aside(need)?;
+        self.call.is_committed = true;
+        Ok(())
+    }
+
+    fn set_aside(&mut self, need: Room) -> Result<()> {
+        let held = self.held.as_ref().ok_or(Error::UndeclaredKey)?;
+        match held.set().iter().next().and_then(|index| held.view().get(index)) {
+            Some(shard) => self.shared.reserve(shard, need, &mut self.call),
+            None => Ok(()),
+        }
+    }
+
+    /// Leaves the freeing of huge values that this command removes to the maintenance thread.
+    pub fn free_in_background(&mut self) {
+        if let Some(later) = &mut self.call.later {
+            later.frees_in_background = true;
+        }
+    }
+
+    /// Does what was left for after unlocking. Returns whether the call must run again, now that
+    /// there is room for it; it then keeps `turn`, so that nobody else claims the whole budget.
+    #[cold]
+    fn follow_up(
+        &mut self,
+        has_failed: bool,
+        spared: KeyHash,
+        turn: &mut Option<MutexGuard<'a, Turn>>,
+    ) -> Result<bool> {
+        let (Some(mut later), shared) = (self.call.later.take(), self.shared) else {
+            return Ok(false);
+        };
+        let garbage = mem::take(&mut later.garbage);
+        if later.frees_in_background && !garbage.is_empty() {
+            shared.in_background(move |_| drop(garbage));
+        } else {
+            drop(garbage);
+        }
+        let must_retry = has_failed && later.wanted != Room::default();
+        if must_retry || later.is_overdrawn {
+            let turn = turn.get_or_insert_with(|| shared.budget.turn.lock());
+            let wanted = if must_retry { later.wanted } else { Room::default() };
+            self.call.reserved += shared.make_room(turn, wanted, spared)?;
+        }
+        if !must_retry {
+            *turn = None;
+        }
+        if must_retry || self.leaves_ready {
+            self.call.later().ready.append(&mut later.ready);
+        } else {
+            shared.serve(later.ready);
+        }
+        Ok(must_retry)
+    }
+
+    #[cold]
+    fn clean_up(&mut self) {
+        self.unlock();
+        self.shared.budget.give_back_all(mem::take(&mut self.call.reserved));
+        let _ = self.follow_up(false, KeyHash::default(), &mut None);
+    }
+}
+
+/// There is something left to do only after a panic, or when no room could be made.
+impl Drop for Access<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.held.is_some() || self.call.later.is_some() {
+            self.clean_up();
+        }
+    }
+}
+
+/// The keys given to [`Access::read_many`], with their shards locked.
+pub struct Reader<'a, K> {
+    access: &'a Access<'a>,
+    keys: &'a [K],
+    routes: &'a [Route],
+    shards: View<'a, Shard>,
+    caller: &'a Caller,
+}
+
+impl<'a, K: AsRef<[u8]>> Reader<'a, K> {
+    /// Visits each key's entry, in the order given.
+    #[inline(always)]
+    pub fn try_for_each(
+        &self,
+        mut visit: impl FnMut(Option<Entry<'a>>) -> Result<()>,
+    ) -> Result<()> {
+        let access = self.access;
+        for (keys, routes) in self.keys.chunks(PREFETCH_KEYS).zip(self.routes.chunks(PREFETCH_KEYS))
+        {
+            if access.is_big(access.part(&self.shards, routes[0])) {
+                access.prefetch_routes(&self.shards, routes);
+            }
+            for (key, &route) in keys.iter().zip(routes) {
+                let part = access.part(&self.shards, route);
+                visit(access.use_key(part, route.hash, key.as_ref(), self.caller))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,84 @@
+//! Gives each thread a seat, and notices a thread that calls in while it holds a lock.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+
+use parking_lot::Mutex;
+
+use crate::{Error, Result};
+
+/// How many threads can have a seat of their own. The rest share one more, and take locks to read.
+pub(crate) const SEATS: usize = if cfg!(loom) { 2 } else { u128::BITS as usize };
+pub(crate) const SHARED_SEAT: usize = SEATS;
+const UNSEATED: usize = SEATS + 1;
+const INSIDE: usize = SEATS + 2;
+
+static TAKEN: Mutex<u128> = Mutex::new(0);
+
+thread_local! {
+    /// Apart from `TICKET`, since a thread-local with no destructor is read with no check.
+    static STATE: Cell<usize> = const { Cell::new(UNSEATED) };
+    static TICKET: Ticket = Ticket::take();
+}
+
+/// Proof that this thread holds no lock of any store, and the sole use of its seat.
+pub(crate) struct Caller {
+    seat: usize,
+    this_thread: PhantomData<*const ()>,
+}
+
+impl Caller {
+    #[inline(always)]
+    pub fn enter() -> Result<Self> {
+        let seat = match STATE.replace(INSIDE) {
+            seat @ ..=SHARED_SEAT => seat,
+            state => find_seat(state).ok_or(Error::Reentrant)?,
+        };
+        Ok(Self { seat, this_thread: PhantomData })
+    }
+
+    #[cfg(all(test, loom))]
+    pub fn seated(seat: usize) -> Self {
+        Self { seat, this_thread: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn seat(&self) -> usize {
+        self.seat.min(SHARED_SEAT)
+    }
+}
+
+impl Drop for Caller {
+    #[inline(always)]
+    fn drop(&mut self) {
+        STATE.set(self.seat);
+    }
+}
+
+#[cold]
+fn find_seat(state: usize) -> Option<usize> {
+    (state == UNSEATED).then(|| TICKET.try_with(|ticket| ticket.0).unwrap_or(SHARED_SEAT))
+}
+
+struct Ticket(usize);
+
+impl Ticket {
+    fn take() -> Self {
+        let mut taken = TAKEN.lock();
+        let seat = (taken.trailing_ones() as usize).min(SHARED_SEAT);
+        if seat < SEATS {
+            *taken |= 1 << seat;
+        }
+        Self(seat)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        // Other thread-locals may still call a store from their destructors.
+        STATE.set(SHARED_SEAT);
+        if self.0 < SEATS {
+            *TAKEN.lock() &= !(1 << self.0);
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Time, in milliseconds since the Unix epoch.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use parking_lot::Mutex;
+
+/// Far more than the coarse clock ever lags, which is one scheduler tick.
+const COARSE_LAG_MS: u64 = 100;
+const UNREAD: u64 = u64::MAX;
+
+/// Reclaims a store's expired keys, and says whether the store still exists.
+type Reclaim = Box<dyn Fn() -> bool + Send + Sync>;
+
+/// Where a store gets the time, in place of the system's clock.
+pub trait Clock: Send + Sync + 'static {
+    /// Milliseconds since the Unix epoch.
+    fn now_ms(&self) -> u64;
+
+    /// Offers a function that reclaims a store's expired keys at once, for a clock that jumps.
+    /// The function returns false once the store is gone.
+    fn attach(&self, _reclaim: Reclaim) {}
+}
+
+/// A clock that moves only when told to, so that tests need not sleep. Clones share one time.
+#[derive(Clone)]
+pub struct ManualClock(Arc<Manual>);
+
+struct Manual {
+    now_ms: AtomicU64,
+    stores: Mutex<Vec<Reclaim>>,
+}
+
+impl ManualClock {
+    /// A clock stopped at the present time.
+    pub fn new() -> Self {
+        Self::at_ms(system_ms())
+    }
+
+    /// A clock stopped this many milliseconds after the Unix epoch.
+    pub fn at_ms(now_ms: u64) -> Self {
+        Self(Arc::new(Manual { now_ms: now_ms.into(), stores: Mutex::default() }))
+    }
+
+    /// Moves time on. Whatever expires is reclaimed before this returns.
+    pub fn advance(&self, by: Duration) {
+        let by = u64::try_from(by.as_millis()).unwrap_or(u64::MAX);
+        let later = |now: u64| now.saturating_add(by).min(i64::MAX as u64);
+        self.0.now_ms.update(Ordering::SeqCst, Ordering::SeqCst, later);
+        // Reclaiming takes shard locks, so the list's own lock is not held meanwhile.
+        let mut stores = std::mem::take(&mut *self.0.stores.lock());
+        stores.retain(|reclaim| reclaim());
+        self.0.stores.lock().append(&mut stores);
+    }
+}
+
+impl Clock for ManualClock {
+    fn now_ms(&self) -> u64 {
+        self.0.now_ms.load(Ordering::SeqCst)
+    }
+
+    fn attach(&self, reclaim: Reclaim) {
+        self.0.stores.lock().push(reclaim);
+    }
+}
+
+impl Default for ManualClock {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for ManualClock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ManualClock").field(&self.now_ms()).finish()
+    }
+}
+
+/// The one instant that a command sees. The clock is read only if it matters, and exactly only
+/// when a deadline is near.
+pub(crate) struct Now<'a> {
+    clock: &'a Option<Arc<dyn Clock>>,
+    /// The instant is no later than this.
+    latest: Cell<u64>,
+    is_exact: Cell<bool>,
+}
+
+impl<'a> Now<'a> {
+    #[inline(always)]
+    pub fn new(clock: &'a Option<Arc<dyn Clock>>) -> Self {
+        Self { clock, latest: UNREAD.into(), is_exact: false.into() }
+    }
+
+    #[inline(always)]
+    pub fn has_reached(&self, deadline: u64) -> bool {
+        if self.latest.get() == UNREAD && self.clock.is_none() {
+            self.latest.set(coarse_ms() + COARSE_LAG_MS);
+        }
+        deadline <= self.latest.get() && deadline <= self.ms()
+    }
+
+    #[inline(never)]
+    pub fn ms(&self) -> u64 {
+        if !self.is_exact.replace(true) {
+            let exact = self.clock.as_ref().map_or_else(system_ms, |clock| clock.now_ms());
+            // Keys already judged live must stay so, however long the command has taken since.
+            self.latest.set(exact.min(self.latest.get()));
+        }
+        self.latest.get()
+    }
+}
+
+fn system_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+#[cfg(target_os = "linux")]
+#[inline]
+fn coarse_ms() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
+    now.tv_sec as u64 * 1000 + u64::from(now.tv_nsec as u32 / 1_000_000)
+}
+
+#[cfg(not(target_os = "linux"))]
+use system_ms as coarse_ms;

@@ -1,0 +1,194 @@
+//! The kinds of value that a key can hold.
+
+use std::fmt;
+
+use shardis_hash::{Hash, HashRef};
+use shardis_list::{List, ListRef};
+use shardis_set::{Set, SetRef};
+use shardis_zset::{ZSet, ZSetRef};
+
+use crate::Value;
+
+/// What a key holds. Bitmaps and Bloom filters are strings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// Bytes.
+    String,
+    /// Fields with values.
+    Hash,
+    /// Distinct members.
+    Set,
+    /// Distinct members, ordered by score.
+    ZSet,
+    /// A sequence.
+    List,
+}
+
+impl Kind {
+    /// Every kind.
+    pub const ALL: [Self; 5] = [Self::String, Self::Hash, Self::Set, Self::ZSet, Self::List];
+
+    /// The name that `TYPE` gives.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::String => "string",
+            Self::Hash => "hash",
+            Self::Set => "set",
+            Self::ZSet => "zset",
+            Self::List => "list",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// A value of any kind, apart from a keyspace. A clone of a big one shares its memory.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "the variants are those of `Kind`")]
+pub enum Data {
+    String(Value),
+    Hash(Hash),
+    Set(Set),
+    ZSet(ZSet),
+    List(List),
+}
+
+/// Evaluates `$collection` for whichever collection `$data` holds, or else `$string`.
+macro_rules! dispatch {
+    ($data:expr, $name:ident => $collection:expr, $value:pat => $string:expr) => {
+        match $data {
+            Data::String($value) => $string,
+            Data::Hash($name) => $collection,
+            Data::Set($name) => $collection,
+            Data::ZSet($name) => $collection,
+            Data::List($name) => $collection,
+        }
+    };
+}
+
+impl Data {
+    /// What it is.
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::String(_) => Kind::String,
+            Self::Hash(_) => Kind::Hash,
+            Self::Set(_) => Kind::Set,
+            Self::ZSet(_) => Kind::ZSet,
+            Self::List(_) => Kind::List,
+        }
+    }
+
+    /// The heap memory that it holds.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        dispatch!(self, collection => collection.heap_bytes(), value => value.len())
+    }
+
+    /// Whether it is a collection with no elements, which no key can hold.
+    #[inline]
+    pub fn is_emptied(&self) -> bool {
+        dispatch!(self, collection => collection.is_empty(), _ => false)
+    }
+
+    #[inline]
+    pub(crate) fn as_packed(&self) -> Option<&[u8]> {
+        dispatch!(self, collection => collection.as_packed(), value => Some(value))
+    }
+
+    #[inline]
+    pub(crate) fn into_packed(self) -> Option<Vec<u8>> {
+        dispatch!(self, collection => collection.into_packed(), _ => None)
+    }
+
+    #[inline]
+    pub(crate) fn from_packed(kind: Kind, bytes: Vec<u8>) -> Self {
+        match kind {
+            Kind::String => Self::String(bytes.into()),
+            Kind::Hash => Self::Hash(Hash::from_packed(bytes)),
+            Kind::Set => Self::Set(Set::from_packed(bytes)),
+            Kind::ZSet => Self::ZSet(ZSet::from_packed(bytes)),
+            Kind::List => Self::List(List::from_packed(bytes)),
+        }
+    }
+}
+
+/// A hash, set, sorted set or list, as the keyspace handles them all.
+pub trait Collection: Into<Data> + 'static {
+    /// The borrowed form, whose default is empty.
+    type Ref<'a>: Copy + Default;
+
+    /// What keys that hold it are.
+    const KIND: Kind;
+
+    /// Views the bytes of a packed collection.
+    fn view_packed(bytes: &[u8]) -> Self::Ref<'_>;
+
+    /// Views `data`, if it is of this kind.
+    fn view_data(data: &Data) -> Option<Self::Ref<'_>>;
+
+    /// The collection in `data`, if it is of this kind.
+    fn in_data(data: &mut Data) -> Option<&mut Self>;
+
+    /// Hides the elements that have expired. `has_reached` gives the time, once it is past a deadline.
+    #[inline(always)]
+    fn without_expired<'a>(
+        view: Self::Ref<'a>,
+        _has_reached: impl FnOnce(u64) -> Option<u64>,
+    ) -> Self::Ref<'a> {
+        view
+    }
+}
+
+macro_rules! collection {
+    ($name:ident, $view:ident $(, $extra:item)?) => {
+        impl From<$name> for Data {
+            #[inline]
+            fn from(collection: $name) -> Self {
+                Self::$name(collection)
+            }
+        }
+
+        impl Collection for $name {
+            type Ref<'a> = $view<'a>;
+
+            const KIND: Kind = Kind::$name;
+
+            #[inline(always)]
+            fn view_packed(bytes: &[u8]) -> $view<'_> {
+                $view::from_packed(bytes)
+            }
+
+            #[inline(always)]
+            fn view_data(data: &Data) -> Option<$view<'_>> {
+                if let Data::$name(collection) = data { Some(collection.view()) } else { None }
+            }
+
+            #[inline(always)]
+            fn in_data(data: &mut Data) -> Option<&mut Self> {
+                if let Data::$name(collection) = data { Some(collection) } else { None }
+            }
+
+            $($extra)?
+        }
+    };
+}
+
+collection!(Set, SetRef);
+collection!(ZSet, ZSetRef);
+collection!(List, ListRef);
+collection!(
+    Hash,
+    HashRef,
+    #[inline(always)]
+    fn without_expired<'a>(
+        view: Self::Ref<'a>,
+        has_reached: impl FnOnce(u64) -> Option<u64>,
+    ) -> Self::Ref<'a> {
+        view.earliest_deadline().and_then(has_reached).map_or(view, |now| view.at(now))
+    }
+);

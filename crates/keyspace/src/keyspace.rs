@@ -1,0 +1,186 @@
+//! The keyspace's handle, and what its clones share.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+
+use shardis_table::{KeyHash, KeyHasher};
+
+use crate::budget::{Budget, Resource, Rules};
+use crate::call::Call;
+use crate::caller::Caller;
+use crate::clock::Now;
+use crate::db::Db;
+use crate::lock::Locks;
+use crate::maintenance::{Maintenance, Stopper};
+use crate::shard::Shard;
+use crate::{Access, Bound, Clock, DATABASES, Error, Options, Result, Room, Thresholds};
+
+/// A handle on one database of a keyspace. Clones share the keyspace.
+#[derive(Clone)]
+pub struct Keyspace {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) db: usize,
+    _stopper: Arc<Stopper>,
+}
+
+pub(crate) struct Shared {
+    pub shards: Locks<Shard>,
+    pub hasher: KeyHasher,
+    pub clock: Option<Arc<dyn Clock>>,
+    pub budget: Budget,
+    pub maintenance: Maintenance,
+}
+
+/// Where a key lives.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    pub shard: u32,
+    pub hash: KeyHash,
+}
+
+impl Shared {
+    #[inline(always)]
+    pub fn shard_of(&self, key: &[u8]) -> usize {
+        let (crc, shards) = (crc32fast::hash(key), self.shards.len() as u32);
+        (if shards & (shards - 1) == 0 { crc & (shards - 1) } else { crc % shards }) as usize
+    }
+
+    #[inline(always)]
+    pub fn route(&self, key: &[u8]) -> Route {
+        Route { shard: self.shard_of(key) as u32, hash: self.hasher.hash(key) }
+    }
+
+    /// The memory of an empty keyspace.
+    pub fn fixed_bytes(&self) -> usize {
+        size_of::<Self>() + self.shards.heap_bytes()
+    }
+}
+
+impl Keyspace {
+    /// An empty keyspace, and a handle on its database 0.
+    pub fn new(options: Options) -> Result<Self> {
+        let shards = options.shard_count()?;
+        let Options { max_memory, max_keys, protected, thresholds, clock, .. } = options;
+        let rules = Arc::new(Rules::new([None; 2], protected, shards, 0));
+        let hasher = KeyHasher::new();
+        let shard = |_| Shard::new(hasher.clone(), rules.clone(), thresholds);
+        let shared = Arc::new_cyclic(|this: &Weak<Shared>| Shared {
+            shards: Locks::new((0..shards).map(shard)),
+            hasher: hasher.clone(),
+            clock,
+            budget: Budget::new(rules.clone()),
+            maintenance: Maintenance::new(this.clone()),
+        });
+        if let Some(clock) = &shared.clock {
+            let weak = Arc::downgrade(&shared);
+            clock.attach(Box::new(move || weak.upgrade().map(|it| it.reclaim_expired()).is_some()));
+        }
+        let keyspace = Self { _stopper: Stopper(shared.clone()).into(), shared, db: 0 };
+        if max_memory.is_some() || max_keys.is_some() {
+            keyspace.change_bounds(|bounds| *bounds = [max_memory, max_keys])?;
+        }
+        Ok(keyspace)
+    }
+
+    /// A handle on another database of the same keyspace.
+    pub fn db(&self, index: usize) -> Result<Self> {
+        Ok(Self { db: check_db(index)?, ..self.clone() })
+    }
+
+    /// Which database this handle is on.
+    #[inline]
+    pub fn db_index(&self) -> usize {
+        self.db
+    }
+
+    /// The way in for one command.
+    #[inline(always)]
+    pub fn access(&self) -> Access<'_> {
+        Access::new(&self.shared, self.db)
+    }
+
+    /// How many shards there are.
+    pub fn shard_count(&self) -> usize {
+        self.shared.shards.len()
+    }
+
+    /// The shard that holds `key`: its CRC-32 modulo the number of shards.
+    pub fn shard_of(&self, key: &[u8]) -> usize {
+        self.shared.shard_of(key)
+    }
+
+    /// The time by the keyspace's clock, in milliseconds since the Unix epoch.
+    pub fn now_ms(&self) -> u64 {
+        Now::new(&self.shared.clock).ms()
+    }
+
+    /// The limit on bytes, if there is one.
+    pub fn max_memory(&self) -> Result<Option<Bound>> {
+        Ok(self.shared.shards.read(Caller::enter()?, 0).rules.bound(Resource::Bytes))
+    }
+
+    /// The limit on keys, if there is one.
+    pub fn max_keys(&self) -> Result<Option<Bound>> {
+        Ok(self.shared.shards.read(Caller::enter()?, 0).rules.bound(Resource::Keys))
+    }
+
+    /// Sets or lifts the limit on bytes, and evicts down to it before returning.
+    pub fn set_max_memory(&self, bound: Option<Bound>) -> Result<()> {
+        self.change_bounds(|[max_memory, _]| *max_memory = bound)
+    }
+
+    /// Sets or lifts the limit on keys, and evicts down to it before returning.
+    pub fn set_max_keys(&self, bound: Option<Bound>) -> Result<()> {
+        self.change_bounds(|[_, max_keys]| *max_keys = bound)
+    }
+
+    fn change_bounds(&self, change: impl FnOnce(&mut [Option<Bound>; 2])) -> Result<()> {
+        let shared = &*self.shared;
+        drop(Caller::enter()?);
+        let mut turn = shared.budget.turn.lock();
+        let mut bounds = [Resource::Bytes, Resource::Keys].map(|of| turn.rules.bound(of));
+        change(&mut bounds);
+        Bound::check(bounds[0], bounds[1])?;
+        let (protected, shards) = (turn.rules.protected.clone(), shared.shards.len());
+        turn.rules = Rules::new(bounds, protected, shards, shared.fixed_bytes()).into();
+        for index in 0..shards {
+            let mut shard = shared.shards.write(Caller::enter()?, index);
+            if shard.rules.eviction != turn.rules.eviction {
+                shard.dbs.iter_mut().for_each(|db: &mut Db| db.reclassify(&turn.rules));
+            }
+            shard.rules = turn.rules.clone();
+            shared.budget.give_back_all(std::mem::take(&mut shard.leased));
+            for quota in &turn.rules.quotas {
+                let usage = shard.usage(quota.resource);
+                shared.budget.force(quota.resource, usage);
+                *shard.leased.of(quota.resource) = usage;
+            }
+            shared.settle_last(&mut shard, KeyHash::default(), &mut Call::default());
+        }
+        shared.make_room(&mut turn, Room::default(), KeyHash::default()).map(drop)
+    }
+
+    /// Changes the sizes at which collections change their encoding. Each collection follows the
+    /// new ones from its next write.
+    pub fn change_thresholds(&self, change: impl FnOnce(&mut Thresholds)) -> Result<()> {
+        let all = (0..self.shard_count()).collect();
+        let mut shards = self.shared.shards.write_many(Caller::enter()?, all);
+        let mut thresholds = shards.view().get(0).expect("all are held").thresholds;
+        change(&mut thresholds);
+        shards.for_each(|shard| shard.thresholds = thresholds);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Keyspace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keyspace")
+            .field("db", &self.db)
+            .field("shards", &self.shard_count())
+            .finish()
+    }
+}
+
+pub(crate) fn check_db(index: usize) -> Result<usize> {
+    if index < DATABASES { Ok(index) } else { Err(Error::NoSuchDatabase { index }) }
+}

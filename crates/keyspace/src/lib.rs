@@ -1,0 +1,54 @@
+#![doc = include_str!("../README.md")]
+
+mod access;
+mod budget;
+mod call;
+mod caller;
+mod clock;
+mod data;
+mod db;
+mod due;
+mod entry;
+mod error;
+mod ghost;
+mod glob;
+mod keyspace;
+mod lock;
+mod maintenance;
+mod observers;
+mod options;
+mod policy;
+mod room;
+mod shard;
+mod slot;
+mod value;
+mod wait;
+mod watch;
+mod whole;
+
+pub use access::{Access, Reader};
+pub use budget::Room;
+pub use clock::{Clock, ManualClock};
+pub use data::{Collection, Data, Kind};
+pub use entry::Entry;
+pub use error::{Error, Result};
+pub use glob::Pattern;
+pub use keyspace::Keyspace;
+pub use options::{Bound, Eviction, Options, Thresholds};
+pub use slot::Slot;
+pub use value::Value;
+pub use wait::{Wait, WaitFuture};
+pub use watch::Watch;
+pub use whole::{DbStats, Stats};
+
+/// How many logical databases a keyspace has.
+pub const DATABASES: usize = 16;
+
+/// The most shards that a keyspace can have.
+pub const MAX_SHARDS: usize = 1024;
+
+/// The longest key or string: 512 MiB, as in Redis.
+pub const MAX_STRING_BYTES: usize = 512 << 20;
+
+/// The lowest memory limit.
+pub const MIN_MEMORY_LIMIT: usize = 64 << 10;

@@ -1,0 +1,113 @@
+//! Checks the lock's every interleaving with loom, over a plain stand-in for `parking_lot`'s lock.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use loom::cell::UnsafeCell;
+use loom::sync::Arc;
+pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use loom::thread;
+
+use super::{GuardNoSend, Locks, ShardSet};
+use crate::caller::{Caller, SHARED_SEAT};
+
+const WRITER: u32 = u32::MAX;
+
+#[derive(Default)]
+pub struct RawRwLock(AtomicU32);
+
+impl RawRwLock {
+    pub fn lock_shared(&self) {
+        let join = |readers: u32| readers.checked_add(1);
+        wait_until(|| self.0.fetch_update(Acquire, Relaxed, join).is_ok());
+    }
+
+    pub fn lock_exclusive(&self) {
+        wait_until(|| self.0.compare_exchange(0, WRITER, Acquire, Relaxed).is_ok());
+    }
+
+    pub unsafe fn unlock_shared(&self, _: GuardNoSend) {
+        self.0.fetch_sub(1, Release);
+    }
+
+    pub unsafe fn unlock_exclusive(&self, _: GuardNoSend) {
+        self.0.swap(0, Release);
+    }
+}
+
+pub fn wait_until(is_done: impl Fn() -> bool) {
+    while !is_done() {
+        thread::yield_now();
+    }
+}
+
+/// Loom fails the run if a read and a write of this cell are not ordered.
+#[derive(Default)]
+struct Counter(UnsafeCell<u32>);
+
+impl Counter {
+    fn get(&self) -> u32 {
+        // SAFETY: loom checks the access.
+        self.0.with(|count| unsafe { *count })
+    }
+
+    fn add(&mut self) {
+        // SAFETY: loom checks the access.
+        self.0.with_mut(|count| unsafe { *count += 1 });
+    }
+}
+
+fn biased_locks() -> Arc<Locks<Counter>> {
+    let locks = Locks::new((0..2).map(|_| Counter::default()));
+    (0..2).for_each(|index| drop(locks.read(Caller::seated(0), index)));
+    assert!(locks.read(Caller::seated(0), 0).seat.is_some());
+    Arc::new(locks)
+}
+
+#[test]
+fn a_writer_excludes_a_reader_as_the_bias_comes_and_goes() {
+    loom::model(|| {
+        let locks = biased_locks();
+        let writer = thread::spawn({
+            let locks = locks.clone();
+            move || (0..2).for_each(|_| locks.write(Caller::seated(1), 0).add())
+        });
+        let seen = [0, 0, 1].map(|index| locks.read(Caller::seated(0), index).get());
+        assert!(seen[0] <= seen[1]);
+        writer.join().unwrap();
+        assert_eq!(locks.read(Caller::seated(0), 0).get(), 2);
+    });
+}
+
+#[test]
+fn a_bias_set_by_another_reader_carries_the_last_write() {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(|| {
+        let locks = biased_locks();
+        let writer = thread::spawn({
+            let locks = locks.clone();
+            move || {
+                locks.write(Caller::seated(1), 0).add();
+                assert_eq!(locks.read(Caller::seated(SHARED_SEAT), 0).get(), 1);
+            }
+        });
+        assert!(locks.read(Caller::seated(0), 0).get() <= 1);
+        writer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_reader_of_two_shards_sees_both_writes_or_neither() {
+    loom::model(|| {
+        let (locks, both) = (biased_locks(), (0..2).collect::<ShardSet>());
+        let writer = thread::spawn({
+            let (locks, both) = (locks.clone(), both.clone());
+            move || locks.write_many(Caller::seated(1), both).for_each(Counter::add)
+        });
+        let guard = locks.read_many(Caller::seated(0), &both);
+        let [first, second] = [0, 1].map(|index| guard.view().get(index).unwrap().get());
+        assert_eq!(first, second);
+        drop(guard);
+        writer.join().unwrap();
+    });
+}

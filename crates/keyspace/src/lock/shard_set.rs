@@ -1,0 +1,54 @@
+//! A set of shard numbers.
+
+use crate::MAX_SHARDS;
+
+#[derive(Clone, Default)]
+pub(crate) struct ShardSet {
+    words: [u64; MAX_SHARDS / 64],
+    words_in_use: usize,
+}
+
+impl ShardSet {
+    #[inline(always)]
+    pub fn contains(&self, index: usize) -> bool {
+        self.words.get(index / 64).is_some_and(|word| word & 1 << (index % 64) != 0)
+    }
+
+    /// The numbers in ascending order, which is the order in which locks are taken.
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = usize> {
+        self.words[..self.words_in_use].iter().enumerate().flat_map(|(at, &word)| {
+            let mut left = word;
+            std::iter::from_fn(move || {
+                let bit = (left != 0).then_some(left.trailing_zeros() as usize)?;
+                left &= left - 1;
+                Some(at * 64 + bit)
+            })
+        })
+    }
+
+    /// A bit for each number, modulo 64.
+    #[inline]
+    pub fn folded(&self) -> u64 {
+        self.words[..self.words_in_use].iter().fold(0, |all, word| all | word)
+    }
+}
+
+impl FromIterator<usize> for ShardSet {
+    #[inline(always)]
+    fn from_iter<I: IntoIterator<Item = usize>>(indexes: I) -> Self {
+        let mut set = Self { words_in_use: 1, ..Self::default() };
+        // Most stores need only the first word, which can then stay in a register.
+        let mut first = 0;
+        for index in indexes {
+            if index < 64 {
+                first |= 1 << index;
+            } else {
+                set.words[index / 64] |= 1 << (index % 64);
+                set.words_in_use = set.words_in_use.max(index / 64 + 1);
+            }
+        }
+        set.words[0] = first;
+        set
+    }
+}

@@ -1,0 +1,181 @@
+//! The store's one background thread: it reclaims what has expired, frees what it is handed, and
+//! wakes futures whose wait has timed out.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::task::Waker;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
+use shardis_table::KeyHash;
+
+use crate::call::Call;
+use crate::caller::Caller;
+use crate::clock::Now;
+use crate::keyspace::Shared;
+use crate::shard::Shard;
+use crate::{Slot, Value};
+
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// Bounds how long one hash's expired fields hold their shard.
+const MAX_FIELDS_PER_VISIT: usize = 1024;
+
+type Job = Box<dyn FnOnce(&Shared) + Send>;
+/// When to wake, and a number that tells apart timers for the same instant.
+pub(crate) type TimerId = (Instant, usize);
+
+pub(crate) struct Maintenance {
+    shared: Weak<Shared>,
+    jobs: OnceLock<Sender<Job>>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+    is_stopping: AtomicBool,
+    timers: Mutex<BTreeMap<TimerId, Waker>>,
+}
+
+impl Maintenance {
+    pub fn new(shared: Weak<Shared>) -> Self {
+        let (jobs, thread, is_stopping, timers) = Default::default();
+        Self { shared, jobs, thread, is_stopping, timers }
+    }
+
+    #[inline]
+    fn jobs(&self) -> &Sender<Job> {
+        self.jobs.get_or_init(|| {
+            let (sender, receiver) = crossbeam_channel::unbounded();
+            let shared = self.shared.upgrade().expect("the caller has the keyspace");
+            let thread = thread::Builder::new().name("shardis".into());
+            let thread = thread.spawn(move || shared.maintain(&receiver));
+            *self.thread.lock() = Some(thread.expect("cannot start the maintenance thread"));
+            sender
+        })
+    }
+}
+
+impl Shared {
+    #[inline]
+    pub(crate) fn start_maintenance(&self) {
+        self.maintenance.jobs();
+    }
+
+    pub(crate) fn in_background(&self, job: impl FnOnce(&Shared) + Send + 'static) {
+        // The thread is gone only when the store is, and the job is then dropped here.
+        let _ = self.maintenance.jobs().send(Box::new(job));
+    }
+
+    pub(crate) fn set_timer(&self, id: TimerId, waker: Waker) {
+        let mut timers = self.maintenance.timers.lock();
+        let old = timers.insert(id, waker);
+        let is_new_first =
+            old.is_none() && timers.first_key_value().is_some_and(|(at, _)| *at == id);
+        drop(timers);
+        if is_new_first {
+            self.in_background(|_| {});
+        }
+    }
+
+    pub(crate) fn clear_timer(&self, id: TimerId) {
+        let waker = self.maintenance.timers.lock().remove(&id);
+        drop(waker);
+    }
+
+    fn maintain(&self, jobs: &Receiver<Job>) {
+        let mut next_sweep = Instant::now() + SWEEP_INTERVAL;
+        while !self.maintenance.is_stopping.load(Ordering::Relaxed) {
+            let next_timer = self.fire_timers();
+            if Instant::now() >= next_sweep {
+                let has_more = self.sweep_each_shard();
+                next_sweep =
+                    Instant::now() + if has_more { Duration::ZERO } else { SWEEP_INTERVAL };
+            }
+            if let Ok(job) =
+                jobs.recv_deadline(next_timer.map_or(next_sweep, |at| at.min(next_sweep)))
+            {
+                job(self);
+            }
+        }
+    }
+
+    /// Returns when the next one is due.
+    fn fire_timers(&self) -> Option<Instant> {
+        loop {
+            let mut timers = self.maintenance.timers.lock();
+            let first = timers.first_entry()?;
+            if first.key().0 > Instant::now() {
+                return Some(first.key().0);
+            }
+            let waker = first.remove();
+            drop(timers);
+            waker.wake();
+        }
+    }
+
+    /// Reclaims everything that has expired.
+    pub(crate) fn reclaim_expired(&self) {
+        while self.sweep_each_shard() {}
+    }
+
+    /// Gives each shard a short visit, and returns whether any had work.
+    fn sweep_each_shard(&self) -> bool {
+        let now = Now::new(&self.clock);
+        let mut has_worked = false;
+        for index in 0..self.shards.len() {
+            let Ok(caller) = Caller::enter() else { return false };
+            // Looked at under the read lock, since the write lock would end the readers' bias.
+            if due_db(&self.shards.read(caller, index), &now).is_none() {
+                continue;
+            }
+            let Ok(caller) = Caller::enter() else { return false };
+            let mut call = Call::default();
+            let mut shard = self.shards.write(caller, index);
+            has_worked |= self.sweep(&mut shard, &now, &mut call);
+            self.settle_last(&mut shard, KeyHash::default(), &mut call);
+        }
+        has_worked
+    }
+
+    /// Reclaims what has expired in one page of `shard`, and returns whether anything was due.
+    pub(crate) fn sweep(&self, shard: &mut Shard, now: &Now<'_>, call: &mut Call) -> bool {
+        let Some(db) = due_db(shard, now) else { return false };
+        let part = shard.dbs.existing(db);
+        let Some(page) = part.due.take_next(now.ms()) else { return true };
+        let handles = part.table().page_records(page).map(|(handle, _)| handle);
+        let expiring = handles.filter_map(|handle| Some((handle, part.stored(handle).due()?)));
+        for (handle, due) in expiring.collect::<Vec<_>>() {
+            let part = shard.dbs.existing(db);
+            if now.has_reached(due) {
+                let key = Value::new(part.table().record(handle).key());
+                Slot::of_record(self, shard, (db, handle, &key), now, call)
+                    .reclaim(MAX_FIELDS_PER_VISIT);
+            } else {
+                part.due.note(handle, due);
+            }
+        }
+        // Only now, since compaction moves records, and carries their pages' times along.
+        let part = shard.dbs.existing(db);
+        (0..2).for_each(|_| part.compact());
+        true
+    }
+}
+
+fn due_db(shard: &Shard, now: &Now<'_>) -> Option<usize> {
+    shard.dbs.iter().find(|(_, db)| now.has_reached(db.due.earliest())).map(|(index, _)| index)
+}
+
+/// Stops the thread when the last handle goes. The thread itself keeps the keyspace until then.
+pub(crate) struct Stopper(pub Arc<Shared>);
+
+impl Drop for Stopper {
+    fn drop(&mut self) {
+        let maintenance = &self.0.maintenance;
+        let Some(thread) = maintenance.thread.lock().take() else { return };
+        maintenance.is_stopping.store(true, Ordering::Relaxed);
+        self.0.in_background(|_| {});
+        // A waker that the thread drops may hold the last handle.
+        if thread.thread().id() != thread::current().id() {
+            let _ = thread.join();
+        }
+    }
+}

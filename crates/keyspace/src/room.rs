@@ -1,0 +1,261 @@
+//! Keeps a store within its limits.
+//!
+//! A shard leases room from the budget as it grows. When the budget has none, a small write goes
+//! ahead, and its shard evicts before unlocking. A big write, or one whose shard has less than its
+//! share of the evictable keys, stops before changing anything: it unlocks, makes room across all
+//! shards, and runs again.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use shardis_table::KeyHash;
+
+use crate::budget::{Quota, Resource, Turn};
+use crate::call::Call;
+use crate::caller::Caller;
+use crate::clock::Now;
+use crate::keyspace::Shared;
+use crate::policy;
+use crate::shard::Shard;
+use crate::{Result, Room};
+
+/// Bounds how long making room for someone else holds a shard.
+const MAX_EVICTIONS_PER_VISIT: usize = 256;
+
+impl Shared {
+    /// Lets a write add `need` to a key of `shard` that holds `key_bytes` so far, or says why not.
+    #[inline]
+    pub(crate) fn admit(
+        &self,
+        shard: &mut Shard,
+        mut need: Room,
+        key_bytes: usize,
+        call: &mut Call,
+    ) -> Result<()> {
+        for at in 0..shard.rules.quotas.len() {
+            let quota = shard.rules.quotas[at];
+            let amount = *need.of(quota.resource);
+            let after = shard.usage(quota.resource).saturating_add(amount);
+            let short = after.saturating_sub(*shard.leased.of(quota.resource)).min(amount);
+            if short > 0 {
+                let held = if quota.resource == Resource::Bytes { key_bytes } else { 0 };
+                quota.check_fits(amount.saturating_add(held))?;
+                let got = self.obtain(&quota, short, call);
+                *shard.leased.of(quota.resource) += got;
+                if got < short && !(short <= quota.small && self.should_evict_here(shard, &quota)) {
+                    fall_short(&quota, need, call)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets `need` aside for a call that holds several shards, of which `shard` is any.
+    pub(crate) fn reserve(&self, shard: &Shard, mut need: Room, call: &mut Call) -> Result<()> {
+        for quota in &shard.rules.quotas {
+            let amount = *need.of(quota.resource);
+            quota.check_fits(amount)?;
+            let short = amount.saturating_sub(*call.reserved.of(quota.resource));
+            if short == 0 || self.budget.try_take(quota, short) {
+                *call.reserved.of(quota.resource) += short;
+            } else if !(short <= quota.small && self.should_evict_here(shard, quota)) {
+                fall_short(quota, need, call)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gets what it can of `amount`, or a little more, from the call's reserve and then the budget.
+    #[inline(always)]
+    fn obtain(&self, quota: &Quota, amount: usize, call: &mut Call) -> usize {
+        let reserved = call.reserved.of(quota.resource);
+        let drawn = amount.min(*reserved);
+        *reserved -= drawn;
+        let rest = amount - drawn;
+        if rest == 0 {
+            drawn
+        } else if self.budget.try_take(quota, rest + quota.quantum) {
+            amount + quota.quantum
+        } else if quota.quantum > 0 && !quota.evicts() && self.budget.try_take(quota, rest) {
+            amount
+        } else {
+            drawn
+        }
+    }
+
+    /// Whether `shard` has nearly its share of the evictable keys, or more.
+    #[inline(always)]
+    fn should_evict_here(&self, shard: &Shard, quota: &Quota) -> bool {
+        let own = shard.evictable();
+        quota.evicts()
+            && !shard.is_narrower(quota)
+            && own >= 2
+            && own * self.shards.len() * 8 >= self.budget.evictable.load(Relaxed) * 7
+    }
+
+    /// Moves the keys and bytes that `shard` has leased and does not use to the call's reserve.
+    #[inline(always)]
+    pub(crate) fn release_surplus(&self, shard: &mut Shard, call: &mut Call) {
+        for at in 0..shard.rules.quotas.len() {
+            let Quota { resource, quantum, .. } = shard.rules.quotas[at];
+            let usage = shard.usage(resource);
+            let leased = shard.leased.of(resource);
+            if *leased > usage + 2 * quantum {
+                *call.reserved.of(resource) += *leased - usage - quantum;
+                *leased = usage + quantum;
+            }
+        }
+    }
+
+    /// Makes a shard's lease cover what it holds, before it is unlocked. Records may move.
+    #[inline]
+    pub(crate) fn settle(&self, shard: &mut Shard, spared: KeyHash, call: &mut Call) {
+        for at in 0..shard.rules.quotas.len() {
+            let quota = shard.rules.quotas[at];
+            while let usage = shard.usage(quota.resource)
+                && let short @ 1.. = usage.saturating_sub(*shard.leased.of(quota.resource))
+            {
+                let got = self.obtain(&quota, short, call);
+                *shard.leased.of(quota.resource) += got;
+                if got >= short {
+                    break;
+                }
+                if quota.resource == Resource::Bytes && shard.dbs.iter_mut().any(|db| db.tighten())
+                {
+                    continue;
+                }
+                if !(self.should_evict_here(shard, &quota) && shard.evict(&quota, spared, call)) {
+                    self.budget.force(quota.resource, short - got);
+                    *shard.leased.of(quota.resource) = usage;
+                    call.later().is_overdrawn |= quota.evicts();
+                }
+            }
+        }
+        self.release_surplus(shard, call);
+        self.report_evictable(shard);
+    }
+
+    /// As [`Self::settle`], for the last or only shard of a call.
+    #[inline]
+    pub(crate) fn settle_last(&self, shard: &mut Shard, spared: KeyHash, call: &mut Call) {
+        self.settle(shard, spared, call);
+        self.budget.give_back_all(std::mem::take(&mut call.reserved));
+    }
+
+    #[inline(always)]
+    fn report_evictable(&self, shard: &mut Shard) {
+        let (own, reported) = (shard.evictable(), shard.reported_evictable);
+        if own.abs_diff(reported) * 32 > reported {
+            self.budget.evictable.fetch_add(own.wrapping_sub(reported), Relaxed);
+            shard.reported_evictable = own;
+        }
+    }
+
+    /// Takes `wanted` from the budget, and frees as much across the shards as that takes.
+    /// No shard may be locked.
+    pub(crate) fn make_room(
+        &self,
+        turn: &mut Turn,
+        mut wanted: Room,
+        spared: KeyHash,
+    ) -> Result<Room> {
+        let mut taken = Room::default();
+        for quota in &turn.rules.clone().quotas {
+            // Taken first, so that other writers cannot use what is freed.
+            let amount = *wanted.of(quota.resource);
+            self.budget.force(quota.resource, amount);
+            *taken.of(quota.resource) = amount;
+            if !self.free_excess(turn, quota, amount, spared)? && amount > 0 {
+                self.budget.give_back_all(taken);
+                return Err(quota.exhausted());
+            }
+        }
+        Ok(taken)
+    }
+
+    /// Returns whether the budget is within `quota` again.
+    fn free_excess(
+        &self,
+        turn: &mut Turn,
+        quota: &Quota,
+        wanted: usize,
+        spared: KeyHash,
+    ) -> Result<bool> {
+        let (shards, excess) = (self.shards.len(), self.budget.excess(quota));
+        // A write that is going to be refused must not empty the store first.
+        let may_evict = wanted <= quota.small || self.could_evict(quota, excess)?;
+        let mut fruitless = 0;
+        while self.budget.excess(quota) > 0 {
+            if fruitless == 2 * shards {
+                return Ok(false);
+            }
+            turn.next_shard = (turn.next_shard + 1) % shards;
+            let mut call = Call::default();
+            let mut shard = self.shards.write(Caller::enter()?, turn.next_shard);
+            let before = *shard.leased.of(quota.resource);
+            let goal = before.saturating_sub(excess.div_ceil(shards).max(1));
+            let now = Now::new(&self.clock);
+            let mut is_fruitful = self.sweep(&mut shard, &now, &mut call);
+            // The first round spares shards that have less than their share.
+            let has_share = shard.evictable() * shards >= self.budget.evictable.load(Relaxed);
+            let may_evict = may_evict && (has_share || fruitless >= shards);
+            for _ in 0..MAX_EVICTIONS_PER_VISIT {
+                let is_bytes = quota.resource == Resource::Bytes;
+                let has_freed = shard.usage(quota.resource) > goal
+                    && (is_bytes && shard.dbs.iter_mut().any(|db| db.tighten())
+                        || may_evict && shard.evict(quota, spared, &mut call));
+                if !has_freed {
+                    break;
+                }
+                is_fruitful = true;
+            }
+            let usage = shard.usage(quota.resource).min(before);
+            *shard.leased.of(quota.resource) = usage;
+            *call.reserved.of(quota.resource) += before - usage;
+            self.release_surplus(&mut shard, &mut call);
+            self.report_evictable(&mut shard);
+            drop(shard);
+            // Huge values are freed before their room is offered again.
+            drop(call.later);
+            self.budget.give_back_all(call.reserved);
+            fruitless = if is_fruitful || usage < before { 0 } else { fruitless + 1 };
+        }
+        Ok(true)
+    }
+
+    /// Whether evicting every key that `quota` allows would free `amount`.
+    fn could_evict(&self, quota: &Quota, amount: usize) -> Result<bool> {
+        let mut found = 0;
+        for index in 0..self.shards.len() {
+            if found >= amount || !quota.evicts() {
+                break;
+            }
+            let shard = self.shards.read(Caller::enter()?, index);
+            let needs_deadline = shard.is_narrower(quota);
+            if shard.evictable() == shard.usage(Resource::Keys) && !needs_deadline {
+                found += *{ shard.leased }.of(quota.resource);
+                continue;
+            }
+            let dbs = shard.dbs.iter().filter(|(_, db)| db.policy().evictable() > 0);
+            let mut evictable = dbs.flat_map(|(_, db)| db.iter()).filter(|stored| {
+                policy::is_evictable(stored.record()) && (stored.has_deadline() || !needs_deadline)
+            });
+            while found < amount
+                && let Some(stored) = evictable.next()
+            {
+                found += if quota.resource == Resource::Keys { 1 } else { stored.memory_usage() };
+            }
+        }
+        Ok(found >= amount)
+    }
+}
+
+/// Deals with a write that the budget has no room for.
+#[cold]
+fn fall_short(quota: &Quota, need: Room, call: &mut Call) -> Result<()> {
+    if !call.is_committed {
+        call.later().wanted = need;
+    } else if quota.evicts() {
+        return Ok(());
+    }
+    Err(quota.exhausted())
+}

@@ -1,0 +1,89 @@
+//! Optimistic locking, as in Redis's WATCH.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::caller::Caller;
+use crate::keyspace::Shared;
+use crate::{Access, Keyspace, Result};
+
+/// Notices whether any of some keys changes, expires or is evicted. Dropping it ends the watch.
+#[derive(Debug)]
+pub struct Watch {
+    keyspace: Keyspace,
+    is_dirty: Arc<AtomicBool>,
+    keys: Vec<(usize, Box<[u8]>)>,
+}
+
+impl Keyspace {
+    /// A watch on no keys yet.
+    pub fn watch(&self) -> Watch {
+        Watch { keyspace: self.clone(), is_dirty: Arc::default(), keys: Vec::new() }
+    }
+}
+
+impl Watch {
+    /// Watches one more key, in database `db`.
+    pub fn add(&mut self, db: usize, key: &[u8]) -> Result<()> {
+        let mut access = self.keyspace.access();
+        access.select(db)?;
+        let is_new = access.lock([key], |access| {
+            // What has expired already goes first, and so is no change.
+            access.write(key, |_| Ok(()))?;
+            let index = access.shared.shard_of(key);
+            let shard = access.held.as_mut().and_then(|held| held.get_mut(index));
+            let mut is_new = false;
+            shard.expect("the key's shard is held").observers.change(db, key, |observed| {
+                is_new = !observed.watches.iter().any(|other| Arc::ptr_eq(other, &self.is_dirty));
+                observed.watches.extend(is_new.then(|| self.is_dirty.clone()));
+            });
+            Ok(is_new)
+        })?;
+        self.keys.extend(is_new.then(|| (db, key.into())));
+        Ok(())
+    }
+
+    /// The keys watched, in any database.
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.keys.iter().map(|(_, key)| &**key)
+    }
+
+    /// Whether any key has changed. The answer holds for as long as `access` has the keys locked.
+    pub fn is_dirty(&self, access: &mut Access<'_>) -> Result<bool> {
+        for (db, key) in &self.keys {
+            access.in_db(*db, |access| access.write(key, |_| Ok(())))?;
+        }
+        Ok(self.is_dirty.load(Ordering::Relaxed))
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let (keys, is_dirty) = (std::mem::take(&mut self.keys), self.is_dirty.clone());
+        self.keyspace.shared.when_unlocked(move |shared| {
+            for (db, key) in keys {
+                shared.change_observers(db, &key, |observed| {
+                    observed.watches.retain(|other| !Arc::ptr_eq(other, &is_dirty));
+                });
+            }
+        });
+    }
+}
+
+impl Shared {
+    /// Runs a job that takes locks: now, unless this thread holds one, as it may in a destructor.
+    pub(crate) fn when_unlocked(&self, job: impl FnOnce(&Shared) + Send + 'static) {
+        if Caller::enter().is_ok() { job(self) } else { self.in_background(job) }
+    }
+
+    /// No lock may be held.
+    pub(crate) fn change_observers(
+        &self,
+        db: usize,
+        key: &[u8],
+        change: impl FnOnce(&mut crate::observers::Observed),
+    ) {
+        let caller = Caller::enter().expect("no lock is held");
+        self.shards.write(caller, self.shard_of(key)).observers.change(db, key, change);
+    }
+}
