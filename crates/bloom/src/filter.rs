@@ -90,15 +90,10 @@ impl<B: AsRef<[u8]>> Filter<B> {
     }
 
     /// The length that the buffer needs if `new_items` more items all turn out to be new.
+    /// A non-scaling filter never needs more than it has.
     pub fn bytes_after(&self, new_items: u64) -> Result<usize, Error> {
-        let Self { mut header, mut capacity, mut newest, mut end, .. } = *self;
-        while capacity - header.items < new_items {
-            newest = layer_after(&header, &newest)?;
-            capacity = capacity.checked_add(newest.capacity).ok_or(Error::TooLarge)?;
-            end = newest.end_if_placed_at(end)?;
-            header.layers += 1;
-        }
-        Ok(end)
+        let shortfall = new_items.saturating_sub(self.capacity - self.header.items);
+        end_after_scaling(self.header, self.newest, self.end, shortfall)
     }
 
     #[inline]
@@ -222,6 +217,23 @@ impl<B: AsRef<[u8]>> std::fmt::Debug for Filter<B> {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         formatter.debug_tuple("Filter").field(&self.info()).finish()
     }
+}
+
+/// Where a filter ends once it has added the layers to hold `shortfall` more items.
+#[inline]
+pub(crate) fn end_after_scaling(
+    mut header: Header,
+    mut newest: Shape,
+    mut end: usize,
+    mut shortfall: u64,
+) -> Result<usize, Error> {
+    while shortfall > 0 && header.expansion.is_some() {
+        newest = layer_after(&header, &newest)?;
+        shortfall = shortfall.saturating_sub(newest.capacity);
+        end = newest.end_if_placed_at(end)?;
+        header.layers += 1;
+    }
+    Ok(end)
 }
 
 /// The layer that scaling adds after `newest`.

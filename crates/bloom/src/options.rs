@@ -41,7 +41,15 @@ impl Options {
 
     /// Checks the options and gives the length of the new filter. Allocates nothing.
     pub fn bytes(&self) -> Result<usize, Error> {
-        self.first_layer()?.1.end_if_placed_at(HEADER_BYTES)
+        self.bytes_after(0)
+    }
+
+    /// As [`Self::bytes`], once the filter has scaled to hold `items`.
+    pub fn bytes_after(&self, items: u64) -> Result<usize, Error> {
+        let (header, first) = self.first_layer()?;
+        let (end, shortfall) =
+            (first.end_if_placed_at(HEADER_BYTES)?, items.saturating_sub(self.capacity));
+        crate::filter::end_after_scaling(Header { layers: 1, ..header }, first, end, shortfall)
     }
 
     /// The header of a filter with no layer yet, and the layer to give it.

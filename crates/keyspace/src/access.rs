@@ -75,11 +75,15 @@ impl<'a> Access<'a> {
         self.with_any_shard(|shard| shard.thresholds)
     }
 
-    /// Refuses to build a result of `bytes` that is larger than the memory limit or 512 MiB.
-    pub fn check_result_size(&self, bytes: usize) -> Result<()> {
+    /// The most that a result whose size the caller chooses may take: the memory limit, or 512 MiB.
+    pub fn max_result_bytes(&self) -> Result<usize> {
         let limit = self.with_any_shard(|shard| shard.rules.bound(Resource::Bytes))?;
-        let max_bytes = limit.map_or(usize::MAX, |bound| bound.limit).min(crate::MAX_STRING_BYTES);
-        if bytes > max_bytes { Err(Error::TooLong { bytes, max_bytes }) } else { Ok(()) }
+        Ok(limit.map_or(usize::MAX, |bound| bound.limit).min(crate::MAX_STRING_BYTES))
+    }
+
+    /// Whether the store has a limit, so that a command of several writes needs [`Self::admit`].
+    pub fn is_limited(&self) -> Result<bool> {
+        self.with_any_shard(Shard::is_limited)
     }
 
     fn with_any_shard<R>(&self, read: impl FnOnce(&Shard) -> R) -> Result<R> {
@@ -275,14 +279,32 @@ impl<'a> Access<'a> {
         }
     }
 
+    /// Shorthand for [`Self::write`] and [`Slot::edit`].
+    #[inline(always)]
+    pub fn edit<C: Collection, R>(
+        &mut self,
+        key: &[u8],
+        growth: usize,
+        mut edit: impl FnMut(&mut C, &Thresholds) -> Result<(R, bool)>,
+    ) -> Result<R> {
+        self.write(
+            key,
+            #[inline(always)]
+            |slot| slot.edit(growth, &mut edit),
+        )
+    }
+
     /// Runs `run` with the shards of `keys` locked, so that all it does to them is one step.
     pub fn lock<K: AsRef<[u8]>, R>(
         &mut self,
         keys: impl IntoIterator<Item = K>,
         run: impl FnMut(&mut Self) -> Result<R>,
     ) -> Result<R> {
-        let set = keys.into_iter().map(|key| self.shared.shard_of(key.as_ref())).collect();
-        self.lock_set(set, run)
+        let mut shards = keys.into_iter().map(|key| self.shared.shard_of(key.as_ref()));
+        // Some shard is always held, since the limits and thresholds are read from one.
+        let held = self.held.as_ref().and_then(|held| held.set().iter().next());
+        let first = shards.next().or(held).unwrap_or(0);
+        self.lock_set(shards.chain([first]).collect(), run)
     }
 
     /// As [`Self::lock`], for every key of every database.

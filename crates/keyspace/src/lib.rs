@@ -35,7 +35,7 @@ pub use error::{Error, Result};
 pub use glob::Pattern;
 pub use keyspace::Keyspace;
 pub use options::{Bound, Eviction, Options, Thresholds};
-pub use slot::Slot;
+pub use slot::{Slot, check_len};
 pub use value::Value;
 pub use wait::{Wait, WaitFuture};
 pub use watch::Watch;

@@ -22,6 +22,9 @@ pub(crate) struct Shard {
     pub leased: Room,
     /// How many evictable keys the budget believes this shard to have.
     pub reported_evictable: usize,
+    /// Of commands that read under the write lock. Other reads are counted by thread.
+    pub hits: u64,
+    pub misses: u64,
     pub evictions: u64,
     pub expirations: u64,
     pub thresholds: Thresholds,
@@ -116,6 +119,8 @@ impl Shard {
             rules,
             leased: Room::default(),
             reported_evictable: 0,
+            hits: 0,
+            misses: 0,
             evictions: 0,
             expirations: 0,
             thresholds,

@@ -124,6 +124,12 @@ impl<'a> Slot<'a> {
         self.place.handle.is_some()
     }
 
+    /// Counts a hit or a miss, for a command that reads the key as well as writing it.
+    pub fn count_as_read(&mut self) {
+        let exists = self.exists();
+        *if exists { &mut self.shard.hits } else { &mut self.shard.misses } += 1;
+    }
+
     /// The key's string, if it has one.
     #[inline(always)]
     pub fn string(&self) -> Result<Option<&[u8]>> {
@@ -462,8 +468,9 @@ impl<'a> Slot<'a> {
     }
 }
 
+/// Refuses a key, string or element of more than [`MAX_STRING_BYTES`].
 #[inline(always)]
-fn check_len(bytes: usize) -> Result<()> {
+pub fn check_len(bytes: usize) -> Result<()> {
     if bytes > MAX_STRING_BYTES {
         return Err(Error::TooLong { bytes, max_bytes: MAX_STRING_BYTES });
     }

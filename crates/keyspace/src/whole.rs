@@ -47,6 +47,8 @@ impl Access<'_> {
             Stats { hits, misses, bytes: self.shared.fixed_bytes(), ..Stats::default() };
         for index in 0..self.shared.shards.len() {
             self.with_shard(index, |shard, _| {
+                stats.hits += shard.hits;
+                stats.misses += shard.misses;
                 stats.evictions += shard.evictions;
                 stats.expirations += shard.expirations;
                 stats.keys += shard.usage(Resource::Keys);

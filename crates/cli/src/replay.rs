@@ -1,0 +1,99 @@
+//! `shardis replay`: the hit ratio that a cache of some size would have on an access log.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use bstr::ByteSlice;
+use indicatif::{ProgressBar, ProgressStyle};
+use shardis::{Eviction, Store, prelude::*};
+
+/// No real key is this long, so such a line means that the file is not a log.
+const MAX_LINE_BYTES: usize = 1 << 20;
+const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
+
+/// Run an access log through a cache, getting each key and setting it on a miss
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("limit").required(true).multiple(true))]
+pub struct Replay {
+    /// The log, with one key a line, or - for standard input
+    file: PathBuf,
+    /// The most keys that the cache holds
+    #[arg(long, group = "limit", value_name = "N")]
+    max_keys: Option<usize>,
+    /// The most memory that the cache holds, such as 64mb
+    #[arg(long, group = "limit", value_name = "SIZE", value_parser = crate::parse_bytes)]
+    max_memory: Option<usize>,
+    /// The size of the value stored for each key
+    #[arg(long, value_name = "SIZE", default_value = "16", value_parser = crate::parse_bytes)]
+    value_size: usize,
+}
+
+impl Replay {
+    pub fn run(self) -> Result<()> {
+        let mut builder = Store::builder();
+        if let Some(keys) = self.max_keys {
+            builder = builder.max_keys(keys, Eviction::AllKeys);
+        }
+        if let Some(bytes) = self.max_memory {
+            builder = builder.max_memory(bytes, Eviction::AllKeys);
+        }
+        let store = builder.open()?;
+        ensure!(self.value_size <= 512 << 20, "a value can take at most 512 MiB");
+        self.feed(&store).with_context(|| format!("cannot replay {}", self.file.display()))?;
+
+        let stats = store.stats()?;
+        let requests = stats.hits + stats.misses;
+        ensure!(requests > 0, "{} has no keys", self.file.display());
+        let mut out = io::stdout().lock();
+        writeln!(
+            out,
+            "requests: {requests}\nhits: {}\nevictions: {}",
+            stats.hits, stats.evictions
+        )?;
+        writeln!(
+            out,
+            "held at the end: {} keys in {}",
+            stats.keys,
+            indicatif::HumanBytes(stats.bytes as u64)
+        )?;
+        Ok(writeln!(out, "hit ratio: {:.2}%", 100.0 * stats.hits as f64 / requests as f64)?)
+    }
+
+    fn open(&self) -> Result<(Box<dyn Read>, ProgressBar)> {
+        let style = ProgressStyle::with_template;
+        if self.file.as_os_str() == "-" {
+            let spinner = ProgressBar::no_length().with_style(style("{spinner} {bytes}")?);
+            return Ok((Box::new(io::stdin()), spinner));
+        }
+        let file = File::open(&self.file)?;
+        let bar = ProgressBar::new(file.metadata()?.len());
+        Ok((Box::new(file), bar.with_style(style("{wide_bar} {bytes}/{total_bytes} {eta}")?)))
+    }
+
+    fn feed(&self, store: &Store) -> Result<()> {
+        let (input, progress) = self.open()?;
+        let mut input = BufReader::with_capacity(64 << 10, progress.wrap_read(input));
+        let (value, mut line) = (vec![0; self.value_size], Vec::new());
+        for number in 1.. {
+            line.clear();
+            if input.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+                break;
+            }
+            ensure!(line.len() <= MAX_LINE_BYTES, "line {number} is longer than 1 MiB");
+            ensure!(
+                !line.contains(&0),
+                "line {number} has a NUL byte: is the file compressed, or UTF-16?"
+            );
+            let text = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line);
+            for key in text.split_str("\r").map(<[u8]>::trim_ascii).filter(|key| !key.is_empty()) {
+                if store.get_with(key, |_| ())?.is_none() {
+                    store.set(key, &value).with_context(|| format!("line {number}"))?;
+                }
+            }
+        }
+        progress.finish_and_clear();
+        Ok(())
+    }
+}

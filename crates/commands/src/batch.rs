@@ -1,0 +1,101 @@
+//! Commands queued to run later, and the slots that their replies arrive in.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::rc::Rc;
+
+use shardis_keyspace::{Access, Error, Keyspace, Result};
+
+use crate::{Command, Footprint};
+
+/// How many commands have their keys prefetched together.
+const GROUP: usize = 32;
+
+pub(crate) trait Queued {
+    fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>);
+
+    /// Runs the command and fills its slot. Returns a copy of its error, if it failed.
+    fn run(self: Box<Self>, access: &mut Access<'_>) -> Result<()>;
+}
+
+struct Pending<C: Command> {
+    command: C,
+    reply: Reply<C::Output>,
+}
+
+impl<C: Command> Queued for Pending<C> {
+    fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>) {
+        self.command.footprint(footprint);
+    }
+
+    fn run(self: Box<Self>, access: &mut Access<'_>) -> Result<()> {
+        let result = self.command.apply(access);
+        let outcome = result.as_ref().map(drop).map_err(Error::clone);
+        *self.reply.0.borrow_mut() = result;
+        outcome
+    }
+}
+
+pub(crate) fn enqueue<'a, C: Command + 'a>(command: C) -> (Box<dyn Queued + 'a>, Reply<C::Output>) {
+    let slot = Rc::new(RefCell::new(Err(Error::NotRun)));
+    (Box::new(Pending { command, reply: Reply(slot.clone()) }), Reply(slot))
+}
+
+/// Where the reply of a queued command arrives.
+pub struct Reply<T>(Rc<RefCell<Result<T>>>);
+
+impl<T> Reply<T> {
+    /// The command's reply, or [`Error::NotRun`] if its batch or transaction has not run.
+    pub fn take(self) -> Result<T> {
+        self.0.replace(Err(Error::NotRun))
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Reply<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.borrow().fmt(f)
+    }
+}
+
+/// A pipeline: commands that run in order, each atomic on its own. Their keys are prefetched
+/// together, so on a big store their cache misses overlap.
+#[must_use = "a batch does nothing until it is run"]
+pub struct Batch<'a> {
+    keyspace: &'a Keyspace,
+    commands: Vec<Box<dyn Queued + 'a>>,
+}
+
+impl<'a> Batch<'a> {
+    /// An empty batch.
+    pub fn new(keyspace: &'a Keyspace) -> Self {
+        Self { keyspace, commands: Vec::with_capacity(GROUP) }
+    }
+
+    /// Adds a command, and returns the slot for its reply.
+    pub fn push<C: Command + 'a>(&mut self, command: C) -> Reply<C::Output> {
+        let (queued, reply) = enqueue(command);
+        self.commands.push(queued);
+        reply
+    }
+
+    /// Runs every command, even after one has failed, and returns the first error.
+    pub fn run(self) -> Result<()> {
+        let (mut commands, mut outcome) = (self.commands.into_iter(), Ok(()));
+        while commands.len() > 0 {
+            let mut footprint = Footprint::default();
+            commands.as_slice().iter().take(GROUP).for_each(|it| it.footprint(&mut footprint));
+            self.keyspace.access().prefetch(footprint.uses.iter().map(|used| used.key));
+            drop(footprint);
+            for command in commands.by_ref().take(GROUP) {
+                outcome = outcome.and(command.run(&mut self.keyspace.access()));
+            }
+        }
+        outcome
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("len", &self.commands.len()).finish()
+    }
+}

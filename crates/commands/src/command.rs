@@ -1,0 +1,106 @@
+//! What a command is, and the macro that declares a family of them.
+
+use shardis_keyspace::{Access, Keyspace, Result};
+
+use crate::Footprint;
+
+/// One Redis command with its arguments. The functions in [`cmd`](crate::cmd) make them.
+pub trait Command {
+    /// What it answers.
+    type Output;
+
+    /// Notes the keys that it uses, and how.
+    fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>);
+
+    /// Does the work.
+    fn apply(self, access: &mut Access<'_>) -> Result<Self::Output>;
+}
+
+/// Something that runs commands. The typed methods are all provided over [`Run::run`].
+pub trait Run {
+    /// Runs one command, atomically.
+    fn run<C: Command>(&self, command: C) -> Result<C::Output>;
+}
+
+impl Run for Keyspace {
+    #[inline(always)]
+    fn run<C: Command>(&self, command: C) -> Result<C::Output> {
+        command.apply(&mut self.access())
+    }
+}
+
+/// Declares a family's trait and, for each entry, its method, its type and constructor in a module
+/// `cmd`, and its [`Command`] impl. `uses` sees the arguments by reference, and `runs` by value.
+macro_rules! commands {
+    (
+        $(#[$family_doc:meta])*
+        pub trait $family:ident { $($extra:item)* }
+        $(
+            $(#[$doc:meta])*
+            $command:ident: fn $name:ident
+                $(<$($lifetime:lifetime,)? $($generic:ident $(: $bound:path)?),*>)?
+                ($($argument:ident: $type:ty),*) -> $output:ty,
+                uses |$footprint:ident| $uses:expr,
+                runs |$access:ident| $runs:expr;
+        )*
+    ) => {
+        $(#[$family_doc])*
+        pub trait $family: $crate::Run {
+            $(
+                $(#[$doc])*
+                #[inline]
+                fn $name $(<$($lifetime,)? $($generic $(: $bound)?),*>)? (
+                    &self, $($argument: $type),*
+                ) -> shardis_keyspace::Result<$output> {
+                    self.run(cmd::$name($($argument),*))
+                }
+            )*
+            $($extra)*
+        }
+
+        impl<T: $crate::Run> $family for T {}
+
+        pub(crate) mod cmd {
+            use super::*;
+            $(
+                #[doc = concat!("What [`", stringify!($name), "()`] makes.")]
+                #[must_use = "a command does nothing until it is run"]
+                pub struct $command $(<$($lifetime,)? $($generic $(: $bound)?),*>)? {
+                    $(pub(super) $argument: $type,)*
+                    generics: std::marker::PhantomData<fn() -> ($($(Box<$generic>,)*)?)>,
+                }
+
+                $(#[$doc])*
+                #[inline(always)]
+                pub fn $name $(<$($lifetime,)? $($generic $(: $bound)?),*>)? (
+                    $($argument: $type),*
+                ) -> $command $(<$($lifetime,)? $($generic),*>)? {
+                    $command { $($argument,)* generics: std::marker::PhantomData }
+                }
+            )*
+        }
+
+        $(
+            impl $(<$($lifetime,)? $($generic $(: $bound)?),*>)? $crate::Command
+                for cmd::$command $(<$($lifetime,)? $($generic),*>)?
+            {
+                type Output = $output;
+
+                #[allow(unused_variables, reason = "most arguments are not keys")]
+                fn footprint<'f>(&'f self, $footprint: &mut $crate::Footprint<'f>) {
+                    let Self { $($argument,)* .. } = self;
+                    $uses;
+                }
+
+                #[inline(always)]
+                fn apply(
+                    self,
+                    $access: &mut shardis_keyspace::Access<'_>,
+                ) -> shardis_keyspace::Result<$output> {
+                    let Self { $($argument,)* .. } = self;
+                    $runs
+                }
+            }
+        )*
+    };
+}

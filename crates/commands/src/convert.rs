@@ -1,0 +1,161 @@
+//! What can be a key, and how values become bytes and come back.
+
+use std::borrow::Cow;
+use std::ops::Deref;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use shardis_keyspace::{Error, Result, Value};
+use shardis_resp::DoubleText;
+
+/// A key: anything that is `AsRef<[u8]>`, such as text or bytes.
+pub trait Key: AsRef<[u8]> {}
+
+impl<T: AsRef<[u8]>> Key for T {}
+
+/// A value, field or member: text, bytes, or a number, which is stored as its decimal text.
+pub trait ToValue {
+    /// The bytes to store.
+    fn to_bytes(&self) -> impl Deref<Target = [u8]>;
+}
+
+macro_rules! bytes_as_they_are {
+    ($($type:ty),*) => {$(
+        impl ToValue for $type {
+            #[inline(always)]
+            fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+                AsRef::<[u8]>::as_ref(self)
+            }
+        }
+    )*};
+}
+
+bytes_as_they_are!(str, String, [u8], Vec<u8>, Value);
+
+impl<const N: usize> ToValue for [u8; N] {
+    #[inline(always)]
+    fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+        self.as_slice()
+    }
+}
+
+macro_rules! through_pointer {
+    ($($type:ty $(where $extra:ident)?),*) => {$(
+        impl<T: ToValue $(+ $extra)? + ?Sized> ToValue for $type {
+            #[inline(always)]
+            fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+                T::to_bytes(self)
+            }
+        }
+    )*};
+}
+
+through_pointer!(&T, Box<T>, Rc<T>, Arc<T>, Cow<'_, T> where ToOwned);
+
+/// A number's text, on the stack.
+struct Digits {
+    bytes: [u8; 40],
+    len: usize,
+}
+
+impl Digits {
+    #[inline]
+    fn new(text: &[u8]) -> Self {
+        let mut bytes = [0; 40];
+        bytes[..text.len()].copy_from_slice(text);
+        Self { bytes, len: text.len() }
+    }
+}
+
+impl Deref for Digits {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+/// A type that stored bytes can be decoded as.
+pub trait FromValue: Sized {
+    /// Decodes `bytes`, or returns [`Error::Undecodable`].
+    fn from_bytes(bytes: &[u8]) -> Result<Self>;
+}
+
+macro_rules! parsed {
+    ($($type:ty),*) => {$(
+        impl FromValue for $type {
+            fn from_bytes(bytes: &[u8]) -> Result<Self> {
+                let parsed = str::from_utf8(bytes).ok().and_then(|text| text.parse().ok());
+                parsed.ok_or(Error::Undecodable { target: stringify!($type) })
+            }
+        }
+    )*};
+}
+
+macro_rules! integers {
+    ($($type:ty),*) => {$(
+        impl ToValue for $type {
+            #[inline]
+            fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+                Digits::new(itoa::Buffer::new().format(*self).as_bytes())
+            }
+        }
+
+        parsed!($type);
+    )*};
+}
+
+integers!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
+parsed!(f32, f64, String);
+
+impl ToValue for f64 {
+    fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+        Digits::new(DoubleText::new(*self).as_bytes())
+    }
+}
+
+impl ToValue for f32 {
+    fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+        self.to_string().into_bytes()
+    }
+}
+
+/// Stored as `1` or `0`.
+impl ToValue for bool {
+    fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+        if *self { b"1".as_slice() } else { b"0" }
+    }
+}
+
+impl FromValue for bool {
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        match bytes {
+            b"0" | b"1" => Ok(bytes == b"1"),
+            _ => Err(Error::Undecodable { target: "bool" }),
+        }
+    }
+}
+
+impl FromValue for Vec<u8> {
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Ok(bytes.to_vec())
+    }
+}
+
+impl FromValue for Value {
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Ok(bytes.into())
+    }
+}
+
+/// As `map` and `collect`, through the iterator's own loop, which is faster than calling `next`.
+#[inline(always)]
+pub(crate) fn collect<I: ExactSizeIterator, T>(items: I, convert: impl Fn(I::Item) -> T) -> Vec<T> {
+    let mut all = Vec::with_capacity(items.len());
+    items.for_each(
+        #[inline(always)]
+        |item| all.push(convert(item)),
+    );
+    all
+}

@@ -1,0 +1,99 @@
+//! The keys that a command uses, and how.
+
+use shardis_keyspace::Kind;
+use smallvec::SmallVec;
+
+use crate::{Key, ToValue};
+
+/// What a command needs of a key, and what it leaves there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect<'a> {
+    /// Changes nothing. With a kind, the key must be absent or of that kind.
+    Reads(Option<Kind>),
+    /// Needs the key to be absent or of this kind, and may add to it or create it.
+    Grows(Kind),
+    /// Needs the key to be absent or of this kind, and never creates it.
+    Edits(Kind),
+    /// Leaves a value of this kind, whatever was there.
+    Replaces(Kind),
+    /// Leaves a value of this kind if there was none.
+    Creates(Kind),
+    /// May change any kind of key, and leaves its kind.
+    Retimes,
+    /// Removes any kind of key.
+    Removes,
+    /// Leaves a copy of another key's value.
+    Copies(&'a [u8]),
+    /// Leaves another key's value, and removes that key.
+    Takes(&'a [u8]),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Use<'a> {
+    pub key: &'a [u8],
+    pub effect: Effect<'a>,
+    /// The most that the value grows by, where the arguments tell.
+    pub bytes: usize,
+}
+
+impl Use<'_> {
+    pub fn writes(&self) -> bool {
+        !matches!(self.effect, Effect::Reads(_))
+    }
+}
+
+/// The keys of some commands, in order. Batches prefetch them, and transactions check them.
+#[derive(Debug, Default)]
+pub struct Footprint<'a> {
+    pub(crate) uses: SmallVec<[Use<'a>; 4]>,
+    pub(crate) is_unbounded: bool,
+}
+
+/// What a collection adds for each element, at most, beyond the element's bytes.
+pub(crate) const ELEMENT_OVERHEAD: usize = 32;
+
+/// About how much a collection grows when it gains `elements`.
+#[inline]
+pub(crate) fn growth<'a, V: ToValue + 'a>(elements: impl IntoIterator<Item = &'a V>) -> usize {
+    elements.into_iter().map(|element| element.to_bytes().len() + ELEMENT_OVERHEAD).sum()
+}
+
+impl<'a> Footprint<'a> {
+    /// Notes a key whose value grows by at most `bytes`.
+    pub fn add(&mut self, key: &'a impl Key, effect: Effect<'a>, bytes: usize) {
+        self.uses.push(Use { key: key.as_ref(), effect, bytes });
+    }
+
+    /// Notes several keys that are used alike, and do not grow.
+    pub fn add_each(&mut self, keys: &'a [impl Key], effect: Effect<'a>) {
+        keys.iter().for_each(|key| self.add(key, effect, 0));
+    }
+
+    /// Notes that the command uses keys that it cannot name ahead.
+    pub fn unbounded(&mut self) {
+        self.is_unbounded = true;
+    }
+
+    pub(crate) fn reads(&mut self, key: &'a impl Key, kind: impl Into<Option<Kind>>) {
+        self.add(key, Effect::Reads(kind.into()), 0);
+    }
+
+    pub(crate) fn grows(&mut self, key: &'a impl Key, kind: Kind, bytes: usize) {
+        self.add(key, Effect::Grows(kind), bytes);
+    }
+
+    pub(crate) fn edits(&mut self, key: &'a impl Key, kind: Kind) {
+        self.add(key, Effect::Edits(kind), 0);
+    }
+
+    /// For a command that stores in `destination` what it makes of `sources`.
+    pub(crate) fn derives(
+        &mut self,
+        (destination, kind): (&'a impl Key, Kind),
+        sources: &'a [impl Key],
+        source_kind: Option<Kind>,
+    ) {
+        self.add_each(sources, Effect::Reads(source_kind));
+        self.add(destination, Effect::Replaces(kind), 0);
+    }
+}

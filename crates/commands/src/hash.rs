@@ -1,0 +1,243 @@
+//! Hashes.
+
+use shardis_hash::{Deadline, Entry, Hash, HashRef};
+use shardis_keyspace::{Access, Kind, Result, Value};
+
+use crate::counter::NUMBER_BYTES;
+use crate::footprint::{ELEMENT_OVERHEAD, growth};
+use crate::sample::Sampler;
+use crate::{FromValue, Key, LongDouble, Number, Sample, ToValue};
+
+commands! {
+    /// Hashes. An absent key reads as an empty hash, and removing the last field removes the key.
+    pub trait HashCommands {
+        /// `HGET`, decoded as a number, a `String` or any other [`FromValue`].
+        fn hget_as<T: FromValue>(&self, key: impl Key, field: impl ToValue) -> Result<Option<T>> {
+            self.hget_with(key, field, T::from_bytes)?.transpose()
+        }
+    }
+
+    /// `HSET`: sets a field and removes its time to live. Returns whether it is new.
+    HSet: fn hset<K: Key, F: ToValue, V: ToValue>(key: K, field: F, value: V) -> bool,
+        uses |f| f.grows(key, Kind::Hash, pair_growth(field, value)),
+        runs |a| hset(a, key.as_ref(), &field.to_bytes(), &value.to_bytes());
+
+    /// `HSET` or `HMSET`: sets several fields, and returns how many are new.
+    HSetMany: fn hset_many<'a, K: Key, F: ToValue, V: ToValue>(key: K, pairs: &'a [(F, V)]) -> usize,
+        uses |f| f.grows(key, Kind::Hash, pairs_growth(pairs)),
+        runs |a| hset_many(a, key.as_ref(), pairs);
+
+    /// `HSETNX`: sets a field if it is absent, and returns whether it was.
+    HSetNx: fn hset_nx<K: Key, F: ToValue, V: ToValue>(key: K, field: F, value: V) -> bool,
+        uses |f| f.grows(key, Kind::Hash, pair_growth(field, value)),
+        runs |a| hset_nx(a, key.as_ref(), &field.to_bytes(), &value.to_bytes());
+
+    /// `HGET`: the value of a field.
+    HGet: fn hget<K: Key, F: ToValue>(key: K, field: F) -> Option<Value>,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| hget_with(a, key.as_ref(), &field.to_bytes(), Value::new);
+
+    /// `HGET` with no copy: lends the value to `read`, which must not call a store.
+    HGetWith: fn hget_with<K: Key, F: ToValue, R: FnOnce(&[u8]) -> T, T>(key: K, field: F, read: R) -> Option<T>,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| hget_with(a, key.as_ref(), &field.to_bytes(), read);
+
+    /// `HMGET`: the value of each field.
+    HMGet: fn hmget<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Option<Value>>,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| view(a, key, |hash| fields.iter().map(|it| hash.get(&it.to_bytes()).map(Value::new)).collect());
+
+    /// `HGETALL`: every field with its value.
+    HGetAll: fn hgetall<K: Key>(key: K) -> Vec<(Value, Value)>,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| view(a, key, |hash| collect(hash, pair));
+
+    /// `HGETALL` with no copy: lends the whole hash to `read`, which must not call a store.
+    HGetAllWith: fn hgetall_with<K: Key, R: FnOnce(HashRef<'_>) -> T, T>(key: K, read: R) -> T,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| view(a, key, read);
+
+    /// `HKEYS`: every field.
+    HKeys: fn hkeys<K: Key>(key: K) -> Vec<Value>,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| view(a, key, |hash| collect(hash, |entry| entry.field.into()));
+
+    /// `HVALS`: every value.
+    HVals: fn hvals<K: Key>(key: K) -> Vec<Value>,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| view(a, key, |hash| collect(hash, |entry| entry.value.into()));
+
+    /// `HLEN`: how many fields there are.
+    HLen: fn hlen<K: Key>(key: K) -> usize,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| view(a, key, |hash| hash.len());
+
+    /// `HEXISTS`: whether a field exists.
+    HExists: fn hexists<K: Key, F: ToValue>(key: K, field: F) -> bool,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| Ok(hget_with(a, key.as_ref(), &field.to_bytes(), |_| ())?.is_some());
+
+    /// `HSTRLEN`: the length of a field's value, or zero.
+    HStrLen: fn hstrlen<K: Key, F: ToValue>(key: K, field: F) -> usize,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| Ok(hget_with(a, key.as_ref(), &field.to_bytes(), <[u8]>::len)?.unwrap_or(0));
+
+    /// `HDEL`: removes a field, and returns whether it existed.
+    HDel: fn hdel<K: Key, F: ToValue>(key: K, field: F) -> bool,
+        uses |f| f.edits(key, Kind::Hash),
+        runs |a| Ok(hdel(a, key.as_ref(), &[field])? > 0);
+
+    /// `HDEL`: removes several fields, and returns how many existed.
+    HDelMany: fn hdel_many<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> usize,
+        uses |f| f.edits(key, Kind::Hash),
+        runs |a| hdel(a, key.as_ref(), fields);
+
+    /// `HGETDEL`: removes several fields, and returns the value of each.
+    HGetDel: fn hgetdel<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Option<Value>>,
+        uses |f| f.edits(key, Kind::Hash),
+        runs |a| crate::hash_expiry::hgetex(a, key.as_ref(), crate::Expiry::AtMs(0).into(), fields);
+
+    /// `HINCRBY`: adds `by` to a field, which starts at zero, and returns the result.
+    HIncrBy: fn hincr_by<K: Key, F: ToValue>(key: K, field: F, by: i64) -> i64,
+        uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
+        runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by);
+
+    /// `HINCRBYFLOAT`: as `hincr_by`. It stores the digits that Redis does.
+    HIncrByFloat: fn hincr_by_float<K: Key, F: ToValue>(key: K, field: F, by: f64) -> f64,
+        uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
+        runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by.into()).map(LongDouble::to_f64);
+
+    /// `HINCRBYFLOAT` at its full precision.
+    HIncrByLongDouble: fn hincr_by_long_double<K: Key, F: ToValue>(key: K, field: F, by: LongDouble) -> LongDouble,
+        uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
+        runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by);
+
+    /// `HRANDFIELD`: a field chosen uniformly.
+    HRandField: fn hrandfield<K: Key>(key: K) -> Option<Value>,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| view(a, key, |hash| hash.random(&mut rand::rng()).map(|entry| entry.field.into()));
+
+    /// `HRANDFIELD` with a count: fields chosen uniformly, with their values.
+    HRandFields: fn hrandfield_many<K: Key>(key: K, sample: Sample) -> Vec<(Value, Value)>,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| {
+            let sampler = Sampler::new(a, sample)?;
+            view(a, key, |hash| {
+                let all = (hash.len(), hash.iter().map(pair));
+                sampler.draw(all, |rng| hash.random(rng).map(pair), |value| value.len())
+            })?
+        };
+}
+
+#[inline(always)]
+pub(crate) fn view<T>(
+    access: &Access<'_>,
+    key: impl Key,
+    read: impl FnOnce(HashRef<'_>) -> T,
+) -> Result<T> {
+    access.view::<Hash, _>(
+        key.as_ref(),
+        #[inline(always)]
+        |hash| Ok(read(hash)),
+    )
+}
+
+#[inline(always)]
+fn pair(entry: Entry<'_>) -> (Value, Value) {
+    (entry.field.into(), entry.value.into())
+}
+
+#[inline(always)]
+fn collect<T>(hash: HashRef<'_>, convert: impl Fn(Entry<'_>) -> T) -> Vec<T> {
+    let mut items = Vec::with_capacity(hash.len());
+    hash.iter().for_each(|entry| items.push(convert(entry)));
+    items
+}
+
+fn pair_growth(field: &impl ToValue, value: &impl ToValue) -> usize {
+    growth([field]) + value.to_bytes().len()
+}
+
+pub(crate) fn pairs_growth(pairs: &[(impl ToValue, impl ToValue)]) -> usize {
+    pairs.iter().map(|(field, value)| pair_growth(field, value)).sum()
+}
+
+/// The length of the longest field or value, which must be one that can be stored.
+pub(crate) fn longest(pairs: &[(impl ToValue, impl ToValue)]) -> Result<usize> {
+    let lens =
+        pairs.iter().map(|(field, value)| field.to_bytes().len().max(value.to_bytes().len()));
+    let longest = lens.max().unwrap_or(0);
+    shardis_keyspace::check_len(longest).map(|()| longest)
+}
+
+#[inline(always)]
+fn hget_with<T>(
+    access: &Access<'_>,
+    key: &[u8],
+    field: &[u8],
+    read: impl FnOnce(&[u8]) -> T,
+) -> Result<Option<T>> {
+    view(
+        access,
+        key,
+        #[inline(always)]
+        |hash| hash.get(field).map(read),
+    )
+}
+
+fn hset(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> Result<bool> {
+    shardis_keyspace::check_len(field.len().max(value.len()))?;
+    access.edit(key, field.len() + value.len() + ELEMENT_OVERHEAD, |hash: &mut Hash, limits| {
+        Ok((hash.insert(field, value, &limits.hash)?, true))
+    })
+}
+
+fn hset_many(
+    access: &mut Access<'_>,
+    key: &[u8],
+    pairs: &[(impl ToValue, impl ToValue)],
+) -> Result<usize> {
+    if let [(field, value)] = pairs {
+        return hset(access, key, &field.to_bytes(), &value.to_bytes()).map(usize::from);
+    }
+    let longest = longest(pairs)?;
+    access.edit(key, pairs_growth(pairs), |hash: &mut Hash, limits| {
+        hash.prepare(pairs.len(), longest, &limits.hash)?;
+        let mut added = 0;
+        for (field, value) in pairs {
+            added +=
+                usize::from(hash.insert(&field.to_bytes(), &value.to_bytes(), &limits.hash)?);
+        }
+        Ok((added, !pairs.is_empty()))
+    })
+}
+
+fn hset_nx(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> Result<bool> {
+    shardis_keyspace::check_len(field.len().max(value.len()))?;
+    access.edit(key, field.len() + value.len() + ELEMENT_OVERHEAD, |hash: &mut Hash, limits| {
+        let if_absent = |old: Option<Entry<'_>>| old.is_none().then_some(value);
+        let is_new = hash.update(field, Deadline::Clear, &limits.hash, if_absent)?;
+        Ok((is_new, is_new))
+    })
+}
+
+fn hdel(access: &mut Access<'_>, key: &[u8], fields: &[impl ToValue]) -> Result<usize> {
+    access.edit(key, 0, |hash: &mut Hash, _| {
+        let removed = fields.iter().filter(|field| hash.remove(&field.to_bytes())).count();
+        Ok((removed, removed > 0))
+    })
+}
+
+fn hincr_by<N: Number>(access: &mut Access<'_>, key: &[u8], field: &[u8], by: N) -> Result<N> {
+    shardis_keyspace::check_len(field.len())?;
+    access.edit(key, field.len() + NUMBER_BYTES + ELEMENT_OVERHEAD, |hash: &mut Hash, limits| {
+        let mut sum = Ok(by);
+        hash.update(field, Deadline::Keep, &limits.hash, |old| {
+            sum = old
+                .map_or(Ok(N::default()), |old| N::parse(old.value))
+                .and_then(|old| old.plus(by));
+            sum.as_ref().ok().map(|sum| Value::new(&sum.to_bytes()))
+        })?;
+        Ok((sum?, true))
+    })
+}

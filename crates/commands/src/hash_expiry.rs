@@ -1,0 +1,164 @@
+//! The times to live of a hash's fields.
+
+use shardis_hash::{Deadline, Hash, HashRef};
+use shardis_keyspace::{Access, Error, Kind, Result, Value};
+
+use crate::hash::{longest, pairs_growth, view};
+use crate::{ExpireIf, ExpireTime, Expiry, Key, NewTtl, ToValue, Ttl};
+
+/// The latest deadline that Redis lets a field have, in the year 4199.
+const MAX_DEADLINE_MS: u64 = (1 << 46) - 1;
+
+/// What `HEXPIRE` or `HPERSIST` did to a field.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FieldExpiry {
+    /// It does not exist.
+    Missing,
+    /// The condition did not hold, or there was no time to live to remove.
+    Unchanged,
+    /// Its time to live was set, or removed.
+    Changed,
+    /// It was deleted, since the time had already come.
+    Deleted,
+}
+
+/// Which fields must exist for `HSETEX` to go ahead.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FieldsIf {
+    /// Any, or none.
+    #[default]
+    Always,
+    /// `FNX`: none of them.
+    NoneExist,
+    /// `FXX`: all of them.
+    AllExist,
+}
+
+commands! {
+    /// The times to live of a hash's fields. A zero duration, or a time that has passed, deletes a field.
+    pub trait HashExpiryCommands {}
+
+    /// `HEXPIRE` and its kin: gives fields a `Duration` to live, or a `SystemTime` to expire at.
+    HExpire: fn hexpire<'a, K: Key, E: Into<Expiry>, F: ToValue>(key: K, expiry: E, condition: ExpireIf, fields: &'a [F]) -> Vec<FieldExpiry>,
+        uses |f| f.edits(key, Kind::Hash),
+        runs |a| retime(a, key.as_ref(), (expiry.into().into(), condition), fields, |_, outcome| outcome);
+
+    /// `HPERSIST`: removes the times to live of fields.
+    HPersist: fn hpersist<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<FieldExpiry>,
+        uses |f| f.edits(key, Kind::Hash),
+        runs |a| retime(a, key.as_ref(), (NewTtl::Clear, ExpireIf::Always), fields, |_, outcome| outcome);
+
+    /// `HPTTL`: how long each field has left.
+    HTtl: fn httl<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Ttl>,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| view(a, key, |hash| deadlines(hash, fields).map(|it| Ttl::new(it, || a.now_ms())).collect());
+
+    /// `HPEXPIRETIME`: when each field expires.
+    HExpireTime: fn hexpire_time<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<ExpireTime>,
+        uses |f| f.reads(key, Kind::Hash),
+        runs |a| view(a, key, |hash| deadlines(hash, fields).map(ExpireTime::new).collect());
+
+    /// `HGETEX`: the value of each field, whose time to live is then changed.
+    HGetEx: fn hgetex<'a, K: Key, T: Into<NewTtl>, F: ToValue>(key: K, ttl: T, fields: &'a [F]) -> Vec<Option<Value>>,
+        uses |f| f.edits(key, Kind::Hash),
+        runs |a| hgetex(a, key.as_ref(), ttl.into(), fields);
+
+    /// `HSETEX`: sets fields and their time to live. Returns whether the condition held.
+    HSetEx: fn hsetex<'a, K: Key, T: Into<NewTtl>, F: ToValue, V: ToValue>(key: K, ttl: T, condition: FieldsIf, pairs: &'a [(F, V)]) -> bool,
+        uses |f| f.grows(key, Kind::Hash, pairs_growth(pairs)),
+        runs |a| hsetex(a, key.as_ref(), (ttl.into(), condition), pairs);
+}
+
+fn deadlines(
+    hash: HashRef<'_>,
+    fields: &[impl ToValue],
+) -> impl Iterator<Item = Option<Option<u64>>> {
+    fields.iter().map(move |field| hash.entry(&field.to_bytes()).map(|entry| entry.deadline))
+}
+
+fn resolve(ttl: NewTtl, now: u64) -> Result<Deadline> {
+    match ttl {
+        NewTtl::Clear => Ok(Deadline::Clear),
+        NewTtl::Keep => Ok(Deadline::Keep),
+        NewTtl::Set(expiry) => match expiry.deadline(now)? {
+            deadline @ ..=MAX_DEADLINE_MS => Ok(Deadline::At(deadline)),
+            _ => Err(Error::InvalidExpiry),
+        },
+    }
+}
+
+pub(crate) fn hgetex(
+    access: &mut Access<'_>,
+    key: &[u8],
+    ttl: NewTtl,
+    fields: &[impl ToValue],
+) -> Result<Vec<Option<Value>>> {
+    retime(access, key, (ttl, ExpireIf::Always), fields, |value, _| value.map(Value::new))
+}
+
+/// Changes each field's deadline. `report` is shown its value and what is about to happen to it.
+fn retime<T>(
+    access: &mut Access<'_>,
+    key: &[u8],
+    (ttl, condition): (NewTtl, ExpireIf),
+    fields: &[impl ToValue],
+    report: impl Fn(Option<&[u8]>, FieldExpiry) -> T,
+) -> Result<Vec<T>> {
+    access.write(key, |slot| {
+        let now = slot.now_ms();
+        slot.edit(0, |hash: &mut Hash, _| {
+            let deadline = resolve(ttl, now)?;
+            let (mut reports, mut has_changed) = (Vec::with_capacity(fields.len()), false);
+            for field in fields {
+                let field = &*field.to_bytes();
+                let entry = hash.view().entry(field);
+                let (outcome, new) = match (entry.map(|entry| entry.deadline), deadline) {
+                    (None, _) => (FieldExpiry::Missing, None),
+                    (Some(Some(_)), Deadline::Clear) => (FieldExpiry::Changed, None),
+                    (Some(old), Deadline::At(new)) if condition.allows(old, new) => (
+                        if new <= now { FieldExpiry::Deleted } else { FieldExpiry::Changed },
+                        Some(new),
+                    ),
+                    _ => (FieldExpiry::Unchanged, None),
+                };
+                reports.push(report(entry.map(|entry| entry.value), outcome));
+                has_changed |= match outcome {
+                    FieldExpiry::Changed => hash.set_deadline(field, new)?,
+                    FieldExpiry::Deleted => hash.remove(field),
+                    _ => false,
+                };
+            }
+            Ok((reports, has_changed))
+        })
+    })
+}
+
+fn hsetex(
+    access: &mut Access<'_>,
+    key: &[u8],
+    (ttl, condition): (NewTtl, FieldsIf),
+    pairs: &[(impl ToValue, impl ToValue)],
+) -> Result<bool> {
+    let longest = longest(pairs)?;
+    access.write(key, |slot| {
+        let now = slot.now_ms();
+        let deadline = resolve(ttl, now)?;
+        slot.edit(pairs_growth(pairs), |hash: &mut Hash, limits| {
+            let mut exist =
+                pairs.iter().map(|(field, _)| hash.view().get(&field.to_bytes()).is_some());
+            let wanted = condition == FieldsIf::AllExist;
+            if condition != FieldsIf::Always && !exist.all(|exists| exists == wanted) {
+                return Ok((false, false));
+            }
+            hash.prepare(pairs.len(), longest, &limits.hash)?;
+            for (field, value) in pairs {
+                let (field, value) = (&*field.to_bytes(), &*value.to_bytes());
+                match deadline {
+                    Deadline::At(deadline) if deadline <= now => hash.remove(field),
+                    _ => hash.update(field, deadline, &limits.hash, |_| Some(value))?,
+                };
+            }
+            Ok((true, true))
+        })
+    })
+}

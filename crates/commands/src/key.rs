@@ -1,0 +1,261 @@
+//! Commands on keys of any kind, and on whole databases.
+
+use shardis_keyspace::{Access, Data, Entry, Error, Kind, Pattern, Result, Room, Value, check_len};
+
+use crate::{Effect, ExpireIf, ExpireTime, Expiry, Key, Ttl};
+
+commands! {
+    /// Commands on keys of any kind, and on whole databases.
+    pub trait KeyCommands {}
+
+    /// `DEL`: removes `key`, and returns whether it existed.
+    Del: fn del<K: Key>(key: K) -> bool,
+        uses |f| f.add(key, Effect::Removes, 0),
+        runs |a| del(a, key.as_ref());
+
+    /// `DEL`: removes several keys in one step, and returns how many existed.
+    DelMany: fn del_many<'a, K: Key>(keys: &'a [K]) -> usize,
+        uses |f| f.add_each(keys, Effect::Removes),
+        runs |a| del_many(a, keys, false);
+
+    /// `UNLINK`: as `del_many`, but huge values are freed in the background, after it returns.
+    Unlink: fn unlink<'a, K: Key>(keys: &'a [K]) -> usize,
+        uses |f| f.add_each(keys, Effect::Removes),
+        runs |a| del_many(a, keys, true);
+
+    /// `EXISTS`: whether `key` exists.
+    Exists: fn exists<K: Key>(key: K) -> bool,
+        uses |f| f.reads(key, None),
+        runs |a| exists(a, key.as_ref());
+
+    /// `EXISTS` or `TOUCH`: how many of `keys` exist. It counts as a use of each.
+    ExistsMany: fn exists_many<'a, K: Key>(keys: &'a [K]) -> usize,
+        uses |f| f.add_each(keys, Effect::Reads(None)),
+        runs |a| exists_many(a, keys);
+
+    /// `TYPE`: what `key` holds.
+    KeyType: fn key_type<K: Key>(key: K) -> Option<Kind>,
+        uses |f| f.reads(key, None),
+        runs |a| a.peek(key.as_ref(), |entry| Ok(entry.map(Entry::kind)));
+
+    /// `OBJECT ENCODING`: Redis's name for the form of the value, such as `listpack`.
+    ObjectEncoding: fn object_encoding<K: Key>(key: K) -> Option<&'static str>,
+        uses |f| f.reads(key, None),
+        runs |a| {
+            let thresholds = a.thresholds()?;
+            a.peek(key.as_ref(), |entry| Ok(entry.map(|entry| entry.encoding(&thresholds))))
+        };
+
+    /// `MEMORY USAGE`: the bytes that the key, its value and its share of the index take.
+    MemoryUsage: fn memory_usage<K: Key>(key: K) -> Option<usize>,
+        uses |f| f.reads(key, None),
+        runs |a| a.peek(key.as_ref(), |entry| Ok(entry.map(Entry::memory_usage)));
+
+    /// `RENAME`: moves a value and its time to live to `to`, replacing what is there.
+    Rename: fn rename<K: Key, L: Key>(from: K, to: L) -> (),
+        uses |f| { f.add(to, Effect::Takes(from.as_ref()), 0); f.add(from, Effect::Retimes, 0) },
+        runs |a| rename(a, from.as_ref(), to.as_ref(), true).map(drop);
+
+    /// `RENAMENX`: as `rename` if `to` is absent. Returns whether it was.
+    RenameNx: fn rename_nx<K: Key, L: Key>(from: K, to: L) -> bool,
+        uses |f| { f.add(to, Effect::Takes(from.as_ref()), 0); f.add(from, Effect::Retimes, 0) },
+        runs |a| rename(a, from.as_ref(), to.as_ref(), false);
+
+    /// `COPY`: copies a value and its time to live, unless `from` is absent, or `to` exists and
+    /// `replace` is false. Returns whether it did. A big value shares its memory until written.
+    CopyKey: fn copy<K: Key, L: Key>(from: K, to: L, replace: bool) -> bool,
+        uses |f| { f.reads(from, None); f.add(to, Effect::Copies(from.as_ref()), 0) },
+        runs |a| copy(a, from.as_ref(), (a.db(), to.as_ref()), replace);
+
+    /// `COPY` with `DB`: as `copy`, into another database.
+    CopyToDb: fn copy_to_db<K: Key, L: Key>(from: K, db: usize, to: L, replace: bool) -> bool,
+        uses |f| { f.reads(from, None); f.add(to, Effect::Retimes, 0) },
+        runs |a| copy(a, from.as_ref(), (db, to.as_ref()), replace);
+
+    /// `MOVE`: moves `key` to another database, unless it exists there. Returns whether it did.
+    MoveKey: fn move_key<K: Key>(key: K, db: usize) -> bool,
+        uses |f| f.add(key, Effect::Retimes, 0),
+        runs |a| move_key(a, key.as_ref(), db);
+
+    /// `EXPIRE` or `EXPIREAT`: gives `key` a `Duration` to live, or a `SystemTime` to expire at.
+    /// Returns whether it exists. A zero duration, or a time that has passed, deletes it.
+    Expire: fn expire<K: Key, E: Into<Expiry>>(key: K, expiry: E) -> bool,
+        uses |f| f.add(key, Effect::Retimes, 0),
+        runs |a| expire(a, key.as_ref(), expiry.into(), ExpireIf::Always);
+
+    /// `EXPIRE` with `NX`, `XX`, `GT` or `LT`. Returns whether the key exists and the condition held.
+    ExpireWhen: fn expire_if<K: Key, E: Into<Expiry>>(key: K, expiry: E, condition: ExpireIf) -> bool,
+        uses |f| f.add(key, Effect::Retimes, 0),
+        runs |a| expire(a, key.as_ref(), expiry.into(), condition);
+
+    /// `PERSIST`: removes the time to live of `key`, and returns whether it had one.
+    Persist: fn persist<K: Key>(key: K) -> bool,
+        uses |f| f.add(key, Effect::Retimes, 0),
+        runs |a| a.write(key.as_ref(), |slot| match slot.deadline() {
+            Some(_) => slot.set_deadline(None).map(|()| true),
+            None => Ok(false),
+        });
+
+    /// `PTTL`: how long `key` has left.
+    GetTtl: fn ttl<K: Key>(key: K) -> Ttl,
+        uses |f| f.reads(key, None),
+        runs |a| a.peek(key.as_ref(), |entry| Ok(Ttl::new(entry.map(Entry::deadline), || a.now_ms())));
+
+    /// `PEXPIRETIME`: when `key` expires.
+    GetExpireTime: fn expire_time<K: Key>(key: K) -> ExpireTime,
+        uses |f| f.reads(key, None),
+        runs |a| a.peek(key.as_ref(), |entry| Ok(ExpireTime::new(entry.map(Entry::deadline))));
+
+    /// `KEYS`: every key that matches a glob pattern. Writers wait for it; `scan` does not make them.
+    Keys: fn keys<K: Key>(pattern: K) -> Vec<Value>,
+        uses |f| f.unbounded(),
+        runs |a| keys(a, Pattern(pattern.as_ref()));
+
+    /// `RANDOMKEY`: a key chosen uniformly.
+    RandomKey: fn random_key() -> Option<Value>,
+        uses |f| f.unbounded(),
+        runs |a| a.random_key();
+
+    /// `DBSIZE`: how many keys there are, with any that have expired and are about to be reclaimed.
+    DbSize: fn dbsize() -> usize,
+        uses |f| f.unbounded(),
+        runs |a| Ok(a.db_stats()?.keys);
+
+    /// `FLUSHDB`: removes every key of this database.
+    FlushDb: fn flushdb() -> (),
+        uses |f| f.unbounded(),
+        runs |a| a.flush_db();
+
+    /// `FLUSHALL`: removes every key of every database.
+    FlushAll: fn flushall() -> (),
+        uses |f| f.unbounded(),
+        runs |a| a.flush_all();
+
+    /// `SWAPDB`: exchanges the contents of two databases.
+    SwapDb: fn swapdb(first: usize, second: usize) -> (),
+        uses |f| f.unbounded(),
+        runs |a| a.swap_dbs(first, second);
+}
+
+#[inline]
+fn del(access: &mut Access<'_>, key: &[u8]) -> Result<bool> {
+    access.write(key, |slot| Ok(slot.remove()))
+}
+
+fn del_many(access: &mut Access<'_>, keys: &[impl Key], in_background: bool) -> Result<usize> {
+    if let ([key], false) = (keys, in_background) {
+        return del(access, key.as_ref()).map(usize::from);
+    }
+    access.lock(keys, |access| {
+        let removed = keys.iter().map(|key| del(access, key.as_ref()).map(usize::from)).sum();
+        if in_background {
+            access.free_in_background();
+        }
+        removed
+    })
+}
+
+pub(crate) fn exists(access: &Access<'_>, key: &[u8]) -> Result<bool> {
+    access.peek(key, |entry| Ok(entry.is_some()))
+}
+
+fn exists_many(access: &Access<'_>, keys: &[impl Key]) -> Result<usize> {
+    let mut found = 0;
+    access.read_many(keys, |reader| {
+        reader.try_for_each(|entry| {
+            found += usize::from(entry.is_some());
+            Ok(())
+        })
+    })?;
+    Ok(found)
+}
+
+/// Replaces a key's value. The key's shard must be held, so that the write is not run twice.
+pub(crate) fn put(
+    access: &mut Access<'_>,
+    key: &[u8],
+    data: Data,
+    deadline: Option<u64>,
+) -> Result<()> {
+    let mut data = Some(data);
+    access.write(key, |slot| slot.put(data.take().expect("the shard is held"), deadline))
+}
+
+/// Both shards must be held.
+fn transfer(access: &mut Access<'_>, from: &[u8], (db, to): (usize, &[u8])) -> Result<()> {
+    check_len(to.len())?;
+    access.admit(Room::bytes(to.len().saturating_sub(from.len())))?;
+    let (deadline, data) = access.write(from, |slot| Ok((slot.deadline(), slot.take())))?;
+    let data = data.ok_or(Error::NoSuchKey)?;
+    access.in_db(db, |access| put(access, to, data, deadline))
+}
+
+fn rename(access: &mut Access<'_>, from: &[u8], to: &[u8], replace: bool) -> Result<bool> {
+    access.lock([from, to], |access| {
+        if !exists(access, from)? {
+            return Err(Error::NoSuchKey);
+        }
+        if from == to || !replace && exists(access, to)? {
+            return Ok(false);
+        }
+        transfer(access, from, (access.db(), to)).map(|()| true)
+    })
+}
+
+fn move_key(access: &mut Access<'_>, key: &[u8], db: usize) -> Result<bool> {
+    if db == access.db() {
+        return Err(Error::SameKey);
+    }
+    access.lock([key], |access| {
+        if access.in_db(db, |access| exists(access, key))? || !exists(access, key)? {
+            return Ok(false);
+        }
+        transfer(access, key, (db, key)).map(|()| true)
+    })
+}
+
+fn copy(
+    access: &mut Access<'_>,
+    from: &[u8],
+    (db, to): (usize, &[u8]),
+    replace: bool,
+) -> Result<bool> {
+    if (db, to) == (access.db(), from) {
+        return Err(Error::SameKey);
+    }
+    access.lock([from, to], |access| {
+        if access.in_db(db, |access| exists(access, to))? && !replace {
+            return Ok(false);
+        }
+        let found = access.read(from, |entry| Ok(entry.map(|it| (it.to_data(), it.deadline()))))?;
+        let Some((data, deadline)) = found else { return Ok(false) };
+        access.in_db(db, |access| put(access, to, data, deadline)).map(|()| true)
+    })
+}
+
+fn expire(
+    access: &mut Access<'_>,
+    key: &[u8],
+    expiry: Expiry,
+    condition: ExpireIf,
+) -> Result<bool> {
+    access.write(key, |slot| {
+        let deadline = expiry.deadline(slot.now_ms())?;
+        if !slot.exists() || !condition.allows(slot.deadline(), deadline) {
+            Ok(false)
+        } else if deadline <= slot.now_ms() {
+            Ok(slot.remove())
+        } else {
+            slot.set_deadline(Some(deadline)).map(|()| true)
+        }
+    })
+}
+
+fn keys(access: &Access<'_>, pattern: Pattern<'_>) -> Result<Vec<Value>> {
+    let mut keys = Vec::new();
+    access.for_each(|entry| {
+        keys.extend(pattern.matches(entry.key())?.then(|| entry.key().into()));
+        Ok(())
+    })?;
+    Ok(keys)
+}

@@ -1,0 +1,89 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+#[macro_use]
+mod command;
+
+mod batch;
+mod bitfield;
+mod bitmap;
+mod blocking;
+mod bloom;
+mod convert;
+mod counter;
+mod expiry;
+mod footprint;
+mod hash;
+mod hash_expiry;
+mod key;
+mod lcs;
+mod list;
+mod long_double;
+mod sample;
+mod scan;
+mod set;
+mod sort;
+mod span;
+mod string;
+mod transaction;
+mod zset;
+mod zset_algebra;
+mod zset_range;
+
+pub use batch::{Batch, Reply};
+pub use bitfield::{BitField, BitFieldCommands, BitFieldOp, Overflow};
+pub use bitmap::{BitOp, BitUnit, BitmapCommands};
+pub use blocking::BlockingCommands;
+pub use bloom::BloomCommands;
+pub use command::{Command, Run};
+pub use convert::{FromValue, Key, ToValue};
+pub use counter::{CounterCommands, IncrOptions, Incremented, Number};
+pub use expiry::{ExpireIf, ExpireTime, Expiry, NewTtl, Ttl};
+pub use footprint::{Effect, Footprint};
+pub use hash::HashCommands;
+pub use hash_expiry::{FieldExpiry, FieldsIf, HashExpiryCommands};
+pub use key::KeyCommands;
+pub use lcs::{Lcs, LcsCommands, LcsMatch};
+pub use list::{ListCommands, PosOptions, Side};
+pub use long_double::LongDouble;
+pub use sample::Sample;
+pub use scan::{Page, ScanCommands, ScanOptions, Scans};
+pub use set::SetCommands;
+pub use sort::{SortCommands, SortOptions};
+pub use span::Span;
+pub use string::{Condition, SetOptions, StringCommands};
+pub use transaction::{Transaction, transact};
+pub use zset::{Extreme, ZAddOptions, ZAdded, ZSetCommands};
+pub use zset_algebra::{Aggregate, Combine, ZSetAlgebraCommands};
+pub use zset_range::{ZIter, ZRange, ZSetRangeCommands};
+
+/// Commands as values, for batches and transactions. Each function takes the arguments of the
+/// method of the same name.
+pub mod cmd {
+    pub use crate::bitfield::cmd::*;
+    pub use crate::bitmap::cmd::*;
+    pub use crate::bloom::cmd::*;
+    pub use crate::counter::cmd::*;
+    pub use crate::hash::cmd::*;
+    pub use crate::hash_expiry::cmd::*;
+    pub use crate::key::cmd::*;
+    pub use crate::lcs::cmd::*;
+    pub use crate::list::cmd::*;
+    pub use crate::scan::cmd::*;
+    pub use crate::set::cmd::*;
+    pub use crate::sort::cmd::*;
+    pub use crate::string::cmd::*;
+    pub use crate::zset::cmd::*;
+    pub use crate::zset_algebra::cmd::*;
+    pub use crate::zset_range::cmd::*;
+}
+
+/// The traits that give a store its methods.
+pub mod prelude {
+    pub use crate::{
+        BitFieldCommands, BitmapCommands, BlockingCommands, BloomCommands, CounterCommands,
+        HashCommands, HashExpiryCommands, KeyCommands, LcsCommands, ListCommands, Run,
+        ScanCommands, Scans, SetCommands, SortCommands, StringCommands, ZSetAlgebraCommands,
+        ZSetCommands, ZSetRangeCommands,
+    };
+}

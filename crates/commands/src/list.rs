@@ -1,0 +1,308 @@
+//! Lists.
+
+use shardis_keyspace::{Access, Error, Kind, Result, Room, Value, check_len};
+use shardis_list::{End, Iter, List, ListRef};
+
+use crate::footprint::growth;
+use crate::span::position;
+use crate::{Effect, Key, Span, ToValue};
+
+/// Where `LINSERT` puts an element, beside its pivot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// To its left.
+    Before,
+    /// To its right.
+    After,
+}
+
+/// The options of `LPOS`. The default finds every match, from the left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PosOptions {
+    /// The end to search from.
+    pub from: End,
+    /// How many matches to pass over first.
+    pub skip: usize,
+    /// `COUNT`: the most matches to return.
+    pub count: usize,
+    /// `MAXLEN`: the most elements to look at.
+    pub max_len: usize,
+}
+
+impl Default for PosOptions {
+    fn default() -> Self {
+        Self { from: End::Left, skip: 0, count: usize::MAX, max_len: usize::MAX }
+    }
+}
+
+commands! {
+    /// Lists. An absent key reads as an empty list, and removing the last element removes the key.
+    /// Index -1 is the last element.
+    pub trait ListCommands {}
+
+    /// `LPUSH`: adds an element on the left, and returns the new length.
+    LPush: fn lpush<K: Key, V: ToValue>(key: K, element: V) -> usize,
+        uses |f| f.grows(key, Kind::List, growth([element])),
+        runs |a| push(a, key.as_ref(), End::Left, &[&*element.to_bytes()], true);
+
+    /// `RPUSH`: adds an element on the right, and returns the new length.
+    RPush: fn rpush<K: Key, V: ToValue>(key: K, element: V) -> usize,
+        uses |f| f.grows(key, Kind::List, growth([element])),
+        runs |a| push(a, key.as_ref(), End::Right, &[&*element.to_bytes()], true);
+
+    /// `LPUSH`: adds each element on the left in turn, and returns the new length.
+    LPushMany: fn lpush_many<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
+        uses |f| f.grows(key, Kind::List, growth(*elements)),
+        runs |a| push(a, key.as_ref(), End::Left, elements, true);
+
+    /// `RPUSH`: adds each element on the right in turn, and returns the new length.
+    RPushMany: fn rpush_many<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
+        uses |f| f.grows(key, Kind::List, growth(*elements)),
+        runs |a| push(a, key.as_ref(), End::Right, elements, true);
+
+    /// `LPUSHX`: as `lpush_many`, if the list exists.
+    LPushX: fn lpushx<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
+        uses |f| f.add(key, Effect::Edits(Kind::List), growth(*elements)),
+        runs |a| push(a, key.as_ref(), End::Left, elements, false);
+
+    /// `RPUSHX`: as `rpush_many`, if the list exists.
+    RPushX: fn rpushx<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
+        uses |f| f.add(key, Effect::Edits(Kind::List), growth(*elements)),
+        runs |a| push(a, key.as_ref(), End::Right, elements, false);
+
+    /// `LPOP`: removes and returns the leftmost element.
+    LPop: fn lpop<K: Key>(key: K) -> Option<Value>,
+        uses |f| f.edits(key, Kind::List),
+        runs |a| pop(a, key.as_ref(), End::Left);
+
+    /// `RPOP`: removes and returns the rightmost element.
+    RPop: fn rpop<K: Key>(key: K) -> Option<Value>,
+        uses |f| f.edits(key, Kind::List),
+        runs |a| pop(a, key.as_ref(), End::Right);
+
+    /// `LPOP` with a count: up to `count` elements, or `None` if there is no list.
+    LPopMany: fn lpop_many<K: Key>(key: K, count: usize) -> Option<Vec<Value>>,
+        uses |f| f.edits(key, Kind::List),
+        runs |a| pop_many(a, key.as_ref(), End::Left, count);
+
+    /// `RPOP` with a count: up to `count` elements, or `None` if there is no list.
+    RPopMany: fn rpop_many<K: Key>(key: K, count: usize) -> Option<Vec<Value>>,
+        uses |f| f.edits(key, Kind::List),
+        runs |a| pop_many(a, key.as_ref(), End::Right, count);
+
+    /// `LMPOP`: pops up to `count` elements from the first of `keys` that has a list, and names it.
+    LMPop: fn lmpop<'a, K: Key>(keys: &'a [K], end: End, count: usize) -> Option<(Value, Vec<Value>)>,
+        uses |f| f.add_each(keys, Effect::Edits(Kind::List)),
+        runs |a| from_first(a, keys, |a, key| pop_many(a, key, end, count));
+
+    /// `LMOVE` or `RPOPLPUSH`: pops an element from one list and pushes it on another, in one step.
+    LMove: fn lmove<K: Key, L: Key>(source: K, destination: L, from: End, to: End) -> Option<Value>,
+        uses |f| { f.edits(source, Kind::List); f.grows(destination, Kind::List, 0) },
+        runs |a| lmove(a, (source.as_ref(), from), (destination.as_ref(), to));
+
+    /// `LLEN`: how many elements there are.
+    LLen: fn llen<K: Key>(key: K) -> usize,
+        uses |f| f.reads(key, Kind::List),
+        runs |a| view(a, key, |list| list.len());
+
+    /// `LINDEX`: the element at `index`.
+    LIndex: fn lindex<K: Key>(key: K, index: i64) -> Option<Value>,
+        uses |f| f.reads(key, Kind::List),
+        runs |a| view(a, key, |list| list.get(position(index, list.len())?).map(Value::new));
+
+    /// `LRANGE`: the elements in a range of indexes, such as `..` or `-10..`.
+    LRange: fn lrange<K: Key, R: Into<Span>>(key: K, range: R) -> Vec<Value>,
+        uses |f| f.reads(key, Kind::List),
+        runs |a| lrange_with(a, key, range.into(), |elements| crate::convert::collect(elements, Value::new));
+
+    /// `LRANGE` with no copy: lends the elements to `read`, which must not call a store.
+    LRangeWith: fn lrange_with<K: Key, R: Into<Span>, F: FnOnce(Iter<'_>) -> T, T>(key: K, range: R, read: F) -> T,
+        uses |f| f.reads(key, Kind::List),
+        runs |a| lrange_with(a, key, range.into(), read);
+
+    /// `LPOS`: the index of the first element equal to `element`.
+    LPos: fn lpos<K: Key, V: ToValue>(key: K, element: V) -> Option<usize>,
+        uses |f| f.reads(key, Kind::List),
+        runs |a| { let wanted = &*element.to_bytes(); view(a, key, |list| list.iter().position(|it| it == wanted)) };
+
+    /// `LPOS` with options: the indexes of elements equal to `element`.
+    LPosMany: fn lpos_many<K: Key, V: ToValue>(key: K, element: V, options: PosOptions) -> Vec<usize>,
+        uses |f| f.reads(key, Kind::List),
+        runs |a| view(a, key, |list| positions(list, &element.to_bytes(), options));
+
+    /// `LSET`: replaces the element at `index`, which must exist.
+    LSet: fn lset<K: Key, V: ToValue>(key: K, index: i64, element: V) -> (),
+        uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
+        runs |a| lset(a, key.as_ref(), index, &element.to_bytes());
+
+    /// `LINSERT`: adds an element beside the first that equals `pivot`. Returns the new length, zero
+    /// if there is no list, or `None` if it has no such pivot.
+    LInsert: fn linsert<K: Key, P: ToValue, V: ToValue>(key: K, side: Side, pivot: P, element: V) -> Option<usize>,
+        uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
+        runs |a| linsert(a, key.as_ref(), (side, &pivot.to_bytes()), &element.to_bytes());
+
+    /// `LREM`: removes `count` elements equal to `element` from the left, or from the right if it is
+    /// negative, or all if it is zero. Returns how many it removed.
+    LRem: fn lrem<K: Key, V: ToValue>(key: K, count: i64, element: V) -> usize,
+        uses |f| f.edits(key, Kind::List),
+        runs |a| lrem(a, key.as_ref(), count, &element.to_bytes());
+
+    /// `LTRIM`: keeps only the elements in a range of indexes.
+    LTrim: fn ltrim<K: Key, R: Into<Span>>(key: K, range: R) -> (),
+        uses |f| f.edits(key, Kind::List),
+        runs |a| ltrim(a, key.as_ref(), range.into());
+}
+
+#[inline(always)]
+fn view<T>(access: &Access<'_>, key: impl Key, read: impl FnOnce(ListRef<'_>) -> T) -> Result<T> {
+    access.view::<List, _>(
+        key.as_ref(),
+        #[inline(always)]
+        |list| Ok(read(list)),
+    )
+}
+
+#[inline(always)]
+fn lrange_with<T>(
+    access: &Access<'_>,
+    key: impl Key,
+    span: Span,
+    read: impl FnOnce(Iter<'_>) -> T,
+) -> Result<T> {
+    view(access, key, |list| read(list.range(span.of_elements(list.len()))))
+}
+
+fn push(
+    access: &mut Access<'_>,
+    key: &[u8],
+    end: End,
+    elements: &[impl ToValue],
+    creates: bool,
+) -> Result<usize> {
+    elements.iter().try_for_each(|element| check_len(element.to_bytes().len()))?;
+    access.write(key, |slot| {
+        if !creates && !slot.exists() {
+            return Ok(0);
+        }
+        slot.edit(growth(elements), |list: &mut List, _| {
+            elements.iter().for_each(|element| list.push(end, &element.to_bytes()));
+            Ok((list.len(), !elements.is_empty()))
+        })
+    })
+}
+
+pub(crate) fn pop(access: &mut Access<'_>, key: &[u8], end: End) -> Result<Option<Value>> {
+    access.edit(key, 0, |list: &mut List, _| {
+        let has_any = !list.is_empty();
+        Ok((list.pop(end, Value::new), has_any))
+    })
+}
+
+pub(crate) fn pop_many(
+    access: &mut Access<'_>,
+    key: &[u8],
+    end: End,
+    count: usize,
+) -> Result<Option<Vec<Value>>> {
+    access.edit(key, 0, |list: &mut List, _| {
+        let (len, count) = (list.len(), count.min(list.len()));
+        let mut popped = Vec::with_capacity(count);
+        popped.extend((0..count).filter_map(|_| list.pop(end, Value::new)));
+        Ok(((len > 0).then_some(popped), count > 0))
+    })
+}
+
+/// The first key for which `pop` gives something, and what it gave.
+pub(crate) fn from_first<T>(
+    access: &mut Access<'_>,
+    keys: &[impl Key],
+    pop: impl Fn(&mut Access<'_>, &[u8]) -> Result<Option<T>>,
+) -> Result<Option<(Value, T)>> {
+    let first = |access: &mut Access<'_>| {
+        for key in keys {
+            if let Some(popped) = pop(access, key.as_ref())? {
+                return Ok(Some((key.as_ref().into(), popped)));
+            }
+        }
+        Ok(None)
+    };
+    if keys.len() == 1 { first(access) } else { access.lock(keys, first) }
+}
+
+pub(crate) fn lmove(
+    access: &mut Access<'_>,
+    (source, from): (&[u8], End),
+    (destination, to): (&[u8], End),
+) -> Result<Option<Value>> {
+    // In one edit, or a list of one element would go and lose its time to live.
+    if source == destination {
+        return access.edit(source, 0, |list: &mut List, _| {
+            let element = list.pop(from, Value::new).inspect(|element| list.push(to, element));
+            let has_moved = element.is_some();
+            Ok((element, has_moved))
+        });
+    }
+    check_len(destination.len())?;
+    access.lock([source, destination], |access| {
+        let len =
+            |key| access.peek(key, |entry| entry.map_or(Ok(0), |it| Ok(it.view::<List>()?.len())));
+        let source_len = len(source)?;
+        if source_len == 0 {
+            return Ok(None);
+        }
+        let adds_key = len(destination)? == 0 && source_len > 1;
+        access.admit(if adds_key { Room::new_key(destination, 0) } else { Room::default() })?;
+        let element = pop(access, source, from)?;
+        push(access, destination, to, element.as_slice(), true).map(|_| element)
+    })
+}
+
+fn positions(list: ListRef<'_>, wanted: &[u8], options: PosOptions) -> Vec<usize> {
+    let mut elements = list.iter().enumerate();
+    let next = || if options.from == End::Left { elements.next() } else { elements.next_back() };
+    let matches = std::iter::from_fn(next).take(options.max_len).filter(|(_, it)| *it == wanted);
+    matches.skip(options.skip).take(options.count).map(|(index, _)| index).collect()
+}
+
+fn lset(access: &mut Access<'_>, key: &[u8], index: i64, element: &[u8]) -> Result<()> {
+    check_len(element.len())?;
+    access.write(key, |slot| {
+        slot.entry().ok_or(Error::NoSuchKey)?;
+        let index = position(index, slot.view::<List>()?.len()).ok_or(Error::IndexOutOfRange)?;
+        slot.edit(element.len(), |list: &mut List, _| Ok((list.set(index, element), true)))
+    })
+}
+
+fn linsert(
+    access: &mut Access<'_>,
+    key: &[u8],
+    (side, pivot): (Side, &[u8]),
+    element: &[u8],
+) -> Result<Option<usize>> {
+    check_len(element.len())?;
+    access.write(key, |slot| {
+        let Some(index) = slot.view::<List>()?.iter().position(|it| it == pivot) else {
+            return Ok((!slot.exists()).then_some(0));
+        };
+        slot.edit(growth([&element]), |list: &mut List, _| {
+            list.insert(index + usize::from(side == Side::After), element);
+            Ok((Some(list.len()), true))
+        })
+    })
+}
+
+fn lrem(access: &mut Access<'_>, key: &[u8], count: i64, element: &[u8]) -> Result<usize> {
+    let end = if count < 0 { End::Right } else { End::Left };
+    let limit = usize::try_from(count.unsigned_abs()).ok().filter(|&limit| limit > 0);
+    access.edit(key, 0, |list: &mut List, _| {
+        let removed = list.remove_equal(element, end, limit.unwrap_or(usize::MAX));
+        Ok((removed, removed > 0))
+    })
+}
+
+fn ltrim(access: &mut Access<'_>, key: &[u8], span: Span) -> Result<()> {
+    access.write(key, |slot| match span.of_elements(slot.view::<List>()?.len()) {
+        kept if kept.is_empty() => Ok(_ = slot.remove()),
+        kept => slot.edit(0, |list: &mut List, _| Ok((list.trim(kept), true))),
+    })
+}

@@ -1,0 +1,297 @@
+//! Sets.
+
+use std::ops::ControlFlow;
+
+use shardis_keyspace::{Access, Entry, Kind, Result, Room, Value, check_len};
+use shardis_set::{Member, Set, SetRef};
+use smallvec::SmallVec;
+
+use crate::footprint::growth;
+use crate::key::put;
+use crate::sample::Sampler;
+use crate::{Effect, Key, Sample, ToValue};
+
+commands! {
+    /// Sets. An absent key reads as an empty set, and removing the last member removes the key.
+    pub trait SetCommands {}
+
+    /// `SADD`: adds a member, and returns whether it is new.
+    SAdd: fn sadd<K: Key, M: ToValue>(key: K, member: M) -> bool,
+        uses |f| f.grows(key, Kind::Set, growth([member])),
+        runs |a| Ok(sadd(a, key.as_ref(), &[&*member.to_bytes()])? > 0);
+
+    /// `SADD`: adds several members, and returns how many are new.
+    SAddMany: fn sadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> usize,
+        uses |f| f.grows(key, Kind::Set, growth(*members)),
+        runs |a| sadd(a, key.as_ref(), members);
+
+    /// `SREM`: removes a member, and returns whether it was there.
+    SRem: fn srem<K: Key, M: ToValue>(key: K, member: M) -> bool,
+        uses |f| f.edits(key, Kind::Set),
+        runs |a| Ok(srem(a, key.as_ref(), &[&*member.to_bytes()])? > 0);
+
+    /// `SREM`: removes several members, and returns how many were there.
+    SRemMany: fn srem_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> usize,
+        uses |f| f.edits(key, Kind::Set),
+        runs |a| srem(a, key.as_ref(), members);
+
+    /// `SISMEMBER`: whether `member` is in the set.
+    SIsMember: fn sismember<K: Key, M: ToValue>(key: K, member: M) -> bool,
+        uses |f| f.reads(key, Kind::Set),
+        runs |a| view(a, key, #[inline(always)] |set| set.contains(&*member.to_bytes()));
+
+    /// `SMISMEMBER`: whether each of `members` is in the set.
+    SMIsMember: fn smismember<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> Vec<bool>,
+        uses |f| f.reads(key, Kind::Set),
+        runs |a| view(a, key, |set| members.iter().map(|it| set.contains(&*it.to_bytes())).collect());
+
+    /// `SCARD`: how many members there are.
+    SCard: fn scard<K: Key>(key: K) -> usize,
+        uses |f| f.reads(key, Kind::Set),
+        runs |a| view(a, key, |set| set.len());
+
+    /// `SMEMBERS`: every member.
+    SMembers: fn smembers<K: Key>(key: K) -> Vec<Value>,
+        uses |f| f.reads(key, Kind::Set),
+        runs |a| view(a, key, members);
+
+    /// `SMEMBERS` with no copy: lends the whole set to `read`, which must not call a store.
+    SMembersWith: fn smembers_with<K: Key, F: FnOnce(SetRef<'_>) -> T, T>(key: K, read: F) -> T,
+        uses |f| f.reads(key, Kind::Set),
+        runs |a| view(a, key, read);
+
+    /// `SRANDMEMBER`: a member chosen uniformly.
+    SRandMember: fn srandmember<K: Key>(key: K) -> Option<Value>,
+        uses |f| f.reads(key, Kind::Set),
+        runs |a| view(a, key, |set| set.random(&mut rand::rng()).map(value));
+
+    /// `SRANDMEMBER` with a count: members chosen uniformly.
+    SRandMembers: fn srandmember_many<K: Key>(key: K, sample: Sample) -> Vec<Value>,
+        uses |f| f.reads(key, Kind::Set),
+        runs |a| srandmember_many(a, key.as_ref(), sample);
+
+    /// `SPOP`: removes and returns a member chosen uniformly.
+    SPop: fn spop<K: Key>(key: K) -> Option<Value>,
+        uses |f| f.edits(key, Kind::Set),
+        runs |a| a.edit(key.as_ref(), 0, |set: &mut Set, _| {
+            let has_any = !set.is_empty();
+            Ok((set.pop(&mut rand::rng(), Value::new), has_any))
+        });
+
+    /// `SPOP` with a count: removes and returns up to `count` members.
+    SPopMany: fn spop_many<K: Key>(key: K, count: usize) -> Vec<Value>,
+        uses |f| f.edits(key, Kind::Set),
+        runs |a| spop_many(a, key.as_ref(), count);
+
+    /// `SMOVE`: moves a member from one set to another in one step. Returns whether it was there.
+    SMove: fn smove<K: Key, L: Key, M: ToValue>(source: K, destination: L, member: M) -> bool,
+        uses |f| { f.edits(source, Kind::Set); f.grows(destination, Kind::Set, growth([member])) },
+        runs |a| smove(a, source.as_ref(), destination.as_ref(), &member.to_bytes());
+
+    /// `SINTER`: the members that are in all the sets.
+    SInter: fn sinter<'a, K: Key>(keys: &'a [K]) -> Vec<Value>,
+        uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
+        runs |a| collect(a, keys, Algebra::Intersection);
+
+    /// `SINTER` with no copy: lends each member in turn to `read`, which must not call a store.
+    SInterWith: fn sinter_with<'a, K: Key, F: FnMut(&[u8])>(keys: &'a [K], read: F) -> (),
+        uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
+        runs |a| { let mut read = read; combine(a, keys, Algebra::Intersection, |it| it.with_bytes(&mut read)) };
+
+    /// `SINTERCARD`: how many members are in all the sets, counting no further than `limit`.
+    SInterCard: fn sintercard<'a, K: Key>(keys: &'a [K], limit: Option<usize>) -> usize,
+        uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
+        runs |a| sintercard(a, keys, limit.unwrap_or(usize::MAX));
+
+    /// `SUNION`: the members that are in any of the sets.
+    SUnion: fn sunion<'a, K: Key>(keys: &'a [K]) -> Vec<Value>,
+        uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
+        runs |a| {
+            let limits = a.thresholds()?.set;
+            with_sets(a, keys, |sets| Ok(members(shardis_set::union(sets, &limits)?.view())))
+        };
+
+    /// `SDIFF`: the members of the first set that are in none of the others.
+    SDiff: fn sdiff<'a, K: Key>(keys: &'a [K]) -> Vec<Value>,
+        uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
+        runs |a| collect(a, keys, Algebra::Difference);
+
+    /// `SINTERSTORE`: stores the intersection, and returns its size.
+    SInterStore: fn sinterstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
+        uses |f| f.derives((destination, Kind::Set), keys, Some(Kind::Set)),
+        runs |a| store(a, destination.as_ref(), keys, Algebra::Intersection);
+
+    /// `SUNIONSTORE`: stores the union, and returns its size.
+    SUnionStore: fn sunionstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
+        uses |f| f.derives((destination, Kind::Set), keys, Some(Kind::Set)),
+        runs |a| store(a, destination.as_ref(), keys, Algebra::Concatenation);
+
+    /// `SDIFFSTORE`: stores the difference, and returns its size.
+    SDiffStore: fn sdiffstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
+        uses |f| f.derives((destination, Kind::Set), keys, Some(Kind::Set)),
+        runs |a| store(a, destination.as_ref(), keys, Algebra::Difference);
+}
+
+#[inline(always)]
+fn view<T>(access: &Access<'_>, key: impl Key, read: impl FnOnce(SetRef<'_>) -> T) -> Result<T> {
+    access.view::<Set, _>(
+        key.as_ref(),
+        #[inline(always)]
+        |set| Ok(read(set)),
+    )
+}
+
+#[inline(always)]
+pub(crate) fn value(member: Member<'_>) -> Value {
+    member.with_bytes(Value::new)
+}
+
+pub(crate) fn members(set: SetRef<'_>) -> Vec<Value> {
+    let mut all = Vec::with_capacity(set.len());
+    set.iter().for_each(|member| all.push(value(member)));
+    all
+}
+
+fn sadd(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
+    members.iter().try_for_each(|member| check_len(member.to_bytes().len()))?;
+    access.edit(key, growth(members), |set: &mut Set, limits| {
+        let mut added = 0;
+        for member in members {
+            let member = Member::Bytes(&member.to_bytes());
+            added += usize::from(set.insert_one_of(members.len(), member, &limits.set)?);
+        }
+        Ok((added, added > 0))
+    })
+}
+
+fn srem(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
+    access.edit(key, 0, |set: &mut Set, _| {
+        let removed = members.iter().filter(|member| set.remove(&*member.to_bytes())).count();
+        Ok((removed, removed > 0))
+    })
+}
+
+fn srandmember_many(access: &Access<'_>, key: &[u8], sample: Sample) -> Result<Vec<Value>> {
+    let (sampler, alone) =
+        (Sampler::new(access, sample)?, |member: Member<'_>| (value(member), ()));
+    let drawn = view(access, key, |set| {
+        sampler.draw((set.len(), set.iter().map(alone)), |rng| set.random(rng).map(alone), |()| 0)
+    })??;
+    Ok(drawn.into_iter().map(|(member, ())| member).collect())
+}
+
+fn spop_many(access: &mut Access<'_>, key: &[u8], count: usize) -> Result<Vec<Value>> {
+    access.write(key, |slot| {
+        let set = slot.view::<Set>()?;
+        if count >= set.len() {
+            let all = members(set);
+            slot.remove();
+            return Ok(all);
+        }
+        slot.edit(0, |set: &mut Set, _| {
+            let mut rng = rand::rng();
+            Ok(((0..count).filter_map(|_| set.pop(&mut rng, Value::new)).collect(), count > 0))
+        })
+    })
+}
+
+fn smove(
+    access: &mut Access<'_>,
+    source: &[u8],
+    destination: &[u8],
+    member: &[u8],
+) -> Result<bool> {
+    check_len(destination.len())?;
+    access.lock([source, destination], |access| {
+        let look = |key| {
+            access.peek(key, |entry| {
+                let set = entry.map_or(Ok(SetRef::default()), Entry::view::<Set>)?;
+                Ok((set.len(), set.contains(member)))
+            })
+        };
+        let (source_len, is_member) = look(source)?;
+        let adds_key = source_len > 0 && look(destination)?.0 == 0 && source_len > 1;
+        if is_member && source != destination {
+            access.admit(if adds_key { Room::new_key(destination, 0) } else { Room::default() })?;
+            srem(access, source, &[member])?;
+            sadd(access, destination, &[member])?;
+        }
+        Ok(is_member)
+    })
+}
+
+#[derive(Clone, Copy)]
+enum Algebra {
+    Intersection,
+    Difference,
+    /// Every member of every set, repeats included.
+    Concatenation,
+}
+
+#[inline]
+fn with_sets<T>(
+    access: &Access<'_>,
+    keys: &[impl Key],
+    read: impl FnOnce(&mut [SetRef<'_>]) -> Result<T>,
+) -> Result<T> {
+    access.read_many(keys, |reader| {
+        let mut sets = SmallVec::<[SetRef<'_>; 4]>::new();
+        reader.try_for_each(|entry| {
+            sets.push(entry.map_or(Ok(SetRef::default()), Entry::view::<Set>)?);
+            Ok(())
+        })?;
+        read(&mut sets)
+    })
+}
+
+#[inline]
+fn combine(
+    access: &Access<'_>,
+    keys: &[impl Key],
+    algebra: Algebra,
+    mut visit: impl FnMut(Member<'_>),
+) -> Result<()> {
+    with_sets(access, keys, |sets| {
+        let go_on = |member: Member<'_>| ControlFlow::Continue(visit(member));
+        match (algebra, sets) {
+            (Algebra::Intersection, sets) => shardis_set::intersection(sets, go_on),
+            (Algebra::Difference, [first, others @ ..]) => {
+                shardis_set::difference(*first, others, go_on)
+            }
+            (_, sets) => sets.iter().flat_map(|set| set.iter()).for_each(visit),
+        }
+        Ok(())
+    })
+}
+
+fn collect(access: &Access<'_>, keys: &[impl Key], algebra: Algebra) -> Result<Vec<Value>> {
+    let mut all = Vec::new();
+    combine(access, keys, algebra, |member| all.push(value(member))).map(|()| all)
+}
+
+fn sintercard(access: &Access<'_>, keys: &[impl Key], limit: usize) -> Result<usize> {
+    with_sets(access, keys, |sets| {
+        let mut count = 0;
+        shardis_set::intersection(sets, |_| {
+            count += 1;
+            if count < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        Ok(count.min(limit))
+    })
+}
+
+fn store(
+    access: &mut Access<'_>,
+    destination: &[u8],
+    keys: &[impl Key],
+    algebra: Algebra,
+) -> Result<usize> {
+    access.lock(keys.iter().map(AsRef::as_ref).chain([destination]), |access| {
+        let (limits, mut set, mut outcome) = (access.thresholds()?.set, Set::new(), Ok(()));
+        combine(access, keys, algebra, |member| {
+            outcome = outcome.and_then(|()| set.insert(member, &limits).map(drop));
+        })?;
+        let len = outcome.map(|()| set.len())?;
+        put(access, destination, set.into(), None).map(|()| len)
+    })
+}

@@ -1,0 +1,60 @@
+//! Ranges of indexes as Redis reads them.
+
+use std::ops::{Bound, Range, RangeBounds};
+
+/// A range of indexes, where -1 is the last. Any Rust range of `i64` converts to one: `..` is
+/// everything, `0..10` the first ten and `-3..` the last three.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The first index.
+    pub start: i64,
+    /// The last index, which is included.
+    pub stop: i64,
+}
+
+impl<R: RangeBounds<i64>> From<R> for Span {
+    #[inline]
+    fn from(range: R) -> Self {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => Some(start),
+            Bound::Excluded(-1) => None,
+            Bound::Excluded(start) => start.checked_add(1),
+            Bound::Unbounded => Some(0),
+        };
+        let stop = match range.end_bound() {
+            Bound::Included(&stop) => Some(stop),
+            Bound::Excluded(0) => None,
+            Bound::Excluded(end) => end.checked_sub(1),
+            Bound::Unbounded => Some(-1),
+        };
+        start.zip(stop).map_or(Self { start: 1, stop: 0 }, |(start, stop)| Self { start, stop })
+    }
+}
+
+impl Span {
+    /// The elements that it covers in a list or sorted set of `len`.
+    #[inline]
+    pub(crate) fn of_elements(self, len: usize) -> Range<usize> {
+        let len = len as i64;
+        let from_start = |index: i64| if index < 0 { index + len } else { index };
+        let (start, stop) = (from_start(self.start).max(0), from_start(self.stop).min(len - 1));
+        if start > stop { 0..0 } else { start as usize..stop as usize + 1 }
+    }
+
+    /// The same for a string, where Redis moves a stop that is before the start up to index 0.
+    pub(crate) fn of_string(self, len: usize) -> Range<usize> {
+        Self { stop: self.stop.max(-(len as i64)), ..self }.of_elements(len)
+    }
+
+    /// Whether both ends count from the end, and are the wrong way round.
+    pub(crate) fn is_reversed_from_end(self) -> bool {
+        self.stop < self.start && self.start < 0
+    }
+}
+
+/// The element that `index` names in a list of `len`, where -1 is the last.
+#[inline]
+pub(crate) fn position(index: i64, len: usize) -> Option<usize> {
+    let from_start = if index < 0 { index + len as i64 } else { index };
+    usize::try_from(from_start).ok().filter(|&at| at < len)
+}

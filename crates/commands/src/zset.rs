@@ -1,0 +1,261 @@
+//! Sorted sets, member by member.
+
+use shardis_keyspace::{Access, Error, Kind, Result, Value, check_len};
+use shardis_zset::{ZSet, ZSetRef};
+
+use crate::footprint::{ELEMENT_OVERHEAD, growth};
+use crate::list::from_first;
+use crate::sample::Sampler;
+use crate::{Effect, Key, Sample, ToValue};
+
+/// An end of a sorted set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extreme {
+    /// The lowest score.
+    Min,
+    /// The highest score.
+    Max,
+}
+
+/// The options of `ZADD`. The default adds new members and gives existing ones their new score.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ZAddOptions {
+    /// `NX`: leave existing members as they are.
+    pub nx: bool,
+    /// `XX`: add no new members.
+    pub xx: bool,
+    /// `GT`: only raise scores.
+    pub gt: bool,
+    /// `LT`: only lower scores.
+    pub lt: bool,
+}
+
+impl ZAddOptions {
+    /// A NaN is let through, for the sorted set to refuse.
+    #[inline(always)]
+    fn allow(self, old: Option<f64>, new: f64) -> bool {
+        old.map_or(!self.xx, |old| !(self.nx || self.gt && new <= old || self.lt && new >= old))
+    }
+}
+
+/// What `ZADD` did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ZAdded {
+    /// How many members are new.
+    pub added: usize,
+    /// How many others have a new score.
+    pub updated: usize,
+}
+
+commands! {
+    /// Sorted sets, member by member. An absent key reads as an empty set, and removing the last
+    /// member removes the key. Members are ordered by score, and then by their bytes.
+    pub trait ZSetCommands {}
+
+    /// `ZADD`: adds a member or changes its score, and returns whether it is new.
+    ZAdd: fn zadd<K: Key, M: ToValue>(key: K, member: M, score: f64) -> bool,
+        uses |f| f.grows(key, Kind::ZSet, growth([member])),
+        runs |a| Ok(zadd(a, key.as_ref(), &[(&*member.to_bytes(), score)], ZAddOptions::default())?.added > 0);
+
+    /// `ZADD` for several members, with options.
+    ZAddMany: fn zadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, f64)], options: ZAddOptions) -> ZAdded,
+        uses |f| f.grows(key, Kind::ZSet, growth(members.iter().map(|(member, _)| member))),
+        runs |a| zadd(a, key.as_ref(), members, options);
+
+    /// `ZINCRBY`: adds `by` to a member's score, which starts at zero, and returns the result.
+    ZIncrBy: fn zincr_by<K: Key, M: ToValue>(key: K, member: M, by: f64) -> f64,
+        uses |f| f.grows(key, Kind::ZSet, growth([member])),
+        runs |a| Ok(zincr(a, key.as_ref(), (&member.to_bytes(), by), ZAddOptions::default())?.unwrap_or(by));
+
+    /// `ZADD` with `INCR`: as `zincr_by`, or `None` if the options forbid it.
+    ZAddIncr: fn zadd_incr<K: Key, M: ToValue>(key: K, member: M, by: f64, options: ZAddOptions) -> Option<f64>,
+        uses |f| f.grows(key, Kind::ZSet, growth([member])),
+        runs |a| zincr(a, key.as_ref(), (&member.to_bytes(), by), options);
+
+    /// `ZSCORE`: a member's score.
+    ZScore: fn zscore<K: Key, M: ToValue>(key: K, member: M) -> Option<f64>,
+        uses |f| f.reads(key, Kind::ZSet),
+        runs |a| view(a, key, #[inline(always)] |zset| zset.score(&member.to_bytes()));
+
+    /// `ZMSCORE`: each member's score.
+    ZMScore: fn zmscore<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> Vec<Option<f64>>,
+        uses |f| f.reads(key, Kind::ZSet),
+        runs |a| view(a, key, |zset| members.iter().map(|it| zset.score(&it.to_bytes())).collect());
+
+    /// `ZRANK`: how many members come before this one.
+    ZRank: fn zrank<K: Key, M: ToValue>(key: K, member: M) -> Option<usize>,
+        uses |f| f.reads(key, Kind::ZSet),
+        runs |a| view(a, key, #[inline(always)] |zset| Some(rank(zset, &member.to_bytes(), Extreme::Min)?.0));
+
+    /// `ZREVRANK`: how many members come after this one.
+    ZRevRank: fn zrevrank<K: Key, M: ToValue>(key: K, member: M) -> Option<usize>,
+        uses |f| f.reads(key, Kind::ZSet),
+        runs |a| view(a, key, |zset| Some(rank(zset, &member.to_bytes(), Extreme::Max)?.0));
+
+    /// `ZRANK` or `ZREVRANK` with `WITHSCORE`: a member's rank, counted from one end, and its score.
+    ZRankWithScore: fn zrank_withscore<K: Key, M: ToValue>(key: K, member: M, from: Extreme) -> Option<(usize, f64)>,
+        uses |f| f.reads(key, Kind::ZSet),
+        runs |a| view(a, key, |zset| rank(zset, &member.to_bytes(), from));
+
+    /// `ZCARD`: how many members there are.
+    ZCard: fn zcard<K: Key>(key: K) -> usize,
+        uses |f| f.reads(key, Kind::ZSet),
+        runs |a| view(a, key, |zset| zset.len());
+
+    /// `ZREM`: removes a member, and returns whether it was there.
+    ZRem: fn zrem<K: Key, M: ToValue>(key: K, member: M) -> bool,
+        uses |f| f.edits(key, Kind::ZSet),
+        runs |a| Ok(zrem(a, key.as_ref(), &[&*member.to_bytes()])? > 0);
+
+    /// `ZREM`: removes several members, and returns how many were there.
+    ZRemMany: fn zrem_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> usize,
+        uses |f| f.edits(key, Kind::ZSet),
+        runs |a| zrem(a, key.as_ref(), members);
+
+    /// `ZPOPMIN`: removes and returns the lowest member.
+    ZPopMin: fn zpopmin<K: Key>(key: K) -> Option<(Value, f64)>,
+        uses |f| f.edits(key, Kind::ZSet),
+        runs |a| pop(a, key.as_ref(), Extreme::Min);
+
+    /// `ZPOPMAX`: removes and returns the highest member.
+    ZPopMax: fn zpopmax<K: Key>(key: K) -> Option<(Value, f64)>,
+        uses |f| f.edits(key, Kind::ZSet),
+        runs |a| pop(a, key.as_ref(), Extreme::Max);
+
+    /// `ZPOPMIN` or `ZPOPMAX` with a count: removes and returns up to `count` members from one end.
+    ZPopMany: fn zpop_many<K: Key>(key: K, from: Extreme, count: usize) -> Vec<(Value, f64)>,
+        uses |f| f.edits(key, Kind::ZSet),
+        runs |a| Ok(pop_many(a, key.as_ref(), from, count)?.unwrap_or_default());
+
+    /// `ZMPOP`: pops up to `count` members from the first of `keys` that has any, and names it.
+    ZMPop: fn zmpop<'a, K: Key>(keys: &'a [K], from: Extreme, count: usize) -> Option<(Value, Vec<(Value, f64)>)>,
+        uses |f| f.add_each(keys, Effect::Edits(Kind::ZSet)),
+        runs |a| from_first(a, keys, |a, key| pop_many(a, key, from, count));
+
+    /// `ZRANDMEMBER`: a member chosen uniformly, with its score.
+    ZRandMember: fn zrandmember<K: Key>(key: K) -> Option<(Value, f64)>,
+        uses |f| f.reads(key, Kind::ZSet),
+        runs |a| view(a, key, |zset| zset.random(&mut rand::rng()).map(owned));
+
+    /// `ZRANDMEMBER` with a count: members chosen uniformly, with their scores.
+    ZRandMembers: fn zrandmember_many<K: Key>(key: K, sample: Sample) -> Vec<(Value, f64)>,
+        uses |f| f.reads(key, Kind::ZSet),
+        runs |a| {
+            let sampler = Sampler::new(a, sample)?;
+            view(a, key, |zset| {
+                let all = (zset.len(), zset.iter().rev().map(owned));
+                sampler.draw(all, |rng| zset.random(rng).map(owned), |_| 0)
+            })?
+        };
+}
+
+#[inline(always)]
+pub(crate) fn view<T>(
+    access: &Access<'_>,
+    key: impl Key,
+    read: impl FnOnce(ZSetRef<'_>) -> T,
+) -> Result<T> {
+    access.view::<ZSet, _>(
+        key.as_ref(),
+        #[inline(always)]
+        |zset| Ok(read(zset)),
+    )
+}
+
+#[inline(always)]
+pub(crate) fn owned((member, score): (&[u8], f64)) -> (Value, f64) {
+    (Value::new(member), score)
+}
+
+#[inline(always)]
+fn rank(zset: ZSetRef<'_>, member: &[u8], from: Extreme) -> Option<(usize, f64)> {
+    let (rank, score) = zset.rank(member)?;
+    Some((if from == Extreme::Min { rank } else { zset.len() - 1 - rank }, score))
+}
+
+fn zadd(
+    access: &mut Access<'_>,
+    key: &[u8],
+    members: &[(impl ToValue, f64)],
+    options: ZAddOptions,
+) -> Result<ZAdded> {
+    for (member, score) in members {
+        check_len(member.to_bytes().len())?;
+        if score.is_nan() {
+            return Err(Error::ScoreIsNan);
+        }
+    }
+    let growth = if options.xx { 0 } else { growth(members.iter().map(|(member, _)| member)) };
+    access.edit(key, growth, |zset: &mut ZSet, limits| {
+        let mut done = ZAdded::default();
+        for &(ref member, new) in members {
+            let decide = |old| options.allow(old, new).then_some(new);
+            let old = zset.update(&member.to_bytes(), limits.zset, decide)?;
+            if options.allow(old, new) {
+                done.added += usize::from(old.is_none());
+                done.updated += usize::from(old.is_some_and(|old| old != new));
+            }
+        }
+        Ok((done, done != ZAdded::default()))
+    })
+}
+
+fn zincr(
+    access: &mut Access<'_>,
+    key: &[u8],
+    (member, by): (&[u8], f64),
+    options: ZAddOptions,
+) -> Result<Option<f64>> {
+    check_len(member.len())?;
+    let decide = |old: Option<f64>| {
+        Some(old.map_or(by, |old| old + by)).filter(|&new| options.allow(old, new))
+    };
+    access.edit(key, member.len() + ELEMENT_OVERHEAD, |zset: &mut ZSet, limits| {
+        let old = zset.update(member, limits.zset, decide)?;
+        let new = decide(old);
+        Ok((new, new.is_some() && new != old))
+    })
+}
+
+fn zrem(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
+    access.edit(key, 0, |zset: &mut ZSet, _| {
+        let removed = members.iter().filter_map(|member| zset.remove(&member.to_bytes())).count();
+        Ok((removed, removed > 0))
+    })
+}
+
+#[inline(always)]
+fn pop_into(
+    zset: &mut ZSet,
+    from: Extreme,
+    count: usize,
+    mut take: impl FnMut((Value, f64)),
+) -> bool {
+    let take = |member: &[u8], score| take(owned((member, score)));
+    (if from == Extreme::Min { zset.pop_min(count, take) } else { zset.pop_max(count, take) }) > 0
+}
+
+pub(crate) fn pop(
+    access: &mut Access<'_>,
+    key: &[u8],
+    from: Extreme,
+) -> Result<Option<(Value, f64)>> {
+    access.edit(key, 0, |zset: &mut ZSet, _| {
+        let mut popped = None;
+        let has_changed = pop_into(zset, from, 1, |entry| popped = Some(entry));
+        Ok((popped, has_changed))
+    })
+}
+
+pub(crate) fn pop_many(
+    access: &mut Access<'_>,
+    key: &[u8],
+    from: Extreme,
+    count: usize,
+) -> Result<Option<Vec<(Value, f64)>>> {
+    access.edit(key, 0, |zset: &mut ZSet, _| {
+        let (exists, mut popped) = (!zset.is_empty(), Vec::with_capacity(count.min(zset.len())));
+        let has_changed = pop_into(zset, from, count, |entry| popped.push(entry));
+        Ok((exists.then_some(popped), has_changed))
+    })
+}

@@ -1,0 +1,67 @@
+//! Setting a store up.
+
+use std::sync::Arc;
+
+use shardis_keyspace::{Bound, Clock, Eviction, Keyspace, Options, Result, Thresholds};
+
+use crate::Store;
+
+/// The settings of a [`Store`] that is not open yet.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    options: Options,
+}
+
+impl Builder {
+    /// Limits the bytes that the store holds: records, index, slack and the eviction policy's state.
+    pub fn max_memory(mut self, bytes: usize, eviction: Eviction) -> Self {
+        self.options.max_memory = Some(Bound { limit: bytes, eviction });
+        self
+    }
+
+    /// Limits the number of keys, over all databases.
+    pub fn max_keys(mut self, keys: usize, eviction: Eviction) -> Self {
+        self.options.max_keys = Some(Bound { limit: keys, eviction });
+        self
+    }
+
+    /// Keeps keys that start with `prefix` from being evicted. `shardis:` always is protected.
+    pub fn protect(mut self, prefix: impl AsRef<[u8]>) -> Self {
+        self.options.protected.push(prefix.as_ref().to_vec());
+        self
+    }
+
+    /// How many shards, from 1 to 1,024. The default is 64, or fewer under a small limit.
+    pub fn shards(mut self, shards: usize) -> Self {
+        self.options.shards = Some(shards);
+        self
+    }
+
+    /// A clock in place of the system's, such as a [`ManualClock`](crate::ManualClock) for tests.
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.options.clock = Some(Arc::new(clock));
+        self
+    }
+
+    /// The most fields that a packed hash has. The default is 512.
+    pub fn hash_max_listpack_entries(self, entries: usize) -> Self {
+        self.thresholds(|thresholds| thresholds.hash.max_listpack_entries = entries)
+    }
+
+    /// The longest field or value that a packed hash has, in bytes. The default is 64.
+    pub fn hash_max_listpack_value(self, bytes: usize) -> Self {
+        self.thresholds(|thresholds| thresholds.hash.max_listpack_value = bytes)
+    }
+
+    /// Changes any of the sizes at which collections leave their packed forms.
+    pub fn thresholds(mut self, change: impl FnOnce(&mut Thresholds)) -> Self {
+        change(&mut self.options.thresholds);
+        self
+    }
+
+    /// Makes the store.
+    pub fn open(self) -> Result<Store> {
+        Ok(Store { keyspace: Keyspace::new(self.options)? })
+    }
+}

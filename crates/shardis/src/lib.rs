@@ -1,0 +1,17 @@
+#![doc = include_str!("../../../README.md")]
+#![forbid(unsafe_code)]
+
+mod builder;
+mod store;
+
+pub use builder::Builder;
+pub use shardis_bloom::{Error as BloomError, Info as BloomInfo, Options as BloomOptions};
+pub use shardis_commands::*;
+pub use shardis_hash::{Entry as HashEntry, HashRef};
+pub use shardis_keyspace::{
+    Bound, Clock, Error, Eviction, Kind, ManualClock, Result, Stats, Thresholds, Value, WaitFuture,
+};
+pub use shardis_list::{End, Iter as ListIter};
+pub use shardis_set::{Member as SetMember, SetRef};
+pub use shardis_table::mapped_bytes;
+pub use store::Store;

@@ -1,0 +1,143 @@
+//! The store that users hold.
+
+use shardis_commands::{Batch, Command, Key, Run, Transaction, transact};
+use shardis_keyspace::{Bound, Error, Keyspace, Result, Stats, Thresholds};
+
+use crate::Builder;
+
+/// A keyspace of Redis's data structures, in this process. Clones share it, across threads too.
+///
+/// Its commands are the methods of the traits in [`prelude`](crate::prelude). Each is atomic.
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub(crate) keyspace: Keyspace,
+}
+
+impl Store {
+    /// A store with no limit.
+    pub fn new() -> Self {
+        Self::builder().open().expect("the defaults are valid")
+    }
+
+    /// The way to a store with limits or other settings.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// A handle on one of the store's 16 databases, which share its limits. A new store is on 0.
+    pub fn db(&self, index: usize) -> Result<Self> {
+        Ok(Self { keyspace: self.keyspace.db(index)? })
+    }
+
+    /// An empty pipeline.
+    ///
+    /// ```
+    /// use shardis::{Store, cmd};
+    ///
+    /// let store = Store::new();
+    /// let mut batch = store.batch();
+    /// batch.push(cmd::set("name", "Alice"));
+    /// let visits = batch.push(cmd::incr("visits"));
+    /// batch.run()?;
+    /// assert_eq!(visits.take()?, 1);
+    /// # Ok::<(), shardis::Error>(())
+    /// ```
+    pub fn batch(&self) -> Batch<'_> {
+        Batch::new(&self.keyspace)
+    }
+
+    /// Runs `body` with `keys` locked, and then the commands that it queued, all as one step.
+    ///
+    /// If `body` fails or panics, nothing changes. Kinds and room are checked before the first
+    /// queued command runs. One that fails after that, such as by overflow, leaves the others
+    /// applied, and gives [`Error::PartlyApplied`]. `body` may run more than once, and must not
+    /// call a store except through its argument.
+    ///
+    /// ```
+    /// use shardis::{Store, cmd, prelude::*};
+    ///
+    /// let store = Store::new();
+    /// store.set("stock", 1)?;
+    /// let sold = store.transaction(&["stock", "buyers"], |tx| {
+    ///     let is_left = tx.read(cmd::get("stock"))?.is_some_and(|stock| stock != "0");
+    ///     if is_left {
+    ///         tx.queue(cmd::decr("stock"));
+    ///         tx.queue(cmd::sadd("buyers", "alice"));
+    ///     }
+    ///     Ok(is_left)
+    /// })?;
+    /// assert!(sold);
+    /// # Ok::<(), shardis::Error>(())
+    /// ```
+    pub fn transaction<'a, R>(
+        &'a self,
+        keys: &[impl Key],
+        body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R>,
+    ) -> Result<R> {
+        transact(&self.keyspace, keys, body)
+    }
+
+    /// As [`Self::transaction`], for a closure with an error type of its own.
+    pub fn try_transaction<'a, R, E: From<Error>>(
+        &'a self,
+        keys: &[impl Key],
+        body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
+    ) -> Result<R, E> {
+        transact(&self.keyspace, keys, body)
+    }
+
+    /// Hits, misses, evictions, expirations, keys and bytes, over all databases.
+    pub fn stats(&self) -> Result<Stats> {
+        self.keyspace.access().stats()
+    }
+
+    /// Sets or lifts the limit on memory, and evicts down to it before returning.
+    pub fn set_max_memory(&self, bound: Option<Bound>) -> Result<()> {
+        self.keyspace.set_max_memory(bound)
+    }
+
+    /// Sets or lifts the limit on keys, and evicts down to it before returning.
+    pub fn set_max_keys(&self, bound: Option<Bound>) -> Result<()> {
+        self.keyspace.set_max_keys(bound)
+    }
+
+    /// The sizes at which collections leave their packed forms.
+    pub fn thresholds(&self) -> Result<Thresholds> {
+        self.keyspace.access().thresholds()
+    }
+
+    /// Changes the sizes at which collections leave their packed forms. Each collection follows the
+    /// new ones from its next write.
+    pub fn change_thresholds(&self, change: impl FnOnce(&mut Thresholds)) -> Result<()> {
+        self.keyspace.change_thresholds(change)
+    }
+
+    /// How many shards there are.
+    pub fn shard_count(&self) -> usize {
+        self.keyspace.shard_count()
+    }
+
+    /// The shard that holds `key`: its CRC-32 modulo the number of shards.
+    pub fn shard_of(&self, key: impl Key) -> usize {
+        self.keyspace.shard_of(key.as_ref())
+    }
+}
+
+impl Default for Store {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Run for Store {
+    #[inline(always)]
+    fn run<C: Command>(&self, command: C) -> Result<C::Output> {
+        self.keyspace.run(command)
+    }
+}
+
+impl AsRef<Keyspace> for Store {
+    fn as_ref(&self) -> &Keyspace {
+        &self.keyspace
+    }
+}
