@@ -1,0 +1,94 @@
+//! Compares shardis with its peers. `benches/README.md` gives the method.
+
+mod adapters;
+mod deletion;
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use harness::{Selection, Timing, bloom, collections, hits, memory, server, stalls, strings};
+
+#[derive(clap::Args)]
+struct Timed {
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    timing: Timing,
+}
+
+#[derive(clap::Args)]
+struct Binary {
+    /// The shardis program, built with --release
+    #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/release/shardis"))]
+    binary: PathBuf,
+}
+
+/// Compares shardis with its peers, and prints Markdown tables
+#[derive(Parser)]
+enum Compare {
+    /// Throughput on strings
+    Strings {
+        #[command(flatten)]
+        timed: Timed,
+        /// Read with the methods that return owned values, rather than those that lend
+        #[arg(long)]
+        owned: bool,
+    },
+    /// Throughput on hashes, sorted sets, lists and sets
+    Collections {
+        #[command(flatten)]
+        timed: Timed,
+        /// Read with the methods that return owned values, rather than those that lend
+        #[arg(long)]
+        owned: bool,
+    },
+    /// Throughput of the Bloom filter
+    Bloom(Timed),
+    /// Resident bytes a key or element
+    Memory(Selection),
+    /// The slowest inserts while growing to 10 million keys
+    Stalls(Selection),
+    /// How long deleting a huge value holds its shard
+    Deletion,
+    /// Hit ratios over a folder of access traces
+    Hits {
+        /// A folder of NAME.txt.xz files, each with one decimal key a line
+        #[arg(long)]
+        traces: PathBuf,
+        #[command(flatten)]
+        binary: Binary,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// `shardis serve` under redis-benchmark
+    Server {
+        #[command(flatten)]
+        binary: Binary,
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        load: server::Load,
+    },
+}
+
+fn main() -> anyhow::Result<()> {
+    use adapters::{open_collections, open_filter, open_strings};
+    match Compare::parse() {
+        Compare::Strings { timed, owned } => {
+            let open = if owned { open_strings::<true> } else { open_strings::<false> };
+            strings::run(&timed.selection, timed.timing, open)
+        }
+        Compare::Collections { timed, owned } => {
+            let open = if owned { open_collections::<true> } else { open_collections::<false> };
+            collections::run(&timed.selection, timed.timing, open)
+        }
+        Compare::Bloom(timed) => bloom::run(&timed.selection, timed.timing, open_filter),
+        Compare::Memory(selection) => {
+            memory::run(&selection, open_strings::<false>, open_collections::<false>)
+        }
+        Compare::Stalls(selection) => stalls::run(&selection, open_strings::<false>),
+        Compare::Deletion => deletion::run(),
+        Compare::Hits { traces, binary, selection } => hits::run(&selection, &traces, &binary.binary),
+        Compare::Server { binary, selection, load } => server::run(&selection, load, &binary.binary),
+    }
+}

@@ -1,0 +1,10 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod client;
+mod reply;
+mod server;
+
+pub use client::Client;
+pub use reply::Reply;
+pub use server::{Program, Server};
