@@ -1,6 +1,6 @@
 //! How a command reaches its keys.
 
-use std::mem;
+use std::mem::{self, ManuallyDrop};
 
 use parking_lot::MutexGuard;
 use shardis_table::KeyHash;
@@ -30,8 +30,9 @@ pub struct Access<'a> {
     pub(crate) shared: &'a Shared,
     pub(crate) db: usize,
     pub(crate) now: Now<'a>,
-    pub(crate) call: Call,
-    pub(crate) held: Option<Box<WriteManyGuard<'a, Shard>>>,
+    /// `drop` empties these two itself, which keeps the code for that out of each caller.
+    pub(crate) call: ManuallyDrop<Call>,
+    pub(crate) held: ManuallyDrop<Option<Box<WriteManyGuard<'a, Shard>>>>,
     /// Whether whoever made this access serves the waiters that it leaves ready.
     pub(crate) leaves_ready: bool,
 }
@@ -40,7 +41,14 @@ impl<'a> Access<'a> {
     #[inline(always)]
     pub(crate) fn new(shared: &'a Shared, db: usize) -> Self {
         let now = Now::new(&shared.clock);
-        Self { shared, db, now, call: Call::default(), held: None, leaves_ready: false }
+        Self {
+            shared,
+            db,
+            now,
+            call: Default::default(),
+            held: Default::default(),
+            leaves_ready: false,
+        }
     }
 
     /// The database that keys are looked up in.
@@ -72,18 +80,18 @@ impl<'a> Access<'a> {
 
     /// The sizes at which collections change their encoding.
     pub fn thresholds(&self) -> Result<Thresholds> {
-        self.with_any_shard(|shard| shard.thresholds)
+        self.with_any_shard(|shard| shard.state.thresholds)
     }
 
     /// The most that a result whose size the caller chooses may take: the memory limit, or 512 MiB.
     pub fn max_result_bytes(&self) -> Result<usize> {
-        let limit = self.with_any_shard(|shard| shard.rules.bound(Resource::Bytes))?;
+        let limit = self.with_any_shard(|shard| shard.state.rules.bound(Resource::Bytes))?;
         Ok(limit.map_or(usize::MAX, |bound| bound.limit).min(crate::MAX_STRING_BYTES))
     }
 
     /// Whether the store has a limit, so that a command of several writes needs [`Self::admit`].
     pub fn is_limited(&self) -> Result<bool> {
-        self.with_any_shard(Shard::is_limited)
+        self.with_any_shard(|shard| shard.state.is_limited())
     }
 
     fn with_any_shard<R>(&self, read: impl FnOnce(&Shard) -> R) -> Result<R> {
@@ -98,7 +106,7 @@ impl<'a> Access<'a> {
         read: impl FnOnce(&Shard, &Caller) -> Result<R>,
     ) -> Result<R> {
         let guard;
-        let (shard, caller) = match &self.held {
+        let (shard, caller) = match &*self.held {
             Some(held) => (held.view().get(index).ok_or(Error::UndeclaredKey)?, &held.caller),
             None => {
                 guard = self.shared.shards.read(Caller::enter()?, index);
@@ -147,8 +155,8 @@ impl<'a> Access<'a> {
         let route = self.shared.route(key);
         self.with_shard(route.shard as usize, |shard, _| {
             let found = shard.dbs.get(self.db).and_then(|db| db.find(route.hash, key));
-            let live = found.filter(|(_, stored)| stored.is_live(&self.now));
-            read(live.map(|(_, stored)| stored.at(&self.now)))
+            let live = found.filter(|stored| stored.is_live(&self.now));
+            read(live.map(|stored| stored.at(&self.now)))
         })
     }
 
@@ -161,7 +169,7 @@ impl<'a> Access<'a> {
         caller: &Caller,
     ) -> Option<Entry<'s>> {
         if let Some(db) = db
-            && let Some((_, stored)) = db.find(hash, key)
+            && let Some(stored) = db.find(hash, key)
             && stored.is_live(&self.now)
         {
             db.policy().touch(stored.record().mark());
@@ -197,7 +205,7 @@ impl<'a> Access<'a> {
         read: impl FnOnce(View<'_, Shard>, &Caller) -> Result<R>,
     ) -> Result<R> {
         let guard;
-        let (shards, caller) = match &self.held {
+        let (shards, caller) = match &*self.held {
             Some(held) if set.iter().all(|index| held.set().contains(index)) => {
                 (held.view(), &held.caller)
             }
@@ -256,7 +264,7 @@ impl<'a> Access<'a> {
         loop {
             let result = {
                 let mut guard;
-                let shard = match &mut self.held {
+                let shard = match &mut *self.held {
                     Some(held) => held.get_mut(route.shard as usize).ok_or(Error::UndeclaredKey)?,
                     None => {
                         self.call.is_committed = false;
@@ -264,10 +272,19 @@ impl<'a> Access<'a> {
                         &mut *guard
                     }
                 };
-                let target = (self.db, route.hash, key);
-                let mut slot = Slot::open(shared, shard, target, &self.now, &mut self.call);
+                let mut slot = Slot {
+                    shared,
+                    place: shard.dbs.get_or_create(self.db, &shared.hasher).place(route.hash, key),
+                    shard: &mut shard.state,
+                    db: self.db,
+                    key,
+                    now: &self.now,
+                    call: &mut self.call,
+                    is_unsettled: false,
+                };
+                slot.open();
                 let result = write(&mut slot);
-                if (slot.close() || turn.is_some()) && is_outermost && shard.is_limited() {
+                if (slot.close() || turn.is_some()) && is_outermost && shard.state.is_limited() {
                     shared.settle_last(shard, route.hash, &mut self.call);
                 }
                 result
@@ -317,7 +334,7 @@ impl<'a> Access<'a> {
         set: ShardSet,
         mut run: impl FnMut(&mut Self) -> Result<R>,
     ) -> Result<R> {
-        if let Some(held) = &self.held {
+        if let Some(held) = &*self.held {
             if !set.iter().all(|index| held.set().contains(index)) {
                 return Err(Error::UndeclaredKey);
             }
@@ -329,7 +346,7 @@ impl<'a> Access<'a> {
         let mut turn = None;
         loop {
             self.call.is_committed = false;
-            self.held = Some(self.shared.shards.write_many(Caller::enter()?, set.clone()).into());
+            *self.held = Some(self.shared.shards.write_many(Caller::enter()?, set.clone()).into());
             let result = run(self);
             self.unlock();
             let is_done = self.call.later.is_none();
@@ -342,9 +359,9 @@ impl<'a> Access<'a> {
     fn unlock(&mut self) {
         let (Some(mut held), shared) = (self.held.take(), self.shared) else { return };
         // Room that one shard gave up goes first to the others, so a move between them needs none.
-        held.for_each(|shard| shared.release_surplus(shard, &mut self.call));
+        held.for_each(|shard| shared.take_stock(shard, &mut self.call));
         held.for_each(|shard| {
-            if shard.is_limited() {
+            if shard.state.is_limited() {
                 shared.settle(shard, KeyHash::default(), &mut self.call);
             }
         });
@@ -373,7 +390,7 @@ impl<'a> Access<'a> {
     fn set_aside(&mut self, need: Room) -> Result<()> {
         let held = self.held.as_ref().ok_or(Error::UndeclaredKey)?;
         match held.set().iter().next().and_then(|index| held.view().get(index)) {
-            Some(shard) => self.shared.reserve(shard, need, &mut self.call),
+            Some(shard) => self.shared.reserve(&shard.state, need, &mut self.call),
             None => Ok(()),
         }
     }
@@ -422,6 +439,7 @@ impl<'a> Access<'a> {
 
     #[cold]
     fn clean_up(&mut self) {
+        self.leaves_ready = false;
         self.unlock();
         self.shared.budget.give_back_all(mem::take(&mut self.call.reserved));
         let _ = self.follow_up(false, KeyHash::default(), &mut None);

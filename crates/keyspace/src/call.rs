@@ -34,11 +34,15 @@ impl Call {
         self.later.get_or_insert_default()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn discard(&mut self, value: Option<Outside>) {
-        if let Some(value) = value
-            && value.bytes() >= HUGE_BYTES
-        {
+        if let Some(value) = value {
+            self.free(value);
+        }
+    }
+
+    fn free(&mut self, value: Outside) {
+        if value.bytes() >= HUGE_BYTES {
             self.later().garbage.push(Box::new(value));
         }
     }

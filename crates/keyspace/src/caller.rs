@@ -32,7 +32,7 @@ impl Caller {
     pub fn enter() -> Result<Self> {
         let seat = match STATE.replace(INSIDE) {
             seat @ ..=SHARED_SEAT => seat,
-            state => find_seat(state).ok_or(Error::Reentrant)?,
+            state => find_seat(state).ok_or(Error::Reentrant)?.min(SHARED_SEAT),
         };
         Ok(Self { seat, this_thread: PhantomData })
     }
@@ -44,7 +44,7 @@ impl Caller {
 
     #[inline(always)]
     pub fn seat(&self) -> usize {
-        self.seat.min(SHARED_SEAT)
+        self.seat
     }
 }
 

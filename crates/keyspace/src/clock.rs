@@ -102,15 +102,19 @@ impl<'a> Now<'a> {
         deadline <= self.latest.get() && deadline <= self.ms()
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub fn ms(&self) -> u64 {
         if !self.is_exact.replace(true) {
-            let exact = self.clock.as_ref().map_or_else(system_ms, |clock| clock.now_ms());
             // Keys already judged live must stay so, however long the command has taken since.
-            self.latest.set(exact.min(self.latest.get()));
+            self.latest.set(exact_ms(self.clock).min(self.latest.get()));
         }
         self.latest.get()
     }
+}
+
+#[inline(never)]
+fn exact_ms(clock: &Option<Arc<dyn Clock>>) -> u64 {
+    clock.as_ref().map_or_else(system_ms, |clock| clock.now_ms())
 }
 
 fn system_ms() -> u64 {

@@ -101,11 +101,6 @@ impl Data {
     }
 
     #[inline]
-    pub(crate) fn into_packed(self) -> Option<Vec<u8>> {
-        dispatch!(self, collection => collection.into_packed(), _ => None)
-    }
-
-    #[inline]
     pub(crate) fn from_packed(kind: Kind, bytes: Vec<u8>) -> Self {
         match kind {
             Kind::String => Self::String(bytes.into()),
@@ -134,6 +129,27 @@ pub trait Collection: Into<Data> + 'static {
     /// The collection in `data`, if it is of this kind.
     fn in_data(data: &mut Data) -> Option<&mut Self>;
 
+    /// Takes over the bytes of a packed collection, or an empty buffer.
+    fn from_packed(bytes: Vec<u8>) -> Self;
+
+    /// The collection as one run of bytes, while it is packed.
+    fn as_packed(&self) -> Option<&[u8]>;
+
+    /// The buffer of a packed collection.
+    fn into_packed(self) -> Option<Vec<u8>>;
+
+    /// Whether it has no elements.
+    fn is_empty(&self) -> bool;
+
+    /// The heap memory that it holds.
+    fn heap_bytes(&self) -> usize;
+
+    /// The earliest deadline of any element.
+    #[inline(always)]
+    fn earliest_deadline(&self) -> Option<u64> {
+        None
+    }
+
     /// Hides the elements that have expired. `has_reached` gives the time, once it is past a deadline.
     #[inline(always)]
     fn without_expired<'a>(
@@ -145,7 +161,7 @@ pub trait Collection: Into<Data> + 'static {
 }
 
 macro_rules! collection {
-    ($name:ident, $view:ident $(, $extra:item)?) => {
+    ($name:ident, $view:ident $(, $extra:item)*) => {
         impl From<$name> for Data {
             #[inline]
             fn from(collection: $name) -> Self {
@@ -173,7 +189,32 @@ macro_rules! collection {
                 if let Data::$name(collection) = data { Some(collection) } else { None }
             }
 
-            $($extra)?
+            #[inline(always)]
+            fn from_packed(bytes: Vec<u8>) -> Self {
+                Self::from_packed(bytes)
+            }
+
+            #[inline(always)]
+            fn as_packed(&self) -> Option<&[u8]> {
+                self.as_packed()
+            }
+
+            #[inline(always)]
+            fn into_packed(self) -> Option<Vec<u8>> {
+                self.into_packed()
+            }
+
+            #[inline(always)]
+            fn is_empty(&self) -> bool {
+                self.is_empty()
+            }
+
+            #[inline(always)]
+            fn heap_bytes(&self) -> usize {
+                self.heap_bytes()
+            }
+
+            $($extra)*
         }
     };
 }
@@ -184,6 +225,10 @@ collection!(List, ListRef);
 collection!(
     Hash,
     HashRef,
+    #[inline(always)]
+    fn earliest_deadline(&self) -> Option<u64> {
+        self.view().earliest_deadline()
+    },
     #[inline(always)]
     fn without_expired<'a>(
         view: Self::Ref<'a>,

@@ -7,7 +7,7 @@
 //! shape 5        a long string; the payload is an `Arc<Vec<u8>>`
 //! shape 6        a big collection; the payload is a `Box<Object>`
 //! ```
-//! A record owns what its pointer points at. Only `db` writes records, and it keeps that true.
+//! A record owns what its pointer points at. Only `place` writes records, and it keeps that true.
 
 use std::mem::ManuallyDrop;
 use std::ptr;
@@ -43,8 +43,8 @@ pub(crate) struct Object {
 
 impl Object {
     #[inline]
-    pub fn measure(data: &Data) -> usize {
-        size_of::<Self>() + 2 * ALLOCATION_BYTES + data.heap_bytes()
+    pub fn measure(heap_bytes: usize) -> usize {
+        size_of::<Self>() + 2 * ALLOCATION_BYTES + heap_bytes
     }
 }
 
@@ -56,13 +56,14 @@ pub(crate) enum Outside {
 
 impl Outside {
     pub fn object(data: Data) -> Self {
-        Self::Object(Box::new(Object { counted_bytes: Object::measure(&data), data }))
+        Self::Object(Box::new(Object { counted_bytes: Object::measure(data.heap_bytes()), data }))
     }
 
     pub fn blob_bytes(capacity: usize) -> usize {
         size_of::<(usize, usize, Vec<u8>)>() + 2 * ALLOCATION_BYTES + capacity
     }
 
+    #[inline]
     pub fn bytes(&self) -> usize {
         match self {
             Self::Blob(blob) => Self::blob_bytes(blob.capacity()),
@@ -81,6 +82,7 @@ impl Outside {
 
     /// # Safety
     /// The arguments came from [`Self::into_raw`], and no record uses them from now on.
+    #[inline]
     pub unsafe fn from_raw(shape: u8, address: usize) -> Self {
         // SAFETY: the caller's promise.
         unsafe {
@@ -162,14 +164,14 @@ impl<'a> Stored<'a> {
         self.pointer(BLOB).map(|blob| unsafe { &*blob })
     }
 
+    /// The record's own count of its long string, which must not outlive the record.
     #[inline]
-    fn share_blob(self) -> Option<Arc<Vec<u8>>> {
-        // SAFETY: the pointer is from `Arc::into_raw`, and the record's own count is not dropped.
-        let own = ManuallyDrop::new(unsafe { Arc::from_raw(self.pointer(BLOB)?) });
-        Some(Arc::clone(&own))
+    pub fn borrow_blob(self) -> Option<ManuallyDrop<Arc<Vec<u8>>>> {
+        // SAFETY: the pointer is from `Arc::into_raw`, and the count is not dropped.
+        Some(ManuallyDrop::new(unsafe { Arc::from_raw(self.pointer(BLOB)?) }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn kind(self) -> Kind {
         match self.object() {
             Some(object) => object.data.kind(),
@@ -186,31 +188,37 @@ impl<'a> Stored<'a> {
         }
     }
 
+    /// When it next needs attention: the earliest deadline of the key or of a field.
     #[inline(always)]
-    pub fn earliest_field_deadline(self) -> Option<u64> {
-        self.view::<Hash>().and_then(HashRef::earliest_deadline)
+    pub fn due(self) -> Option<u64> {
+        match (self.deadline(), self.view::<Hash>().and_then(HashRef::earliest_deadline)) {
+            (Some(key), Some(field)) => Some(key.min(field)),
+            (key, field) => key.or(field),
+        }
     }
 
-    /// When it next needs attention: the earliest deadline of the key or of a field.
-    #[inline]
-    pub fn due(self) -> Option<u64> {
-        self.deadline().into_iter().chain(self.earliest_field_deadline()).min()
+    #[inline(always)]
+    pub fn is_due(self, now: &Now<'_>) -> bool {
+        self.0.flags() != TEXT
+            && self.due().is_some_and(
+                #[inline(always)]
+                |due| now.has_reached(due),
+            )
     }
 
     /// Whether neither the key has expired, nor all of its fields.
     #[inline(always)]
     pub fn is_live(self, now: &Now<'_>) -> bool {
-        if self.0.flags() == TEXT {
-            return true;
-        }
-        if self.deadline().is_some_and(|deadline| now.has_reached(deadline)) {
-            return false;
-        }
-        self.shape() == TEXT
-            || !self.earliest_field_deadline().is_some_and(|deadline| now.has_reached(deadline))
-            || self.view::<Hash>().is_some_and(|hash| !hash.at(now.ms()).is_empty())
+        !self.is_due(now) || self.has_live_fields(now.ms())
     }
 
+    #[cold]
+    fn has_live_fields(self, now: u64) -> bool {
+        self.deadline().is_none_or(|deadline| deadline > now)
+            && self.view::<Hash>().is_some_and(|hash| !hash.at(now).is_empty())
+    }
+
+    #[inline]
     pub fn outside_bytes(self) -> usize {
         match self.blob() {
             Some(blob) => Outside::blob_bytes(blob.capacity()),
@@ -243,7 +251,7 @@ impl<'a> Entry<'a> {
     }
 
     /// What it holds.
-    #[inline]
+    #[inline(always)]
     pub fn kind(self) -> Kind {
         self.stored.kind()
     }
@@ -277,7 +285,8 @@ impl<'a> Entry<'a> {
             return Ok(Value::new(self.stored.payload()));
         }
         std::hint::cold_path();
-        self.stored.share_blob().map(Value::shared).ok_or_else(|| self.wrong_type(Kind::String))
+        let blob = self.stored.borrow_blob().ok_or_else(|| self.wrong_type(Kind::String))?;
+        Ok(Value::shared(Arc::clone(&blob)))
     }
 
     /// The collection, without any fields that have expired.

@@ -25,6 +25,8 @@ pub struct Keyspace {
 
 pub(crate) struct Shared {
     pub shards: Locks<Shard>,
+    /// Cloned for each key, since making one looks up the processor's features.
+    crc: crc32fast::Hasher,
     pub hasher: KeyHasher,
     pub clock: Option<Arc<dyn Clock>>,
     pub budget: Budget,
@@ -41,7 +43,9 @@ pub(crate) struct Route {
 impl Shared {
     #[inline(always)]
     pub fn shard_of(&self, key: &[u8]) -> usize {
-        let (crc, shards) = (crc32fast::hash(key), self.shards.len() as u32);
+        let mut crc = self.crc.clone();
+        crc.update(key);
+        let (crc, shards) = (crc.finalize(), self.shards.len() as u32);
         (if shards & (shards - 1) == 0 { crc & (shards - 1) } else { crc % shards }) as usize
     }
 
@@ -66,6 +70,7 @@ impl Keyspace {
         let shard = |_| Shard::new(hasher.clone(), rules.clone(), thresholds);
         let shared = Arc::new_cyclic(|this: &Weak<Shared>| Shared {
             shards: Locks::new((0..shards).map(shard)),
+            crc: crc32fast::Hasher::new(),
             hasher: hasher.clone(),
             clock,
             budget: Budget::new(rules.clone()),
@@ -116,12 +121,12 @@ impl Keyspace {
 
     /// The limit on bytes, if there is one.
     pub fn max_memory(&self) -> Result<Option<Bound>> {
-        Ok(self.shared.shards.read(Caller::enter()?, 0).rules.bound(Resource::Bytes))
+        Ok(self.shared.shards.read(Caller::enter()?, 0).state.rules.bound(Resource::Bytes))
     }
 
     /// The limit on keys, if there is one.
     pub fn max_keys(&self) -> Result<Option<Bound>> {
-        Ok(self.shared.shards.read(Caller::enter()?, 0).rules.bound(Resource::Keys))
+        Ok(self.shared.shards.read(Caller::enter()?, 0).state.rules.bound(Resource::Keys))
     }
 
     /// Sets or lifts the limit on bytes, and evicts down to it before returning.
@@ -145,15 +150,15 @@ impl Keyspace {
         turn.rules = Rules::new(bounds, protected, shards, shared.fixed_bytes()).into();
         for index in 0..shards {
             let mut shard = shared.shards.write(Caller::enter()?, index);
-            if shard.rules.eviction != turn.rules.eviction {
+            if shard.state.rules.eviction != turn.rules.eviction {
                 shard.dbs.iter_mut().for_each(|db: &mut Db| db.reclassify(&turn.rules));
             }
-            shard.rules = turn.rules.clone();
-            shared.budget.give_back_all(std::mem::take(&mut shard.leased));
+            shard.state.rules = turn.rules.clone();
+            shared.budget.give_back_all(std::mem::take(&mut shard.state.ledger.leased));
             for quota in &turn.rules.quotas {
                 let usage = shard.usage(quota.resource);
                 shared.budget.force(quota.resource, usage);
-                *shard.leased.of(quota.resource) = usage;
+                *shard.state.ledger.leased.of(quota.resource) = usage;
             }
             shared.settle_last(&mut shard, KeyHash::default(), &mut Call::default());
         }
@@ -165,9 +170,9 @@ impl Keyspace {
     pub fn change_thresholds(&self, change: impl FnOnce(&mut Thresholds)) -> Result<()> {
         let all = (0..self.shard_count()).collect();
         let mut shards = self.shared.shards.write_many(Caller::enter()?, all);
-        let mut thresholds = shards.view().get(0).expect("all are held").thresholds;
+        let mut thresholds = shards.view().get(0).expect("all are held").state.thresholds;
         change(&mut thresholds);
-        shards.for_each(|shard| shard.thresholds = thresholds);
+        shards.for_each(|shard| shard.state.thresholds = thresholds);
         Ok(())
     }
 }

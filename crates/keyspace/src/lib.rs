@@ -17,6 +17,7 @@ mod lock;
 mod maintenance;
 mod observers;
 mod options;
+mod place;
 mod policy;
 mod room;
 mod shard;

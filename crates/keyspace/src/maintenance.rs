@@ -2,7 +2,7 @@
 //! wakes futures whose wait has timed out.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 use std::thread::{self, JoinHandle};
@@ -15,6 +15,7 @@ use shardis_table::KeyHash;
 use crate::call::Call;
 use crate::caller::Caller;
 use crate::clock::Now;
+use crate::due::NEVER;
 use crate::keyspace::Shared;
 use crate::shard::Shard;
 use crate::{Slot, Value};
@@ -28,6 +29,8 @@ type Job = Box<dyn FnOnce(&Shared) + Send>;
 pub(crate) type TimerId = (Instant, usize);
 
 pub(crate) struct Maintenance {
+    /// No later than any deadline in the store, so that an idle sweep takes no lock.
+    next_due: AtomicU64,
     shared: Weak<Shared>,
     jobs: OnceLock<Sender<Job>>,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -38,10 +41,9 @@ pub(crate) struct Maintenance {
 impl Maintenance {
     pub fn new(shared: Weak<Shared>) -> Self {
         let (jobs, thread, is_stopping, timers) = Default::default();
-        Self { shared, jobs, thread, is_stopping, timers }
+        Self { next_due: NEVER.into(), shared, jobs, thread, is_stopping, timers }
     }
 
-    #[inline]
     fn jobs(&self) -> &Sender<Job> {
         self.jobs.get_or_init(|| {
             let (sender, receiver) = crossbeam_channel::unbounded();
@@ -55,8 +57,18 @@ impl Maintenance {
 }
 
 impl Shared {
-    #[inline]
-    pub(crate) fn start_maintenance(&self) {
+    /// Makes sure of a sweep after `deadline`. The shard that has it must be locked, so that a sweep
+    /// either sees the deadline there or has already reset `next_due`.
+    #[inline(always)]
+    pub(crate) fn sweep_by(&self, deadline: u64) {
+        if deadline < self.maintenance.next_due.load(Ordering::Relaxed) {
+            self.sweep_sooner(deadline);
+        }
+    }
+
+    #[cold]
+    fn sweep_sooner(&self, deadline: u64) {
+        self.maintenance.next_due.fetch_min(deadline, Ordering::Relaxed);
         self.maintenance.jobs();
     }
 
@@ -86,7 +98,9 @@ impl Shared {
         while !self.maintenance.is_stopping.load(Ordering::Relaxed) {
             let next_timer = self.fire_timers();
             if Instant::now() >= next_sweep {
-                let has_more = self.sweep_each_shard();
+                let now = Now::new(&self.clock).ms();
+                let is_due = self.maintenance.next_due.load(Ordering::Relaxed) <= now;
+                let has_more = is_due && self.sweep_each_shard();
                 next_sweep =
                     Instant::now() + if has_more { Duration::ZERO } else { SWEEP_INTERVAL };
             }
@@ -120,11 +134,19 @@ impl Shared {
     /// Gives each shard a short visit, and returns whether any had work.
     fn sweep_each_shard(&self) -> bool {
         let now = Now::new(&self.clock);
+        if Caller::enter().is_err() {
+            return false;
+        }
         let mut has_worked = false;
+        self.maintenance.next_due.store(NEVER, Ordering::Relaxed);
         for index in 0..self.shards.len() {
             let Ok(caller) = Caller::enter() else { return false };
             // Looked at under the read lock, since the write lock would end the readers' bias.
-            if due_db(&self.shards.read(caller, index), &now).is_none() {
+            let shard = self.shards.read(caller, index);
+            let earliest = shard.dbs.iter().map(|(_, db)| db.books.due.earliest()).min();
+            self.maintenance.next_due.fetch_min(earliest.unwrap_or(NEVER), Ordering::Relaxed);
+            drop(shard);
+            if !earliest.is_some_and(|earliest| now.has_reached(earliest)) {
                 continue;
             }
             let Ok(caller) = Caller::enter() else { return false };
@@ -140,17 +162,28 @@ impl Shared {
     pub(crate) fn sweep(&self, shard: &mut Shard, now: &Now<'_>, call: &mut Call) -> bool {
         let Some(db) = due_db(shard, now) else { return false };
         let part = shard.dbs.existing(db);
-        let Some(page) = part.due.take_next(now.ms()) else { return true };
+        let Some(page) = part.books.due.take_next(now.ms()) else { return true };
         let handles = part.table().page_records(page).map(|(handle, _)| handle);
         let expiring = handles.filter_map(|handle| Some((handle, part.stored(handle).due()?)));
         for (handle, due) in expiring.collect::<Vec<_>>() {
             let part = shard.dbs.existing(db);
             if now.has_reached(due) {
                 let key = Value::new(part.table().record(handle).key());
-                Slot::of_record(self, shard, (db, handle, &key), now, call)
-                    .reclaim(MAX_FIELDS_PER_VISIT);
+                let (place, shard) =
+                    (part.place_of((self.hasher.hash(&key), handle)), &mut shard.state);
+                let mut slot = Slot {
+                    shared: self,
+                    shard,
+                    db,
+                    key: &key,
+                    place,
+                    now,
+                    call,
+                    is_unsettled: false,
+                };
+                slot.expire(MAX_FIELDS_PER_VISIT);
             } else {
-                part.due.note(handle, due);
+                part.books.due.note(handle, due);
             }
         }
         // Only now, since compaction moves records, and carries their pages' times along.
@@ -161,7 +194,11 @@ impl Shared {
 }
 
 fn due_db(shard: &Shard, now: &Now<'_>) -> Option<usize> {
-    shard.dbs.iter().find(|(_, db)| now.has_reached(db.due.earliest())).map(|(index, _)| index)
+    shard
+        .dbs
+        .iter()
+        .find(|(_, db)| now.has_reached(db.books.due.earliest()))
+        .map(|(index, _)| index)
 }
 
 /// Stops the thread when the last handle goes. The thread itself keeps the keyspace until then.

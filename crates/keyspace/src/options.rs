@@ -8,7 +8,7 @@ use crate::{Clock, Error, MAX_SHARDS, MIN_MEMORY_LIMIT, Result};
 const DEFAULT_SHARDS: usize = 64;
 /// Smaller shards would blur the eviction policy, and leave too much of each in partly used pages.
 const MIN_SHARD_KEYS: usize = 128;
-const MIN_SHARD_BYTES: usize = 256 << 10;
+const MIN_SHARD_BYTES: usize = 32 << 10;
 
 /// Which keys may be evicted to stay within a limit. Protected keys never are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

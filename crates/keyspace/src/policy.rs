@@ -33,6 +33,9 @@ const RING_DIVISOR: usize = 10;
 /// Past this many second chances in one eviction, the next key goes, so that no write stalls.
 const MAX_STEPS: usize = 256;
 
+/// A smaller table is likely to be in the processor's caches.
+const PREFETCH_MIN_KEYS: usize = 2048;
+
 type Victim = (KeyHash, Handle);
 
 #[derive(Default)]
@@ -81,15 +84,30 @@ impl Policy {
         }
     }
 
-    /// Starts loading what [`Self::admit`] will read.
+    /// Starts loading what admitting a new key will read.
     #[inline(always)]
     pub fn prefetch(&self, hash: KeyHash) {
         self.ghost.prefetch(hash);
     }
 
-    /// Makes an exempt record evictable.
+    /// Makes a record evictable or exempt.
     #[inline]
-    pub fn admit(&mut self, table: &Table<true>, hash: KeyHash, mark: &AtomicU8) {
+    pub fn classify(
+        &mut self,
+        table: &Table<true>,
+        hash: KeyHash,
+        record: Record<'_, true>,
+        may_evict: bool,
+    ) {
+        match (is_evictable(record), may_evict) {
+            (false, true) => self.admit(table, hash, record.mark()),
+            (true, false) => self.release(record),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn admit(&mut self, table: &Table<true>, hash: KeyHash, mark: &AtomicU8) {
         self.evictable += 1;
         self.on_probation += 1;
         self.epoch_progress += EPOCHS_PER_TURNOVER;
@@ -117,14 +135,18 @@ impl Policy {
     }
 
     /// Keeps the hashes of deleted keys from piling up in a store that is not evicting.
-    #[inline]
+    #[inline(always)]
     pub fn trim_ring(&mut self, table: &Table<true>) {
-        for _ in 0..2 {
-            if self.ring.len() > 2 * self.on_probation + 16
-                && let Some((hash, _, _)) = self.pop_ring(table)
-            {
-                self.ring.push_back(hash);
-            }
+        if self.ring.len() > 2 * self.on_probation + 16 {
+            self.rotate_ring(table);
+        }
+    }
+
+    #[cold]
+    fn rotate_ring(&mut self, table: &Table<true>) {
+        for _ in 0..4 {
+            let live = self.pop_ring(table);
+            self.ring.extend(live.map(|(hash, _, _)| hash));
         }
     }
 
@@ -218,7 +240,7 @@ impl Policy {
         table: &'a Table<true>,
     ) -> Option<(KeyHash, Handle, Record<'a, true>)> {
         let hash = self.ring.pop_front()?;
-        if let Some(&later) = self.ring.get(2) {
+        if let Some(&later) = self.ring.get(2).filter(|_| table.len() >= PREFETCH_MIN_KEYS) {
             table.prefetch(later);
             table.prefetch_record(self.ring[0]);
             self.ghost.prefetch(self.ring[0]);

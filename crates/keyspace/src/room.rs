@@ -15,7 +15,7 @@ use crate::caller::Caller;
 use crate::clock::Now;
 use crate::keyspace::Shared;
 use crate::policy;
-use crate::shard::Shard;
+use crate::shard::{Shard, ShardState};
 use crate::{Result, Room};
 
 /// Bounds how long making room for someone else holds a shard.
@@ -23,41 +23,51 @@ const MAX_EVICTIONS_PER_VISIT: usize = 256;
 
 impl Shared {
     /// Lets a write add `need` to a key of `shard` that holds `key_bytes` so far, or says why not.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &self,
-        shard: &mut Shard,
+        shard: &mut ShardState,
         mut need: Room,
         key_bytes: usize,
         call: &mut Call,
     ) -> Result<()> {
-        for at in 0..shard.rules.quotas.len() {
-            let quota = shard.rules.quotas[at];
-            let amount = *need.of(quota.resource);
-            let after = shard.usage(quota.resource).saturating_add(amount);
-            let short = after.saturating_sub(*shard.leased.of(quota.resource)).min(amount);
-            if short > 0 {
+        for quota in &shard.rules.quotas {
+            let (amount, spare) =
+                (*need.of(quota.resource), *shard.ledger.spare.of(quota.resource));
+            let mut got = 0;
+            if let short @ 1.. = amount.saturating_sub(spare) {
                 let held = if quota.resource == Resource::Bytes { key_bytes } else { 0 };
                 quota.check_fits(amount.saturating_add(held))?;
-                let got = self.obtain(&quota, short, call);
-                *shard.leased.of(quota.resource) += got;
-                if got < short && !(short <= quota.small && self.should_evict_here(shard, &quota)) {
-                    fall_short(&quota, need, call)?;
+                got = self.obtain(quota, short, call);
+                *shard.ledger.leased.of(quota.resource) += got;
+                let evictable = shard.ledger.evictable;
+                if got < short
+                    && !(short <= quota.small && self.should_evict(shard, evictable, quota))
+                {
+                    fall_short(quota, need, call)?;
                 }
             }
+            *shard.ledger.spare.of(quota.resource) = (spare + got).saturating_sub(amount);
         }
         Ok(())
     }
 
     /// Sets `need` aside for a call that holds several shards, of which `shard` is any.
-    pub(crate) fn reserve(&self, shard: &Shard, mut need: Room, call: &mut Call) -> Result<()> {
+    pub(crate) fn reserve(
+        &self,
+        shard: &ShardState,
+        mut need: Room,
+        call: &mut Call,
+    ) -> Result<()> {
         for quota in &shard.rules.quotas {
             let amount = *need.of(quota.resource);
             quota.check_fits(amount)?;
             let short = amount.saturating_sub(*call.reserved.of(quota.resource));
             if short == 0 || self.budget.try_take(quota, short) {
                 *call.reserved.of(quota.resource) += short;
-            } else if !(short <= quota.small && self.should_evict_here(shard, quota)) {
+            } else if !(short <= quota.small
+                && self.should_evict(shard, shard.ledger.evictable, quota))
+            {
                 fall_short(quota, need, call)?;
             }
         }
@@ -82,72 +92,70 @@ impl Shared {
         }
     }
 
-    /// Whether `shard` has nearly its share of the evictable keys, or more.
+    /// Whether a shard with `evictable` keys has nearly its share of them, or more.
     #[inline(always)]
-    fn should_evict_here(&self, shard: &Shard, quota: &Quota) -> bool {
-        let own = shard.evictable();
+    fn should_evict(&self, shard: &ShardState, evictable: usize, quota: &Quota) -> bool {
         quota.evicts()
             && !shard.is_narrower(quota)
-            && own >= 2
-            && own * self.shards.len() * 8 >= self.budget.evictable.load(Relaxed) * 7
+            && evictable >= 2
+            && evictable * self.shards.len() * 8 >= self.budget.evictable.load(Relaxed) * 7
     }
 
-    /// Moves the keys and bytes that `shard` has leased and does not use to the call's reserve.
+    /// Brings a shard's ledger up to date, and moves what it has leased and does not use to the
+    /// call's reserve.
     #[inline(always)]
-    pub(crate) fn release_surplus(&self, shard: &mut Shard, call: &mut Call) {
-        for at in 0..shard.rules.quotas.len() {
-            let Quota { resource, quantum, .. } = shard.rules.quotas[at];
-            let usage = shard.usage(resource);
-            let leased = shard.leased.of(resource);
-            if *leased > usage + 2 * quantum {
-                *call.reserved.of(resource) += *leased - usage - quantum;
-                *leased = usage + quantum;
+    pub(crate) fn take_stock(&self, shard: &mut Shard, call: &mut Call) {
+        for at in 0..shard.state.rules.quotas.len() {
+            let Quota { resource, quantum, .. } = shard.state.rules.quotas[at];
+            let (usage, ledger) = (shard.usage(resource), &mut shard.state.ledger);
+            let mut spare = ledger.leased.of(resource).saturating_sub(usage);
+            if spare > 2 * quantum {
+                *call.reserved.of(resource) += spare - quantum;
+                *ledger.leased.of(resource) -= spare - quantum;
+                spare = quantum;
             }
+            *ledger.spare.of(resource) = spare;
+        }
+        let (own, ledger) = (shard.evictable(), &mut shard.state.ledger);
+        ledger.evictable = own;
+        if own.abs_diff(ledger.reported_evictable) * 32 > ledger.reported_evictable {
+            self.budget.evictable.fetch_add(own.wrapping_sub(ledger.reported_evictable), Relaxed);
+            ledger.reported_evictable = own;
         }
     }
 
     /// Makes a shard's lease cover what it holds, before it is unlocked. Records may move.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn settle(&self, shard: &mut Shard, spared: KeyHash, call: &mut Call) {
-        for at in 0..shard.rules.quotas.len() {
-            let quota = shard.rules.quotas[at];
+        for at in 0..shard.state.rules.quotas.len() {
+            let quota = shard.state.rules.quotas[at];
             while let usage = shard.usage(quota.resource)
-                && let short @ 1.. = usage.saturating_sub(*shard.leased.of(quota.resource))
+                && let leased = shard.state.ledger.leased.of(quota.resource)
+                && let short @ 1.. = usage.saturating_sub(*leased)
             {
                 let got = self.obtain(&quota, short, call);
-                *shard.leased.of(quota.resource) += got;
+                *leased += got;
                 if got >= short {
                     break;
                 }
-                if quota.resource == Resource::Bytes && shard.dbs.iter_mut().any(|db| db.tighten())
-                {
+                if quota.resource == Resource::Bytes && shard.dbs.tighten() {
                     continue;
                 }
-                if !(self.should_evict_here(shard, &quota) && shard.evict(&quota, spared, call)) {
+                let should_evict = self.should_evict(&shard.state, shard.evictable(), &quota);
+                if !(should_evict && shard.evict(&quota, spared, call)) {
                     self.budget.force(quota.resource, short - got);
-                    *shard.leased.of(quota.resource) = usage;
+                    *shard.state.ledger.leased.of(quota.resource) = usage;
                     call.later().is_overdrawn |= quota.evicts();
                 }
             }
         }
-        self.release_surplus(shard, call);
-        self.report_evictable(shard);
+        self.take_stock(shard, call);
     }
 
     /// As [`Self::settle`], for the last or only shard of a call.
-    #[inline]
     pub(crate) fn settle_last(&self, shard: &mut Shard, spared: KeyHash, call: &mut Call) {
         self.settle(shard, spared, call);
         self.budget.give_back_all(std::mem::take(&mut call.reserved));
-    }
-
-    #[inline(always)]
-    fn report_evictable(&self, shard: &mut Shard) {
-        let (own, reported) = (shard.evictable(), shard.reported_evictable);
-        if own.abs_diff(reported) * 32 > reported {
-            self.budget.evictable.fetch_add(own.wrapping_sub(reported), Relaxed);
-            shard.reported_evictable = own;
-        }
     }
 
     /// Takes `wanted` from the budget, and frees as much across the shards as that takes.
@@ -191,7 +199,7 @@ impl Shared {
             turn.next_shard = (turn.next_shard + 1) % shards;
             let mut call = Call::default();
             let mut shard = self.shards.write(Caller::enter()?, turn.next_shard);
-            let before = *shard.leased.of(quota.resource);
+            let before = *shard.state.ledger.leased.of(quota.resource);
             let goal = before.saturating_sub(excess.div_ceil(shards).max(1));
             let now = Now::new(&self.clock);
             let mut is_fruitful = self.sweep(&mut shard, &now, &mut call);
@@ -201,7 +209,7 @@ impl Shared {
             for _ in 0..MAX_EVICTIONS_PER_VISIT {
                 let is_bytes = quota.resource == Resource::Bytes;
                 let has_freed = shard.usage(quota.resource) > goal
-                    && (is_bytes && shard.dbs.iter_mut().any(|db| db.tighten())
+                    && (is_bytes && shard.dbs.tighten()
                         || may_evict && shard.evict(quota, spared, &mut call));
                 if !has_freed {
                     break;
@@ -209,10 +217,9 @@ impl Shared {
                 is_fruitful = true;
             }
             let usage = shard.usage(quota.resource).min(before);
-            *shard.leased.of(quota.resource) = usage;
+            *shard.state.ledger.leased.of(quota.resource) = usage;
             *call.reserved.of(quota.resource) += before - usage;
-            self.release_surplus(&mut shard, &mut call);
-            self.report_evictable(&mut shard);
+            self.take_stock(&mut shard, &mut call);
             drop(shard);
             // Huge values are freed before their room is offered again.
             drop(call.later);
@@ -230,9 +237,9 @@ impl Shared {
                 break;
             }
             let shard = self.shards.read(Caller::enter()?, index);
-            let needs_deadline = shard.is_narrower(quota);
+            let needs_deadline = shard.state.is_narrower(quota);
             if shard.evictable() == shard.usage(Resource::Keys) && !needs_deadline {
-                found += *{ shard.leased }.of(quota.resource);
+                found += *{ shard.state.ledger.leased }.of(quota.resource);
                 continue;
             }
             let dbs = shard.dbs.iter().filter(|(_, db)| db.policy().evictable() > 0);

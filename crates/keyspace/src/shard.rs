@@ -8,7 +8,6 @@ use shardis_table::{Handle, KeyHash, KeyHasher};
 use crate::budget::{Quota, Resource, Rules};
 use crate::call::Call;
 use crate::db::Db;
-use crate::entry::Outside;
 use crate::observers::Observers;
 use crate::{Eviction, Room, Thresholds};
 
@@ -16,18 +15,47 @@ use crate::{Eviction, Room, Thresholds};
 #[repr(C)]
 pub(crate) struct Shard {
     pub dbs: Dbs,
+    pub state: ShardState,
+}
+
+/// What a shard's databases share.
+#[repr(C)]
+pub(crate) struct ShardState {
     pub observers: Observers,
     pub rules: Arc<Rules>,
-    /// This shard's part of the budget. When the lock is free, it covers what the shard holds.
-    pub leased: Room,
-    /// How many evictable keys the budget believes this shard to have.
-    pub reported_evictable: usize,
+    pub ledger: Ledger,
+    pub evictions: u64,
+    pub expirations: u64,
     /// Of commands that read under the write lock. Other reads are counted by thread.
     pub hits: u64,
     pub misses: u64,
-    pub evictions: u64,
-    pub expirations: u64,
     pub thresholds: Thresholds,
+}
+
+/// A shard's standing with the budget. It is kept only while there is a limit.
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// When the lock is free, this covers what the shard holds.
+    pub leased: Room,
+    /// The part of the lease that is neither used nor promised to a write.
+    pub spare: Room,
+    /// How many keys were evictable when the shard was last settled.
+    pub evictable: usize,
+    /// How many the budget believes there are.
+    pub reported_evictable: usize,
+}
+
+impl ShardState {
+    #[inline(always)]
+    pub fn is_limited(&self) -> bool {
+        !self.rules.quotas.is_empty()
+    }
+
+    /// Whether `quota` may evict only some of the keys that the policy tracks.
+    #[inline(always)]
+    pub fn is_narrower(&self, quota: &Quota) -> bool {
+        quota.bound.eviction != self.rules.eviction
+    }
 }
 
 #[repr(C)]
@@ -89,6 +117,12 @@ impl Dbs {
             .chain(others.filter_map(|(at, db)| Some((at + 1, db.as_deref()?))))
     }
 
+    /// Frees a page of some database, if that lowers the bytes charged.
+    #[inline(always)]
+    pub fn tighten(&mut self) -> bool {
+        self.first.tighten() || self.others.iter_mut().flatten().any(|db| db.tighten())
+    }
+
     #[inline]
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Db> {
         iter::once(&mut self.first).chain(self.others.iter_mut().flatten().map(|db| &mut **db))
@@ -113,23 +147,20 @@ impl Dbs {
 
 impl Shard {
     pub fn new(hasher: KeyHasher, rules: Arc<Rules>, thresholds: Thresholds) -> Self {
+        let (observers, ledger, evictions, expirations, hits, misses) = Default::default();
         Self {
             dbs: Dbs { first: Db::new(hasher), others: Vec::new() },
-            observers: Observers::default(),
-            rules,
-            leased: Room::default(),
-            reported_evictable: 0,
-            hits: 0,
-            misses: 0,
-            evictions: 0,
-            expirations: 0,
-            thresholds,
+            state: ShardState {
+                observers,
+                rules,
+                ledger,
+                evictions,
+                expirations,
+                hits,
+                misses,
+                thresholds,
+            },
         }
-    }
-
-    #[inline(always)]
-    pub fn is_limited(&self) -> bool {
-        !self.rules.quotas.is_empty()
     }
 
     #[inline(always)]
@@ -145,41 +176,25 @@ impl Shard {
         self.dbs.sum(|db| db.policy().evictable())
     }
 
-    /// Whether `quota` may evict only some of the keys that the policy tracks.
-    #[inline(always)]
-    pub fn is_narrower(&self, quota: &Quota) -> bool {
-        quota.bound.eviction != self.rules.eviction
-    }
-
-    /// Removes a key and tells its observers. Returns its value, if that lay outside the arena.
-    #[inline(always)]
-    pub fn remove(
-        &mut self,
-        db: usize,
-        (hash, handle): (KeyHash, Handle),
-        call: &mut Call,
-    ) -> Option<Outside> {
-        let part = self.dbs.existing(db);
-        self.observers.notify(db, part.table().record(handle).key(), call);
-        part.remove(hash, handle)
-    }
-
     /// Evicts a key that `quota` allows, other than `spared`, and returns whether there was one.
     #[inline]
     pub fn evict(&mut self, quota: &Quota, spared: KeyHash, call: &mut Call) -> bool {
         if quota.bound.eviction == Eviction::Never {
             return false;
         }
-        let needs_deadline = self.is_narrower(quota);
+        let needs_deadline = self.state.is_narrower(quota);
         let found = if self.dbs.others.is_empty() {
             self.dbs.first.victim(needs_deadline, spared).map(|victim| (0, victim))
         } else {
             self.victim_in_any_db(needs_deadline, spared)
         };
         let Some((db, victim)) = found else { return false };
-        let value = self.remove(db, victim, call);
-        call.discard(value);
-        self.evictions += 1;
+        let mut place = self.dbs.existing(db).place_of(victim);
+        if let Some(stored) = place.stored() {
+            self.state.observers.notify(db, stored.record().key(), call);
+        }
+        call.discard(place.remove());
+        self.state.evictions += 1;
         true
     }
 

@@ -4,14 +4,13 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use shardis_hash::Hash;
-use shardis_table::{Handle, KeyHash};
 
 use crate::call::{Call, HUGE_BYTES};
 use crate::clock::Now;
-use crate::db::{Db, Place};
-use crate::entry::{DEADLINE_BYTES, Outside, Stored, TEXT};
+use crate::entry::{DEADLINE_BYTES, Object, Outside, Stored};
 use crate::keyspace::Shared;
-use crate::shard::Shard;
+use crate::place::{Place, Terms};
+use crate::shard::ShardState;
 use crate::{
     Collection, Data, Entry, Error, Kind, MAX_STRING_BYTES, Result, Room, Thresholds, Value,
 };
@@ -31,67 +30,41 @@ thread_local! {
 /// It keeps the memory count, removes emptied collections, and tells watchers and waiters of
 /// changes. Each method either does all its work or returns an error and does none.
 pub struct Slot<'a> {
-    shared: &'a Shared,
-    shard: &'a mut Shard,
-    db: usize,
-    place: Place<'a>,
-    now: &'a Now<'a>,
-    call: &'a mut Call,
+    pub(crate) shared: &'a Shared,
+    pub(crate) shard: &'a mut ShardState,
+    pub(crate) db: usize,
+    pub(crate) key: &'a [u8],
+    pub(crate) place: Place<'a>,
+    pub(crate) now: &'a Now<'a>,
+    pub(crate) call: &'a mut Call,
     /// Whether the shard's size or lease may have changed.
-    is_unsettled: bool,
+    pub(crate) is_unsettled: bool,
 }
 
-impl<'a> Slot<'a> {
-    /// Finds a key, and first removes whatever of it has expired.
+impl Slot<'_> {
+    /// Counts a use of the key, and removes whatever of it has expired.
     #[inline(always)]
-    pub(crate) fn open(
-        shared: &'a Shared,
-        shard: &'a mut Shard,
-        (db, hash, key): (usize, KeyHash, &'a [u8]),
-        now: &'a Now<'a>,
-        call: &'a mut Call,
-    ) -> Self {
-        let part = shard.dbs.get_or_create(db, &shared.hasher);
-        part.policy().prefetch(hash);
-        let found = part.find(hash, key);
-        let is_due = found.is_some_and(|(_, stored)| {
-            part.policy().touch(stored.record().mark());
-            stored.record().flags() != TEXT && stored.due().is_some_and(|due| now.has_reached(due))
-        });
-        let place = Place { key, hash, handle: found.map(|(handle, _)| handle) };
-        let mut slot = Self { shared, shard, db, place, now, call, is_unsettled: false };
-        if is_due {
-            slot.expire(usize::MAX);
+    pub(crate) fn open(&mut self) {
+        self.place.touch();
+        if self.place.stored().is_some_and(|stored| stored.is_due(self.now)) {
+            self.expire(usize::MAX);
         }
-        slot
-    }
-
-    /// Opens a record that is known to exist, and leaves it as it is.
-    pub(crate) fn of_record(
-        shared: &'a Shared,
-        shard: &'a mut Shard,
-        (db, handle, key): (usize, Handle, &'a [u8]),
-        now: &'a Now<'a>,
-        call: &'a mut Call,
-    ) -> Self {
-        let place = Place { key, hash: shared.hasher.hash(key), handle: Some(handle) };
-        Self { shared, shard, db, place, now, call, is_unsettled: false }
     }
 
     /// Returns whether the shard needs settling.
     #[inline(always)]
-    pub(crate) fn close(mut self) -> bool {
+    pub(crate) fn close(self) -> bool {
         if self.is_unsettled {
-            self.part().compact();
+            self.place.compact();
         }
         self.is_unsettled
     }
 
     /// Removes the key if it has expired, or else up to `max_fields` of its expired fields.
     #[cold]
-    fn expire(&mut self, max_fields: usize) {
+    pub(crate) fn expire(&mut self, max_fields: usize) {
         let (now, was_committed) = (self.now.ms(), self.call.is_committed);
-        if self.stored().is_some_and(|stored| !stored.is_live(self.now)) {
+        if self.place.stored().is_some_and(|stored| !stored.is_live(self.now)) {
             self.shard.expirations += 1;
             self.remove();
         } else {
@@ -100,28 +73,21 @@ impl<'a> Slot<'a> {
                 Ok(((), hash.remove_expired_up_to(now, max_fields, |_| {}) > 0))
             });
         }
+        // A sweep has forgotten when the record is due.
+        self.note_due(self.place.stored().and_then(Stored::due));
         self.call.is_committed = was_committed;
-    }
-
-    /// As [`Self::expire`], for a sweep, which has forgotten when the record is due.
-    pub(crate) fn reclaim(mut self, max_fields: usize) {
-        self.expire(max_fields);
-        if let (Some(handle), Some(due)) = (self.place.handle, self.stored().and_then(Stored::due))
-        {
-            self.part().due.note(handle, due);
-        }
     }
 
     /// The key's value, if it has one.
     #[inline(always)]
     pub fn entry(&self) -> Option<Entry<'_>> {
-        self.stored().map(|stored| stored.at(self.now))
+        self.place.stored().map(|stored| stored.at(self.now))
     }
 
     /// Whether the key has a value.
     #[inline(always)]
     pub fn exists(&self) -> bool {
-        self.place.handle.is_some()
+        self.place.stored().is_some()
     }
 
     /// Counts a hit or a miss, for a command that reads the key as well as writing it.
@@ -145,7 +111,7 @@ impl<'a> Slot<'a> {
     /// The key's deadline, if it has one.
     #[inline(always)]
     pub fn deadline(&self) -> Option<u64> {
-        self.stored()?.deadline()
+        self.place.stored()?.deadline()
     }
 
     /// The instant that the command sees, in milliseconds since the Unix epoch.
@@ -157,19 +123,25 @@ impl<'a> Slot<'a> {
     /// Replaces the key's value, of any kind, and its deadline.
     #[inline(always)]
     pub fn put_string(&mut self, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
-        if bytes.len() > MAX_INLINE_STRING_BYTES {
-            return self.put_long_string(bytes, deadline);
-        }
         // Most overwrites keep the record's length, and so need no accounting.
-        if deadline.is_none()
-            && let Some(handle) = self.place.handle
-            && self.part().overwrite(handle, Kind::String, bytes)
-        {
+        if deadline.is_none() && self.place.overwrite(Kind::String, bytes) {
             self.changed();
             return Ok(());
         }
+        self.put_resized_string(bytes, deadline)
+    }
+
+    #[inline(never)]
+    fn put_resized_string(&mut self, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
+        if bytes.len() > MAX_INLINE_STRING_BYTES {
+            return self.put_long_string(bytes, deadline);
+        }
         self.admit_replacement(bytes.len() + deadline.map_or(0, |_| DEADLINE_BYTES))?;
-        self.put_inline(Kind::String, bytes, deadline)
+        self.write(
+            deadline,
+            #[inline(always)]
+            |place, terms| place.put_inline(Kind::String, bytes, terms),
+        )
     }
 
     #[inline(never)]
@@ -177,19 +149,18 @@ impl<'a> Slot<'a> {
         check_len(bytes.len())?;
         self.admit_replacement(Outside::blob_bytes(bytes.len()))?;
         // Holding two huge strings at once could pass the limit, and the copy takes longer anyway.
-        if bytes.len() >= HUGE_BYTES
-            && self.deadline().is_some() == deadline.is_some()
-            && let Some(handle) = self.place.handle
-        {
-            drop(self.part().take_blob(handle));
+        if bytes.len() >= HUGE_BYTES && self.deadline().is_some() == deadline.is_some() {
+            drop(self.take_blob());
         }
         self.put_outside(Outside::Blob(bytes.to_vec().into()), deadline)
     }
 
     /// Replaces the key's value and its deadline. An empty collection removes the key.
     pub fn put(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
-        self.admit_replacement(data.heap_bytes())?;
-        self.store(data, deadline).map(drop)
+        if !data.is_emptied() {
+            self.admit_replacement(data.heap_bytes())?;
+        }
+        self.store(data, deadline)
     }
 
     /// Lends the key's string to `edit`, after extending it with zeros to at least `len`. An absent
@@ -198,26 +169,25 @@ impl<'a> Slot<'a> {
     pub fn edit_string<R>(&mut self, len: usize, edit: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
         let old_len = self.string()?.map_or(0, <[u8]>::len);
         if len > old_len || !self.exists() {
-            check_len(len)?;
+            check_len(len.max(self.key.len()))?;
             self.admit(len - old_len)?;
+            self.is_unsettled = true;
         }
-        let is_inline = self.stored().is_none_or(|stored| stored.shape() == TEXT);
-        if !is_inline || len > MAX_INLINE_STRING_BYTES {
-            return self.edit_long_string(len.max(old_len), edit);
-        }
-        if !self.exists() {
-            self.put_inline(Kind::String, &[0; MAX_INLINE_STRING_BYTES][..len], None)?;
-        }
-        let handle = self.place.handle.as_mut().expect("the key was just made");
-        let result =
-            edit(self.shard.dbs.existing(self.db).text_mut(self.place.hash, handle, len)?);
+        let (deadline, len) = (self.deadline(), len.max(old_len));
+        let terms = Terms { key: self.key, deadline, rules: &self.shard.rules };
+        let result = if let Some(bytes) = self.place.unshared_blob().filter(|_| len == old_len) {
+            edit(bytes)
+        } else if len <= MAX_INLINE_STRING_BYTES {
+            edit(self.place.text_mut(len, terms)?)
+        } else {
+            return self.edit_long_string(len, edit);
+        };
         self.changed();
         Ok(result)
     }
 
     fn edit_long_string<R>(&mut self, len: usize, edit: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
-        let deadline = self.deadline();
-        let mut blob = match self.place.handle.and_then(|handle| self.part().take_blob(handle)) {
+        let mut blob = match self.take_blob() {
             Some(blob) => blob,
             None => Arc::new(self.string()?.unwrap_or_default().to_vec()),
         };
@@ -228,8 +198,12 @@ impl<'a> Slot<'a> {
             bytes.reserve_exact(len - bytes.len() + slack);
         }
         bytes.resize(len, 0);
-        let result = edit(bytes);
-        self.put_outside(Outside::Blob(blob), deadline).map(|()| result)
+        self.put_outside(Outside::Blob(blob), self.deadline())?;
+        Ok(edit(self.place.unshared_blob().expect("it was just unshared")))
+    }
+
+    fn take_blob(&mut self) -> Option<Arc<Vec<u8>>> {
+        self.place.take_blob(Terms { key: self.key, deadline: None, rules: &self.shard.rules })
     }
 
     /// Lends the key's collection to `edit`, which may add about `growth` bytes to it, and returns
@@ -240,195 +214,157 @@ impl<'a> Slot<'a> {
         growth: usize,
         edit: impl FnOnce(&mut C, &Thresholds) -> Result<(R, bool)>,
     ) -> Result<R> {
-        let mut unpacked = self.begin_edit(C::KIND, growth)?;
-        let Shard { dbs, thresholds, .. } = &mut *self.shard;
-        let data = match (&mut unpacked, self.place.handle) {
-            (Some(data), _) => Some(data),
-            (None, handle) => handle
-                .and_then(|handle| dbs.existing(self.db).object_mut(handle))
-                .map(|o| &mut o.data),
-        };
-        let collection = data.and_then(C::in_data).expect("the kind was checked");
-        let result = edit(collection, thresholds);
-        self.end_edit(C::KIND, unpacked, result.as_ref().is_ok_and(|(_, changed)| *changed))?;
-        result.map(|(result, _)| result)
-    }
-
-    /// Returns a copy of the collection to work on, unless it lies outside the arena.
-    #[inline(always)]
-    fn begin_edit(&mut self, kind: Kind, growth: usize) -> Result<Option<Data>> {
-        if let Some(entry) = self.entry().filter(|entry| entry.kind() != kind) {
-            return Err(entry.wrong_type(kind));
+        if let Some(entry) = self.entry().filter(|entry| entry.kind() != C::KIND) {
+            return Err(entry.wrong_type(C::KIND));
         }
         if growth > 0 {
             self.admit(growth)?;
         }
-        let packed = match self.stored() {
-            Some(stored) if stored.shape() != kind as u8 => return Ok(None),
-            stored => stored.map_or(&[][..], Stored::payload),
+        let mut copy = None;
+        let collection = match self.place.object_mut() {
+            Some(object) => C::in_data(&mut object.data).expect("the kind was checked"),
+            None => copy.insert(C::from_packed(scratch_copy(self.place.stored()))),
         };
-        let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
-        scratch.clear();
-        scratch.reserve(MAX_INLINE_PACKED_BYTES * 2);
-        scratch.extend_from_slice(packed);
-        Ok(Some(Data::from_packed(kind, scratch)))
-    }
-
-    #[inline(always)]
-    fn end_edit(&mut self, kind: Kind, unpacked: Option<Data>, has_changed: bool) -> Result<()> {
-        match (unpacked, self.place.handle) {
-            (Some(data), _) => {
-                let spare = if has_changed { self.store_edited(data)? } else { Some(data) };
-                if let Some(scratch) = spare.and_then(Data::into_packed)
-                    && scratch.capacity() <= MAX_INLINE_PACKED_BYTES * 4
-                {
-                    let _ = SCRATCH.try_with(|cell| cell.set(scratch));
-                }
-            }
-            (None, Some(handle)) => {
-                let (is_resized, is_emptied) = self.part().recount(handle);
-                self.is_unsettled |= is_resized;
-                if is_emptied {
-                    self.remove();
-                } else if has_changed {
+        let result = edit(collection, &self.shard.thresholds);
+        let has_changed = result.as_ref().is_ok_and(|(_, has_changed)| *has_changed);
+        let (is_empty, heap_bytes) = (collection.is_empty(), collection.heap_bytes());
+        let due = collection.earliest_deadline();
+        match copy {
+            Some(copy) => self.finish_copy(copy, has_changed)?,
+            None if is_empty => _ = self.remove(),
+            None => {
+                self.is_unsettled |= self.place.recount(Object::measure(heap_bytes));
+                if has_changed {
                     self.changed();
                 }
             }
-            (None, None) => unreachable!("an absent key is edited as a copy"),
         }
-        if kind == Kind::Hash {
-            self.note_field_deadlines();
+        self.note_due(due);
+        result.map(|(result, _)| result)
+    }
+
+    /// Stores an edited copy, and keeps its buffer for the next edit.
+    #[inline]
+    fn finish_copy<C: Collection>(&mut self, copy: C, has_changed: bool) -> Result<()> {
+        match copy.as_packed() {
+            _ if !has_changed => {}
+            _ if copy.is_empty() => _ = self.remove(),
+            Some(bytes) => self.put_packed(C::KIND, bytes, self.deadline())?,
+            None => return self.store(copy.into(), self.deadline()),
+        }
+        if let Some(scratch) =
+            copy.into_packed().filter(|it| it.capacity() <= MAX_INLINE_PACKED_BYTES * 4)
+        {
+            let _ = SCRATCH.try_with(|cell| cell.set(scratch));
         }
         Ok(())
     }
 
-    /// Stores an edited copy, and gives it back if only its bytes were needed.
-    #[inline(always)]
-    fn store_edited(&mut self, data: Data) -> Result<Option<Data>> {
-        if let (Some(handle), Some(bytes)) = (self.place.handle, data.as_packed())
-            && self.part().overwrite(handle, data.kind(), bytes)
-        {
+    #[inline(never)]
+    fn put_packed(&mut self, kind: Kind, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
+        if deadline.is_none() && self.place.overwrite(kind, bytes) {
             self.changed();
-            return Ok(Some(data));
+            Ok(())
+        } else if bytes.len() <= MAX_INLINE_PACKED_BYTES {
+            self.write(
+                deadline,
+                #[inline(always)]
+                |place, terms| place.put_inline(kind, bytes, terms),
+            )
+        } else {
+            self.put_outside(Outside::object(Data::from_packed(kind, bytes.to_vec())), deadline)
         }
-        self.store(data, self.deadline())
     }
 
-    /// Stores a value, and gives it back if only its bytes were needed.
-    fn store(&mut self, data: Data, deadline: Option<u64>) -> Result<Option<Data>> {
-        let kind = data.kind();
-        let max_inline =
-            if kind == Kind::String { MAX_INLINE_STRING_BYTES } else { MAX_INLINE_PACKED_BYTES };
-        let spare = match (data.as_packed(), &data) {
-            _ if data.is_emptied() => {
-                self.remove();
-                return Ok(Some(data));
-            }
-            (Some(bytes), _) if bytes.len() <= max_inline => {
-                self.put_inline(kind, bytes, deadline)?;
-                Some(data)
+    fn store(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
+        match (data.as_packed(), &data) {
+            _ if data.is_emptied() => _ = self.remove(),
+            (_, Data::String(value)) if value.len() > MAX_INLINE_STRING_BYTES => {
+                self.put_outside(Outside::Blob(value.clone().into_blob()), deadline)?;
             }
             (_, Data::String(value)) => {
-                self.put_outside(Outside::Blob(value.clone().into_blob()), deadline)?;
-                None
+                self.write(deadline, |place, terms| place.put_inline(Kind::String, value, terms))?;
             }
-            // The copy leaves behind the slack of the buffer that it was edited in.
-            (Some(bytes), _) => {
-                self.put_outside(
-                    Outside::object(Data::from_packed(kind, bytes.to_vec())),
-                    deadline,
-                )?;
-                Some(data)
-            }
-            (None, _) => {
-                self.put_outside(Outside::object(data), deadline)?;
-                None
-            }
-        };
-        self.note_field_deadlines();
-        Ok(spare)
+            (Some(bytes), _) => self.put_packed(data.kind(), bytes, deadline)?,
+            (None, _) => self.put_outside(Outside::object(data), deadline)?,
+        }
+        self.note_due(self.place.stored().and_then(Stored::due));
+        Ok(())
     }
 
     /// Sets or clears the deadline of the key, if it exists.
     pub fn set_deadline(&mut self, deadline: Option<u64>) -> Result<()> {
-        let Some(handle) = self.place.handle else { return Ok(()) };
-        let Shard { dbs, rules, .. } = &mut *self.shard;
-        let part = dbs.existing(self.db);
-        self.place.handle = Some(part.set_deadline(self.place.hash, handle, deadline, rules)?);
-        self.stored_with(deadline, None);
-        Ok(())
+        if !self.exists() {
+            return Ok(());
+        }
+        self.write(deadline, |place, terms| place.set_deadline(terms).map(|()| None))
     }
 
     /// Removes the key, and returns whether it existed.
     #[inline]
     pub fn remove(&mut self) -> bool {
         let existed = self.exists();
-        let value = self.unlink();
-        self.call.discard(value);
+        if existed {
+            let value = self.unlink();
+            self.call.discard(value);
+        }
         existed
     }
 
     /// Removes the key, and returns its value.
     pub fn take(&mut self) -> Option<Data> {
-        let inline =
-            self.stored()?.raw_outside().is_none().then(|| self.entry().map(Entry::to_data));
+        let is_inline = self.place.stored()?.raw_outside().is_none();
+        let inline = self.entry().filter(|_| is_inline).map(Entry::to_data);
         match self.unlink() {
             Some(Outside::Blob(blob)) => Some(Data::String(Value::shared(blob))),
             Some(Outside::Object(object)) => Some(object.data),
-            None => inline.flatten(),
+            None => inline,
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn unlink(&mut self) -> Option<Outside> {
-        let handle = self.place.handle.take()?;
-        (self.is_unsettled, self.call.is_committed) = (true, true);
-        self.shard.remove(self.db, (self.place.hash, handle), self.call)
-    }
-
-    #[inline(always)]
-    fn put_inline(&mut self, kind: Kind, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
-        check_len(self.place.key.len())?;
-        let Shard { dbs, rules, .. } = &mut *self.shard;
-        let old =
-            dbs.existing(self.db).put_inline(&mut self.place, kind, bytes, deadline, rules)?;
-        self.stored_with(deadline, old);
-        Ok(())
+        self.is_unsettled = true;
+        self.changed();
+        self.place.remove()
     }
 
     fn put_outside(&mut self, value: Outside, deadline: Option<u64>) -> Result<()> {
-        check_len(self.place.key.len())?;
-        let Shard { dbs, rules, .. } = &mut *self.shard;
-        let old = dbs.existing(self.db).put_outside(&mut self.place, value, deadline, rules)?;
-        self.stored_with(deadline, old);
-        Ok(())
+        self.write(deadline, |place, terms| place.put_outside(value, terms))
     }
 
+    /// Runs a change to the record, which returns any value that it displaced.
     #[inline(always)]
-    fn stored_with(&mut self, deadline: Option<u64>, old: Option<Outside>) {
-        if deadline.is_some() {
-            self.shared.start_maintenance();
+    fn write(
+        &mut self,
+        deadline: Option<u64>,
+        change: impl FnOnce(&mut Place<'_>, Terms<'_>) -> Result<Option<Outside>>,
+    ) -> Result<()> {
+        check_len(self.key.len())?;
+        let old =
+            change(&mut self.place, Terms { key: self.key, deadline, rules: &self.shard.rules })?;
+        if let Some(deadline) = deadline {
+            self.shared.sweep_by(deadline);
         }
         self.call.discard(old);
         self.is_unsettled = true;
         self.changed();
+        Ok(())
     }
 
     #[inline(always)]
-    fn note_field_deadlines(&mut self) {
-        if let Some(handle) = self.place.handle
-            && let Some(deadline) = self.part().stored(handle).earliest_field_deadline()
-        {
-            self.part().due.note(handle, deadline);
+    fn note_due(&mut self, due: Option<u64>) {
+        if let Some(due) = due {
+            self.place.note_due(due);
             self.is_unsettled = true;
-            self.shared.start_maintenance();
+            self.shared.sweep_by(due);
         }
     }
 
     #[inline(always)]
     fn changed(&mut self) {
         self.call.is_committed = true;
-        self.shard.observers.notify(self.db, self.place.key, self.call);
+        self.shard.observers.notify(self.db, self.key, self.call);
     }
 
     /// Asks for room to replace the value with one of `bytes`.
@@ -437,7 +373,7 @@ impl<'a> Slot<'a> {
         if !self.shard.is_limited() {
             return Ok(());
         }
-        match self.stored().map(|old| old.record().value().len() + old.outside_bytes()) {
+        match self.place.stored().map(|old| old.record().value().len() + old.outside_bytes()) {
             Some(old_bytes) if bytes <= old_bytes => Ok(()),
             old_bytes => self.admit(bytes - old_bytes.unwrap_or(0)),
         }
@@ -449,23 +385,23 @@ impl<'a> Slot<'a> {
         if !self.shard.is_limited() || self.call.is_admitted {
             return Ok(());
         }
-        let (need, key_bytes) = match self.stored() {
+        let (need, key_bytes) = match self.place.stored() {
             Some(stored) => (Room::bytes(bytes), stored.outside_bytes()),
-            None => (Room::new_key(self.place.key, bytes), 0),
+            None => (Room::new_key(self.key, bytes), 0),
         };
         self.is_unsettled = true;
         self.shared.admit(self.shard, need, key_bytes, self.call)
     }
+}
 
-    #[inline(always)]
-    fn part(&mut self) -> &mut Db {
-        self.shard.dbs.existing(self.db)
-    }
-
-    #[inline(always)]
-    fn stored(&self) -> Option<Stored<'_>> {
-        Some(self.shard.dbs.get(self.db)?.stored(self.place.handle?))
-    }
+/// This thread's scratch buffer, holding the bytes of a collection from the arena, if there is one.
+#[inline]
+fn scratch_copy(stored: Option<Stored<'_>>) -> Vec<u8> {
+    let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+    scratch.clear();
+    scratch.reserve(MAX_INLINE_PACKED_BYTES * 2);
+    scratch.extend_from_slice(stored.map_or(&[], Stored::payload));
+    scratch
 }
 
 /// Refuses a key, string or element of more than [`MAX_STRING_BYTES`].

@@ -127,8 +127,8 @@ impl Access<'_> {
         let route = self.shared.route(key);
         self.with_shard(route.shard as usize, |shard, _| {
             let first = || {
-                let waiters = &shard.observers.get(self.db, key)?.waiters;
-                let (_, stored) = shard.dbs.get(self.db)?.find(route.hash, key)?;
+                let waiters = &shard.state.observers.get(self.db, key)?.waiters;
+                let stored = shard.dbs.get(self.db)?.find(route.hash, key)?;
                 let kind = stored.is_live(&self.now).then(|| stored.kind())?;
                 waiters.iter().find(|waiter| waiter.kind() == kind).cloned()
             };

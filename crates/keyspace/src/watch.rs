@@ -33,7 +33,7 @@ impl Watch {
             let index = access.shared.shard_of(key);
             let shard = access.held.as_mut().and_then(|held| held.get_mut(index));
             let mut is_new = false;
-            shard.expect("the key's shard is held").observers.change(db, key, |observed| {
+            shard.expect("the key's shard is held").state.observers.change(db, key, |observed| {
                 is_new = !observed.watches.iter().any(|other| Arc::ptr_eq(other, &self.is_dirty));
                 observed.watches.extend(is_new.then(|| self.is_dirty.clone()));
             });
@@ -84,6 +84,6 @@ impl Shared {
         change: impl FnOnce(&mut crate::observers::Observed),
     ) {
         let caller = Caller::enter().expect("no lock is held");
-        self.shards.write(caller, self.shard_of(key)).observers.change(db, key, change);
+        self.shards.write(caller, self.shard_of(key)).state.observers.change(db, key, change);
     }
 }

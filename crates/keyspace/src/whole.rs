@@ -47,10 +47,10 @@ impl Access<'_> {
             Stats { hits, misses, bytes: self.shared.fixed_bytes(), ..Stats::default() };
         for index in 0..self.shared.shards.len() {
             self.with_shard(index, |shard, _| {
-                stats.hits += shard.hits;
-                stats.misses += shard.misses;
-                stats.evictions += shard.evictions;
-                stats.expirations += shard.expirations;
+                stats.hits += shard.state.hits;
+                stats.misses += shard.state.misses;
+                stats.evictions += shard.state.evictions;
+                stats.expirations += shard.state.expirations;
                 stats.keys += shard.usage(Resource::Keys);
                 stats.bytes += shard.dbs.sum(Db::heap_bytes) + shard.dbs.own_bytes();
                 stats.live_bytes += shard.dbs.sum(Db::live_bytes);
@@ -73,7 +73,7 @@ impl Access<'_> {
         self.with_parts(|parts| {
             Ok(DbStats {
                 keys: parts.iter().map(|db| db.table().len()).sum(),
-                with_deadline: parts.iter().map(|db| db.with_deadline()).sum(),
+                with_deadline: parts.iter().map(|db| db.books.with_deadline).sum(),
             })
         })
     }
@@ -156,7 +156,7 @@ impl Access<'_> {
         self.change_every_shard(|shard, call| {
             for index in dbs.clone() {
                 let Some(old) = shard.dbs.replace(index, None, hasher) else { continue };
-                shard.observers.notify_all(index, call, |key| old.table().get(key).is_some());
+                shard.state.observers.notify_all(index, call, |key| old.table().get(key).is_some());
                 if !old.table().is_empty() {
                     call.later().garbage.push(Box::new(old));
                 }
@@ -178,7 +178,7 @@ impl Access<'_> {
                 pair.iter()
                     .any(|&db| shard.dbs.get(db).is_some_and(|db| db.table().get(key).is_some()))
             };
-            pair.iter().for_each(|&db| shard.observers.notify_all(db, call, is_in_either));
+            pair.iter().for_each(|&db| shard.state.observers.notify_all(db, call, is_in_either));
         })
     }
 

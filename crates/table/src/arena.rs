@@ -7,6 +7,7 @@
 //! holes stay, the table empties a page by moving its records into other pages' holes.
 
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::block::{Block, PAGE_BYTES};
 use crate::record::{self, Layout, Record};
@@ -17,7 +18,8 @@ use crate::{Full, copy_bytes, prefetch};
 const MAX_PAGES: usize = (1 << (32 - SLOT_BITS)) - 1;
 const MAX_PART_BYTES: usize = 1 << 30;
 const NO_SLOT: u16 = u16::MAX;
-const NOT_OPEN: u32 = u32::MAX;
+const NO_PAGE: u32 = u32::MAX;
+const NO_CLASS: u8 = u8::MAX;
 
 /// Names a record until it is removed, resized or moved by compaction. Its bits are never all ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,45 +56,49 @@ impl Handle {
     }
 }
 
-/// What a read needs to know of a page, kept apart so that it stays in cache.
+/// All that reading, allocating and freeing need to know of a page, in half a cache line.
 ///
-/// Invariant: `start` is that of the page's block, whose first `formatted` slots each have a header.
+/// Invariant: `start` is that of the page's block, which has `slots` slots, and whose first
+/// `formatted` slots each have a header.
 #[derive(Clone, Copy)]
-struct Extent {
+#[repr(C)]
+struct Page {
     start: NonNull<u8>,
     slot_bytes: u32,
-    formatted: u32,
-}
-
-// SAFETY: `start` is only a copy of what a `Block` in the same arena owns.
-unsafe impl Send for Extent {}
-// SAFETY: as above.
-unsafe impl Sync for Extent {}
-
-#[derive(Clone)]
-struct Page {
-    block: Block<u8>,
+    formatted: u16,
     slots: u16,
     live: u16,
     first_free: u16,
-    /// The page's position in its class's `open` list.
-    open_at: u32,
+    class: u8,
+    /// The class's pages that have a free slot form a ring. Others have no `next`.
+    previous: u32,
+    next: u32,
 }
 
-#[derive(Clone, Default)]
+const _: () = assert!(size_of::<Page>() <= 32);
+
+// SAFETY: `start` is only a copy of what a `Block` in the same arena owns.
+unsafe impl Send for Page {}
+// SAFETY: as above.
+unsafe impl Sync for Page {}
+
+impl Page {
+    #[inline(always)]
+    fn slot(&self, slot: usize) -> *mut u8 {
+        self.start.as_ptr().wrapping_add(slot * self.slot_bytes as usize)
+    }
+}
+
+#[derive(Clone, Copy)]
 struct Class {
-    /// Pages with a free slot. The last is filled first.
-    open: Vec<u32>,
+    /// The page that is filled first: the last to have had a slot freed while full.
+    open: u32,
     live: u32,
     free: u32,
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Arena {
-    extents: Vec<Extent>,
-    pages: Vec<Page>,
-    unused_pages: Vec<u32>,
-    classes: Vec<Class>,
+#[derive(Clone, Copy, Default)]
+struct Counts {
     /// A bit for each class that may be able to give up a page.
     loose_classes: u128,
     classes_in_use: usize,
@@ -101,45 +107,70 @@ pub(crate) struct Arena {
     free_bytes: usize,
 }
 
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Arena {
+    pages: Vec<Page>,
+    /// Until it is set, no block is shared, and a write need not look at its block.
+    was_cloned: AtomicBool,
+    classes: Vec<Class>,
+    counts: Counts,
+    blocks: Vec<Block<u8>>,
+    unused_pages: Vec<u32>,
+}
+
+impl Clone for Arena {
+    fn clone(&self) -> Self {
+        self.was_cloned.store(true, Ordering::Relaxed);
+        Self {
+            pages: self.pages.clone(),
+            was_cloned: true.into(),
+            classes: self.classes.clone(),
+            counts: self.counts,
+            blocks: self.blocks.clone(),
+            unused_pages: self.unused_pages.clone(),
+        }
+    }
+}
+
 impl Arena {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.heap_bytes
+        self.counts.heap_bytes
     }
 
     #[inline]
     pub fn live_bytes(&self) -> usize {
-        self.live_bytes
+        self.counts.live_bytes
     }
 
     #[inline]
     pub fn free_bytes(&self) -> usize {
-        self.free_bytes
+        self.counts.free_bytes
     }
 
     /// About the most that `free_bytes` can be once compaction has done all it can: a page for each class.
     #[inline]
     pub fn unavoidable_free_bytes(&self) -> usize {
-        (self.live_bytes / GROWTH_DIVISOR).min(self.classes_in_use * PAGE_BYTES)
+        (self.live_bytes() / GROWTH_DIVISOR).min(self.counts.classes_in_use * PAGE_BYTES)
     }
 
     #[inline]
     pub fn may_be_loose(&self) -> bool {
-        self.loose_classes != 0
+        self.counts.loose_classes != 0
     }
 
+    #[inline]
     pub fn page_count(&self) -> usize {
-        self.extents.len()
+        self.pages.len()
     }
 
     #[inline(always)]
     pub fn get<const MARKED: bool>(&self, handle: Handle) -> Option<Record<'_, MARKED>> {
-        let extent = self
-            .extents
-            .get(handle.page())
-            .filter(|extent| handle.slot() < extent.formatted as usize)?;
-        // SAFETY: the extent's invariant, and `&self` keeps the page alive and unchanged.
-        unsafe { Record::read(extent.start.add(handle.slot() * extent.slot_bytes as usize)) }
+        let page =
+            self.pages.get(handle.page()).filter(|it| handle.slot() < it.formatted.into())?;
+        // SAFETY: the page's invariant, and `&self` keeps the page alive and unchanged.
+        unsafe { Record::read(NonNull::new_unchecked(page.slot(handle.slot()))) }
     }
 
     #[inline(always)]
@@ -149,11 +180,10 @@ impl Arena {
 
     #[inline(always)]
     pub fn prefetch(&self, handle: Handle) {
-        if let Some(extent) = self.extents.get(handle.page()) {
-            let slot =
-                extent.start.as_ptr().wrapping_add(handle.slot() * extent.slot_bytes as usize);
+        if let Some(page) = self.pages.get(handle.page()) {
+            let slot = page.slot(handle.slot());
             prefetch(slot);
-            prefetch(slot.wrapping_add((extent.slot_bytes as usize).min(65)).wrapping_sub(1));
+            prefetch(slot.wrapping_add((page.slot_bytes as usize).min(65)).wrapping_sub(1));
         }
     }
 
@@ -161,12 +191,16 @@ impl Arena {
     #[inline]
     pub fn page_records<const MARKED: bool>(
         &self,
-        page: usize,
+        number: usize,
         from: usize,
     ) -> impl Iterator<Item = (Handle, Record<'_, MARKED>)> + Clone {
-        let formatted = self.extents.get(page).map_or(0, |extent| extent.formatted as usize);
-        (from..formatted).filter_map(move |slot| {
-            Some((Handle::new(page, slot), self.get(Handle::new(page, slot))?))
+        let empty = (NonNull::dangling(), 0, 0);
+        let (start, slot_bytes, formatted) =
+            self.pages.get(number).map_or(empty, |it| (it.start, it.slot_bytes, it.formatted));
+        (from..formatted.into()).filter_map(move |slot| {
+            // SAFETY: as in `get`.
+            let record = unsafe { Record::read(start.add(slot * slot_bytes as usize)) };
+            Some((Handle::new(number, slot), record?))
         })
     }
 
@@ -187,14 +221,17 @@ impl Arena {
     /// A whole slot, header included. Whoever changes the header does so through `record`'s functions.
     #[inline(always)]
     fn slot_mut(&mut self, handle: Handle) -> &mut [u8] {
-        let (extent, block) =
-            (&mut self.extents[handle.page()], &mut self.pages[handle.page()].block);
-        if block.is_shared() {
+        let page = &mut self.pages[handle.page()];
+        assert!(handle.slot() < page.slots.into());
+        if *self.was_cloned.get_mut() {
+            let block = &mut self.blocks[handle.page()];
             block.unshare();
-            extent.start = block.start();
+            page.start = block.start();
         }
-        let slot_bytes = extent.slot_bytes as usize;
-        &mut block.as_mut_slice()[handle.slot() * slot_bytes..][..slot_bytes]
+        // SAFETY: the page's invariant; the block is this arena's alone, and `&mut self` is held.
+        unsafe {
+            std::slice::from_raw_parts_mut(page.slot(handle.slot()), page.slot_bytes as usize)
+        }
     }
 
     #[inline(always)]
@@ -210,7 +247,7 @@ impl Arena {
         layout.write_header(slot, slot[0], flags);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(
         &mut self,
         key: &[u8],
@@ -219,31 +256,33 @@ impl Arena {
     ) -> Result<(Handle, &mut [u8]), Full> {
         let layout = checked_layout(key.len(), value_len)?;
         let (handle, slot) = self.allocate(layout, 0, flags)?;
-        let (key_bytes, value) = slot[layout.key_start..layout.len()].split_at_mut(key.len());
+        let (key_bytes, value) = slot[layout.key_start()..layout.len()].split_at_mut(key.len());
         copy_bytes(key_bytes, key);
         Ok((handle, value))
     }
 
-    /// Changes the length of a value if its slot is the right one for that too.
-    #[inline]
+    /// Changes the length of a value if its slot is no larger than a new one would be.
+    #[inline(always)]
     pub fn resize_in_place(&mut self, handle: Handle, value_len: usize) -> Result<bool, Full> {
         let record = self.record::<false>(handle);
         let (old, flags) = (record.layout(), record.flags());
-        let new = checked_layout(old.key_len, value_len)?;
-        let slot = self.slot_mut(handle);
+        let new = checked_layout(old.key_len(), value_len)?;
+        let slot_bytes = self.pages[handle.page()].slot_bytes as usize;
         // A record with a page of its own keeps it through small changes.
-        let fits = match new.len() {
-            len @ ..=MAX_SLOT_BYTES => size_class::slot_bytes(len) == slot.len(),
-            len => (slot.len() - slot.len() / 16..=slot.len()).contains(&len),
-        } && new.key_start == old.key_start;
+        let most = match new.len() {
+            len @ ..=MAX_SLOT_BYTES => size_class::slot_bytes(len, self.live_bytes()),
+            len => len + len / 16,
+        };
+        let fits = (new.len()..=most).contains(&slot_bytes) && new.key_start() == old.key_start();
         if fits {
+            let slot = self.slot_mut(handle);
             new.write_header(slot, slot[0], flags);
         }
         Ok(fits)
     }
 
     /// Copies a record to a new slot, with a value of `value_len` that starts with up to `kept` old bytes.
-    #[inline]
+    #[inline(always)]
     pub fn duplicate(
         &mut self,
         handle: Handle,
@@ -252,20 +291,15 @@ impl Arena {
     ) -> Result<Handle, Full> {
         let record = self.record::<false>(handle);
         let (old, flags) = (record.layout(), record.flags());
-        let new = checked_layout(old.key_len, value_len)?;
-        let mark = self.slot_mut(handle)[0];
-        let (copy, _) = self.allocate(new, mark, flags)?;
-        let start = |handle: Handle| {
-            let extent = self.extents[handle.page()];
-            extent.start.as_ptr().wrapping_add(handle.slot() * extent.slot_bytes as usize)
-        };
-        // SAFETY: these are two live slots, each as long as its layout, and `allocate` unshared the target.
-        unsafe {
-            let len = old.key_len + old.value_len.min(value_len).min(kept);
-            start(copy)
-                .add(new.key_start)
-                .copy_from_nonoverlapping(start(handle).add(old.key_start), len);
-        }
+        let new = checked_layout(old.key_len(), value_len)?;
+        let source = self.slot_mut(handle);
+        let (mark, source) = (source[0], source.as_ptr());
+        let (copy, target) = self.allocate(new, mark, flags)?;
+        let len = old.key_len() + old.value_len().min(value_len).min(kept);
+        // SAFETY: this is another live slot, as long as its layout. Its page was already unshared, so
+        // allocating has not moved it.
+        let source = unsafe { std::slice::from_raw_parts(source.add(old.key_start()), len) };
+        copy_bytes(&mut target[new.key_start()..][..len], source);
         Ok(copy)
     }
 
@@ -276,194 +310,199 @@ impl Arena {
         mark: u8,
         flags: u8,
     ) -> Result<(Handle, &mut [u8]), Full> {
-        let slot_bytes = size_class::slot_bytes(layout.len());
-        let number = match class_number(slot_bytes) {
-            Some(class_number) => self.take_from_class(class_number, slot_bytes)?,
-            None => self.add_page(slot_bytes, 1, slot_bytes)?,
-        };
-        self.live_bytes += slot_bytes;
-        self.free_bytes -= slot_bytes;
+        let slot_bytes = size_class::slot_bytes(layout.len(), self.live_bytes());
+        let open = self.classes.get(size_class::class_of(slot_bytes)).map_or(NO_PAGE, |it| it.open);
+        let number = if open == NO_PAGE { self.add_page(slot_bytes)? } else { open as usize };
+        self.counts.live_bytes += slot_bytes;
+        self.counts.free_bytes -= slot_bytes;
         let page = &mut self.pages[number];
         page.live += 1;
         let slot = match page.first_free {
             NO_SLOT => {
-                let extent = &mut self.extents[number];
-                extent.formatted += 1;
-                extent.formatted as usize - 1
+                page.formatted += 1;
+                page.formatted - 1
             }
             free => {
+                // SAFETY: a free slot is a formatted one, and a header is four bytes.
                 page.first_free =
-                    record::next_free(&page.block.as_slice()[usize::from(free) * slot_bytes..]);
-                free.into()
+                    record::next_free(unsafe { page.slot(free.into()).cast::<[u8; 4]>().read() });
+                free
             }
         };
-        let handle = Handle::new(number, slot);
+        if let Some(class) = self.classes.get_mut(usize::from(page.class)) {
+            self.counts.classes_in_use += usize::from(class.live == 0);
+            class.live += 1;
+            class.free -= 1;
+            if page.live == page.slots {
+                self.close(number);
+            }
+        }
+        let handle = Handle::new(number, slot.into());
         let slot = self.slot_mut(handle);
         layout.write_header(slot, mark, flags);
         Ok((handle, slot))
     }
 
-    /// Picks the page for one more record of a class.
-    #[inline(always)]
-    fn take_from_class(&mut self, class_number: usize, slot_bytes: usize) -> Result<usize, Full> {
-        let number = match self.classes.get(class_number).and_then(|class| class.open.last()) {
-            Some(&number) => number as usize,
-            None => self.add_page_to_class(class_number, slot_bytes)?,
-        };
-        let (class, page) = (&mut self.classes[class_number], &mut self.pages[number]);
-        self.classes_in_use += usize::from(class.live == 0);
-        class.live += 1;
-        class.free -= 1;
-        if page.live + 1 == page.slots {
-            class.open.pop();
-            page.open_at = NOT_OPEN;
-        }
-        Ok(number)
-    }
-
-    #[cold]
-    fn add_page_to_class(&mut self, class_number: usize, slot_bytes: usize) -> Result<usize, Full> {
-        if self.classes.len() <= class_number {
-            self.heap_bytes += (class_number + 1 - self.classes.len()) * size_of::<Class>();
-            self.classes.reserve_exact(class_number + 1 - self.classes.len());
-            self.classes.resize_with(class_number + 1, Class::default);
-        }
-        let (slots, bytes) =
-            size_class::next_page(slot_bytes, self.classes[class_number].live as usize);
-        let number = self.add_page(slot_bytes, slots, bytes)?;
-        self.classes[class_number].free += slots as u32;
-        self.open(class_number, number);
-        Ok(number)
-    }
-
-    fn add_page(&mut self, slot_bytes: usize, slots: usize, bytes: usize) -> Result<usize, Full> {
+    #[inline(never)]
+    fn add_page(&mut self, slot_bytes: usize) -> Result<usize, Full> {
         if self.unused_pages.is_empty() && self.pages.len() == MAX_PAGES {
             return Err(Full);
         }
-        let block = Block::new(bytes);
-        let extent = Extent { start: block.start(), slot_bytes: slot_bytes as u32, formatted: 0 };
-        let page =
-            Page { block, slots: slots as u16, live: 0, first_free: NO_SLOT, open_at: NOT_OPEN };
-        self.heap_bytes += bytes;
-        self.free_bytes += slots * slot_bytes;
-        if let Some(number) = self.unused_pages.pop() {
-            (self.extents[number as usize], self.pages[number as usize]) = (extent, page);
-            return Ok(number as usize);
+        let (mut class, mut slots, mut bytes) = (NO_CLASS, 1, slot_bytes);
+        if slot_bytes <= MAX_SLOT_BYTES {
+            let number = size_class::class_of(slot_bytes);
+            if let Some(missing @ 1..) = (number + 1).checked_sub(self.classes.len()) {
+                self.counts.heap_bytes += missing * size_of::<Class>();
+                self.classes.reserve_exact(missing);
+                self.classes.resize(number + 1, Class { open: NO_PAGE, live: 0, free: 0 });
+            }
+            (slots, bytes) = size_class::next_page(slot_bytes, self.classes[number].live as usize);
+            self.classes[number].free += slots as u32;
+            class = number as u8;
         }
-        push_counted(&mut self.extents, extent, &mut self.heap_bytes);
-        push_counted(&mut self.pages, page, &mut self.heap_bytes);
-        Ok(self.pages.len() - 1)
+        let block = Block::new(bytes);
+        let page = Page {
+            start: block.start(),
+            slot_bytes: slot_bytes as u32,
+            formatted: 0,
+            slots: slots as u16,
+            live: 0,
+            first_free: NO_SLOT,
+            class,
+            previous: NO_PAGE,
+            next: NO_PAGE,
+        };
+        self.counts.heap_bytes += bytes;
+        self.counts.free_bytes += slots * slot_bytes;
+        let number = self.unused_pages.pop().map_or(self.pages.len(), |number| number as usize);
+        if number < self.pages.len() {
+            (self.pages[number], self.blocks[number]) = (page, block);
+        } else {
+            push_counted(&mut self.pages, page, &mut self.counts.heap_bytes);
+            push_counted(&mut self.blocks, block, &mut self.counts.heap_bytes);
+        }
+        if class != NO_CLASS {
+            self.open(number);
+        }
+        Ok(number)
     }
 
     /// Frees a slot. The handle must name a record.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, handle: Handle) {
         let number = handle.page();
         let next = std::mem::replace(&mut self.pages[number].first_free, handle.slot() as u16);
-        let slot = self.slot_mut(handle);
-        record::write_free(slot, next);
-        let slot_bytes = slot.len();
-        self.live_bytes -= slot_bytes;
-        self.free_bytes += slot_bytes;
-        let Some(class_number) = class_number(slot_bytes) else { return self.release(number) };
-        let (class, page) = (&mut self.classes[class_number], &mut self.pages[number]);
+        record::write_free(self.slot_mut(handle), next);
+        let (page, counts) = (&mut self.pages[number], &mut self.counts);
+        counts.live_bytes -= page.slot_bytes as usize;
+        counts.free_bytes += page.slot_bytes as usize;
+        let Some(class) = self.classes.get_mut(usize::from(page.class)) else {
+            return self.release(number);
+        };
         page.live -= 1;
         class.live -= 1;
         class.free += 1;
-        self.classes_in_use -= usize::from(class.live == 0);
+        counts.classes_in_use -= usize::from(class.live == 0);
         let slots = u32::from(page.slots);
         if class.free >= slots || class.live * 4 <= slots {
-            self.loose_classes |= 1 << class_number;
+            counts.loose_classes |= 1 << page.class;
         }
-        // The only page with room is kept, or a record that comes and goes would take a page with it each time.
-        if page.live == 0 && (class.free > slots || class.live == 0) {
+        // An empty page is kept while it is small or the only one with room, or else a record that
+        // comes and goes would take a page with it each time. Compaction takes it if need be.
+        let is_full_size = usize::from(page.slots + 1) * page.slot_bytes as usize > PAGE_BYTES / 2;
+        if page.live == 0 && is_full_size && (class.free > slots || class.live == 0) {
             self.release(number);
         } else if page.live + 1 == page.slots {
-            self.open(class_number, number);
+            self.open(number);
         }
     }
 
-    #[inline]
-    fn open(&mut self, class_number: usize, number: usize) {
-        let open = &mut self.classes[class_number].open;
-        self.pages[number].open_at = open.len() as u32;
-        push_counted(open, number as u32, &mut self.heap_bytes);
+    /// Makes a page the first of its class to be filled.
+    #[inline(always)]
+    fn open(&mut self, number: usize) {
+        let this = number as u32;
+        let class = &mut self.classes[usize::from(self.pages[number].class)];
+        let (previous, next) = match std::mem::replace(&mut class.open, this) {
+            NO_PAGE => (this, this),
+            first => {
+                let last = std::mem::replace(&mut self.pages[first as usize].previous, this);
+                self.pages[last as usize].next = this;
+                (last, first)
+            }
+        };
+        (self.pages[number].previous, self.pages[number].next) = (previous, next);
     }
 
     /// Stops new records from going to a page.
-    fn close(&mut self, class_number: usize, number: usize) {
-        let at = std::mem::replace(&mut self.pages[number].open_at, NOT_OPEN);
-        if at != NOT_OPEN {
-            let open = &mut self.classes[class_number].open;
-            open.swap_remove(at as usize);
-            if let Some(&moved) = open.get(at as usize) {
-                self.pages[moved as usize].open_at = at;
-            }
+    #[inline(always)]
+    fn close(&mut self, number: usize) {
+        let Page { previous, next, class, .. } = self.pages[number];
+        if next == NO_PAGE {
+            return;
+        }
+        self.pages[previous as usize].next = next;
+        self.pages[next as usize].previous = previous;
+        self.pages[number].next = NO_PAGE;
+        let class = &mut self.classes[usize::from(class)];
+        if class.open as usize == number {
+            class.open = if next as usize == number { NO_PAGE } else { next };
         }
     }
 
     /// Gives up a page that holds no record.
     #[inline(never)]
     fn release(&mut self, number: usize) {
-        let (slot_bytes, slots) =
-            (self.extents[number].slot_bytes as usize, self.pages[number].slots);
-        if let Some(class_number) = class_number(slot_bytes) {
-            self.close(class_number, number);
-            self.classes[class_number].free -= u32::from(slots);
+        self.close(number);
+        let page = &mut self.pages[number];
+        if let Some(class) = self.classes.get_mut(usize::from(page.class)) {
+            class.free -= u32::from(page.slots);
         }
-        self.extents[number].formatted = 0;
-        self.free_bytes -= usize::from(slots) * slot_bytes;
-        self.heap_bytes -= std::mem::replace(&mut self.pages[number].block, Block::new(0)).bytes();
-        push_counted(&mut self.unused_pages, number as u32, &mut self.heap_bytes);
+        self.counts.free_bytes -= usize::from(page.slots) * page.slot_bytes as usize;
+        (page.formatted, page.slots) = (0, 0);
+        self.counts.heap_bytes -=
+            std::mem::replace(&mut self.blocks[number], Block::new(0)).bytes();
+        push_counted(&mut self.unused_pages, number as u32, &mut self.counts.heap_bytes);
     }
 
     /// Picks a page that is worth emptying and closes it. Follow with [`Self::finish_evacuation`].
     pub fn start_evacuation(&mut self) -> Option<usize> {
         const SAMPLES: usize = 8;
         // Moving records may take a few small pages before it frees one.
-        while self.loose_classes != 0 && self.pages.len() - self.unused_pages.len() + 64 < MAX_PAGES
-        {
-            let class_number = self.loose_classes.trailing_zeros() as usize;
-            let class = &self.classes[class_number];
+        while self.may_be_loose() && self.pages.len() - self.unused_pages.len() + 64 < MAX_PAGES {
+            let class_number = self.counts.loose_classes.trailing_zeros() as usize;
+            let class = self.classes[class_number];
             let is_spare = |&number: &usize| {
-                let (slots, live) = (usize::from(self.pages[number].slots), class.live as usize);
-                let (fitting_slots, _) =
-                    size_class::next_page(self.extents[number].slot_bytes as usize, live);
+                let Page { slots, slot_bytes, .. } = self.pages[number];
+                let (slots, live) = (usize::from(slots), class.live as usize);
+                let (fitting_slots, _) = size_class::next_page(slot_bytes as usize, live);
                 slots <= class.free as usize || slots >= 4 * live.max(fitting_slots)
             };
-            let sample = class
-                .open
-                .iter()
-                .step_by(class.open.len() / SAMPLES + 1)
-                .map(|&number| number as usize);
+            // The pages that were opened longest ago have had the most time to empty.
+            let older = |&number: &usize| self.pages.get(number).map(|it| it.previous as usize);
+            let sample = std::iter::successors(older(&(class.open as usize)), older).take(SAMPLES);
             let fill = |&number: &usize| {
                 u32::from(self.pages[number].live) * 1024 / u32::from(self.pages[number].slots)
             };
             if let Some(number) = sample.filter(is_spare).min_by_key(fill) {
-                self.close(class_number, number);
+                self.close(number);
                 return Some(number);
             }
-            self.loose_classes &= !(1 << class_number);
+            self.counts.loose_classes &= !(1 << class_number);
         }
         None
     }
 
     /// Gives up a page whose records have all been duplicated.
     pub fn finish_evacuation(&mut self, number: usize) {
-        let (slot_bytes, live) =
-            (self.extents[number].slot_bytes as usize, self.pages[number].live);
-        let class = &mut self.classes[size_class::class_of(slot_bytes)];
+        let Page { slot_bytes, live, class, .. } = self.pages[number];
+        let class = &mut self.classes[usize::from(class)];
         class.live -= u32::from(live);
         class.free += u32::from(live);
-        self.live_bytes -= usize::from(live) * slot_bytes;
-        self.free_bytes += usize::from(live) * slot_bytes;
+        self.counts.classes_in_use -= usize::from(class.live == 0 && live > 0);
+        self.counts.live_bytes -= usize::from(live) * slot_bytes as usize;
+        self.counts.free_bytes += usize::from(live) * slot_bytes as usize;
         self.release(number);
     }
-}
-
-#[inline]
-fn class_number(slot_bytes: usize) -> Option<usize> {
-    (slot_bytes <= MAX_SLOT_BYTES).then(|| size_class::class_of(slot_bytes))
 }
 
 #[inline]

@@ -73,7 +73,7 @@ impl<T: Plain> Block<T> {
 
     /// Whether a clone may still exist.
     #[inline]
-    pub fn is_shared(&mut self) -> bool {
+    fn is_shared(&mut self) -> bool {
         !self.owners.get_mut().is_null()
     }
 

@@ -4,10 +4,11 @@
 //! hash: | directory entry: `depth` bits | bucket: 8 bits | .. | tag |
 //! ```
 //! A full segment splits in two by its next hash bit, and two sparse siblings merge, so no step rehashes
-//! more than one segment's worth. A lone segment starts at one bucket and doubles up to full size.
+//! more than one segment's worth. A lone segment starts at one bucket and grows to full size.
 //! Each bucket is home to one range of hashes, which is why a hash can serve as a scan cursor.
 
 use rand::{Rng, RngExt};
+use smallvec::{SmallVec, smallvec};
 
 use crate::block::{Block, PAGE_BYTES};
 use crate::bucket::{Bucket, SLOTS};
@@ -27,11 +28,13 @@ pub(crate) trait Keys {
 }
 
 #[derive(Clone, Default)]
+#[repr(C)]
 pub(crate) struct Index {
+    /// A lone segment is inline, which saves a small table two dependent loads.
+    segments: SmallVec<[Segment; 1]>,
+    depth: u32,
     /// For each value of a hash's top `depth` bits, a position in `segments`.
     directory: Vec<u32>,
-    depth: u32,
-    segments: Vec<Segment>,
     heap_bytes: usize,
 }
 
@@ -58,12 +61,12 @@ impl Index {
 
     #[inline(always)]
     fn segment(&self, hash: u32) -> Option<&Segment> {
-        self.segments.get(*self.directory.get(self.entry(hash))? as usize)
+        self.segments.get(self.segment_number(hash))
     }
 
-    #[inline]
+    #[inline(always)]
     fn segment_number(&self, hash: u32) -> usize {
-        self.directory[self.entry(hash)] as usize
+        if self.segments.spilled() { self.directory[self.entry(hash)] as usize } else { 0 }
     }
 
     #[inline(always)]
@@ -76,11 +79,15 @@ impl Index {
     /// Offers `accept` each handle that may have this hash.
     #[inline(always)]
     pub fn find<R>(&self, hash: KeyHash, mut accept: impl FnMut(Handle) -> Option<R>) -> Option<R> {
-        self.segment(hash.0)?.probe(hash, |_, _, handle| accept(handle))
+        self.segment(hash.0)?.probe(
+            hash,
+            #[inline(always)]
+            |_, _, handle| accept(handle),
+        )
     }
 
     /// Makes sure that [`Self::insert`] has room for this hash.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, hash: KeyHash, keys: &impl Keys) -> Result<(), Full> {
         while self.segment(hash.0).is_none_or(Segment::is_full) {
             self.grow(hash, keys)?;
@@ -88,13 +95,13 @@ impl Index {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, hash: KeyHash, handle: Handle) {
         let number = self.segment_number(hash.0);
         self.segments[number].insert(hash, handle);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn replace(&mut self, hash: KeyHash, old: Handle, new: Handle) {
         let number = self.segment_number(hash.0);
         let segment = &mut self.segments[number];
@@ -102,7 +109,7 @@ impl Index {
         segment.buckets.as_mut_slice()[bucket].set(slot, hash.tag(), new);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, hash: KeyHash, handle: Handle, keys: &impl Keys) {
         let number = self.segment_number(hash.0);
         let segment = &mut self.segments[number];
@@ -150,9 +157,10 @@ impl Index {
             .segment(hash.0)
             .map(|segment| (segment.buckets.as_slice().len(), u32::from(segment.depth)))
         {
-            None => (self.directory, self.segments) = (vec![0], vec![Segment::new(1, 0, 0)]),
+            None => (self.directory, self.segments) = (vec![0], smallvec![Segment::new(1, 0, 0)]),
             Some((_, MAX_DEPTH)) => return Err(Full),
             Some((SEGMENT_BUCKETS, _)) => self.split(self.segment_number(hash.0), keys),
+            Some((buckets @ ..=4, _)) => self.resize_lone_segment(buckets * 4, keys),
             Some((buckets, _)) => self.resize_lone_segment(buckets * 2, keys),
         }
         self.recount();
@@ -287,13 +295,13 @@ impl Segment {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate(&self, hash: KeyHash, handle: Handle) -> (usize, usize) {
         self.probe(hash, |bucket, slot, found| (found == handle).then_some((bucket, slot)))
             .expect("the hash is not that of the handle's key")
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, hash: KeyHash, handle: Handle) {
         let mut at = self.home(hash.0);
         let buckets = self.buckets.as_mut_slice();
@@ -308,7 +316,7 @@ impl Segment {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, hash: KeyHash, handle: Handle) {
         let (bucket, slot) = self.locate(hash, handle);
         let mut at = self.home(hash.0);

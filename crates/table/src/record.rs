@@ -36,38 +36,55 @@ unsafe impl<const MARKED: bool> Sync for Record<'_, MARKED> {}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
-    pub key_start: usize,
-    pub key_len: usize,
-    pub value_len: usize,
+    key_start: u32,
+    key_len: u32,
+    value_len: u32,
 }
 
 impl Layout {
-    #[inline]
+    /// Each length is at most 1 GiB.
+    #[inline(always)]
     pub fn new(key_len: usize, value_len: usize) -> Self {
         let short = key_len < FREE.into() && value_len <= VALUE_LEN_MASK.into();
-        Self { key_start: if short { SHORT_HEADER } else { LONG_HEADER }, key_len, value_len }
+        let key_start = if short { SHORT_HEADER } else { LONG_HEADER };
+        Self { key_start: key_start as u32, key_len: key_len as u32, value_len: value_len as u32 }
+    }
+
+    #[inline(always)]
+    pub fn key_start(self) -> usize {
+        self.key_start as usize
+    }
+
+    #[inline(always)]
+    pub fn key_len(self) -> usize {
+        self.key_len as usize
     }
 
     #[inline(always)]
     pub fn value_start(self) -> usize {
-        self.key_start + self.key_len
+        self.key_start() + self.key_len()
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn value_len(self) -> usize {
+        self.value_len as usize
+    }
+
+    #[inline(always)]
     pub fn len(self) -> usize {
-        self.value_start() + self.value_len
+        self.value_start() + self.value_len()
     }
 
     /// Panics if the slot is too small, so a header never claims more than its slot.
-    #[inline]
+    #[inline(always)]
     pub fn write_header(self, slot: &mut [u8], mark: u8, flags: u8) {
         let slot = &mut slot[..self.len()];
         let flags = u16::from(flags) << VALUE_LEN_BITS;
-        let (key_len, [low, high]) = if self.key_start == SHORT_HEADER {
+        let (key_len, [low, high]) = if self.key_start() == SHORT_HEADER {
             (self.key_len as u8, (flags | self.value_len as u16).to_le_bytes())
         } else {
-            slot[4..8].copy_from_slice(&(self.key_len as u32).to_le_bytes());
-            slot[8..12].copy_from_slice(&(self.value_len as u32).to_le_bytes());
+            slot[4..8].copy_from_slice(&self.key_len.to_le_bytes());
+            slot[8..12].copy_from_slice(&self.value_len.to_le_bytes());
             (LONG, flags.to_le_bytes())
         };
         slot[..SHORT_HEADER].copy_from_slice(&[mark, key_len, low, high]);
@@ -81,8 +98,8 @@ pub(crate) fn write_free(slot: &mut [u8], next: u16) {
 }
 
 #[inline]
-pub(crate) fn next_free(slot: &[u8]) -> u16 {
-    u16::from_le_bytes([slot[2], slot[3]])
+pub(crate) fn next_free([_, _, low, high]: [u8; SHORT_HEADER]) -> u16 {
+    u16::from_le_bytes([low, high])
 }
 
 impl<'a, const MARKED: bool> Record<'a, MARKED> {
@@ -95,10 +112,10 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
         // SAFETY: each read lies in the header that the bytes before it announce.
         unsafe {
             let packed = u16::from_le_bytes(slot.add(2).cast().read());
-            let long_len = |at| u32::from_le_bytes(slot.add(at).cast().read()) as usize;
+            let long_len = |at| u32::from_le_bytes(slot.add(at).cast().read());
             let layout = match slot.add(1).read() {
                 key_len @ ..FREE => Layout {
-                    key_start: SHORT_HEADER,
+                    key_start: SHORT_HEADER as u32,
                     key_len: key_len.into(),
                     value_len: (packed & VALUE_LEN_MASK).into(),
                 },
@@ -107,7 +124,11 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
                     if rare == FREE {
                         return None;
                     }
-                    Layout { key_start: LONG_HEADER, key_len: long_len(4), value_len: long_len(8) }
+                    Layout {
+                        key_start: LONG_HEADER as u32,
+                        key_len: long_len(4),
+                        value_len: long_len(8),
+                    }
                 }
             };
             Some(Self { slot, layout, flags: (packed >> VALUE_LEN_BITS) as u8, table: PhantomData })
@@ -120,8 +141,8 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
         // SAFETY: the invariant.
         unsafe {
             slice::from_raw_parts(
-                self.slot.add(self.layout.key_start).as_ptr(),
-                self.layout.key_len,
+                self.slot.add(self.layout.key_start()).as_ptr(),
+                self.layout.key_len(),
             )
         }
     }
@@ -133,7 +154,7 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
         unsafe {
             slice::from_raw_parts(
                 self.slot.add(self.layout.value_start()).as_ptr(),
-                self.layout.value_len,
+                self.layout.value_len(),
             )
         }
     }
@@ -144,14 +165,27 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
         self.flags
     }
 
-    /// The bytes that the record takes in the arena.
+    /// The bytes that the record takes in the arena of a big table.
     pub fn slot_bytes(&self) -> usize {
-        crate::size_class::slot_bytes(self.layout.len())
+        crate::size_class::slot_bytes(self.layout.len(), usize::MAX)
     }
 
     #[inline]
     pub(crate) fn layout(&self) -> Layout {
         self.layout
+    }
+
+    /// # Safety
+    /// The record is not used once its table has changed.
+    #[inline(always)]
+    pub(crate) unsafe fn detach<'b>(self) -> Record<'b, MARKED> {
+        Record { slot: self.slot, layout: self.layout, flags: self.flags, table: PhantomData }
+    }
+
+    /// The start of the value, with the right to write that the arena has.
+    #[inline(always)]
+    pub(crate) fn value_pointer(&self) -> *mut u8 {
+        self.slot.as_ptr().wrapping_add(self.layout.value_start())
     }
 
     /// Compares without a call to `memcmp`, which costs more than the comparison of a typical key.

@@ -13,11 +13,12 @@ use crate::{Full, Handle, KeyHash, KeyHasher, Record};
 /// A plain table can be cloned, copy-on-write. A `MARKED` one cannot; it gives each record a
 /// [mark](Record::mark) instead. Methods that take a [`KeyHash`] or a [`Handle`] panic on one that does not
 /// belong to the record.
+#[repr(C)]
 pub struct Table<const MARKED: bool = false> {
     index: Index,
     arena: Arena,
-    hasher: KeyHasher,
     len: usize,
+    hasher: KeyHasher,
 }
 
 impl Table {
@@ -119,7 +120,7 @@ impl<const MARKED: bool> Table<MARKED> {
     }
 
     /// The record with this key.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: &[u8]) -> Option<Record<'_, MARKED>> {
         self.find(self.hash(key), key).map(|(_, record)| record)
     }
@@ -158,7 +159,7 @@ impl<const MARKED: bool> Table<MARKED> {
 
     /// Adds a record for a key that is absent. The caller fills in the value, which starts as arbitrary bytes.
     /// Only the low four bits of `flags` are kept.
-    #[inline]
+    #[inline(always)]
     pub fn insert(
         &mut self,
         hash: KeyHash,
@@ -211,14 +212,19 @@ impl<const MARKED: bool> Table<MARKED> {
         self.arena.remove(handle);
         self.len -= 1;
         if self.len == 0 {
-            (self.index, self.arena) = Default::default();
+            self.clear();
         }
+    }
+
+    #[cold]
+    fn clear(&mut self) {
+        (self.index, self.arena) = Default::default();
     }
 
     /// If a third of the arena is holes, frees one page by moving its records. Call it after removing or resizing.
     ///
     /// `moved` gets each record's old and new handle. During that call both can be read.
-    #[inline]
+    #[inline(always)]
     pub fn compact(&mut self, moved: impl FnMut(&Self, Handle, Handle)) {
         if self.arena.may_be_loose() && self.arena.free_bytes() > self.arena.live_bytes() / 2 {
             self.evacuate_page(moved);
@@ -301,7 +307,7 @@ impl Keys for (&Arena, &KeyHasher) {
         self.0.prefetch(handle);
     }
 
-    #[inline]
+    #[inline(always)]
     fn hash(&self, handle: Handle) -> KeyHash {
         self.1.hash(self.0.record::<false>(handle).key())
     }

@@ -26,8 +26,6 @@ use crate::{Contender, Kind, Selection, Timing, on_threads};
 pub(crate) const TTL: Duration = Duration::from_secs(3600);
 const FEW_KEYS: usize = 10_000;
 const MANY_KEYS: usize = 2_000_000;
-/// How many keys show what a store counts for each.
-const PROBE_KEYS: usize = 250_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Flavour {
@@ -172,16 +170,23 @@ impl<'a> Group<'a> {
     /// The limit, in this store's own bytes, at which it holds the cell's number of keys. Equal
     /// bytes would give the leaner store more hits, and the cell would measure that instead.
     fn limit(&self, open: Open) -> Result<Limit> {
-        let Contents { keys, shape, .. } = self.contents;
+        let keys = self.contents.keys;
+        let payload: usize = self.fill.iter().map(Batch::payload_bytes).sum();
+        let mut limit = Limit { bytes: (payload / 11 * 10) as u64, keys };
         let probe = open(Setup::default())?;
-        let batches = shape.batches(0..PROBE_KEYS);
-        let bytes = if probe.counted_bytes().is_some() {
-            batches.for_each(|batch| probe.load(&batch));
-            probe.counted_bytes().unwrap_or_default()
-        } else {
-            batches.map(|batch| batch.payload_bytes() as u64).sum()
-        };
-        Ok(Limit { bytes: bytes * keys as u64 / PROBE_KEYS as u64, keys })
+        if probe.counted_bytes().is_none() {
+            return Ok(limit);
+        }
+        // A store that counts its own overhead is tried until it holds the right number.
+        self.fill.iter().for_each(|batch| probe.load(batch));
+        limit.bytes = probe.counted_bytes().unwrap_or_default();
+        drop(probe);
+        for _ in 0..2 {
+            let probe = open(Setup { ttl: None, limit: Some(limit) })?;
+            self.fill.iter().for_each(|batch| probe.load(batch));
+            limit.bytes = limit.bytes * keys as u64 / probe.keys().max(keys / 2) as u64;
+        }
+        Ok(limit)
     }
 
     fn measure_inserts(&mut self, cell: &Cell, present: &[usize]) -> Result<Vec<f64>> {

@@ -1,40 +1,47 @@
-//! The shards' reader-writer locks, with a way in for readers that writes no shared cache line.
+//! The shards' reader-writer locks, with a way in that writes no shared cache line.
 //!
-//! A shard that has gone a while without a write becomes *biased*. A reader then marks the shard in
-//! its own thread's seat, checks that the bias still holds, and goes in without touching the lock.
-//! A writer takes the lock, ends the bias, and waits for the seats to clear. Each side stores,
-//! fences, then loads what the other stores, so at least one sees the other. This is Dice and
-//! Kogan's BRAVO.
+//! A shard that has gone a while without a write becomes *biased* to readers, and one that only one
+//! thread has used for a while becomes biased to that thread, for writes too. A favoured caller
+//! marks the shard in its own thread's *seat*, checks that the bias still holds, and goes in without
+//! touching the lock. Anyone else takes the write lock, ends the bias, and waits for the seats to
+//! clear. Each side stores, fences, then loads what the other stores, so at least one sees the
+//! other. The part for readers is Dice and Kogan's BRAVO.
 //!
-//! A reader of several shards uses its seat for all of them or for none. So a seated reader never
+//! A reader of several shards uses its seat for all of them or for none. So a seated caller never
 //! waits, and locks, which are taken in ascending order, cannot deadlock with seats.
 
+mod barrier;
 #[cfg(all(test, loom))]
 mod model;
 mod shard_set;
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 #[cfg(all(test, loom))]
-use model::{AtomicBool, AtomicU32, AtomicU64, RawRwLock, fence, wait_until};
+use model::{AtomicU8, AtomicU64, RawRwLock, wait_until};
 use parking_lot::lock_api::GuardNoSend;
 pub(crate) use shard_set::ShardSet;
 #[cfg(not(all(test, loom)))]
 use {
     parking_lot::{RawRwLock, lock_api::RawRwLock as _},
-    std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence},
+    std::sync::atomic::{AtomicU8, AtomicU64},
 };
 
 use crate::caller::{Caller, SEATS, SHARED_SEAT};
 
-/// Enough reads to pay for the look at every seat that ending a bias takes.
-const READS_BEFORE_BIAS: u32 = if cfg!(loom) { 0 } else { 512 };
+/// Enough calls to pay for the system call that ending a bias takes.
+const CALLS_BEFORE_BIAS: u16 = if cfg!(loom) { 0 } else { 2048 };
+/// Any other bias is the number of a seat.
+const UNBIASED: u8 = u8::MAX;
+const TO_READERS: u8 = u8::MAX - 1;
 
 pub(crate) struct Locks<T> {
     lanes: Box<[Lane<T>]>,
     seats: Box<[Seat; SEATS + 1]>,
+    can_bias: bool,
 }
 
 // SAFETY: as for `RwLock<T>`: the guards below give either one writer or only readers.
@@ -43,17 +50,45 @@ unsafe impl<T: Send + Sync> Sync for Locks<T> {}
 #[repr(C, align(128))]
 struct Lane<T> {
     raw: RawRwLock,
-    reads_since_write: AtomicU32,
-    /// Set only under the read lock, and cleared only under the write lock.
-    is_biased: AtomicBool,
+    /// Changed only under the write lock, except that a reader may bias an unbiased shard to readers.
+    bias: AtomicU8,
+    streak: Streak,
     data: UnsafeCell<T>,
+}
+
+/// Who has been taking a lock. Racing readers may lose a count, which only delays a bias.
+#[derive(Default)]
+struct Streak {
+    reads_since_write: AtomicU16,
+    last_seat: AtomicU16,
+    calls_from_last_seat: AtomicU16,
+}
+
+impl Streak {
+    /// Counts a call, and returns whether its thread has had the lock to itself for long.
+    #[inline(always)]
+    fn is_alone(&self, caller: &Caller) -> bool {
+        let is_same = usize::from(self.last_seat.load(Relaxed)) == caller.seat();
+        let calls = self.calls_from_last_seat.load(Relaxed).wrapping_add(1) * u16::from(is_same);
+        self.last_seat.store(caller.seat() as u16, Relaxed);
+        self.calls_from_last_seat.store(calls, Relaxed);
+        calls > CALLS_BEFORE_BIAS
+    }
+
+    /// Counts a read, and returns whether there has long been no write.
+    #[inline(always)]
+    fn is_read_only(&self) -> bool {
+        let reads = self.reads_since_write.load(Relaxed).wrapping_add(1);
+        self.reads_since_write.store(reads, Relaxed);
+        reads > CALLS_BEFORE_BIAS
+    }
 }
 
 #[derive(Default)]
 #[repr(align(64))]
 struct Seat {
-    /// A bit for each shard being read, by its number modulo 64.
-    reading: AtomicU64,
+    /// A bit for each shard that the thread is in, by its number modulo 64.
+    inside: AtomicU64,
     hits: AtomicU64,
     misses: AtomicU64,
 }
@@ -62,12 +97,12 @@ impl<T> Locks<T> {
     pub fn new(items: impl Iterator<Item = T>) -> Self {
         let lane = |data: T| Lane {
             raw: new_raw_lock(),
-            reads_since_write: AtomicU32::new(0),
-            is_biased: AtomicBool::new(false),
+            bias: AtomicU8::new(UNBIASED),
+            streak: Streak::default(),
             data: data.into(),
         };
         let seats = Box::new(std::array::from_fn(|_| Seat::default()));
-        Self { lanes: items.map(lane).collect(), seats }
+        Self { lanes: items.map(lane).collect(), seats, can_bias: barrier::is_available() }
     }
 
     #[inline(always)]
@@ -101,81 +136,130 @@ impl<T> Locks<T> {
     #[inline(always)]
     pub fn read(&self, caller: Caller, index: usize) -> ReadGuard<'_, T> {
         let lane = &self.lanes[index];
-        let seat = self.try_seat(&caller, 1 << (index % 64), || lane.is_biased.load(Acquire));
+        let seat = self.try_seat(&caller, 1 << (index % 64), || lane.lets_read(&caller));
         if seat.is_none() {
-            lane.lock_shared();
+            self.lock_shared(&caller, lane, index);
         }
         ReadGuard { lane, seat, caller }
     }
 
     #[inline]
     pub fn read_many<'a>(&'a self, caller: Caller, set: &'a ShardSet) -> ReadManyGuard<'a, T> {
-        let all_biased = || set.iter().all(|index| self.lanes[index].is_biased.load(Acquire));
-        let seat = self.try_seat(&caller, set.folded(), all_biased);
+        let all_let_read = || set.iter().all(|index| self.lanes[index].lets_read(&caller));
+        let seat = self.try_seat(&caller, set.folded(), all_let_read);
         if seat.is_none() {
-            set.iter().for_each(|index| self.lanes[index].lock_shared());
+            set.iter().for_each(|index| self.lock_shared(&caller, &self.lanes[index], index));
         }
         ReadManyGuard { locks: self, set, seat, caller }
     }
 
     #[inline(always)]
     pub fn write(&self, caller: Caller, index: usize) -> WriteGuard<'_, T> {
-        WriteGuard { lane: self.lock_exclusive(index), _caller: caller }
+        let lane = &self.lanes[index];
+        let is_own = || usize::from(lane.bias.load(Acquire)) == caller.seat();
+        let seat = self.try_seat(&caller, 1 << (index % 64), is_own);
+        if seat.is_none() {
+            self.lock_exclusive(&caller, lane, index);
+        }
+        WriteGuard { lane, seat, _caller: caller }
     }
 
     pub fn write_many(&self, caller: Caller, set: ShardSet) -> WriteManyGuard<'_, T> {
-        set.iter().for_each(|index| _ = self.lock_exclusive(index));
+        set.iter().for_each(|index| self.lock_exclusive(&caller, &self.lanes[index], index));
         WriteManyGuard { locks: self, set, caller }
     }
 
     #[inline(always)]
-    fn try_seat(&self, caller: &Caller, mask: u64, is_biased: impl Fn() -> bool) -> Option<&Seat> {
-        if caller.seat() == SHARED_SEAT || !is_biased() {
-            return None;
-        }
-        let seat = &self.seats[caller.seat()];
-        // A writer that sees this mark must also see the reads made under the last one.
-        seat.reading.store(mask, Release);
-        fence(SeqCst);
-        if is_biased() {
+    fn try_seat(
+        &self,
+        caller: &Caller,
+        mask: u64,
+        is_favoured: impl Fn() -> bool,
+    ) -> Option<&Seat> {
+        let seat = self.seats[..SEATS].get(caller.seat())?;
+        // Whoever sees this mark must also see what was done under the last one.
+        seat.inside.store(mask, Release);
+        barrier::light();
+        if is_favoured() {
             return Some(seat);
         }
-        seat.reading.store(0, Release);
+        seat.inside.store(0, Release);
         None
     }
 
     #[inline(always)]
-    fn lock_exclusive(&self, index: usize) -> &Lane<T> {
-        let lane = &self.lanes[index];
-        lane.raw.lock_exclusive();
-        lane.reads_since_write.store(0, Relaxed);
-        if lane.is_biased.load(Relaxed) {
-            self.end_bias(index);
+    fn lock_shared(&self, caller: &Caller, lane: &Lane<T>, index: usize) {
+        lane.raw.lock_shared();
+        lane.streak.is_alone(caller);
+        if lane.streak.is_read_only() | (lane.bias.load(Relaxed) != UNBIASED) {
+            self.review_bias_to_read(caller.seat(), index);
         }
-        lane
+    }
+
+    /// The read lock is held before and after.
+    #[cold]
+    fn review_bias_to_read(&self, seat: usize, index: usize) {
+        let lane = &self.lanes[index];
+        while let owner @ ..TO_READERS = lane.bias.load(Relaxed)
+            && usize::from(owner) != seat
+        {
+            // SAFETY: each lock is released as it was taken.
+            unsafe {
+                lane.raw.unlock_shared(GuardNoSend::new());
+                lane.raw.lock_exclusive();
+                self.end_bias(index);
+                lane.raw.unlock_exclusive(GuardNoSend::new());
+            }
+            lane.raw.lock_shared();
+        }
+        if self.can_bias && lane.streak.is_read_only() && lane.bias.load(Relaxed) == UNBIASED {
+            lane.bias.store(TO_READERS, Release);
+        }
+    }
+
+    #[inline(always)]
+    fn lock_exclusive(&self, caller: &Caller, lane: &Lane<T>, index: usize) {
+        lane.raw.lock_exclusive();
+        lane.streak.reads_since_write.store(0, Relaxed);
+        if lane.streak.is_alone(caller) | (lane.bias.load(Relaxed) != UNBIASED) {
+            self.review_bias_to_write(caller.seat(), index);
+        }
     }
 
     #[cold]
+    fn review_bias_to_write(&self, seat: usize, index: usize) {
+        let lane = &self.lanes[index];
+        match lane.bias.load(Relaxed) {
+            UNBIASED if self.can_bias && seat != SHARED_SEAT => {
+                lane.bias.store(seat as u8, Release)
+            }
+            owner if usize::from(owner) == seat => {}
+            _ => self.end_bias(index),
+        }
+    }
+
+    /// The write lock is held.
     fn end_bias(&self, index: usize) {
-        self.lanes[index].is_biased.store(false, Relaxed);
-        fence(SeqCst);
-        for seat in &self.seats[..SEATS] {
-            wait_until(|| seat.reading.load(Acquire) & 1 << (index % 64) == 0);
+        let lane = &self.lanes[index];
+        lane.streak.reads_since_write.store(0, Relaxed);
+        lane.streak.calls_from_last_seat.store(0, Relaxed);
+        let seats = match lane.bias.swap(UNBIASED, Relaxed) {
+            UNBIASED => return,
+            TO_READERS => &self.seats[..SEATS],
+            owner => &self.seats[usize::from(owner)..][..1],
+        };
+        barrier::heavy();
+        for seat in seats {
+            wait_until(|| seat.inside.load(Acquire) & 1 << (index % 64) == 0);
         }
     }
 }
 
 impl<T> Lane<T> {
     #[inline(always)]
-    fn lock_shared(&self) {
-        self.raw.lock_shared();
-        // Racing readers may lose a count, which only delays the bias.
-        let reads = self.reads_since_write.load(Relaxed);
-        if reads == READS_BEFORE_BIAS {
-            self.is_biased.store(true, Release);
-        } else {
-            self.reads_since_write.store(reads + 1, Relaxed);
-        }
+    fn lets_read(&self, caller: &Caller) -> bool {
+        let bias = self.bias.load(Acquire);
+        (bias == TO_READERS) | (usize::from(bias) == caller.seat())
     }
 }
 
@@ -189,7 +273,7 @@ fn new_raw_lock() -> RawRwLock {
     RawRwLock::default()
 }
 
-/// A reader normally leaves within nanoseconds, but it may be descheduled or in a slow closure.
+/// A seated caller normally leaves within nanoseconds, but it may be descheduled or in a slow closure.
 #[cfg(not(all(test, loom)))]
 fn wait_until(is_done: impl Fn() -> bool) {
     let backoff = crossbeam_utils::Backoff::new();
@@ -222,7 +306,7 @@ impl<T> Drop for ReadGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         match self.seat {
-            Some(seat) => seat.reading.store(0, Release),
+            Some(seat) => seat.inside.store(0, Release),
             // SAFETY: with no seat, `read` took the lock.
             None => unsafe { self.lane.raw.unlock_shared(GuardNoSend::new()) },
         }
@@ -247,7 +331,7 @@ impl<T> Drop for ReadManyGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
         match self.seat {
-            Some(seat) => seat.reading.store(0, Release),
+            Some(seat) => seat.inside.store(0, Release),
             None => self.set.iter().for_each(|index| {
                 // SAFETY: with no seat, `read_many` took each lock.
                 unsafe { self.locks.lanes[index].raw.unlock_shared(GuardNoSend::new()) }
@@ -272,6 +356,7 @@ impl<'a, T> View<'a, T> {
 
 pub(crate) struct WriteGuard<'a, T> {
     lane: &'a Lane<T>,
+    seat: Option<&'a Seat>,
     _caller: Caller,
 }
 
@@ -280,7 +365,7 @@ impl<T> Deref for WriteGuard<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: this guard has the write lock, and the seats have cleared.
+        // SAFETY: the shard is biased to this thread, or this guard has the write lock and no other bias is left.
         unsafe { &*self.lane.data.get() }
     }
 }
@@ -296,8 +381,11 @@ impl<T> DerefMut for WriteGuard<'_, T> {
 impl<T> Drop for WriteGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: `write` took the lock.
-        unsafe { self.lane.raw.unlock_exclusive(GuardNoSend::new()) }
+        match self.seat {
+            Some(seat) => seat.inside.store(0, Release),
+            // SAFETY: with no seat, `write` took the lock.
+            None => unsafe { self.lane.raw.unlock_exclusive(GuardNoSend::new()) },
+        }
     }
 }
 

@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
-pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
+use loom::sync::atomic::AtomicU32;
+pub use loom::sync::atomic::{AtomicU8, AtomicU64};
 use loom::thread;
 
 use super::{GuardNoSend, Locks, ShardSet};
@@ -110,4 +111,25 @@ fn a_reader_of_two_shards_sees_both_writes_or_neither() {
         drop(guard);
         writer.join().unwrap();
     });
+}
+
+#[test]
+fn another_thread_takes_over_a_shard_from_its_owner() {
+    for other_writes in [false, true] {
+        loom::model(move || {
+            let locks = Arc::new(Locks::new([Counter::default()].into_iter()));
+            drop(locks.write(Caller::seated(0), 0));
+            assert!(locks.write(Caller::seated(0), 0).seat.is_some());
+            let other = thread::spawn({
+                let locks = locks.clone();
+                move || match other_writes {
+                    true => locks.write(Caller::seated(1), 0).add(),
+                    false => assert!(locks.read(Caller::seated(1), 0).get() <= 2),
+                }
+            });
+            (0..2).for_each(|_| locks.write(Caller::seated(0), 0).add());
+            other.join().unwrap();
+            assert_eq!(locks.read(Caller::seated(0), 0).get(), 2 + u32::from(other_writes));
+        });
+    }
 }
