@@ -121,7 +121,7 @@ commands! {
     /// `SET`: replaces whatever `key` holds, and removes its time to live.
     Set: fn set<K: Key, V: ToValue>(key: K, value: V) -> (),
         uses |f| uses_to_set(f, key, value, Condition::Always),
-        runs |a| set(a, key.as_ref(), &value.to_bytes(), SetOptions::new()).map(drop);
+        runs |a| set_plain(a, key.as_ref(), &value.to_bytes());
 
     /// `SETEX`: as `set`, with a `Duration` to live or a `SystemTime` to expire at.
     SetEx: fn set_ex<K: Key, V: ToValue, E: Into<Expiry>>(key: K, value: V, expiry: E) -> (),
@@ -261,12 +261,20 @@ fn mget_with(
     })
 }
 
-#[inline(always)]
+/// The commonest write, compiled apart so that it has no options to look at.
+fn set_plain(access: &mut Access<'_>, key: &[u8], value: &[u8]) -> Result<()> {
+    access.write(
+        key,
+        #[inline(always)]
+        move |slot| slot.put_string(value, None),
+    )
+}
+
 fn set(access: &mut Access<'_>, key: &[u8], value: &[u8], options: SetOptions<'_>) -> Result<bool> {
     access.write(
         key,
         #[inline(always)]
-        |slot| set_if(slot, value, options),
+        move |slot| set_if(slot, value, options),
     )
 }
 

@@ -21,6 +21,8 @@ const PREFETCH_KEYS: usize = 32;
 /// A store with fewer keys stays in the processor's caches, where prefetching only adds work.
 const PREFETCH_MIN_KEYS: usize = 1 << 15;
 
+type Write<'w, R> = dyn FnMut(&mut Slot<'_>) -> Result<R> + 'w;
+
 /// The way in for one command, or one transaction. It sees a single instant.
 ///
 /// Each method takes the locks that it needs and releases them, except inside [`Self::lock`], where
@@ -258,41 +260,70 @@ impl<'a> Access<'a> {
         key: &[u8],
         mut write: impl FnMut(&mut Slot<'_>) -> Result<R>,
     ) -> Result<R> {
-        let (shared, route) = (self.shared, self.shared.route(key));
-        let is_outermost = self.held.is_none();
+        let route = self.shared.route(key);
+        if self.held.is_some() {
+            return self.write_held(route, key, &mut { write });
+        }
+        let result = self.lock_and_write(
+            route,
+            key,
+            #[inline(always)]
+            |slot| write(slot),
+        );
+        match result {
+            Some(result) if self.call.later.is_none() => Ok(result),
+            result => self.see_through(route, key, result, &mut { write }),
+        }
+    }
+
+    /// Leaves any error in the call.
+    #[inline(always)]
+    fn lock_and_write<R>(
+        &mut self,
+        route: Route,
+        key: &[u8],
+        write: impl FnOnce(&mut Slot<'_>) -> Result<R>,
+    ) -> Option<R> {
+        let (shared, caller) =
+            (self.shared, Caller::enter().map_err(|error| self.call.fail(error)).ok()?);
+        let mut shard = shared.shards.write(caller, route.shard as usize);
+        self.call.is_committed = false;
+        let mut slot =
+            Slot::find(shared, &mut shard, (self.db, route.hash, key), &self.now, &mut self.call);
+        let result = write(slot.open()).map_err(|error| slot.call.fail(error)).ok();
+        if slot.close() && shard.state.is_limited() {
+            shared.settle_last(&mut shard, route.hash, &mut self.call);
+        }
+        result
+    }
+
+    #[inline(never)]
+    fn write_held<R>(&mut self, route: Route, key: &[u8], write: &mut Write<'_, R>) -> Result<R> {
+        let shard = self.held.as_mut().and_then(|held| held.get_mut(route.shard as usize));
+        let (shard, target) = (shard.ok_or(Error::UndeclaredKey)?, (self.db, route.hash, key));
+        let mut slot = Slot::find(self.shared, shard, target, &self.now, &mut self.call);
+        let result = write(slot.open());
+        slot.close();
+        result
+    }
+
+    /// Follows up a write, and runs it again for as long as that makes room for it.
+    #[cold]
+    fn see_through<R>(
+        &mut self,
+        route: Route,
+        key: &[u8],
+        mut result: Option<R>,
+        write: &mut Write<'_, R>,
+    ) -> Result<R> {
         let mut turn = None;
         loop {
-            let result = {
-                let mut guard;
-                let shard = match &mut *self.held {
-                    Some(held) => held.get_mut(route.shard as usize).ok_or(Error::UndeclaredKey)?,
-                    None => {
-                        self.call.is_committed = false;
-                        guard = shared.shards.write(Caller::enter()?, route.shard as usize);
-                        &mut *guard
-                    }
-                };
-                let mut slot = Slot {
-                    shared,
-                    place: shard.dbs.get_or_create(self.db, &shared.hasher).place(route.hash, key),
-                    shard: &mut shard.state,
-                    db: self.db,
-                    key,
-                    now: &self.now,
-                    call: &mut self.call,
-                    is_unsettled: false,
-                };
-                slot.open();
-                let result = write(&mut slot);
-                if (slot.close() || turn.is_some()) && is_outermost && shard.state.is_limited() {
-                    shared.settle_last(shard, route.hash, &mut self.call);
-                }
-                result
-            };
-            let is_done = !is_outermost || self.call.later.is_none();
-            if is_done || !self.follow_up(result.is_err(), route.hash, &mut turn)? {
-                return result;
+            let error = self.call.later.as_mut().and_then(|later| later.error.take());
+            if !self.follow_up(error.is_some(), route.hash, &mut turn)? {
+                return result.ok_or_else(|| error.expect("a write gives a result or an error"));
             }
+            result = self.lock_and_write(route, key, &mut *write);
+            self.shared.budget.give_back_all(mem::take(&mut self.call.reserved));
         }
     }
 
@@ -307,7 +338,13 @@ impl<'a> Access<'a> {
         self.write(
             key,
             #[inline(always)]
-            |slot| slot.edit(growth, &mut edit),
+            move |slot| {
+                slot.edit(
+                    growth,
+                    #[inline(always)]
+                    |collection, thresholds| edit(collection, thresholds),
+                )
+            },
         )
     }
 
@@ -437,12 +474,14 @@ impl<'a> Access<'a> {
         Ok(must_retry)
     }
 
+    /// Takes its parts by value, so that a caller's access can stay in registers.
     #[cold]
-    fn clean_up(&mut self) {
-        self.leaves_ready = false;
-        self.unlock();
-        self.shared.budget.give_back_all(mem::take(&mut self.call.reserved));
-        let _ = self.follow_up(false, KeyHash::default(), &mut None);
+    fn clean_up(shared: &'a Shared, call: Call, held: Option<Box<WriteManyGuard<'a, Shard>>>) {
+        let mut access = Self::new(shared, 0);
+        (*access.call, *access.held) = (call, held);
+        access.unlock();
+        shared.budget.give_back_all(mem::take(&mut access.call.reserved));
+        let _ = access.follow_up(false, KeyHash::default(), &mut None);
     }
 }
 
@@ -451,7 +490,7 @@ impl Drop for Access<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.held.is_some() || self.call.later.is_some() {
-            self.clean_up();
+            Self::clean_up(self.shared, mem::take(&mut self.call), self.held.take());
         }
     }
 }

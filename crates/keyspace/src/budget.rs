@@ -135,7 +135,7 @@ impl Rules {
                 resource: Resource::Bytes,
                 bound,
                 total: bound.limit.saturating_sub(headroom + fixed_bytes),
-                quantum: (bound.limit / shards / 256).min(64 << 10),
+                quantum: (bound.limit / shards / 128).min(64 << 10),
                 small: bound.limit / shards / 16,
             }
         });

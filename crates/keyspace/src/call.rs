@@ -1,7 +1,7 @@
 //! What one call gathers under its locks, to see to once they are released.
 
-use crate::Room;
 use crate::entry::Outside;
+use crate::{Error, Room};
 
 /// Freeing this much takes long enough that a shard should not wait for it.
 pub(crate) const HUGE_BYTES: usize = 256 << 10;
@@ -20,6 +20,8 @@ pub(crate) struct Call {
 
 #[derive(Default)]
 pub(crate) struct Later {
+    /// Why the write failed. Kept here, so that a result is small on its way out when all is well.
+    pub error: Option<Error>,
     /// Room to make before running the call again.
     pub wanted: Room,
     pub is_overdrawn: bool,
@@ -32,6 +34,11 @@ pub(crate) struct Later {
 impl Call {
     pub fn later(&mut self) -> &mut Later {
         self.later.get_or_insert_default()
+    }
+
+    #[cold]
+    pub fn fail(&mut self, error: Error) {
+        self.later().error = Some(error);
     }
 
     #[inline(always)]

@@ -31,8 +31,8 @@ impl Caller {
     #[inline(always)]
     pub fn enter() -> Result<Self> {
         let seat = match STATE.replace(INSIDE) {
-            seat @ ..=SHARED_SEAT => seat,
-            state => find_seat(state).ok_or(Error::Reentrant)?.min(SHARED_SEAT),
+            seat @ ..SEATS => seat,
+            state => find_seat(state).ok_or(Error::Reentrant)?,
         };
         Ok(Self { seat, this_thread: PhantomData })
     }
@@ -57,7 +57,11 @@ impl Drop for Caller {
 
 #[cold]
 fn find_seat(state: usize) -> Option<usize> {
-    (state == UNSEATED).then(|| TICKET.try_with(|ticket| ticket.0).unwrap_or(SHARED_SEAT))
+    match state {
+        UNSEATED => Some(TICKET.try_with(|ticket| ticket.0).unwrap_or(SHARED_SEAT)),
+        INSIDE => None,
+        seat => Some(seat),
+    }
 }
 
 struct Ticket(usize);

@@ -131,7 +131,8 @@ impl<'a> Stored<'a> {
     pub fn payload(self) -> &'a [u8] {
         const _: () = assert!(HAS_DEADLINE as usize == DEADLINE_BYTES);
         let value = self.0.value();
-        &value[..value.len().saturating_sub(usize::from(self.0.flags() & HAS_DEADLINE))]
+        // SAFETY: a record with the flag ends in its deadline.
+        unsafe { value.get_unchecked(..value.len() - usize::from(self.0.flags() & HAS_DEADLINE)) }
     }
 
     /// The shape and address of a value outside the arena.
@@ -165,7 +166,7 @@ impl<'a> Stored<'a> {
     }
 
     /// The record's own count of its long string, which must not outlive the record.
-    #[inline]
+    #[inline(always)]
     pub fn borrow_blob(self) -> Option<ManuallyDrop<Arc<Vec<u8>>>> {
         // SAFETY: the pointer is from `Arc::into_raw`, and the count is not dropped.
         Some(ManuallyDrop::new(unsafe { Arc::from_raw(self.pointer(BLOB)?) }))
@@ -209,13 +210,16 @@ impl<'a> Stored<'a> {
     /// Whether neither the key has expired, nor all of its fields.
     #[inline(always)]
     pub fn is_live(self, now: &Now<'_>) -> bool {
-        !self.is_due(now) || self.has_live_fields(now.ms())
-    }
-
-    #[cold]
-    fn has_live_fields(self, now: u64) -> bool {
+        if !self.is_due(now) {
+            return true;
+        }
+        std::hint::cold_path();
+        let now = now.ms();
         self.deadline().is_none_or(|deadline| deadline > now)
-            && self.view::<Hash>().is_some_and(|hash| !hash.at(now).is_empty())
+            && self.view::<Hash>().is_some_and(
+                #[inline(always)]
+                |hash| !hash.at(now).is_empty(),
+            )
     }
 
     #[inline]
@@ -275,7 +279,10 @@ impl<'a> Entry<'a> {
             return Ok(self.stored.payload());
         }
         std::hint::cold_path();
-        self.stored.blob().map(Vec::as_slice).ok_or_else(|| self.wrong_type(Kind::String))
+        self.stored.blob().map(Vec::as_slice).ok_or_else(
+            #[inline(always)]
+            || self.wrong_type(Kind::String),
+        )
     }
 
     /// The string, owned.
@@ -285,16 +292,30 @@ impl<'a> Entry<'a> {
             return Ok(Value::new(self.stored.payload()));
         }
         std::hint::cold_path();
-        let blob = self.stored.borrow_blob().ok_or_else(|| self.wrong_type(Kind::String))?;
+        let blob = self.stored.borrow_blob().ok_or_else(
+            #[inline(always)]
+            || self.wrong_type(Kind::String),
+        )?;
         Ok(Value::shared(Arc::clone(&blob)))
     }
 
     /// The collection, without any fields that have expired.
     #[inline(always)]
     pub fn view<C: Collection>(self) -> Result<C::Ref<'a>> {
-        let view = self.stored.view::<C>().ok_or_else(|| self.wrong_type(C::KIND))?;
-        let has_reached = |deadline| self.now.has_reached(deadline).then(|| self.now.ms());
-        Ok(C::without_expired(view, has_reached))
+        let view = self.stored.view::<C>().ok_or_else(
+            #[inline(always)]
+            || self.wrong_type(C::KIND),
+        )?;
+        Ok(C::without_expired(
+            view,
+            #[inline(always)]
+            |deadline| {
+                self.now.has_reached(deadline).then(
+                    #[inline(always)]
+                    || self.now.ms(),
+                )
+            },
+        ))
     }
 
     /// A copy of the value. That of a big one shares its memory.

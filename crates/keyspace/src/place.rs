@@ -218,9 +218,9 @@ impl<'a> Place<'a> {
         unsafe { self.disown(raw) }
     }
 
-    /// Frees a page if much of the arena is holes. Records may move.
+    /// Frees a page if much of the arena is holes. Records may move, so the key's is forgotten.
     #[inline(always)]
-    pub fn compact(self) {
+    pub fn compact(&mut self) {
         self.cursor.compact(|_, from, to| self.books.due.moved(from, to));
     }
 }

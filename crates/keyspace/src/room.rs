@@ -18,6 +18,7 @@ use crate::policy;
 use crate::shard::{Shard, ShardState};
 use crate::{Result, Room};
 
+const EVICTIONS_PER_BATCH: usize = 8;
 /// Bounds how long making room for someone else holds a shard.
 const MAX_EVICTIONS_PER_VISIT: usize = 256;
 
@@ -142,7 +143,16 @@ impl Shared {
                     continue;
                 }
                 let should_evict = self.should_evict(&shard.state, shard.evictable(), &quota);
-                if !(should_evict && shard.evict(&quota, spared, call)) {
+                if should_evict && shard.evict(&quota, spared, call) {
+                    // A few more while it is at it, so that the next writes find room.
+                    let goal = usage.saturating_sub(short + quota.quantum);
+                    for _ in 1..EVICTIONS_PER_BATCH {
+                        if shard.usage(quota.resource) <= goal || !shard.evict(&quota, spared, call)
+                        {
+                            break;
+                        }
+                    }
+                } else {
                     self.budget.force(quota.resource, short - got);
                     *shard.state.ledger.leased.of(quota.resource) = usage;
                     call.later().is_overdrawn |= quota.evicts();

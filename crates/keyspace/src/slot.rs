@@ -4,13 +4,14 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use shardis_hash::Hash;
+use shardis_table::KeyHash;
 
 use crate::call::{Call, HUGE_BYTES};
 use crate::clock::Now;
 use crate::entry::{DEADLINE_BYTES, Object, Outside, Stored};
 use crate::keyspace::Shared;
 use crate::place::{Place, Terms};
-use crate::shard::ShardState;
+use crate::shard::{Shard, ShardState};
 use crate::{
     Collection, Data, Entry, Error, Kind, MAX_STRING_BYTES, Result, Room, Thresholds, Value,
 };
@@ -41,19 +42,36 @@ pub struct Slot<'a> {
     pub(crate) is_unsettled: bool,
 }
 
-impl Slot<'_> {
-    /// Counts a use of the key, and removes whatever of it has expired.
+impl<'a> Slot<'a> {
+    /// Finds a key. Follow with [`Self::open`].
     #[inline(always)]
-    pub(crate) fn open(&mut self) {
-        self.place.touch();
-        if self.place.stored().is_some_and(|stored| stored.is_due(self.now)) {
-            self.expire(usize::MAX);
-        }
+    pub(crate) fn find(
+        shared: &'a Shared,
+        shard: &'a mut Shard,
+        (db, hash, key): (usize, KeyHash, &'a [u8]),
+        now: &'a Now<'a>,
+        call: &'a mut Call,
+    ) -> Self {
+        let place = shard.dbs.get_or_create(db, &shared.hasher).place(hash, key);
+        Self { shared, shard: &mut shard.state, db, key, place, now, call, is_unsettled: false }
     }
 
-    /// Returns whether the shard needs settling.
+    /// Counts a use of the key, and removes whatever of it has expired.
     #[inline(always)]
-    pub(crate) fn close(self) -> bool {
+    pub(crate) fn open(&mut self) -> &mut Self {
+        self.place.touch();
+        if self.place.stored().is_some_and(
+            #[inline(always)]
+            |stored| stored.is_due(self.now),
+        ) {
+            self.expire(usize::MAX);
+        }
+        self
+    }
+
+    /// Returns whether the shard needs settling. The slot is of no use afterwards.
+    #[inline(always)]
+    pub(crate) fn close(&mut self) -> bool {
         if self.is_unsettled {
             self.place.compact();
         }

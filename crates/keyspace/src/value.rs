@@ -8,7 +8,6 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use bstr::BStr;
-use shardis_table::copy_bytes;
 
 const INLINE_BYTES: usize = 32;
 
@@ -28,7 +27,31 @@ enum Repr {
 /// Aligned, so that moving a value takes whole words.
 #[derive(Clone, Copy)]
 #[repr(align(8))]
-struct InlineBytes([u8; INLINE_BYTES]);
+struct InlineBytes([[u8; 16]; 2]);
+
+impl InlineBytes {
+    /// Built by shifts, in registers. A store at an offset that depends on the length would hold up
+    /// every later read until the record had arrived from memory.
+    #[inline(always)]
+    fn new(source: &[u8]) -> Self {
+        // The bits to drop from the last `width` bytes, so that they follow the first `width`.
+        let overlap = |width: usize| (2 * width - source.len()) as u32 * 8;
+        let (low, high) = if let (Some(&first), Some(&last)) =
+            (source.first_chunk(), source.last_chunk())
+        {
+            (u128::from_le_bytes(first), u128::from_le_bytes(last).wrapping_shr(overlap(16)))
+        } else if let (Some(&first), Some(&last)) = (source.first_chunk(), source.last_chunk()) {
+            let rest = u64::from_le_bytes(last).wrapping_shr(overlap(8));
+            (u128::from(u64::from_le_bytes(first)) | u128::from(rest) << 64, 0)
+        } else if let (Some(&first), Some(&last)) = (source.first_chunk(), source.last_chunk()) {
+            let rest = u64::from(u32::from_le_bytes(last)) << (32 - overlap(4));
+            ((u64::from(u32::from_le_bytes(first)) | rest).into(), 0)
+        } else {
+            (source.iter().rfold(0u32, |word, &byte| word << 8 | u32::from(byte)).into(), 0)
+        };
+        Self([low.to_le_bytes(), high.to_le_bytes()])
+    }
+}
 
 impl Value {
     /// A copy of `source`.
@@ -37,9 +60,7 @@ impl Value {
         if source.len() > INLINE_BYTES {
             return Self(Repr::Copied(source.into()));
         }
-        let mut bytes = InlineBytes([0; INLINE_BYTES]);
-        copy_bytes(&mut bytes.0[..source.len()], source);
-        Self(Repr::Inline { len: source.len() as u32, bytes })
+        Self(Repr::Inline { len: source.len() as u32, bytes: InlineBytes::new(source) })
     }
 
     /// The bytes as text, if they are UTF-8.
@@ -66,7 +87,7 @@ impl Deref for Value {
     #[inline]
     fn deref(&self) -> &[u8] {
         match &self.0 {
-            Repr::Inline { len, bytes } => &bytes.0[..*len as usize],
+            Repr::Inline { len, bytes } => &bytes.0.as_flattened()[..*len as usize],
             Repr::Copied(bytes) => bytes,
             Repr::Shared(bytes) => bytes,
         }
@@ -153,5 +174,18 @@ impl fmt::Debug for Value {
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(BStr::new(self), f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_length_keeps_its_bytes() {
+        let bytes: Vec<u8> = (1..=70).collect();
+        for len in 0..=bytes.len() {
+            assert_eq!(*Value::new(&bytes[..len]), bytes[..len]);
+        }
     }
 }

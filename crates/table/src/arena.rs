@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::block::{Block, PAGE_BYTES};
 use crate::record::{self, Layout, Record};
-use crate::size_class::{self, GROWTH_DIVISOR, MAX_SLOT_BYTES, SLOT_BITS};
+use crate::size_class::{self, GROWTH_DIVISOR, NO_CLASS, SLOT_BITS};
 use crate::{Full, copy_bytes, prefetch};
 
 /// One less than the bits allow, so that callers can keep `u32::MAX` for "none".
@@ -19,7 +19,6 @@ const MAX_PAGES: usize = (1 << (32 - SLOT_BITS)) - 1;
 const MAX_PART_BYTES: usize = 1 << 30;
 const NO_SLOT: u16 = u16::MAX;
 const NO_PAGE: u32 = u32::MAX;
-const NO_CLASS: u8 = u8::MAX;
 
 /// Names a record until it is removed, resized or moved by compaction. Its bits are never all ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,6 +82,12 @@ unsafe impl Send for Page {}
 unsafe impl Sync for Page {}
 
 impl Page {
+    /// The last byte of a slot.
+    #[inline(always)]
+    fn slot_end(&self, slot: *mut u8) -> *mut u8 {
+        slot.wrapping_add(self.slot_bytes as usize).wrapping_sub(1)
+    }
+
     #[inline(always)]
     fn slot(&self, slot: usize) -> *mut u8 {
         self.start.as_ptr().wrapping_add(slot * self.slot_bytes as usize)
@@ -150,7 +155,7 @@ impl Arena {
     }
 
     /// About the most that `free_bytes` can be once compaction has done all it can: a page for each class.
-    #[inline]
+    #[inline(always)]
     pub fn unavoidable_free_bytes(&self) -> usize {
         (self.live_bytes() / GROWTH_DIVISOR).min(self.counts.classes_in_use * PAGE_BYTES)
     }
@@ -178,12 +183,34 @@ impl Arena {
         self.get(handle).expect("the handle names no record")
     }
 
+    /// As [`Record::read_if_short`].
+    ///
+    /// # Safety
+    /// The handle names a record.
+    #[inline(always)]
+    pub unsafe fn get_if_short<const MARKED: bool>(
+        &self,
+        handle: Handle,
+        key: &[u8],
+    ) -> Option<Record<'_, MARKED>> {
+        debug_assert!(self.get::<MARKED>(handle).is_some());
+        // SAFETY: the caller's promise, and as in `get`.
+        unsafe {
+            let page = self.pages.get_unchecked(handle.page());
+            let slot = page.slot(handle.slot());
+            // Where the value ends is known only from the header, which would make its miss wait.
+            prefetch(page.slot_end(slot));
+            Record::read_if_short(NonNull::new_unchecked(slot), key)
+        }
+    }
+
     #[inline(always)]
     pub fn prefetch(&self, handle: Handle) {
         if let Some(page) = self.pages.get(handle.page()) {
             let slot = page.slot(handle.slot());
             prefetch(slot);
-            prefetch(slot.wrapping_add((page.slot_bytes as usize).min(65)).wrapping_sub(1));
+            prefetch(page.slot_end(slot).min(slot.wrapping_add(48)));
+            prefetch(page.slot_end(slot));
         }
     }
 
@@ -218,139 +245,134 @@ impl Arena {
         })
     }
 
-    /// A whole slot, header included. Whoever changes the header does so through `record`'s functions.
+    /// A page that no clone shares.
     #[inline(always)]
-    fn slot_mut(&mut self, handle: Handle) -> &mut [u8] {
-        let page = &mut self.pages[handle.page()];
-        assert!(handle.slot() < page.slots.into());
+    fn own_page(&mut self, number: usize) -> &mut Page {
         if *self.was_cloned.get_mut() {
-            let block = &mut self.blocks[handle.page()];
-            block.unshare();
-            page.start = block.start();
+            self.unshare(number);
         }
-        // SAFETY: the page's invariant; the block is this arena's alone, and `&mut self` is held.
-        unsafe {
-            std::slice::from_raw_parts_mut(page.slot(handle.slot()), page.slot_bytes as usize)
-        }
+        &mut self.pages[number]
+    }
+
+    #[inline(never)]
+    fn unshare(&mut self, number: usize) {
+        self.blocks[number].unshare();
+        self.pages[number].start = self.blocks[number].start();
+    }
+
+    /// A record that may be written to until the arena next changes.
+    #[inline(always)]
+    pub fn own_record<'a>(&mut self, handle: Handle) -> Record<'a> {
+        self.own_page(handle.page());
+        // SAFETY: callers in this crate keep to what the line above says.
+        unsafe { self.record::<false>(handle).detach() }
     }
 
     #[inline(always)]
     pub fn value_mut(&mut self, handle: Handle) -> &mut [u8] {
-        let layout = self.record::<false>(handle).layout();
-        &mut self.slot_mut(handle)[layout.value_start()..layout.len()]
+        // SAFETY: the record is this arena's alone, and `&mut self` is held.
+        unsafe { self.own_record(handle).value_unchecked_mut() }
     }
 
-    #[inline]
-    pub fn set_flags(&mut self, handle: Handle, flags: u8) {
-        let layout = self.record::<false>(handle).layout();
-        let slot = self.slot_mut(handle);
-        layout.write_header(slot, slot[0], flags);
-    }
-
+    /// Adds a record, which is as [`Self::own_record`] gives it.
     #[inline(always)]
-    pub fn insert(
+    pub fn insert<'a>(
         &mut self,
         key: &[u8],
-        flags: u8,
+        (mark, flags): (u8, u8),
         value_len: usize,
-    ) -> Result<(Handle, &mut [u8]), Full> {
+    ) -> Result<(Handle, Record<'a>), Full> {
         let layout = checked_layout(key.len(), value_len)?;
-        let (handle, slot) = self.allocate(layout, 0, flags)?;
-        let (key_bytes, value) = slot[layout.key_start()..layout.len()].split_at_mut(key.len());
-        copy_bytes(key_bytes, key);
-        Ok((handle, value))
-    }
-
-    /// Changes the length of a value if its slot is no larger than a new one would be.
-    #[inline(always)]
-    pub fn resize_in_place(&mut self, handle: Handle, value_len: usize) -> Result<bool, Full> {
-        let record = self.record::<false>(handle);
-        let (old, flags) = (record.layout(), record.flags());
-        let new = checked_layout(old.key_len(), value_len)?;
-        let slot_bytes = self.pages[handle.page()].slot_bytes as usize;
-        // A record with a page of its own keeps it through small changes.
-        let most = match new.len() {
-            len @ ..=MAX_SLOT_BYTES => size_class::slot_bytes(len, self.live_bytes()),
-            len => len + len / 16,
-        };
-        let fits = (new.len()..=most).contains(&slot_bytes) && new.key_start() == old.key_start();
-        if fits {
-            let slot = self.slot_mut(handle);
-            new.write_header(slot, slot[0], flags);
+        let class = size_class::class_of(layout.len(), self.live_bytes());
+        let open = self.classes.get(usize::from(class)).map_or(NO_PAGE, |class| class.open);
+        let number =
+            if open == NO_PAGE { self.add_page(class, layout.len())? } else { open as usize };
+        let page = self.own_page(number);
+        // A page with room and no free slot has one that is not formatted yet.
+        let is_fresh = page.first_free == NO_SLOT;
+        let index = usize::from(if is_fresh { page.formatted } else { page.first_free });
+        let slot = page.slot(index);
+        if is_fresh {
+            page.formatted += 1;
+        } else {
+            // SAFETY: a free slot is a formatted one.
+            page.first_free = record::next_free(unsafe { slot.cast::<[u8; 4]>().read() });
         }
-        Ok(fits)
-    }
-
-    /// Copies a record to a new slot, with a value of `value_len` that starts with up to `kept` old bytes.
-    #[inline(always)]
-    pub fn duplicate(
-        &mut self,
-        handle: Handle,
-        value_len: usize,
-        kept: usize,
-    ) -> Result<Handle, Full> {
-        let record = self.record::<false>(handle);
-        let (old, flags) = (record.layout(), record.flags());
-        let new = checked_layout(old.key_len(), value_len)?;
-        let source = self.slot_mut(handle);
-        let (mark, source) = (source[0], source.as_ptr());
-        let (copy, target) = self.allocate(new, mark, flags)?;
-        let len = old.key_len() + old.value_len().min(value_len).min(kept);
-        // SAFETY: this is another live slot, as long as its layout. Its page was already unshared, so
-        // allocating has not moved it.
-        let source = unsafe { std::slice::from_raw_parts(source.add(old.key_start()), len) };
-        copy_bytes(&mut target[new.key_start()..][..len], source);
-        Ok(copy)
-    }
-
-    #[inline(always)]
-    fn allocate(
-        &mut self,
-        layout: Layout,
-        mark: u8,
-        flags: u8,
-    ) -> Result<(Handle, &mut [u8]), Full> {
-        let slot_bytes = size_class::slot_bytes(layout.len(), self.live_bytes());
-        let open = self.classes.get(size_class::class_of(slot_bytes)).map_or(NO_PAGE, |it| it.open);
-        let number = if open == NO_PAGE { self.add_page(slot_bytes)? } else { open as usize };
+        page.live += 1;
+        let (slot_bytes, is_full) = (page.slot_bytes as usize, page.live == page.slots);
         self.counts.live_bytes += slot_bytes;
         self.counts.free_bytes -= slot_bytes;
-        let page = &mut self.pages[number];
-        page.live += 1;
-        let slot = match page.first_free {
-            NO_SLOT => {
-                page.formatted += 1;
-                page.formatted - 1
-            }
-            free => {
-                // SAFETY: a free slot is a formatted one, and a header is four bytes.
-                page.first_free =
-                    record::next_free(unsafe { page.slot(free.into()).cast::<[u8; 4]>().read() });
-                free
-            }
-        };
-        if let Some(class) = self.classes.get_mut(usize::from(page.class)) {
+        if let Some(class) = self.classes.get_mut(usize::from(class)) {
             self.counts.classes_in_use += usize::from(class.live == 0);
             class.live += 1;
             class.free -= 1;
-            if page.live == page.slots {
+            if is_full {
                 self.close(number);
             }
         }
-        let handle = Handle::new(number, slot.into());
-        let slot = self.slot_mut(handle);
-        layout.write_header(slot, mark, flags);
-        Ok((handle, slot))
+        debug_assert!(layout.len() <= slot_bytes);
+        // SAFETY: the slot was unused, and its class has room for the layout.
+        unsafe {
+            copy_bytes(
+                std::slice::from_raw_parts_mut(slot.add(layout.key_start()), key.len()),
+                key,
+            );
+            Ok((
+                Handle::new(number, index),
+                layout.write_header(NonNull::new_unchecked(slot), mark, flags),
+            ))
+        }
+    }
+
+    /// Gives a record new flags and a value of `value_len` that starts with up to `kept` old bytes.
+    /// It stays in its slot if that is no larger than a new one would be, and `may_stay`. Otherwise
+    /// the result is a copy, and the caller frees the old slot.
+    ///
+    /// # Safety
+    /// `old` is what [`Self::own_record`] would now give for `handle`.
+    #[inline(always)]
+    pub unsafe fn reshape<'a>(
+        &mut self,
+        (handle, old): (Handle, Record<'_>),
+        flags: u8,
+        (value_len, kept): (usize, usize),
+        may_stay: bool,
+    ) -> Result<(Handle, Record<'a>), Full> {
+        let (new, page) = (checked_layout(old.key().len(), value_len)?, &self.pages[handle.page()]);
+        let (len, slot_bytes, slot) =
+            (new.len(), page.slot_bytes as usize, page.slot(handle.slot()));
+        // A record with a page of its own keeps it through small changes.
+        let is_snug = value_len == old.value().len()
+            || page.class <= size_class::class_of(len, self.live_bytes())
+                && (page.class != NO_CLASS || slot_bytes <= len + len / 16);
+        // SAFETY: the caller's promise. Adding a record moves no other, since this page is unshared.
+        unsafe {
+            let mark = slot.read();
+            if may_stay
+                && len <= slot_bytes
+                && is_snug
+                && new.key_start() == old.layout().key_start()
+            {
+                return Ok((handle, new.write_header(NonNull::new_unchecked(slot), mark, flags)));
+            }
+            let (handle, copy) = self.insert(old.key(), (mark, flags), value_len)?;
+            if kept > 0 {
+                let kept = kept.min(value_len).min(old.value().len());
+                copy.value_unchecked_mut()[..kept].copy_from_slice(&old.value()[..kept]);
+            }
+            Ok((handle, copy))
+        }
     }
 
     #[inline(never)]
-    fn add_page(&mut self, slot_bytes: usize) -> Result<usize, Full> {
+    fn add_page(&mut self, class: u8, len: usize) -> Result<usize, Full> {
         if self.unused_pages.is_empty() && self.pages.len() == MAX_PAGES {
             return Err(Full);
         }
-        let (mut class, mut slots, mut bytes) = (NO_CLASS, 1, slot_bytes);
-        if slot_bytes <= MAX_SLOT_BYTES {
-            let number = size_class::class_of(slot_bytes);
+        let slot_bytes = size_class::slot_bytes(class, len);
+        let (mut slots, mut bytes) = (1, slot_bytes);
+        if class != NO_CLASS {
+            let number = usize::from(class);
             if let Some(missing @ 1..) = (number + 1).checked_sub(self.classes.len()) {
                 self.counts.heap_bytes += missing * size_of::<Class>();
                 self.classes.reserve_exact(missing);
@@ -358,7 +380,6 @@ impl Arena {
             }
             (slots, bytes) = size_class::next_page(slot_bytes, self.classes[number].live as usize);
             self.classes[number].free += slots as u32;
-            class = number as u8;
         }
         let block = Block::new(bytes);
         let page = Page {
@@ -391,8 +412,11 @@ impl Arena {
     #[inline(always)]
     pub fn remove(&mut self, handle: Handle) {
         let number = handle.page();
-        let next = std::mem::replace(&mut self.pages[number].first_free, handle.slot() as u16);
-        record::write_free(self.slot_mut(handle), next);
+        let page = self.own_page(number);
+        assert!(handle.slot() < page.formatted.into());
+        let next = std::mem::replace(&mut page.first_free, handle.slot() as u16);
+        // SAFETY: the page's invariant; it is this arena's alone, and `&mut self` is held.
+        unsafe { page.slot(handle.slot()).cast::<[u8; 4]>().write(record::free_header(next)) };
         let (page, counts) = (&mut self.pages[number], &mut self.counts);
         counts.live_bytes -= page.slot_bytes as usize;
         counts.free_bytes += page.slot_bytes as usize;
@@ -505,7 +529,7 @@ impl Arena {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn checked_layout(key_len: usize, value_len: usize) -> Result<Layout, Full> {
     if key_len.max(value_len) > MAX_PART_BYTES {
         Err(Full)

@@ -122,8 +122,10 @@ impl Iterator for Slots {
 
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
-        let slot = self.0.trailing_zeros() as usize;
-        self.0 &= self.0.wrapping_sub(1);
-        (slot < SLOTS).then_some(slot)
+        let slot = std::num::NonZeroU32::new(self.0)?.trailing_zeros() as usize;
+        self.0 &= self.0 - 1;
+        // SAFETY: only the bits of slots are ever set.
+        unsafe { std::hint::assert_unchecked(slot < SLOTS) };
+        Some(slot)
     }
 }

@@ -53,7 +53,7 @@ impl<'a> Cursor<'a> {
     pub fn value_mut(&mut self) -> &mut [u8] {
         let Some((_, record)) = self.found else { return &mut [] };
         // SAFETY: the record is current, a marked table shares no page, and `&mut self` is held.
-        unsafe { std::slice::from_raw_parts_mut(record.value_pointer(), record.value().len()) }
+        unsafe { record.value_unchecked_mut() }
     }
 
     /// Gives the key a record with these flags and a value of this length, as [`Table::insert`] or
@@ -66,37 +66,38 @@ impl<'a> Cursor<'a> {
         value_len: usize,
         kept: usize,
     ) -> Result<Handle, Full> {
-        let handle = match self.found {
-            None => self.table.insert(self.hash, key, flags, value_len)?.0,
-            Some((mut handle, old)) => {
-                // Forgotten first, so that no panic leaves a stale record behind.
-                let found = self.found.take();
-                if old.value().len() != value_len {
-                    let resized = self.table.resize(self.hash, handle, value_len, kept);
-                    handle = resized.inspect_err(|_| self.found = found)?;
-                }
-                if old.flags() != flags {
-                    self.table.set_flags(handle, flags);
-                }
-                handle
+        // Forgotten first, so that no panic leaves a stale record behind.
+        let found = self.found.take();
+        // SAFETY: the record is current, and a marked table shares no page.
+        let put = unsafe {
+            match found {
+                None => self.table.insert_record(self.hash, key, flags, value_len),
+                Some((handle, old)) => self.table.reshape_record(
+                    self.hash,
+                    (handle, old.detach()),
+                    flags,
+                    (value_len, kept),
+                ),
             }
         };
-        // SAFETY: as in `Table::cursor`.
-        self.found = Some((handle, unsafe { self.table.record(handle).detach() }));
-        Ok(handle)
+        // SAFETY: as in `Table::cursor`. A failure changes no record.
+        self.found =
+            put.map_or(found, |(handle, record)| Some((handle, unsafe { record.detach() })));
+        put.map(|(handle, _)| handle)
     }
 
     /// Removes the record, if there is one.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self) {
         if let Some((handle, _)) = self.found.take() {
             self.table.remove(self.hash, handle);
         }
     }
 
-    /// Gives up the place, and then does as [`Table::compact`].
+    /// Forgets the record, and then does as [`Table::compact`].
     #[inline(always)]
-    pub fn compact(self, moved: impl FnMut(&Table<true>, Handle, Handle)) {
+    pub fn compact(&mut self, moved: impl FnMut(&Table<true>, Handle, Handle)) {
+        self.found = None;
         self.table.compact(moved);
     }
 }

@@ -4,8 +4,8 @@
 //! | position: 24 bits | tag: 8 bits, never 0 |
 //! ```
 //! Positions are deliberately uneven: low ones are twice as likely as high ones. With even positions
-//! every segment would fill and split at the same moment, and the index would swing between 43% and 85%
-//! full. This way splits are spread over each doubling, and it stays near 62%.
+//! every segment would fill and split at the same moment, and the index would swing between 40% and 80%
+//! full. This way splits are spread over each doubling, and it stays near 58%.
 
 use std::hash::{BuildHasher, Hasher};
 

@@ -17,7 +17,9 @@ use crate::{Full, Handle, KeyHash, prefetch};
 const SEGMENT_BUCKETS: usize = PAGE_BYTES / size_of::<Bucket>();
 const MAX_DEPTH: u32 = 22;
 /// Segments grow when this full, in percent.
-const GROW_AT: usize = 85;
+const GROW_AT: usize = 80;
+/// The same for a segment under full size, where room is cheap and every hash is as crowded.
+const SMALL_GROW_AT: usize = 66;
 /// A segment shrinks or merges when the result would be no fuller than this, in percent.
 const SHRINK_TO: usize = 50;
 
@@ -61,7 +63,10 @@ impl Index {
 
     #[inline(always)]
     fn segment(&self, hash: u32) -> Option<&Segment> {
-        self.segments.get(self.segment_number(hash))
+        if !self.segments.spilled() {
+            return self.segments.first();
+        }
+        self.segments.get(self.directory[self.entry(hash)] as usize)
     }
 
     #[inline(always)]
@@ -71,9 +76,17 @@ impl Index {
 
     #[inline(always)]
     pub fn prefetch(&self, hash: KeyHash) {
-        if let Some(segment) = self.segment(hash.0) {
-            prefetch(segment.buckets.as_slice().as_ptr().wrapping_add(segment.home(hash.0)));
+        if let Some(bucket) = self.home(hash) {
+            prefetch(bucket);
         }
+    }
+
+    /// The bucket where a search for this hash starts.
+    #[inline(always)]
+    pub fn home(&self, hash: KeyHash) -> Option<&Bucket> {
+        let segment = self.segment(hash.0)?;
+        // SAFETY: a segment has buckets, and `home` scales a fraction below one by their number.
+        Some(unsafe { segment.buckets.as_slice().get_unchecked(segment.home(hash.0)) })
     }
 
     /// Offers `accept` each handle that may have this hash.
@@ -259,7 +272,8 @@ impl Segment {
 
     #[inline]
     fn is_full(&self) -> bool {
-        usize::from(self.len) * 100 >= self.slots() * GROW_AT
+        let is_small = self.buckets.as_slice().len() < SEGMENT_BUCKETS;
+        usize::from(self.len) * 100 >= self.slots() * if is_small { SMALL_GROW_AT } else { GROW_AT }
     }
 
     #[inline]
@@ -297,8 +311,12 @@ impl Segment {
 
     #[inline(always)]
     fn locate(&self, hash: KeyHash, handle: Handle) -> (usize, usize) {
-        self.probe(hash, |bucket, slot, found| (found == handle).then_some((bucket, slot)))
-            .expect("the hash is not that of the handle's key")
+        self.probe(
+            hash,
+            #[inline(always)]
+            |bucket, slot, found| (found == handle).then_some((bucket, slot)),
+        )
+        .expect("the hash is not that of the handle's key")
     }
 
     #[inline(always)]

@@ -48,6 +48,7 @@ pub fn copy_bytes(target: &mut [u8], source: &[u8]) {
     assert!(target.len() == source.len());
     match source.len() {
         16..=32 => copy_ends::<16>(target, source),
+        33..=64 => copy_ends::<32>(target, source),
         8..16 => copy_ends::<8>(target, source),
         4..8 => copy_ends::<4>(target, source),
         _ => target.copy_from_slice(source),

@@ -12,6 +12,8 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::AtomicU8;
 
+use crate::size_class;
+
 const FREE: u8 = 254;
 const LONG: u8 = 255;
 const SHORT_HEADER: usize = 4;
@@ -75,26 +77,33 @@ impl Layout {
         self.value_start() + self.value_len()
     }
 
-    /// Panics if the slot is too small, so a header never claims more than its slot.
+    /// Writes a header, and returns the record that it starts.
+    ///
+    /// # Safety
+    /// The slot has room for this layout, and nothing else is using it.
     #[inline(always)]
-    pub fn write_header(self, slot: &mut [u8], mark: u8, flags: u8) {
-        let slot = &mut slot[..self.len()];
-        let flags = u16::from(flags) << VALUE_LEN_BITS;
-        let (key_len, [low, high]) = if self.key_start() == SHORT_HEADER {
-            (self.key_len as u8, (flags | self.value_len as u16).to_le_bytes())
-        } else {
-            slot[4..8].copy_from_slice(&self.key_len.to_le_bytes());
-            slot[8..12].copy_from_slice(&self.value_len.to_le_bytes());
-            (LONG, flags.to_le_bytes())
-        };
-        slot[..SHORT_HEADER].copy_from_slice(&[mark, key_len, low, high]);
+    pub unsafe fn write_header<'a>(self, slot: NonNull<u8>, mark: u8, flags: u8) -> Record<'a> {
+        let flags = flags & 0xF;
+        let mut header = u32::from(mark) | u32::from(flags) << (16 + VALUE_LEN_BITS);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.key_start() == SHORT_HEADER {
+                header |= self.key_len << 8 | self.value_len << 16;
+            } else {
+                std::hint::cold_path();
+                header |= u32::from(LONG) << 8;
+                slot.add(4).cast().write([self.key_len, self.value_len].map(u32::to_le_bytes));
+            }
+            slot.cast().write(header.to_le_bytes());
+        }
+        Record { slot, layout: self, flags, table: PhantomData }
     }
 }
 
 #[inline]
-pub(crate) fn write_free(slot: &mut [u8], next: u16) {
+pub(crate) fn free_header(next: u16) -> [u8; SHORT_HEADER] {
     let [low, high] = next.to_le_bytes();
-    slot[..SHORT_HEADER].copy_from_slice(&[0, FREE, low, high]);
+    [0, FREE, low, high]
 }
 
 #[inline]
@@ -135,6 +144,26 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
         }
     }
 
+    /// Reads a slot if it holds `key` under a short header, as nearly every hit does.
+    ///
+    /// # Safety
+    /// As for [`Self::read`].
+    #[inline(always)]
+    pub(crate) unsafe fn read_if_short(slot: NonNull<u8>, key: &[u8]) -> Option<Self> {
+        // SAFETY: every slot has at least a short header.
+        let (key_len, packed) =
+            unsafe { (slot.add(1).read(), u16::from_le_bytes(slot.add(2).cast().read())) };
+        if usize::from(key_len) != key.len() || key.len() >= FREE.into() {
+            return None;
+        }
+        let value_len = (packed & VALUE_LEN_MASK).into();
+        let layout =
+            Layout { key_start: SHORT_HEADER as u32, key_len: key.len() as u32, value_len };
+        let record =
+            Self { slot, layout, flags: (packed >> VALUE_LEN_BITS) as u8, table: PhantomData };
+        record.has_key(key).then_some(record)
+    }
+
     /// The key.
     #[inline(always)]
     pub fn key(&self) -> &'a [u8] {
@@ -167,10 +196,13 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
 
     /// The bytes that the record takes in the arena of a big table.
     pub fn slot_bytes(&self) -> usize {
-        crate::size_class::slot_bytes(self.layout.len(), usize::MAX)
+        size_class::slot_bytes(
+            size_class::class_of(self.layout.len(), usize::MAX),
+            self.layout.len(),
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn layout(&self) -> Layout {
         self.layout
     }
@@ -178,14 +210,21 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
     /// # Safety
     /// The record is not used once its table has changed.
     #[inline(always)]
-    pub(crate) unsafe fn detach<'b>(self) -> Record<'b, MARKED> {
+    pub(crate) unsafe fn detach<'b, const M: bool>(self) -> Record<'b, M> {
         Record { slot: self.slot, layout: self.layout, flags: self.flags, table: PhantomData }
     }
 
-    /// The start of the value, with the right to write that the arena has.
+    /// # Safety
+    /// The record's page is not shared, and nothing else uses its value for `'b`.
     #[inline(always)]
-    pub(crate) fn value_pointer(&self) -> *mut u8 {
-        self.slot.as_ptr().wrapping_add(self.layout.value_start())
+    pub(crate) unsafe fn value_unchecked_mut<'b>(self) -> &'b mut [u8] {
+        // SAFETY: the invariant, and the caller's promise.
+        unsafe {
+            slice::from_raw_parts_mut(
+                self.slot.add(self.layout.value_start()).as_ptr(),
+                self.layout.value_len(),
+            )
+        }
     }
 
     /// Compares without a call to `memcmp`, which costs more than the comparison of a typical key.

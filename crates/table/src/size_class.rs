@@ -13,29 +13,39 @@ const DOUBLING_PAGE_BYTES: usize = 1024;
 /// Beyond that a page adds at most this fraction to its class, so many classes waste no more than that.
 pub(crate) const GROWTH_DIVISOR: usize = 8;
 
-const _: () = assert!(class_of(MAX_SLOT_BYTES) < u128::BITS as usize);
+/// Stands for the class of a record that has a page to itself.
+pub(crate) const NO_CLASS: u8 = u8::MAX;
 
-#[inline(always)]
-const fn step_bits(len: usize) -> u32 {
-    ((len - 1) | 64).ilog2() - 4
-}
-
-/// The class of a record of at most `MAX_SLOT_BYTES`.
-#[inline(always)]
-pub(crate) const fn class_of(len: usize) -> usize {
-    let bits = step_bits(len);
-    (bits as usize - 2) * 16 + ((len - 1) >> bits)
-}
-
-/// The slot for a record of `len`, in a table whose records take `table_bytes`.
-#[inline(always)]
-pub(crate) fn slot_bytes(len: usize, table_bytes: usize) -> usize {
-    if len > MAX_SLOT_BYTES {
-        return len;
+/// By how coarse a table is, and by a record's length in fours.
+static CLASSES: [[u8; MAX_SLOT_BYTES / 4]; 3] = {
+    let mut classes = [[0; MAX_SLOT_BYTES / 4]; 3];
+    let mut at = 0;
+    while at < 3 * MAX_SLOT_BYTES / 4 {
+        let (coarser, last) = (at % 3, at / 3 * 4 + 3);
+        let bits = (last | 64).ilog2() as usize - 4;
+        let rounded = last | ((1 << (bits + if last < 64 { 0 } else { coarser })) - 1);
+        classes[coarser][at / 3] = ((bits - 2) * 16 + (rounded >> bits)) as u8;
+        at += 1;
     }
-    let coarser = u32::from(table_bytes < 64 << 10) + u32::from(table_bytes < 512 << 10);
-    let bits = step_bits(len) + if len > 64 { coarser } else { 0 };
-    ((len - 1) | ((1 << bits) - 1)) + 1
+    classes
+};
+
+const _: () = assert!((CLASSES[0][MAX_SLOT_BYTES / 4 - 1] as u32) < u128::BITS);
+
+/// The class for a record of `len`, in a table whose records take `table_bytes`.
+#[inline(always)]
+pub(crate) fn class_of(len: usize, table_bytes: usize) -> u8 {
+    let coarser = usize::from(table_bytes < 64 << 10) + usize::from(table_bytes < 512 << 10);
+    CLASSES[coarser].get((len - 1) / 4).copied().unwrap_or(NO_CLASS)
+}
+
+/// The slot of a record of `len` in `class`.
+pub(crate) fn slot_bytes(class: u8, len: usize) -> usize {
+    match usize::from(class) {
+        _ if class == NO_CLASS => len,
+        class @ ..32 => (class + 1) * 4,
+        class => (class % 16 + 17) << (class / 16 + 1),
+    }
 }
 
 /// The slots and bytes of the next page, for a class that has `live` records.

@@ -3,8 +3,10 @@
 use std::fmt;
 
 use rand::Rng;
+use smallvec::SmallVec;
 
 use crate::arena::Arena;
+use crate::block::PAGE_BYTES;
 use crate::index::{Index, Keys};
 use crate::{Full, Handle, KeyHash, KeyHasher, Record};
 
@@ -87,7 +89,7 @@ impl<const MARKED: bool> Table<MARKED> {
     ///
     /// It moves record by record where `heap_bytes` moves page by page. So a cache that bounds it evicts about
     /// one record for each that it adds, and the new record takes the old one's slot.
-    #[inline]
+    #[inline(always)]
     pub fn steady_bytes(&self) -> usize {
         self.heap_bytes()
             + self.arena.unavoidable_free_bytes().saturating_sub(self.arena.free_bytes())
@@ -108,8 +110,10 @@ impl<const MARKED: bool> Table<MARKED> {
     /// Starts loading the record that probably has this hash. Best called a while after [`Self::prefetch`].
     #[inline(always)]
     pub fn prefetch_record(&self, hash: KeyHash) {
-        if let Some(handle) = self.index.find(hash, Some) {
-            self.arena.prefetch(handle);
+        if let Some(bucket) = self.index.home(hash)
+            && let Some(slot) = bucket.matching(hash.tag()).next()
+        {
+            self.arena.prefetch(bucket.handle(slot));
         }
     }
 
@@ -128,27 +132,40 @@ impl<const MARKED: bool> Table<MARKED> {
     /// The record with this key, whose hash is already known.
     #[inline(always)]
     pub fn find(&self, hash: KeyHash, key: &[u8]) -> Option<(Handle, Record<'_, MARKED>)> {
-        self.index.find(
-            hash,
-            #[inline(always)]
-            |handle| {
-                let record = self.arena.get(handle)?;
-                record.has_key(key).then_some((handle, record))
-            },
-        )
+        // Nearly every search ends at its first candidate, or finds that there is none.
+        let bucket = self.index.home(hash)?;
+        if let Some(slot) = bucket.matching(hash.tag()).next() {
+            let handle = bucket.handle(slot);
+            // SAFETY: the index holds only handles that name records.
+            if let Some(record) = unsafe { self.arena.get_if_short(handle, key) } {
+                return Some((handle, record));
+            }
+        } else if !bucket.was_passed_by(hash.tag()) {
+            return None;
+        }
+        self.search(hash, key).map(|handle| (handle, self.record(handle)))
+    }
+
+    #[cold]
+    fn search(&self, hash: KeyHash, key: &[u8]) -> Option<Handle> {
+        self.index.find(hash, |handle| self.record(handle).has_key(key).then_some(handle))
     }
 
     /// A record that has this hash and is `wanted`, for callers that remember hashes rather than keys.
-    #[inline]
+    #[inline(always)]
     pub fn find_by_hash(
         &self,
         hash: KeyHash,
         wanted: impl Fn(Record<'_, MARKED>) -> bool,
     ) -> Option<(Handle, Record<'_, MARKED>)> {
-        self.index.find(hash, |handle| {
-            let record = self.arena.get(handle)?;
-            (wanted(record) && self.hash(record.key()) == hash).then_some((handle, record))
-        })
+        self.index.find(
+            hash,
+            #[inline(always)]
+            |handle| {
+                let record = self.arena.get(handle)?;
+                (wanted(record) && self.hash(record.key()) == hash).then_some((handle, record))
+            },
+        )
     }
 
     /// The record that a handle names.
@@ -167,11 +184,25 @@ impl<const MARKED: bool> Table<MARKED> {
         flags: u8,
         value_len: usize,
     ) -> Result<(Handle, &mut [u8]), Full> {
+        let (handle, record) = self.insert_record(hash, key, flags, value_len)?;
+        // SAFETY: the record is new, and `&mut self` is held.
+        Ok((handle, unsafe { record.value_unchecked_mut() }))
+    }
+
+    /// The record may be written to until the table next changes.
+    #[inline(always)]
+    pub(crate) fn insert_record<'a>(
+        &mut self,
+        hash: KeyHash,
+        key: &[u8],
+        flags: u8,
+        value_len: usize,
+    ) -> Result<(Handle, Record<'a>), Full> {
         self.index.reserve(hash, &(&self.arena, &self.hasher))?;
-        let (handle, value) = self.arena.insert(key, flags, value_len)?;
+        let (handle, record) = self.arena.insert(key, (0, flags), value_len)?;
         self.index.insert(hash, handle);
         self.len += 1;
-        Ok((handle, value))
+        Ok((handle, record))
     }
 
     /// A record's value, to change in place.
@@ -183,7 +214,11 @@ impl<const MARKED: bool> Table<MARKED> {
     /// Replaces a record's four flag bits.
     #[inline]
     pub fn set_flags(&mut self, handle: Handle, flags: u8) {
-        self.arena.set_flags(handle, flags);
+        let old = self.arena.own_record(handle);
+        // SAFETY: the record was just read.
+        let same =
+            unsafe { self.arena.reshape((handle, old), flags, (old.value().len(), 0), true) };
+        debug_assert!(same.is_ok_and(|(same, _)| same == handle));
     }
 
     /// Gives a value a new length, and returns the record's handle from now on. At least its first
@@ -196,17 +231,34 @@ impl<const MARKED: bool> Table<MARKED> {
         value_len: usize,
         kept: usize,
     ) -> Result<Handle, Full> {
-        if self.arena.resize_in_place(handle, value_len)? {
-            return Ok(handle);
+        let old = self.arena.own_record(handle);
+        // SAFETY: the record was just read.
+        Ok(unsafe { self.reshape_record(hash, (handle, old), old.flags(), (value_len, kept)) }?.0)
+    }
+
+    /// The record may be written to until the table next changes.
+    ///
+    /// # Safety
+    /// `old` is the handle's record as it is now, in a page that is not shared.
+    #[inline(always)]
+    pub(crate) unsafe fn reshape_record<'a>(
+        &mut self,
+        hash: KeyHash,
+        (handle, old): (Handle, Record<'_>),
+        flags: u8,
+        lens: (usize, usize),
+    ) -> Result<(Handle, Record<'a>), Full> {
+        // SAFETY: the caller's promise.
+        let (moved, record) = unsafe { self.arena.reshape((handle, old), flags, lens, true) }?;
+        if moved != handle {
+            self.index.replace(hash, handle, moved);
+            self.arena.remove(handle);
         }
-        let moved = self.arena.duplicate(handle, value_len, kept)?;
-        self.index.replace(hash, handle, moved);
-        self.arena.remove(handle);
-        Ok(moved)
+        Ok((moved, record))
     }
 
     /// Removes a record. No other record moves.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, hash: KeyHash, handle: Handle) {
         self.index.remove(hash, handle, &(&self.arena, &self.hasher));
         self.arena.remove(handle);
@@ -221,18 +273,19 @@ impl<const MARKED: bool> Table<MARKED> {
         (self.index, self.arena) = Default::default();
     }
 
-    /// If a third of the arena is holes, frees one page by moving its records. Call it after removing or resizing.
+    /// If a third of the arena is holes, or more of a small one, frees one page by moving its records. Call it after removing or resizing.
     ///
     /// `moved` gets each record's old and new handle. During that call both can be read.
     #[inline(always)]
     pub fn compact(&mut self, moved: impl FnMut(&Self, Handle, Handle)) {
-        if self.arena.may_be_loose() && self.arena.free_bytes() > self.arena.live_bytes() / 2 {
+        let (free, live) = (self.arena.free_bytes(), self.arena.live_bytes());
+        if free > live / 2 + live.min(PAGE_BYTES) && self.arena.may_be_loose() {
             self.evacuate_page(moved);
         }
     }
 
     /// As [`Self::compact`], but whenever that could lower [`Self::steady_bytes`]. Returns whether it freed a page.
-    #[inline]
+    #[inline(always)]
     pub fn tighten(&mut self, moved: impl FnMut(&Self, Handle, Handle)) -> bool {
         self.arena.may_be_loose()
             && self.arena.free_bytes() > self.arena.unavoidable_free_bytes()
@@ -242,17 +295,16 @@ impl<const MARKED: bool> Table<MARKED> {
     #[inline(never)]
     fn evacuate_page(&mut self, mut moved: impl FnMut(&Self, Handle, Handle)) -> bool {
         let Some(page) = self.arena.start_evacuation() else { return false };
-        let records = self.page_records(page);
-        let records: Vec<_> = records
-            .map(|(at, record)| (at, self.hash(record.key()), record.value().len()))
-            .collect();
+        let records = self.page_records(page).map(|(at, record)| (at, self.hash(record.key())));
+        let records: SmallVec<[_; 32]> = records.collect();
         for group in records.chunks(16) {
-            group.iter().for_each(|&(_, hash, _)| self.index.prefetch(hash));
-            for &(from, hash, value_len) in group {
-                let to = self
-                    .arena
-                    .duplicate(from, value_len, value_len)
-                    .expect("an evacuation starts with pages to spare");
+            group.iter().for_each(|&(_, hash)| self.index.prefetch(hash));
+            for &(from, hash) in group {
+                let old = self.arena.own_record(from);
+                let lens = (old.value().len(), old.value().len());
+                // SAFETY: the record was just read.
+                let copy = unsafe { self.arena.reshape((from, old), old.flags(), lens, false) };
+                let (to, _) = copy.expect("an evacuation starts with pages to spare");
                 self.index.replace(hash, from, to);
                 moved(self, from, to);
             }

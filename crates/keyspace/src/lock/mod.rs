@@ -14,16 +14,17 @@ mod barrier;
 #[cfg(all(test, loom))]
 mod model;
 mod shard_set;
+mod streak;
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 #[cfg(all(test, loom))]
 use model::{AtomicU8, AtomicU64, RawRwLock, wait_until};
 use parking_lot::lock_api::GuardNoSend;
 pub(crate) use shard_set::ShardSet;
+use streak::Streak;
 #[cfg(not(all(test, loom)))]
 use {
     parking_lot::{RawRwLock, lock_api::RawRwLock as _},
@@ -32,15 +33,13 @@ use {
 
 use crate::caller::{Caller, SEATS, SHARED_SEAT};
 
-/// Enough calls to pay for the system call that ending a bias takes.
-const CALLS_BEFORE_BIAS: u16 = if cfg!(loom) { 0 } else { 2048 };
 /// Any other bias is the number of a seat.
 const UNBIASED: u8 = u8::MAX;
 const TO_READERS: u8 = u8::MAX - 1;
 
 pub(crate) struct Locks<T> {
     lanes: Box<[Lane<T>]>,
-    seats: Box<[Seat; SEATS + 1]>,
+    seats: [Seat; SEATS + 1],
     can_bias: bool,
 }
 
@@ -56,34 +55,6 @@ struct Lane<T> {
     data: UnsafeCell<T>,
 }
 
-/// Who has been taking a lock. Racing readers may lose a count, which only delays a bias.
-#[derive(Default)]
-struct Streak {
-    reads_since_write: AtomicU16,
-    last_seat: AtomicU16,
-    calls_from_last_seat: AtomicU16,
-}
-
-impl Streak {
-    /// Counts a call, and returns whether its thread has had the lock to itself for long.
-    #[inline(always)]
-    fn is_alone(&self, caller: &Caller) -> bool {
-        let is_same = usize::from(self.last_seat.load(Relaxed)) == caller.seat();
-        let calls = self.calls_from_last_seat.load(Relaxed).wrapping_add(1) * u16::from(is_same);
-        self.last_seat.store(caller.seat() as u16, Relaxed);
-        self.calls_from_last_seat.store(calls, Relaxed);
-        calls > CALLS_BEFORE_BIAS
-    }
-
-    /// Counts a read, and returns whether there has long been no write.
-    #[inline(always)]
-    fn is_read_only(&self) -> bool {
-        let reads = self.reads_since_write.load(Relaxed).wrapping_add(1);
-        self.reads_since_write.store(reads, Relaxed);
-        reads > CALLS_BEFORE_BIAS
-    }
-}
-
 #[derive(Default)]
 #[repr(align(64))]
 struct Seat {
@@ -91,6 +62,13 @@ struct Seat {
     inside: AtomicU64,
     hits: AtomicU64,
     misses: AtomicU64,
+}
+
+impl Seat {
+    #[inline(always)]
+    fn counter(&self, is_hit: bool) -> &AtomicU64 {
+        if is_hit { &self.hits } else { &self.misses }
+    }
 }
 
 impl<T> Locks<T> {
@@ -101,7 +79,7 @@ impl<T> Locks<T> {
             streak: Streak::default(),
             data: data.into(),
         };
-        let seats = Box::new(std::array::from_fn(|_| Seat::default()));
+        let seats = std::array::from_fn(|_| Seat::default());
         Self { lanes: items.map(lane).collect(), seats, can_bias: barrier::is_available() }
     }
 
@@ -111,7 +89,7 @@ impl<T> Locks<T> {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.lanes) + size_of_val(&*self.seats)
+        size_of_val(&*self.lanes)
     }
 
     /// The hits and misses that readers have counted.
@@ -123,13 +101,12 @@ impl<T> Locks<T> {
 
     #[inline(always)]
     pub fn count_lookup(&self, caller: &Caller, is_hit: bool) {
-        let seat = &self.seats[caller.seat()];
-        let counter = if is_hit { &seat.hits } else { &seat.misses };
-        if caller.seat() == SHARED_SEAT {
-            std::hint::cold_path();
-            counter.fetch_add(1, Relaxed);
-        } else {
+        let counter = |seat| Seat::counter(seat, is_hit);
+        if let Some(counter) = self.seats[..SEATS].get(caller.seat()).map(counter) {
             counter.store(counter.load(Relaxed) + 1, Relaxed);
+        } else {
+            std::hint::cold_path();
+            counter(&self.seats[SHARED_SEAT]).fetch_add(1, Relaxed);
         }
     }
 
@@ -190,8 +167,7 @@ impl<T> Locks<T> {
     #[inline(always)]
     fn lock_shared(&self, caller: &Caller, lane: &Lane<T>, index: usize) {
         lane.raw.lock_shared();
-        lane.streak.is_alone(caller);
-        if lane.streak.is_read_only() | (lane.bias.load(Relaxed) != UNBIASED) {
+        if lane.streak.count_read(caller.seat()) || lane.bias.load(Relaxed) != UNBIASED {
             self.review_bias_to_read(caller.seat(), index);
         }
     }
@@ -212,7 +188,7 @@ impl<T> Locks<T> {
             }
             lane.raw.lock_shared();
         }
-        if self.can_bias && lane.streak.is_read_only() && lane.bias.load(Relaxed) == UNBIASED {
+        if lane.streak.take_reads() && self.can_bias && lane.bias.load(Relaxed) == UNBIASED {
             lane.bias.store(TO_READERS, Release);
         }
     }
@@ -220,8 +196,7 @@ impl<T> Locks<T> {
     #[inline(always)]
     fn lock_exclusive(&self, caller: &Caller, lane: &Lane<T>, index: usize) {
         lane.raw.lock_exclusive();
-        lane.streak.reads_since_write.store(0, Relaxed);
-        if lane.streak.is_alone(caller) | (lane.bias.load(Relaxed) != UNBIASED) {
+        if lane.streak.count_write(caller.seat()) || lane.bias.load(Relaxed) != UNBIASED {
             self.review_bias_to_write(caller.seat(), index);
         }
     }
@@ -229,6 +204,7 @@ impl<T> Locks<T> {
     #[cold]
     fn review_bias_to_write(&self, seat: usize, index: usize) {
         let lane = &self.lanes[index];
+        lane.streak.reset();
         match lane.bias.load(Relaxed) {
             UNBIASED if self.can_bias && seat != SHARED_SEAT => {
                 lane.bias.store(seat as u8, Release)
@@ -241,8 +217,7 @@ impl<T> Locks<T> {
     /// The write lock is held.
     fn end_bias(&self, index: usize) {
         let lane = &self.lanes[index];
-        lane.streak.reads_since_write.store(0, Relaxed);
-        lane.streak.calls_from_last_seat.store(0, Relaxed);
+        lane.streak.reset();
         let seats = match lane.bias.swap(UNBIASED, Relaxed) {
             UNBIASED => return,
             TO_READERS => &self.seats[..SEATS],
@@ -259,7 +234,7 @@ impl<T> Lane<T> {
     #[inline(always)]
     fn lets_read(&self, caller: &Caller) -> bool {
         let bias = self.bias.load(Acquire);
-        (bias == TO_READERS) | (usize::from(bias) == caller.seat())
+        bias == TO_READERS || usize::from(bias) == caller.seat()
     }
 }
 
