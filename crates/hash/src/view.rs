@@ -92,13 +92,13 @@ impl<'a> HashRef<'a> {
     }
 
     /// The value of `field`.
-    #[inline]
+    #[inline(always)]
     pub fn get(self, field: &[u8]) -> Option<&'a [u8]> {
         self.entry(field).map(|entry| entry.value)
     }
 
     /// The value and deadline of `field`.
-    #[inline]
+    #[inline(always)]
     pub fn entry(self, field: &[u8]) -> Option<Entry<'a>> {
         let entry = match self.form {
             FormRef::Packed(pairs) => Entry::lasting(pairs.find(field)?.1),

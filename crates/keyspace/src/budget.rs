@@ -13,6 +13,8 @@ use crate::{Bound, Error, Eviction};
 
 /// The most that pages mapped ahead of use and a segment being split can add to what shards count.
 const MAX_HEADROOM_BYTES: usize = 2 << 20;
+/// A smaller store never fills enough pages for the pool to map a huge one ahead.
+const HUGE_PAGES_FROM_BYTES: usize = 18 << 20;
 const ALWAYS_PROTECTED: &[u8] = b"shardis:";
 
 /// What a write may add to a store.
@@ -130,7 +132,8 @@ impl Rules {
             small: 1,
         });
         let bytes = max_memory.map(|bound| {
-            let headroom = (bound.limit / 16).min(MAX_HEADROOM_BYTES);
+            let is_huge = bound.limit > HUGE_PAGES_FROM_BYTES;
+            let headroom = (bound.limit / if is_huge { 16 } else { 64 }).min(MAX_HEADROOM_BYTES);
             Quota {
                 resource: Resource::Bytes,
                 bound,

@@ -55,10 +55,6 @@ impl Db {
         self.table.steady_bytes() + self.other_bytes()
     }
 
-    pub fn live_bytes(&self) -> usize {
-        self.table.live_bytes() + self.books.outside_bytes
-    }
-
     #[inline(always)]
     pub fn find(&self, hash: KeyHash, key: &[u8]) -> Option<Stored<'_>> {
         // SAFETY: the invariant.

@@ -1,6 +1,7 @@
 //! Remembers roughly which keys were evicted lately.
 
-use shardis_table::{KeyHash, prefetch};
+use shardis_bytes::prefetch;
+use shardis_table::KeyHash;
 
 const WAYS: usize = 4;
 

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use shardis_table::{Cursor, copy_bytes};
+use shardis_bytes::copy_bytes;
+use shardis_table::Cursor;
 
 use crate::budget::Rules;
 use crate::db::Books;

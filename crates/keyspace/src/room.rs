@@ -202,7 +202,7 @@ impl Shared {
         // A write that is going to be refused must not empty the store first.
         let may_evict = wanted <= quota.small || self.could_evict(quota, excess)?;
         let mut fruitless = 0;
-        while self.budget.excess(quota) > 0 {
+        while let left @ 1.. = self.budget.excess(quota) {
             if fruitless == 2 * shards {
                 return Ok(false);
             }
@@ -210,7 +210,7 @@ impl Shared {
             let mut call = Call::default();
             let mut shard = self.shards.write(Caller::enter()?, turn.next_shard);
             let before = *shard.state.ledger.leased.of(quota.resource);
-            let goal = before.saturating_sub(excess.div_ceil(shards).max(1));
+            let goal = before.saturating_sub(excess.div_ceil(shards).clamp(1, left));
             let now = Now::new(&self.clock);
             let mut is_fruitful = self.sweep(&mut shard, &now, &mut call);
             // The first round spares shards that have less than their share.

@@ -26,8 +26,6 @@ pub struct Stats {
     pub keys: usize,
     /// Bytes held: records, index, slack and the eviction policy's state.
     pub bytes: usize,
-    /// The part of `bytes` that is live records and their index.
-    pub live_bytes: usize,
 }
 
 /// Counts for one database.
@@ -53,7 +51,6 @@ impl Access<'_> {
                 stats.expirations += shard.state.expirations;
                 stats.keys += shard.usage(Resource::Keys);
                 stats.bytes += shard.dbs.sum(Db::heap_bytes) + shard.dbs.own_bytes();
-                stats.live_bytes += shard.dbs.sum(Db::live_bytes);
                 Ok(())
             })?;
         }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::{array, fmt, iter};
 
+use shardis_bytes::copy_bytes;
+
 use crate::layout::{
     self, MAX_ROWS, MAX_STRING_BYTES, NARROW_MAX, TRAILER_BYTES, read_length, width, write_length,
 };
@@ -11,11 +13,11 @@ use crate::view::{ListpackRef, Position};
 /// A buffer up to this size is never shrunk, so an owner can reuse one for many small listpacks.
 const KEPT_CAPACITY: usize = 2048;
 /// Small listpacks are the numerous ones, so their slack matters more than their reallocations.
-const SMALL_STEP: usize = 64;
+const SMALL_STEP: usize = 32;
 
 /// A listpack whose rows have `N` strings. If `KEYED`, the first string of a row is its key.
 ///
-/// The buffer grows by 64 bytes at a time up to 2 KiB. Past that it grows by an eighth, and shrinks
+/// The buffer grows by 32 bytes at a time up to 2 KiB. Past that it grows by an eighth, and shrinks
 /// when under half of it is in use.
 #[derive(Clone, Default)]
 pub struct Listpack<const N: usize, const KEYED: bool> {
@@ -137,7 +139,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
                 self.bytes[tag_at] = layout::tag(layout::hash(row[0]));
             }
             for string in row {
-                self.bytes[string_at..][..string.len()].copy_from_slice(string);
+                copy_bytes(&mut self.bytes[string_at..][..string.len()], string);
                 write_length(&mut self.bytes, length_at, old.wide, string.len());
                 string_at += string.len();
                 length_at += width(old.wide);
@@ -158,7 +160,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         if old.len() != string.len() {
             self.resize_string(position.index * N + column, old, string.len());
         }
-        self.bytes[start..][..string.len()].copy_from_slice(string);
+        copy_bytes(&mut self.bytes[start..][..string.len()], string);
         if KEYED && column == 0 {
             let tag_at = self.view().layout().tags + position.index;
             self.bytes[tag_at] = layout::tag(layout::hash(string));
@@ -247,7 +249,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn allow_length(&mut self, length: usize) {
         if length > NARROW_MAX {
             assert!(length <= MAX_STRING_BYTES, "string too long for a listpack");
@@ -272,7 +274,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
     }
 
     /// Moves `source` to `to`, and returns where it then ends.
-    #[inline]
+    #[inline(always)]
     fn shift(&mut self, source: Range<usize>, to: usize) -> usize {
         let end = to + source.len();
         if !source.is_empty() && source.start != to {
@@ -281,7 +283,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         end
     }
 
-    #[inline]
+    #[inline(always)]
     fn grow_to(&mut self, total: usize) {
         if total > self.bytes.capacity() {
             let capacity = if total <= KEPT_CAPACITY {
@@ -295,7 +297,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
     }
 
     /// Ends the listpack with a trailer at `end`.
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, end: usize, rows: usize, wide: bool) {
         self.bytes.truncate(end);
         if rows > 0 {
@@ -303,7 +305,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn release_slack(&mut self) {
         if self.bytes.capacity() > KEPT_CAPACITY.max(self.bytes.len() * 2) {
             self.bytes.shrink_to(self.bytes.len() + self.bytes.len() / 8);

@@ -56,7 +56,7 @@ impl IndexedPairs {
             if tags[index] == layout::tag(hash) {
                 let position = self.position(index);
                 let row = view.row(position);
-                if row[0] == key {
+                if shardis_bytes::same_bytes(row[0], key) {
                     return Some((position, row));
                 }
             }

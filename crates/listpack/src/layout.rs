@@ -33,7 +33,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    #[inline]
+    #[inline(always)]
     pub fn of<const N: usize, const KEYED: bool>(bytes: &[u8]) -> Self {
         let Some((body, trailer)) = bytes.split_last_chunk() else {
             return Self { rows: 0, tags: 0, lengths: 0, wide: false };
@@ -45,24 +45,24 @@ impl Layout {
     }
 
     /// Where the length of the `string`th string is.
-    #[inline]
+    #[inline(always)]
     pub fn length_at(self, string: usize) -> usize {
         self.lengths + string * width(self.wide)
     }
 }
 
 /// The bytes that one length takes.
-#[inline]
+#[inline(always)]
 pub(crate) fn width(wide: bool) -> usize {
     if wide { 4 } else { 1 }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn trailer(rows: usize, wide: bool) -> [u8; TRAILER_BYTES] {
     (rows as u16 | if wide { WIDE_FLAG } else { 0 }).to_le_bytes()
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn read_length(bytes: &[u8], at: usize, wide: bool) -> usize {
     if wide { read_wide_length(bytes, at) } else { usize::from(bytes[at]) }
 }
@@ -72,7 +72,7 @@ fn read_wide_length(bytes: &[u8], at: usize) -> usize {
     u32::from_le_bytes(*bytes[at..].first_chunk().expect("a whole length")) as usize
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn write_length(bytes: &mut [u8], at: usize, wide: bool, length: usize) {
     if wide {
         bytes[at..at + 4].copy_from_slice(&(length as u32).to_le_bytes());
@@ -83,14 +83,14 @@ pub(crate) fn write_length(bytes: &mut [u8], at: usize, wide: bool, length: usiz
 
 /// The seed is fixed so that the bytes stand alone. Chosen collisions can do no worse than a linear
 /// search of a collection that is small by definition.
-#[inline]
+#[inline(always)]
 pub(crate) fn hash(key: &[u8]) -> u64 {
     let mut hasher = FixedState::default().build_hasher();
     hasher.write(key);
     hasher.finish()
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn tag(hash: u64) -> u8 {
     (hash >> 32) as u8
 }

@@ -9,7 +9,7 @@ pub(crate) const BLOCK: usize = 32;
 type Block = [u8; BLOCK];
 
 /// The block that ends at `end`, with zeros for anything before the start of `bytes`.
-#[inline]
+#[inline(always)]
 fn block_before(bytes: &[u8], end: usize) -> Block {
     match bytes[..end].last_chunk() {
         Some(block) => *block,
@@ -25,18 +25,21 @@ fn padded(short: &[u8]) -> Block {
 }
 
 /// Bit `i` is set when `bytes[start + i]` is `needle`, for `i` below `count`, which is 1 to [`BLOCK`].
-#[inline]
+#[inline(always)]
 pub(crate) fn matches(bytes: &[u8], start: usize, count: usize, needle: u8) -> u32 {
     arch::matches(block_before(bytes, start + count), needle) >> (BLOCK - count)
 }
 
 /// The sum of `bytes[range]`.
-#[inline]
+#[inline(always)]
 pub(crate) fn sum(bytes: &[u8], range: Range<usize>) -> usize {
     const KEEP_LAST: &[u8] = [[0; BLOCK], [0xFF; BLOCK]].as_flattened();
     let short = (range.end - range.start) % BLOCK;
     let first = block_before(bytes, range.start + short);
     let mut total = arch::masked_sum(first, block_before(KEEP_LAST, BLOCK + short));
+    if range.end - range.start < BLOCK {
+        return total;
+    }
     for block in bytes[range.start + short..range.end].as_chunks().0 {
         total += arch::masked_sum(*block, [0xFF; BLOCK]);
     }
@@ -50,13 +53,13 @@ mod arch {
 
     use super::Block;
 
-    #[inline]
+    #[inline(always)]
     fn halves(block: Block) -> [__m128i; 2] {
         // SAFETY: both types are 32 bytes for which every bit pattern is valid.
         unsafe { transmute(block) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn matches(block: Block, needle: u8) -> u32 {
         let [low, high] = halves(block);
         // SAFETY: this module is compiled only where SSE2 is enabled.
@@ -67,7 +70,7 @@ mod arch {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn masked_sum(block: Block, mask: Block) -> usize {
         let ([low, high], [low_mask, high_mask]) = (halves(block), halves(mask));
         // SAFETY: this module is compiled only where SSE2 is enabled.
@@ -84,12 +87,12 @@ mod arch {
 mod arch {
     use super::Block;
 
-    #[inline]
+    #[inline(always)]
     pub fn matches(block: Block, needle: u8) -> u32 {
         block.iter().enumerate().fold(0, |bits, (i, &byte)| bits | u32::from(byte == needle) << i)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn masked_sum(block: Block, mask: Block) -> usize {
         block.iter().zip(mask).map(|(byte, keep)| u16::from(byte & keep)).sum::<u16>().into()
     }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::{array, fmt};
 
+use shardis_bytes::same_bytes;
+
 use crate::layout::{self, Layout, read_length};
 use crate::rows::Rows;
 use crate::vector::{self, BLOCK};
@@ -22,7 +24,7 @@ pub struct Position {
 
 impl Position {
     /// The number of rows before this one.
-    #[inline]
+    #[inline(always)]
     pub fn index(self) -> usize {
         self.index
     }
@@ -30,62 +32,65 @@ impl Position {
 
 impl<'a, const N: usize, const KEYED: bool> ListpackRef<'a, N, KEYED> {
     /// Views bytes that came from a listpack of the same type. Other bytes may make readers panic.
-    #[inline]
+    #[inline(always)]
     pub fn from_bytes(bytes: &'a [u8]) -> Self {
         Self { bytes }
     }
 
     /// The packed bytes, which are empty when there are no rows.
-    #[inline]
+    #[inline(always)]
     pub fn as_bytes(self) -> &'a [u8] {
         self.bytes
     }
 
     /// The number of rows.
-    #[inline]
+    #[inline(always)]
     pub fn len(self) -> usize {
         self.layout().rows
     }
 
     /// Whether there are no rows.
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(self) -> bool {
         self.bytes.is_empty()
     }
 
     /// The total length of all strings.
-    #[inline]
+    #[inline(always)]
     pub fn string_bytes(self) -> usize {
         self.layout().tags
     }
 
     /// The row at `index`.
-    #[inline]
+    #[inline(always)]
     pub fn get(self, index: usize) -> Option<[&'a [u8]; N]> {
         self.position(index).map(|position| self.row(position))
     }
 
     /// The position of the row at `index`.
-    #[inline]
+    #[inline(always)]
     pub fn position(self, index: usize) -> Option<Position> {
         (index < self.len()).then(|| Position { index, offset: self.offset(index) })
     }
 
     /// The row at `position`.
-    #[inline]
+    #[inline(always)]
     pub fn row(self, position: Position) -> [&'a [u8]; N] {
         let layout = self.layout();
         let mut rest = &self.bytes[position.offset..];
-        array::from_fn(|column| {
-            let at = layout.length_at(position.index * N + column);
-            let string;
-            (string, rest) = rest.split_at(read_length(self.bytes, at, layout.wide));
-            string
-        })
+        array::from_fn(
+            #[inline(always)]
+            |column| {
+                let at = layout.length_at(position.index * N + column);
+                let string;
+                (string, rest) = rest.split_at(read_length(self.bytes, at, layout.wide));
+                string
+            },
+        )
     }
 
     /// All rows, from either end.
-    #[inline]
+    #[inline(always)]
     pub fn iter(self) -> Rows<'a, N> {
         let layout = self.layout();
         let lengths = &self.bytes[layout.lengths..layout.length_at(layout.rows * N)];
@@ -96,20 +101,20 @@ impl<'a, const N: usize, const KEYED: bool> ListpackRef<'a, N, KEYED> {
     ///
     /// # Panics
     /// If the range is reversed or passes the end.
-    #[inline]
+    #[inline(always)]
     pub fn range(self, range: Range<usize>) -> Rows<'a, N> {
         let layout = self.layout();
         let lengths = layout.length_at(range.start * N)..layout.length_at(range.end * N);
         Rows::new(&self.bytes[self.span(range)], &self.bytes[lengths], layout.wide)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn layout(self) -> Layout {
         Layout::of::<N, KEYED>(self.bytes)
     }
 
     /// Where the strings of the rows in `range` are.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn span(self, range: Range<usize>) -> Range<usize> {
         assert!(range.start <= range.end && range.end <= self.len(), "rows out of range");
         let start = self.offset(range.start);
@@ -117,7 +122,7 @@ impl<'a, const N: usize, const KEYED: bool> ListpackRef<'a, N, KEYED> {
     }
 
     /// Where the strings of row `index` start; `index` may be the row count.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn offset(self, index: usize) -> usize {
         let layout = self.layout();
         if index * N >= BLOCK && index > layout.rows / 2 {
@@ -128,7 +133,7 @@ impl<'a, const N: usize, const KEYED: bool> ListpackRef<'a, N, KEYED> {
     }
 
     /// The total length of the strings in `rows`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes_in(self, rows: Range<usize>) -> usize {
         let layout = self.layout();
         let lengths = layout.length_at(rows.start * N)..layout.length_at(rows.end * N);
@@ -143,8 +148,24 @@ fn wide_sum(lengths: &[u8]) -> usize {
 
 impl<'a, const N: usize> ListpackRef<'a, N, true> {
     /// The first row whose key is `key`.
-    #[inline]
+    #[inline(always)]
     pub fn find(self, key: &[u8]) -> Option<(Position, [&'a [u8]; N])> {
+        // The commonest shape gets its own copy of the search, with no loops over blocks.
+        let layout = self.layout();
+        if !layout.wide && layout.rows * N < BLOCK && layout.tags >= BLOCK {
+            self.search(key)
+        } else {
+            self.search_any(key)
+        }
+    }
+
+    #[inline(never)]
+    fn search_any(self, key: &[u8]) -> Option<(Position, [&'a [u8]; N])> {
+        self.search(key)
+    }
+
+    #[inline(always)]
+    fn search(self, key: &[u8]) -> Option<(Position, [&'a [u8]; N])> {
         let (layout, tag) = (self.layout(), layout::tag(layout::hash(key)));
         let mut first = 0;
         while first < layout.rows {
@@ -154,7 +175,7 @@ impl<'a, const N: usize> ListpackRef<'a, N, true> {
                 let index = first + candidates.trailing_zeros() as usize;
                 let position = Position { index, offset: self.bytes_in(0..index) };
                 let row = self.row(position);
-                if row[0] == key {
+                if same_bytes(row[0], key) {
                     return Some((position, row));
                 }
                 candidates &= candidates - 1;
@@ -169,7 +190,7 @@ impl<'a, const N: usize, const KEYED: bool> IntoIterator for ListpackRef<'a, N, 
     type Item = [&'a [u8]; N];
     type IntoIter = Rows<'a, N>;
 
-    #[inline]
+    #[inline(always)]
     fn into_iter(self) -> Rows<'a, N> {
         self.iter()
     }

@@ -11,7 +11,7 @@ pub enum Member<'a> {
 
 impl Member<'_> {
     /// Lends the member's bytes to `read`.
-    #[inline]
+    #[inline(always)]
     pub fn with_bytes<R>(self, read: impl FnOnce(&[u8]) -> R) -> R {
         let mut digits = itoa::Buffer::new();
         read(match self {

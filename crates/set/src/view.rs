@@ -58,15 +58,21 @@ impl<'a> SetRef<'a> {
     }
 
     /// Whether `member`, which may be plain bytes, is in the set.
-    #[inline]
+    #[inline(always)]
     pub fn contains<'m>(self, member: impl Into<Member<'m>>) -> bool {
         let member = member.into();
         match self.0 {
             FormRef::Integers(integers) => {
                 member.to_integer().is_some_and(|integer| integers.search(integer).is_ok())
             }
-            FormRef::Packed(members) => member.with_bytes(|bytes| members.find(bytes).is_some()),
-            FormRef::Hashed(table) => member.with_bytes(|bytes| table.get(bytes).is_some()),
+            FormRef::Packed(members) => member.with_bytes(
+                #[inline(always)]
+                |bytes| members.find(bytes).is_some(),
+            ),
+            FormRef::Hashed(table) => member.with_bytes(
+                #[inline(always)]
+                |bytes| table.get(bytes).is_some(),
+            ),
         }
     }
 

@@ -9,10 +9,12 @@
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use shardis_bytes::{copy_bytes, prefetch};
+
+use crate::Full;
 use crate::block::{Block, PAGE_BYTES};
 use crate::record::{self, Layout, Record};
 use crate::size_class::{self, GROWTH_DIVISOR, NO_CLASS, SLOT_BITS};
-use crate::{Full, copy_bytes, prefetch};
 
 /// One less than the bits allow, so that callers can keep `u32::MAX` for "none".
 const MAX_PAGES: usize = (1 << (32 - SLOT_BITS)) - 1;
@@ -245,6 +247,17 @@ impl Arena {
         })
     }
 
+    #[inline(always)]
+    fn class_of(&self, len: usize) -> u8 {
+        size_class::class_of(len, self.live_bytes(), self.counts.classes_in_use)
+    }
+
+    /// The slots and bytes of the next page for a class that has `live` records.
+    fn next_page(&self, slot_bytes: usize, live: u32) -> (usize, usize) {
+        let mean_class_bytes = self.live_bytes() / self.counts.classes_in_use.max(1);
+        size_class::next_page(slot_bytes, live as usize, mean_class_bytes)
+    }
+
     /// A page that no clone shares.
     #[inline(always)]
     fn own_page(&mut self, number: usize) -> &mut Page {
@@ -283,7 +296,7 @@ impl Arena {
         value_len: usize,
     ) -> Result<(Handle, Record<'a>), Full> {
         let layout = checked_layout(key.len(), value_len)?;
-        let class = size_class::class_of(layout.len(), self.live_bytes());
+        let class = self.class_of(layout.len());
         let open = self.classes.get(usize::from(class)).map_or(NO_PAGE, |class| class.open);
         let number =
             if open == NO_PAGE { self.add_page(class, layout.len())? } else { open as usize };
@@ -325,7 +338,7 @@ impl Arena {
     }
 
     /// Gives a record new flags and a value of `value_len` that starts with up to `kept` old bytes.
-    /// It stays in its slot if that is no larger than a new one would be, and `may_stay`. Otherwise
+    /// It stays in its slot if that is not much too large, and `may_stay`. Otherwise
     /// the result is a copy, and the caller frees the old slot.
     ///
     /// # Safety
@@ -341,10 +354,9 @@ impl Arena {
         let (new, page) = (checked_layout(old.key().len(), value_len)?, &self.pages[handle.page()]);
         let (len, slot_bytes, slot) =
             (new.len(), page.slot_bytes as usize, page.slot(handle.slot()));
-        // A record with a page of its own keeps it through small changes.
-        let is_snug = value_len == old.value().len()
-            || page.class <= size_class::class_of(len, self.live_bytes())
-                && (page.class != NO_CLASS || slot_bytes <= len + len / 16);
+        // A record that shrinks by steps moves only now and then.
+        let slack = if page.class == NO_CLASS { len / 16 } else { len / 2 };
+        let is_snug = value_len == old.value().len() || slot_bytes <= len + slack + 4;
         // SAFETY: the caller's promise. Adding a record moves no other, since this page is unshared.
         unsafe {
             let mark = slot.read();
@@ -378,7 +390,7 @@ impl Arena {
                 self.classes.reserve_exact(missing);
                 self.classes.resize(number + 1, Class { open: NO_PAGE, live: 0, free: 0 });
             }
-            (slots, bytes) = size_class::next_page(slot_bytes, self.classes[number].live as usize);
+            (slots, bytes) = self.next_page(slot_bytes, self.classes[number].live);
             self.classes[number].free += slots as u32;
         }
         let block = Block::new(bytes);
@@ -498,7 +510,7 @@ impl Arena {
             let is_spare = |&number: &usize| {
                 let Page { slots, slot_bytes, .. } = self.pages[number];
                 let (slots, live) = (usize::from(slots), class.live as usize);
-                let (fitting_slots, _) = size_class::next_page(slot_bytes as usize, live);
+                let (fitting_slots, _) = self.next_page(slot_bytes as usize, class.live);
                 slots <= class.free as usize || slots >= 4 * live.max(fitting_slots)
             };
             // The pages that were opened longest ago have had the most time to empty.

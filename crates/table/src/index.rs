@@ -8,11 +8,12 @@
 //! Each bucket is home to one range of hashes, which is why a hash can serve as a scan cursor.
 
 use rand::{Rng, RngExt};
+use shardis_bytes::prefetch;
 use smallvec::{SmallVec, smallvec};
 
 use crate::block::{Block, PAGE_BYTES};
 use crate::bucket::{Bucket, SLOTS};
-use crate::{Full, Handle, KeyHash, prefetch};
+use crate::{Full, Handle, KeyHash};
 
 const SEGMENT_BUCKETS: usize = PAGE_BYTES / size_of::<Bucket>();
 const MAX_DEPTH: u32 = 22;

@@ -197,7 +197,7 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
     /// The bytes that the record takes in the arena of a big table.
     pub fn slot_bytes(&self) -> usize {
         size_class::slot_bytes(
-            size_class::class_of(self.layout.len(), usize::MAX),
+            size_class::class_of(self.layout.len(), usize::MAX, 0),
             self.layout.len(),
         )
     }
@@ -227,24 +227,9 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
         }
     }
 
-    /// Compares without a call to `memcmp`, which costs more than the comparison of a typical key.
     #[inline(always)]
     pub(crate) fn has_key(&self, key: &[u8]) -> bool {
-        #[inline(always)]
-        fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
-            (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
-        }
-        let own = self.key();
-        own.len() == key.len()
-            && match key.len() {
-                8..=16 => ends_match::<8>(own, key),
-                17..=48 => {
-                    let middle = (key.len() - 16) / 2;
-                    ends_match::<16>(own, key) & (own[middle..][..16] == key[middle..][..16])
-                }
-                4..8 => ends_match::<4>(own, key),
-                _ => own == key,
-            }
+        shardis_bytes::same_bytes(self.key(), key)
     }
 }
 

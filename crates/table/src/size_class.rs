@@ -1,7 +1,7 @@
 //! Slot sizes, and the size of the next page for each.
 //!
 //! Slots are 4 bytes apart up to 128, and from there 16 to a doubling. A larger record has a page to itself.
-//! A small table uses only some of the classes, since each class in use costs it more than the rounding does.
+//! A small table of many sizes uses only some of the classes, since each costs it more than rounding does.
 
 use crate::block::PAGE_BYTES;
 
@@ -13,6 +13,7 @@ const DOUBLING_PAGE_BYTES: usize = 1024;
 /// Beyond that a page adds at most this fraction to its class, so many classes waste no more than that.
 pub(crate) const GROWTH_DIVISOR: usize = 8;
 
+const FEW_CLASSES: usize = 6;
 /// Stands for the class of a record that has a page to itself.
 pub(crate) const NO_CLASS: u8 = u8::MAX;
 
@@ -32,10 +33,11 @@ static CLASSES: [[u8; MAX_SLOT_BYTES / 4]; 3] = {
 
 const _: () = assert!((CLASSES[0][MAX_SLOT_BYTES / 4 - 1] as u32) < u128::BITS);
 
-/// The class for a record of `len`, in a table whose records take `table_bytes`.
+/// The class for a record of `len`, in a table whose records take `table_bytes` in all.
 #[inline(always)]
-pub(crate) fn class_of(len: usize, table_bytes: usize) -> u8 {
-    let coarser = usize::from(table_bytes < 64 << 10) + usize::from(table_bytes < 512 << 10);
+pub(crate) fn class_of(len: usize, table_bytes: usize, classes_in_use: usize) -> u8 {
+    let coarser = usize::from(table_bytes < 128 << 10) + usize::from(table_bytes < 16 << 20);
+    let coarser = if classes_in_use > FEW_CLASSES { coarser } else { 0 };
     CLASSES[coarser].get((len - 1) / 4).copied().unwrap_or(NO_CLASS)
 }
 
@@ -50,9 +52,15 @@ pub(crate) fn slot_bytes(class: u8, len: usize) -> usize {
 
 /// The slots and bytes of the next page, for a class that has `live` records.
 #[inline]
-pub(crate) fn next_page(slot_bytes: usize, live: usize) -> (usize, usize) {
+pub(crate) fn next_page(slot_bytes: usize, live: usize, mean_class_bytes: usize) -> (usize, usize) {
     let class_bytes = live * slot_bytes;
-    let least = class_bytes.clamp(MIN_PAGE_BYTES, DOUBLING_PAGE_BYTES);
+    // Only full pages come from huge ones, so a table takes them as soon as it can afford the slack.
+    let is_affordable = mean_class_bytes >= 4 * PAGE_BYTES && class_bytes >= PAGE_BYTES / 2;
+    let least = if is_affordable {
+        PAGE_BYTES
+    } else {
+        class_bytes.clamp(MIN_PAGE_BYTES, DOUBLING_PAGE_BYTES)
+    };
     let wanted = (class_bytes / GROWTH_DIVISOR).clamp(least, PAGE_BYTES);
     let slots = (wanted / slot_bytes).clamp(1, 1 << SLOT_BITS);
     (slots, if slots == PAGE_BYTES / slot_bytes { PAGE_BYTES } else { slots * slot_bytes })

@@ -24,6 +24,14 @@ fn with_encoded<R>(score: f64, then: impl FnOnce(&[u8]) -> R) -> R {
 /// The number of entries before `place`.
 #[inline]
 pub(crate) fn count_before(rows: PairsRef<'_>, place: &Place<'_>) -> usize {
+    // Stepping from row to row costs a quarter of what finding one does.
+    if rows.len() <= 16 {
+        return rows
+            .iter()
+            .map(entry)
+            .take_while(|&(member, score)| place.follows(score, member))
+            .count();
+    }
     partition_point(rows.len(), |index| {
         let (member, score) = entry(rows.get(index).expect("an index below the length"));
         place.follows(score, member)

@@ -72,7 +72,7 @@ impl<'a> ZSetRef<'a> {
     }
 
     /// The score of `member`.
-    #[inline]
+    #[inline(always)]
     pub fn score(self, member: &[u8]) -> Option<f64> {
         match self.0 {
             FormRef::Packed(rows) => rows.find(member).map(|(_, row)| packed::entry(row).1),
@@ -114,6 +114,7 @@ impl<'a> ZSetRef<'a> {
     }
 
     /// The ranks of the members whose scores are in `scores`. A NaN bound matches nothing.
+    #[inline]
     pub fn ranks_by_score(self, scores: impl RangeBounds<f64>) -> Range<usize> {
         let bounds = (scores.start_bound().cloned(), scores.end_bound().cloned());
         let is_nan = |b| matches!(b, Bound::Included(s) | Bound::Excluded(s) if f64::is_nan(s));

@@ -1,0 +1,71 @@
+//! Copying, comparing and prefetching short byte strings. A call to `memcpy` or `memcmp` costs more
+//! than doing either to a typical key.
+
+/// Asks the processor to start loading the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
+}
+
+/// As `copy_from_slice`.
+#[inline(always)]
+pub fn copy_bytes(target: &mut [u8], source: &[u8]) {
+    #[inline(always)]
+    fn copy_ends<const N: usize>(target: &mut [u8], source: &[u8]) {
+        if let (Some(&first), Some(&last)) = (source.first_chunk::<N>(), source.last_chunk::<N>()) {
+            target[..N].copy_from_slice(&first);
+            target[source.len() - N..].copy_from_slice(&last);
+        }
+    }
+    assert!(target.len() == source.len());
+    match source.len() {
+        16..=32 => copy_ends::<16>(target, source),
+        33..=64 => copy_ends::<32>(target, source),
+        8..16 => copy_ends::<8>(target, source),
+        4..8 => copy_ends::<4>(target, source),
+        _ => target.copy_from_slice(source),
+    }
+}
+
+/// As `==`.
+#[inline(always)]
+pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        (a.first_chunk::<N>() == b.first_chunk()) & (a.last_chunk::<N>() == b.last_chunk())
+    }
+    a.len() == b.len()
+        && match b.len() {
+            8..=16 => ends_match::<8>(a, b),
+            17..=48 => {
+                let middle = (b.len() - 16) / 2;
+                ends_match::<16>(a, b) & (a[middle..][..16] == b[middle..][..16])
+            }
+            4..8 => ends_match::<4>(a, b),
+            _ => a == b,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_of_every_length_is_copied_and_compared() {
+        for len in 0..80 {
+            let (source, mut copy) = ((1..=len).collect::<Vec<u8>>(), vec![0; len.into()]);
+            copy_bytes(&mut copy, &source);
+            assert!(copy == source && same_bytes(&copy, &source));
+            for at in 0..copy.len() {
+                copy[at] = 0;
+                assert!(!same_bytes(&copy, &source) && !same_bytes(&source[..at], &source));
+                copy[at] = source[at];
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Limits on keys and memory, and what is evicted to keep them.
+
+use std::time::Duration;
+
+use shardis::{Bound, End, Error, Eviction, ManualClock, Store, cmd, prelude::*};
+
+const HOUR: Duration = Duration::from_secs(3600);
+const MIB: usize = 1 << 20;
+
+fn fill(store: &Store, prefix: &str, count: usize) -> shardis::Result<()> {
+    (0..count).try_for_each(|id| store.set(format!("{prefix}{id}"), [0; 100]))
+}
+
+#[test]
+fn the_key_limit_is_exact_and_spans_databases() -> shardis::Result<()> {
+    for limit in [1, 3, 1000, 20_000] {
+        let store = Store::builder().max_keys(limit, Eviction::AllKeys).shards(16).open()?;
+        fill(&store, "a", limit)?;
+        assert_eq!((store.dbsize()?, store.stats()?.evictions), (limit, 0));
+        fill(&store.db(5)?, "b", limit)?;
+        let stats = store.stats()?;
+        assert_eq!((stats.keys, stats.evictions), (limit, limit as u64));
+        assert!(store.db(5)?.exists(format!("b{}", limit - 1))?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_full_store_that_never_evicts_refuses_only_growth() -> shardis::Result<()> {
+    let store = Store::builder().max_keys(3, Eviction::Never).shards(8).open()?;
+    store.mset(&[("a", 1), ("b", 2)])?;
+    assert_eq!(
+        store.mset(&[("a", 9), ("c", 3), ("d", 4)]),
+        Err(Error::TooManyKeys { limit_keys: 3 })
+    );
+    assert_eq!((store.dbsize()?, store.get_as("a")?), (2, Some(1)));
+    store.rpush("list", "only")?;
+    assert_eq!(store.set("c", 3), Err(Error::TooManyKeys { limit_keys: 3 }));
+    store.set("a", "another value")?;
+    store.rename("a", "z")?;
+    assert!(store.lmove("list", "other list", End::Left, End::Left)?.is_some());
+    store.del("z")?;
+    store.set("c", 3)?;
+
+    let store = Store::builder().max_memory(MIB, Eviction::Never).open()?;
+    assert_eq!(fill(&store, "k", 100_000), Err(Error::OutOfMemory { limit_bytes: MIB }));
+    let held = store.dbsize()?;
+    assert!(held * 120 > MIB * 6 / 10, "{held}");
+    assert!(store.transaction(&["big"], |tx| Ok(tx.queue(cmd::set("big", [0; 9000])))).is_err());
+    store.set("k0", [1; 100])?;
+    assert_eq!((store.dbsize()?, store.stats()?.evictions), (held, 0));
+    (0..held / 2).try_for_each(|id| store.del(format!("k{id}")).map(drop))?;
+    store.set("big", vec![0; MIB / 4])
+}
+
+#[test]
+fn expired_keys_make_room_even_if_nothing_is_evicted() -> shardis::Result<()> {
+    struct Shifted(ManualClock);
+    impl shardis::Clock for Shifted {
+        fn now_ms(&self) -> u64 {
+            self.0.now_ms()
+        }
+    }
+    // Wrapped, so that advancing the clock reclaims nothing by itself.
+    let clock = ManualClock::new();
+    let store =
+        Store::builder().max_keys(2, Eviction::Never).clock(Shifted(clock.clone())).open()?;
+    ["a", "b"].iter().try_for_each(|key| store.set_ex(key, 1, HOUR))?;
+    clock.advance(HOUR);
+    store.mset(&[("c", 1), ("d", 1)])
+}
+
+#[test]
+fn protected_keys_and_keys_without_a_ttl_stay() -> shardis::Result<()> {
+    for (memory, keys) in
+        [(Eviction::WithTtl, Eviction::Never), (Eviction::WithTtl, Eviction::AllKeys)]
+    {
+        let builder = Store::builder().max_memory(MIB, memory).max_keys(1 << 20, keys);
+        let store = builder.protect("sale:").open()?;
+        fill(&store, "lasting", 2000)?;
+        ["sale:1", "shardis:lock"].iter().try_for_each(|key| store.set_ex(key, 1, HOUR))?;
+        (0..30_000).try_for_each(|id| store.set_ex(id.to_string(), [0; 100], HOUR))?;
+        assert!(store.stats()?.evictions > 20_000);
+        assert_eq!(store.keys("lasting*")?.len() + store.keys("s*")?.len(), 2002);
+        assert_eq!(fill(&store, "more", 30_000), Err(Error::OutOfMemory { limit_bytes: MIB }));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_value_that_cannot_fit_evicts_nothing() -> shardis::Result<()> {
+    let store = Store::builder().max_memory(4 * MIB, Eviction::AllKeys).protect("keep").open()?;
+    store.set("keep", vec![1; 2 * MIB])?;
+    fill(&store, "k", 5000)?;
+    assert!(matches!(store.set("huge", vec![0; 5 * MIB]), Err(Error::LargerThanLimit { .. })));
+    assert!(matches!(store.setbit("huge", 1 << 31, true), Err(Error::LargerThanLimit { .. })));
+    assert!(matches!(store.set("huge", vec![0; 3 * MIB]), Err(Error::OutOfMemory { .. })));
+    assert_eq!(store.dbsize()?, 5001);
+    Ok(())
+}
+
+#[test]
+fn one_growing_key_takes_room_from_every_shard() -> shardis::Result<()> {
+    let store = Store::builder().max_memory(4 * MIB, Eviction::AllKeys).open()?;
+    fill(&store, "k", 60_000)?;
+    (0..20_000).try_for_each(|_| store.rpush("list", [0; 100]).map(drop))?;
+    assert_eq!(store.llen("list")?, 20_000);
+    assert!(store.stats()?.bytes <= 4 * MIB);
+    let refusal = (0..40_000).find_map(|_| store.rpush("list", [0; 100]).err());
+    assert!(matches!(refusal, Some(Error::LargerThanLimit { .. } | Error::OutOfMemory { .. })));
+    assert!(store.llen("list")? > 30_000);
+    Ok(())
+}
+
+#[test]
+fn keys_in_use_outlast_a_scan_of_others() -> shardis::Result<()> {
+    let store = Store::builder().max_keys(4096, Eviction::AllKeys).open()?;
+    let mut hits = 0;
+    for step in 0..60_000 {
+        for key in [format!("hot{}", step % 1000), format!("once{step}")] {
+            match store.get(&key)? {
+                Some(_) => hits += usize::from(step >= 50_000),
+                None => store.set(key, 0)?,
+            }
+        }
+    }
+    assert!(hits > 9900, "{hits}");
+    Ok(())
+}
+
+#[test]
+fn lowering_a_limit_evicts_only_what_it_must() -> shardis::Result<()> {
+    let store = Store::new();
+    fill(&store, "k", 50_000)?;
+    store.set_max_memory(Some(Bound { limit: 4 * MIB, eviction: Eviction::AllKeys }))?;
+    assert!((5 * MIB / 2..=4 * MIB).contains(&store.stats()?.bytes));
+    store.set_max_keys(Some(Bound { limit: 777, eviction: Eviction::AllKeys }))?;
+    assert_eq!(store.dbsize()?, 777);
+    store.set_max_keys(None)?;
+    fill(&store, "again", 1000)?;
+    assert_eq!(store.dbsize()?, 1777);
+    assert_eq!(
+        store.set_max_keys(Some(Bound { limit: 0, eviction: Eviction::Never })),
+        Err(Error::LimitTooLow)
+    );
+    Ok(())
+}
