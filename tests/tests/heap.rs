@@ -78,7 +78,6 @@ fn check(limit: usize) {
         let live: usize =
             store.scan("*").map(|key| store.strlen(key.unwrap()).unwrap() + RECORD_BYTES).sum();
         least_fill = least_fill.min(live as f64 / limit as f64);
-        eprint!("{:.2} ", live as f64 / limit as f64);
     }
     // The mapped pages that these writes free would be counted twice, from the last look at them.
     let peak = PEAK.load(Relaxed);

@@ -3,7 +3,7 @@
 //! ```text
 //! mark: | epoch of insertion: 4 bits | state: 2 bits | hits: 2 bits |
 //! ```
-//! A new key is on *probation*, in a ring that aims at a tenth of the keys. If it is hit before the
+//! A new key is on *probation*, in a ring that aims at a ninth of the keys. If it is hit before the
 //! ring pops it, it joins the *main* keys; a hand goes round those, lowering counts and evicting at
 //! zero. A key that the ghost remembers is *returned*, and may be promoted without a hit. Hits just
 //! after insertion do not count, since a burst says nothing of later use.
@@ -29,7 +29,11 @@ const RETURNED: u8 = PROBATION | MAIN;
 const EPOCHS_PER_TURNOVER: usize = 64;
 const YOUNG_EPOCHS: u8 = 3;
 const EPOCH_SHIFT: u32 = 4;
-const RING_DIVISOR: usize = 10;
+const RING_DIVISOR: usize = 9;
+/// How many evicted keys the ghost remembers, in halves of the keys held.
+const GHOST_HALVES: usize = 3;
+/// How far the hand looks for a cold key, to evict in place of a returned one.
+const STEPS_FOR_RETURNED: usize = 3;
 /// Past this many second chances in one eviction, the next key goes, so that no write stalls.
 const MAX_STEPS: usize = 256;
 
@@ -153,7 +157,7 @@ impl Policy {
     /// The key to evict, other than `spared`.
     #[inline]
     pub fn victim(&mut self, table: &Table<true>, spared: KeyHash) -> Option<Victim> {
-        self.ghost.fit(self.evictable);
+        self.ghost.fit(self.evictable * GHOST_HALVES / 2);
         let mut steps = 0;
         let mut times_spared = 0;
         while self.evictable > 0 && times_spared < 4 {
@@ -170,7 +174,10 @@ impl Policy {
             };
             match found {
                 Some((hash, _)) if hash == spared => times_spared += 1,
-                Some(victim) => return Some(victim),
+                Some((hash, handle)) => {
+                    self.ghost.add(hash);
+                    return Some((hash, handle));
+                }
                 None => {}
             }
         }
@@ -224,12 +231,12 @@ impl Policy {
                 self.promote(record);
                 return None;
             }
-            if let Some(colder) = (0..2).find_map(|_| self.step_hand(table, false)) {
+            if let Some(colder) = (0..STEPS_FOR_RETURNED).find_map(|_| self.step_hand(table, false))
+            {
                 self.promote(record);
                 return Some(colder);
             }
         }
-        self.ghost.add(hash);
         Some((hash, handle))
     }
 
@@ -255,7 +262,7 @@ impl Policy {
     #[inline]
     fn promote(&mut self, record: Record<'_, true>) {
         self.on_probation -= 1;
-        record.mark().store(MAIN | record.mark().load(Relaxed) & HITS, Relaxed);
+        record.mark().store(MAIN, Relaxed);
     }
 
     /// Moves the hand to the next main key, and returns it if its count has run out.

@@ -254,8 +254,12 @@ impl Arena {
 
     /// The slots and bytes of the next page for a class that has `live` records.
     fn next_page(&self, slot_bytes: usize, live: u32) -> (usize, usize) {
-        let mean_class_bytes = self.live_bytes() / self.counts.classes_in_use.max(1);
-        size_class::next_page(slot_bytes, live as usize, mean_class_bytes)
+        size_class::next_page(
+            slot_bytes,
+            live as usize,
+            self.live_bytes(),
+            self.counts.classes_in_use,
+        )
     }
 
     /// A page that no clone shares.

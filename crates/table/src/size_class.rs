@@ -11,7 +11,7 @@ const MIN_PAGE_BYTES: usize = 256;
 /// Up to this size a class doubles, so that a small table makes few allocations.
 const DOUBLING_PAGE_BYTES: usize = 1024;
 /// Beyond that a page adds at most this fraction to its class, so many classes waste no more than that.
-pub(crate) const GROWTH_DIVISOR: usize = 8;
+pub(crate) const GROWTH_DIVISOR: usize = 16;
 
 const FEW_CLASSES: usize = 6;
 /// Stands for the class of a record that has a page to itself.
@@ -52,10 +52,16 @@ pub(crate) fn slot_bytes(class: u8, len: usize) -> usize {
 
 /// The slots and bytes of the next page, for a class that has `live` records.
 #[inline]
-pub(crate) fn next_page(slot_bytes: usize, live: usize, mean_class_bytes: usize) -> (usize, usize) {
+pub(crate) fn next_page(
+    slot_bytes: usize,
+    live: usize,
+    table_bytes: usize,
+    classes_in_use: usize,
+) -> (usize, usize) {
     let class_bytes = live * slot_bytes;
     // Only full pages come from huge ones, so a table takes them as soon as it can afford the slack.
-    let is_affordable = mean_class_bytes >= 4 * PAGE_BYTES && class_bytes >= PAGE_BYTES / 2;
+    let is_affordable = table_bytes >= (classes_in_use * 4 * PAGE_BYTES).max(1 << 20)
+        && class_bytes >= PAGE_BYTES / 2;
     let least = if is_affordable {
         PAGE_BYTES
     } else {
