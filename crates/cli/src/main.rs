@@ -1,6 +1,7 @@
 //! The `shardis` command.
 
 mod replay;
+mod serve;
 
 use clap::Parser;
 
@@ -9,15 +10,17 @@ use clap::Parser;
 #[command(name = "shardis", version)]
 enum Command {
     Replay(replay::Replay),
+    Serve(serve::Serve),
 }
 
 fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::Replay(replay) => replay.run(),
+        Command::Serve(serve) => serve.run(),
     }
 }
 
-/// Reads `64mb` as 64 × 2²⁰ bytes, as Redis does.
-fn parse_bytes(text: &str) -> anyhow::Result<usize> {
-    Ok(parse_size::Config::new().with_binary().parse_size(text)?.try_into()?)
+fn parse_bytes(text: &str) -> Result<usize, &'static str> {
+    shardis_wire::parse_memory(text.as_bytes())
+        .ok_or("expected a size such as 4096, 100kb, 64mb or 2gb")
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::rc::Rc;
 
-use shardis_keyspace::{Access, Error, Keyspace, Result};
+use shardis_keyspace::{Access, Error, Keyspace, Result, Target};
 
 use crate::{Command, Footprint};
 
@@ -84,7 +84,9 @@ impl<'a> Batch<'a> {
         while commands.len() > 0 {
             let mut footprint = Footprint::default();
             commands.as_slice().iter().take(GROUP).for_each(|it| it.footprint(&mut footprint));
-            self.keyspace.access().prefetch(footprint.uses.iter().map(|used| used.key));
+            self.keyspace
+                .access()
+                .prefetch(footprint.uses.iter().map(|used| Target { key: used.key, member: None }));
             drop(footprint);
             for command in commands.by_ref().take(GROUP) {
                 outcome = outcome.and(command.run(&mut self.keyspace.access()));

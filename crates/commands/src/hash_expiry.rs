@@ -76,6 +76,13 @@ fn deadlines(
     fields.iter().map(move |field| hash.entry(&field.to_bytes()).map(|entry| entry.deadline))
 }
 
+impl Expiry {
+    /// Whether a field can expire then: no later than the year 4199, as in Redis.
+    pub fn suits_a_field(self, now_ms: u64) -> bool {
+        resolve(self.into(), now_ms).is_ok()
+    }
+}
+
 fn resolve(ttl: NewTtl, now: u64) -> Result<Deadline> {
     match ttl {
         NewTtl::Clear => Ok(Deadline::Clear),

@@ -1,6 +1,6 @@
 //! Getting and setting strings.
 
-use shardis_keyspace::{Access, Entry, Error, Kind, Result, Room, Slot, Value};
+use shardis_keyspace::{Access, Entry, Error, Kind, Result, Room, Slot, Target, Value};
 
 use crate::expiry::Fate;
 use crate::{Effect, Expiry, Footprint, FromValue, Key, NewTtl, Span, ToValue};
@@ -321,6 +321,7 @@ fn mset(
     options: SetOptions,
 ) -> Result<bool> {
     access.lock(pairs.iter().map(|(key, _)| key), |access| {
+        access.prefetch(pairs.iter().map(|(key, _)| Target { key: key.as_ref(), member: None }));
         let (mut need, is_limited) = (Room::default(), access.is_limited()?);
         let must_look = is_limited || options.condition != Condition::Always;
         for (key, value) in pairs {

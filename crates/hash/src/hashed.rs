@@ -16,7 +16,7 @@ const HAS_DEADLINE: u8 = 1;
 
 #[derive(Clone)]
 pub(crate) struct Hashed {
-    table: Table,
+    pub table: Table,
     deadlines: Deadlines,
 }
 

@@ -72,6 +72,12 @@ impl<'a> HashRef<'a> {
         }
     }
 
+    /// The table whose keys are the fields, once there is one, for a caller that prefetches.
+    #[inline]
+    pub fn table(self) -> Option<&'a shardis_table::Table> {
+        if let FormRef::Hashed(hashed) = self.form { Some(&hashed.table) } else { None }
+    }
+
     /// How the hash is stored.
     pub fn encoding(self) -> Encoding {
         match self.form {

@@ -13,13 +13,9 @@ use crate::clock::Now;
 use crate::db::Db;
 use crate::keyspace::{Route, Shared, check_db};
 use crate::lock::{ShardSet, View, WriteManyGuard};
+use crate::prefetch::PREFETCH_KEYS;
 use crate::shard::Shard;
-use crate::{Collection, Entry, Error, Result, Room, Slot, Thresholds};
-
-/// How many keys are prefetched together: about as many misses as a core can have in flight.
-const PREFETCH_KEYS: usize = 32;
-/// A store with fewer keys stays in the processor's caches, where prefetching only adds work.
-const PREFETCH_MIN_KEYS: usize = 1 << 15;
+use crate::{Bound, Collection, Entry, Error, Result, Room, Slot, Thresholds};
 
 type Write<'w, R> = dyn FnMut(&mut Slot<'_>) -> Result<R> + 'w;
 
@@ -85,9 +81,14 @@ impl<'a> Access<'a> {
         self.with_any_shard(|shard| shard.state.thresholds)
     }
 
+    /// The limit on bytes, if there is one.
+    pub fn max_memory(&self) -> Result<Option<Bound>> {
+        self.with_any_shard(|shard| shard.state.rules.bound(Resource::Bytes))
+    }
+
     /// The most that a result whose size the caller chooses may take: the memory limit, or 512 MiB.
     pub fn max_result_bytes(&self) -> Result<usize> {
-        let limit = self.with_any_shard(|shard| shard.state.rules.bound(Resource::Bytes))?;
+        let limit = self.max_memory()?;
         Ok(limit.map_or(usize::MAX, |bound| bound.limit).min(crate::MAX_STRING_BYTES))
     }
 
@@ -218,39 +219,6 @@ impl<'a> Access<'a> {
             }
         };
         read(shards, caller)
-    }
-
-    /// Starts loading the records of keys that are about to be used, so that their cache misses
-    /// overlap. It looks at the first 32.
-    pub fn prefetch<'k>(&self, keys: impl IntoIterator<Item = &'k [u8]>) {
-        let mut routes = keys.into_iter().take(PREFETCH_KEYS).map(|key| self.shared.route(key));
-        let Some(first) = routes.next() else { return };
-        let is_big = |shard: &Shard, _: &Caller| Ok(self.is_big(shard.dbs.get(self.db)));
-        if self.with_shard(first.shard as usize, is_big) != Ok(true) {
-            return;
-        }
-        let routes: SmallVec<[Route; PREFETCH_KEYS]> = [first].into_iter().chain(routes).collect();
-        let set = routes.iter().map(|route| route.shard as usize).collect();
-        let _ = self.with_shards(&set, |shards, _| Ok(self.prefetch_routes(&shards, &routes)));
-    }
-
-    #[inline(always)]
-    fn is_big(&self, part: Option<&Db>) -> bool {
-        part.is_some_and(|db| db.table().len() * self.shared.shards.len() >= PREFETCH_MIN_KEYS)
-    }
-
-    #[inline(always)]
-    fn part<'s>(&self, shards: &View<'s, Shard>, route: Route) -> Option<&'s Db> {
-        shards.get(route.shard as usize)?.dbs.get(self.db)
-    }
-
-    #[inline(never)]
-    fn prefetch_routes(&self, shards: &View<'_, Shard>, routes: &[Route]) {
-        let tables = || {
-            routes.iter().filter_map(|&route| Some((self.part(shards, route)?.table(), route.hash)))
-        };
-        tables().for_each(|(table, hash)| table.prefetch(hash));
-        tables().for_each(|(table, hash)| table.prefetch_record(hash));
     }
 
     /// Lends a key's slot, to change it through.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use shardis_hash::{Hash, HashRef};
 use shardis_list::List;
 use shardis_set::{Member, Set};
-use shardis_table::Record;
+use shardis_table::{Record, Table};
 use shardis_zset::ZSet;
 
 use crate::clock::Now;
@@ -347,6 +347,16 @@ impl<'a> Entry<'a> {
             Kind::List => self.view::<List>().map(|list| list.encoding(thresholds.list).name()),
         }
         .expect("the kind was just read")
+    }
+
+    /// The table that a big collection finds its fields or members in.
+    pub(crate) fn member_table(self) -> Option<&'a Table> {
+        match &self.stored.object()?.data {
+            Data::Hash(hash) => hash.view().table(),
+            Data::Set(set) => set.view().table(),
+            Data::ZSet(zset) => zset.view().table(),
+            _ => None,
+        }
     }
 
     #[inline(always)]

@@ -13,7 +13,7 @@ use crate::db::Db;
 use crate::lock::Locks;
 use crate::maintenance::{Maintenance, Stopper};
 use crate::shard::Shard;
-use crate::{Access, Bound, Clock, DATABASES, Error, Options, Result, Room, Thresholds};
+use crate::{Access, Bound, Clock, DATABASES, Error, Options, Result, Room};
 
 /// A handle on one database of a keyspace. Clones share the keyspace.
 #[derive(Clone)]
@@ -119,16 +119,6 @@ impl Keyspace {
         Now::new(&self.shared.clock).ms()
     }
 
-    /// The limit on bytes, if there is one.
-    pub fn max_memory(&self) -> Result<Option<Bound>> {
-        Ok(self.shared.shards.read(Caller::enter()?, 0).state.rules.bound(Resource::Bytes))
-    }
-
-    /// The limit on keys, if there is one.
-    pub fn max_keys(&self) -> Result<Option<Bound>> {
-        Ok(self.shared.shards.read(Caller::enter()?, 0).state.rules.bound(Resource::Keys))
-    }
-
     /// Sets or lifts the limit on bytes, and evicts down to it before returning.
     pub fn set_max_memory(&self, bound: Option<Bound>) -> Result<()> {
         self.change_bounds(|[max_memory, _]| *max_memory = bound)
@@ -163,17 +153,6 @@ impl Keyspace {
             shared.settle_last(&mut shard, KeyHash::default(), &mut Call::default());
         }
         shared.make_room(&mut turn, Room::default(), KeyHash::default()).map(drop)
-    }
-
-    /// Changes the sizes at which collections change their encoding. Each collection follows the
-    /// new ones from its next write.
-    pub fn change_thresholds(&self, change: impl FnOnce(&mut Thresholds)) -> Result<()> {
-        let all = (0..self.shard_count()).collect();
-        let mut shards = self.shared.shards.write_many(Caller::enter()?, all);
-        let mut thresholds = shards.view().get(0).expect("all are held").state.thresholds;
-        change(&mut thresholds);
-        shards.for_each(|shard| shard.state.thresholds = thresholds);
-        Ok(())
     }
 }
 

@@ -23,8 +23,8 @@ impl Keyspace {
 }
 
 impl Watch {
-    /// Watches one more key, in database `db`.
-    pub fn add(&mut self, db: usize, key: &[u8]) -> Result<()> {
+    /// Watches one more key, in database `db`. Returns whether it is new to this watch.
+    pub fn add(&mut self, db: usize, key: &[u8]) -> Result<bool> {
         let mut access = self.keyspace.access();
         access.select(db)?;
         let is_new = access.lock([key], |access| {
@@ -40,7 +40,7 @@ impl Watch {
             Ok(is_new)
         })?;
         self.keys.extend(is_new.then(|| (db, key.into())));
-        Ok(())
+        Ok(is_new)
     }
 
     /// The keys watched, in any database.

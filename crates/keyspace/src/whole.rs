@@ -5,7 +5,7 @@ use crate::db::Db;
 use crate::keyspace::check_db;
 use crate::lock::ShardSet;
 use crate::shard::Shard;
-use crate::{Access, DATABASES, Entry, Result, Value};
+use crate::{Access, DATABASES, Entry, Result, Thresholds, Value};
 
 /// Before giving up on random draws that keep finding expired keys.
 const MAX_DRAWS: usize = 100;
@@ -176,6 +176,19 @@ impl Access<'_> {
                     .any(|&db| shard.dbs.get(db).is_some_and(|db| db.table().get(key).is_some()))
             };
             pair.iter().for_each(|&db| shard.state.observers.notify_all(db, call, is_in_either));
+        })
+    }
+
+    /// Changes the sizes at which collections change their encoding. Each collection follows the
+    /// new ones from its next write.
+    pub fn change_thresholds(&mut self, change: impl FnOnce(&mut Thresholds)) -> Result<()> {
+        let (mut change, mut changed) = (Some(change), Thresholds::default());
+        self.change_every_shard(|shard, _| {
+            if let Some(change) = change.take() {
+                changed = shard.state.thresholds;
+                change(&mut changed);
+            }
+            shard.state.thresholds = changed;
         })
     }
 

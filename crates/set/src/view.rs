@@ -48,6 +48,12 @@ impl<'a> SetRef<'a> {
         self.len() == 0
     }
 
+    /// The table whose keys are the members, once there is one, for a caller that prefetches.
+    #[inline]
+    pub fn table(self) -> Option<&'a shardis_table::Table> {
+        if let FormRef::Hashed(table) = self.0 { Some(table) } else { None }
+    }
+
     /// How the set is stored.
     pub fn encoding(self) -> Encoding {
         match self.0 {

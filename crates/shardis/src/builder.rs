@@ -62,6 +62,6 @@ impl Builder {
 
     /// Makes the store.
     pub fn open(self) -> Result<Store> {
-        Ok(Store { keyspace: Keyspace::new(self.options)? })
+        Ok(Store { keyspace: Keyspace::new(self.options)?, services: Arc::default() })
     }
 }

@@ -2,9 +2,17 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+#[cfg(feature = "redis")]
+mod connection;
+#[cfg(feature = "server")]
+mod server;
 mod store;
 
 pub use builder::Builder;
+#[cfg(feature = "redis")]
+pub use connection::Connection;
+#[cfg(feature = "server")]
+pub use server::{Server, ServerOptions};
 pub use shardis_bloom::{Error as BloomError, Info as BloomInfo, Options as BloomOptions};
 pub use shardis_commands::*;
 pub use shardis_hash::{Entry as HashEntry, HashRef};
@@ -12,6 +20,7 @@ pub use shardis_keyspace::{
     Bound, Clock, Error, Eviction, Kind, ManualClock, Result, Stats, Thresholds, Value, WaitFuture,
 };
 pub use shardis_list::{End, Iter as ListIter};
+pub use shardis_pubsub::{Lagged, Message, Subscriber, Topic};
 pub use shardis_set::{Member as SetMember, SetRef};
 pub use shardis_table::mapped_bytes;
 pub use store::Store;

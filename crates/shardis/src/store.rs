@@ -1,7 +1,10 @@
 //! The store that users hold.
 
-use shardis_commands::{Batch, Command, Key, Run, Transaction, transact};
+use std::sync::Arc;
+
+use shardis_commands::{Batch, Command, Key, Run, ToValue, Transaction, transact};
 use shardis_keyspace::{Bound, Error, Keyspace, Result, Stats, Thresholds};
+use shardis_pubsub::{Broker, Subscriber, Topic};
 
 use crate::Builder;
 
@@ -11,6 +14,15 @@ use crate::Builder;
 #[derive(Clone, Debug)]
 pub struct Store {
     pub(crate) keyspace: Keyspace,
+    pub(crate) services: Arc<Services>,
+}
+
+/// What a store has beside its keys.
+#[derive(Debug, Default)]
+pub(crate) struct Services {
+    broker: Arc<Broker>,
+    #[cfg(any(feature = "server", feature = "redis"))]
+    host: std::sync::OnceLock<Arc<shardis_wire::Host>>,
 }
 
 impl Store {
@@ -26,7 +38,7 @@ impl Store {
 
     /// A handle on one of the store's 16 databases, which share its limits. A new store is on 0.
     pub fn db(&self, index: usize) -> Result<Self> {
-        Ok(Self { keyspace: self.keyspace.db(index)? })
+        Ok(Self { keyspace: self.keyspace.db(index)?, services: self.services.clone() })
     }
 
     /// An empty pipeline.
@@ -86,6 +98,33 @@ impl Store {
         transact(&self.keyspace, keys, body)
     }
 
+    /// `PUBLISH`: sends a message to a channel's subscribers, and returns how many it reached.
+    /// It never waits for them.
+    pub fn publish(&self, channel: impl Key, message: impl ToValue) -> usize {
+        self.services.broker.publish(Topic::Channel, channel.as_ref(), &message.to_bytes())
+    }
+
+    /// A subscriber with no subscriptions yet. Channels span all databases.
+    ///
+    /// ```
+    /// let store = shardis::Store::new();
+    /// let mut news = store.subscriber();
+    /// news.subscribe("news");
+    /// store.publish("news", "hello");
+    /// assert_eq!(news.recv(None)?.unwrap().payload, "hello");
+    /// # Ok::<(), shardis::Lagged>(())
+    /// ```
+    pub fn subscriber(&self) -> Subscriber {
+        self.services.broker.subscriber()
+    }
+
+    #[cfg(any(feature = "server", feature = "redis"))]
+    pub(crate) fn host(&self) -> Arc<shardis_wire::Host> {
+        let new =
+            || shardis_wire::Host::new(self.keyspace.clone(), self.services.broker.clone()).into();
+        self.services.host.get_or_init(new).clone()
+    }
+
     /// Hits, misses, evictions, expirations, keys and bytes, over all databases.
     pub fn stats(&self) -> Result<Stats> {
         self.keyspace.access().stats()
@@ -109,7 +148,7 @@ impl Store {
     /// Changes the sizes at which collections leave their packed forms. Each collection follows the
     /// new ones from its next write.
     pub fn change_thresholds(&self, change: impl FnOnce(&mut Thresholds)) -> Result<()> {
-        self.keyspace.change_thresholds(change)
+        self.keyspace.access().change_thresholds(change)
     }
 
     /// How many shards there are.

@@ -502,6 +502,19 @@ impl Arena {
         self.counts.heap_bytes -=
             std::mem::replace(&mut self.blocks[number], Block::new(0)).bytes();
         push_counted(&mut self.unused_pages, number as u32, &mut self.counts.heap_bytes);
+        // A record that grew through many sizes and left would otherwise cost a tiny table for ever.
+        if self.live_bytes() < PAGE_BYTES / 8 {
+            let kept = self
+                .classes
+                .iter()
+                .rposition(|it| it.live + it.free > 0)
+                .map_or(0, |last| last + 1);
+            if kept * 2 < self.classes.len() {
+                self.counts.heap_bytes -= (self.classes.len() - kept) * size_of::<Class>();
+                self.counts.loose_classes &= (1 << kept) - 1;
+                self.classes = self.classes[..kept].to_vec();
+            }
+        }
     }
 
     /// Picks a page that is worth emptying and closes it. Follow with [`Self::finish_evacuation`].

@@ -279,7 +279,7 @@ impl<const MARKED: bool> Table<MARKED> {
     #[inline(always)]
     pub fn compact(&mut self, moved: impl FnMut(&Self, Handle, Handle)) {
         let (free, live) = (self.arena.free_bytes(), self.arena.live_bytes());
-        if free > live / 2 + (live + PAGE_BYTES / 4).min(PAGE_BYTES) && self.arena.may_be_loose() {
+        if free > live / 2 + (live / 2).min(PAGE_BYTES) && self.arena.may_be_loose() {
             self.evacuate_page(moved);
         }
     }

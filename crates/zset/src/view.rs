@@ -63,6 +63,12 @@ impl<'a> ZSetRef<'a> {
         self.len() == 0
     }
 
+    /// The table whose keys are the members, once there is one, for a caller that prefetches.
+    #[inline]
+    pub fn table(self) -> Option<&'a shardis_table::Table> {
+        if let FormRef::Indexed(set) = self.0 { Some(&set.table) } else { None }
+    }
+
     /// The form that the set has.
     pub fn encoding(self) -> Encoding {
         match self.0 {

@@ -1,0 +1,86 @@
+//! Who is subscribed to what.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+
+use parking_lot::Mutex;
+use shardis_keyspace::{Pattern, Value};
+
+use crate::inbox::Inbox;
+use crate::{Message, Subscriber};
+
+/// A kind of subscription.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Topic {
+    /// To one channel.
+    Channel,
+    /// To the channels that match a glob pattern.
+    Pattern,
+    /// To one shard channel. These have names of their own, which no pattern matches.
+    Shard,
+}
+
+/// Passes messages from publishers to subscribers. All subscribers see them in one order.
+#[derive(Default)]
+pub struct Broker(Mutex<[HashMap<Value, Vec<Arc<Inbox>>>; 3]>);
+
+impl Broker {
+    /// A subscriber with no subscriptions yet.
+    pub fn subscriber(self: &Arc<Self>) -> Subscriber {
+        Subscriber::new(self.clone())
+    }
+
+    /// Publishes to a shard channel if `topic` says so, and otherwise to a channel and the patterns
+    /// that match it. Returns how many subscriptions it reached.
+    pub fn publish(&self, topic: Topic, channel: &[u8], payload: &[u8]) -> usize {
+        let (channel, payload) = (Value::new(channel), Value::new(payload));
+        let topic = if topic == Topic::Shard { topic } else { Topic::Channel };
+        let topics = self.0.lock();
+        let direct = topics[topic as usize].get(&*channel).map(|inboxes| (topic, None, inboxes));
+        let patterns = topics[Topic::Pattern as usize].iter().filter(|(pattern, _)| {
+            topic != Topic::Shard && Pattern(pattern).matches(&channel) == Ok(true)
+        });
+        let patterns = patterns.map(|(pattern, inboxes)| (Topic::Pattern, Some(pattern), inboxes));
+        let (mut reached, mut wakers) = (0, Vec::new());
+        for (topic, pattern, inboxes) in direct.into_iter().chain(patterns) {
+            let (pattern, channel, payload) = (pattern.cloned(), channel.clone(), payload.clone());
+            let message = Message { topic, pattern, channel, payload };
+            wakers.extend(inboxes.iter().filter_map(|inbox| inbox.deliver(message.clone())));
+            reached += inboxes.len();
+        }
+        drop(topics);
+        wakers.into_iter().for_each(Waker::wake);
+        reached
+    }
+
+    /// The channels, or patterns, that have a subscriber.
+    pub fn names(&self, topic: Topic) -> Vec<Value> {
+        self.0.lock()[topic as usize].keys().cloned().collect()
+    }
+
+    /// How many subscribers a channel, or a pattern, has.
+    pub fn subscribers(&self, topic: Topic, name: &[u8]) -> usize {
+        self.0.lock()[topic as usize].get(name).map_or(0, Vec::len)
+    }
+
+    pub(crate) fn add(&self, topic: Topic, name: Value, inbox: &Arc<Inbox>) {
+        self.0.lock()[topic as usize].entry(name).or_default().push(inbox.clone());
+    }
+
+    pub(crate) fn remove(&self, topic: Topic, name: &[u8], inbox: &Arc<Inbox>) {
+        let names = &mut self.0.lock()[topic as usize];
+        let Some(inboxes) = names.get_mut(name) else { return };
+        inboxes.retain(|other| !Arc::ptr_eq(other, inbox));
+        if inboxes.is_empty() {
+            names.remove(name);
+        }
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").finish_non_exhaustive()
+    }
+}

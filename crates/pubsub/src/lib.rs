@@ -1,0 +1,10 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod broker;
+mod inbox;
+mod subscriber;
+
+pub use broker::{Broker, Topic};
+pub use inbox::{Lagged, Message};
+pub use subscriber::Subscriber;

@@ -1,0 +1,149 @@
+//! One connection: moves bytes between its socket and its session.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
+use std::time::Instant;
+
+use mio::net::TcpStream;
+use shardis_wire::Session;
+
+/// A client that is blocked, or is not reading its replies, may send this much more before it has to
+/// wait. Many clients write a whole pipeline before they read.
+const MAX_BACKLOG_BYTES: usize = 64 << 20;
+/// What an idle connection keeps of its reply buffer.
+const KEPT_BYTES: usize = 8 << 10;
+
+pub(super) struct Client {
+    stream: Arc<TcpStream>,
+    session: Session,
+    /// Received, and from `taken` on not yet run.
+    input: Vec<u8>,
+    taken: usize,
+    /// How much of the session's output has gone.
+    sent: usize,
+    /// Whether the socket may have more. Events come only when that changes.
+    may_read: bool,
+    is_hung_up: bool,
+    is_at_end: bool,
+    /// What the event loop has on its books for this client.
+    pub counted_bytes: usize,
+    pub timer: Option<Instant>,
+    pub is_queued: bool,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Next {
+    Wait,
+    /// There is more to do, once the others have had their turn.
+    Again,
+    Close,
+}
+
+impl Client {
+    pub fn new(stream: Arc<TcpStream>, session: Session) -> Self {
+        let (input, taken, sent, may_read, is_hung_up, is_at_end) = Default::default();
+        let (counted_bytes, timer, is_queued) = Default::default();
+        Self {
+            stream,
+            session,
+            input,
+            taken,
+            sent,
+            may_read,
+            is_hung_up,
+            is_at_end,
+            counted_bytes,
+            timer,
+            is_queued,
+        }
+    }
+
+    pub fn note(&mut self, event: &mio::event::Event) {
+        self.is_hung_up |= event.is_read_closed() || event.is_error();
+        self.may_read |= event.is_readable() || self.is_hung_up;
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.input.capacity() + self.session.held_bytes()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.session.deadline()
+    }
+
+    /// Reads once, runs what it can, and sends what it can. `buffer` is shared by all clients.
+    pub fn take_turn(&mut self, buffer: &mut [u8]) -> io::Result<Next> {
+        self.session.poll();
+        let has_room = self.session.is_ready() || self.input.len() - self.taken < MAX_BACKLOG_BYTES;
+        let received = if self.may_read && has_room { self.receive(buffer)? } else { 0 };
+        self.run(&buffer[..received]);
+        let was_ready = self.session.is_ready();
+        let is_flushed = self.flush()?;
+        let is_resumed = !was_ready && self.session.is_ready();
+        let is_stuck = self.session.is_blocked() && self.is_hung_up;
+        Ok(
+            if is_stuck
+                || is_flushed && (self.session.is_closing() || self.is_at_end && !is_resumed)
+            {
+                Next::Close
+            } else if is_resumed || self.may_read && has_room {
+                Next::Again
+            } else {
+                Next::Wait
+            },
+        )
+    }
+
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = match (&*self.stream).read(buffer) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                self.may_read = false;
+                return Ok(0);
+            }
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(0),
+            outcome => outcome?,
+        };
+        self.is_at_end = len == 0;
+        // On Linux a short read has drained the socket, which saves a call that would only say so.
+        let is_drained = cfg!(target_os = "linux") && len < buffer.len() && !self.is_hung_up;
+        self.may_read = !self.is_at_end && !is_drained;
+        Ok(len)
+    }
+
+    fn run(&mut self, mut received: &[u8]) {
+        let is_continued = !self.input.is_empty();
+        if !is_continued && !received.is_empty() {
+            received = &received[self.session.feed(received)..];
+        }
+        if self.input.capacity() - self.input.len() < received.len() {
+            self.input.reserve_exact(received.len() + self.input.len() / 8);
+        }
+        self.input.extend_from_slice(received);
+        if is_continued {
+            self.taken += self.session.feed(&self.input[self.taken..]);
+            if self.taken * 2 >= self.input.len() {
+                self.input = self.input[std::mem::take(&mut self.taken)..].to_vec();
+            }
+        }
+    }
+
+    /// Returns whether all the output has gone.
+    pub fn flush(&mut self) -> io::Result<bool> {
+        let out = self.session.output();
+        // Only what no command wrote, such as a message, is left overflowing.
+        if out.overflowed() {
+            return Err(ErrorKind::OutOfMemory.into());
+        }
+        while let unsent @ [_, ..] = &out.as_bytes()[self.sent..] {
+            match (&*self.stream).write(unsent) {
+                Ok(len) => self.sent += len,
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        out.clear(KEPT_BYTES);
+        self.sent = 0;
+        Ok(true)
+    }
+}

@@ -1,0 +1,131 @@
+//! Redis's protocol over TCP, on one thread beside the application's own calls.
+
+mod client;
+mod event_loop;
+
+use std::fmt;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use event_loop::{EventLoop, Signal};
+
+use crate::Store;
+
+/// Enough for thousands of clients that connect at once.
+const BACKLOG: i32 = 4096;
+
+/// How a store is served.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ServerOptions {
+    /// What clients must give with `AUTH`. Any address but loopback needs one.
+    pub password: Option<String>,
+    /// The most connections at once. The default is 10,000.
+    pub max_clients: usize,
+    /// The most memory that all clients' requests, replies, transactions and subscriptions take
+    /// together. Past it, the client that holds the most is dropped. The default is 640 MiB, which
+    /// leaves room for the longest string.
+    pub max_buffer_bytes: usize,
+}
+
+impl Default for ServerOptions {
+    fn default() -> Self {
+        Self { password: None, max_clients: 10_000, max_buffer_bytes: 640 << 20 }
+    }
+}
+
+impl ServerOptions {
+    /// The defaults, with a password.
+    pub fn with_password(password: impl Into<String>) -> Self {
+        Self { password: Some(password.into()), ..Self::default() }
+    }
+}
+
+impl fmt::Debug for ServerOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerOptions")
+            .field("has_password", &self.password.is_some())
+            .field("max_clients", &self.max_clients)
+            .field("max_buffer_bytes", &self.max_buffer_bytes)
+            .finish()
+    }
+}
+
+/// A running server. Dropping it shuts it down.
+#[must_use = "the server stops when this is dropped"]
+pub struct Server {
+    address: SocketAddr,
+    signal: Arc<Signal>,
+    thread: Option<JoinHandle<io::Result<()>>>,
+}
+
+impl Store {
+    /// Serves the store to Redis clients on a loopback address, from a thread of its own.
+    ///
+    /// ```
+    /// let store = shardis::Store::new();
+    /// let server = store.serve("127.0.0.1:0")?;
+    /// println!("try: redis-cli -p {}", server.address().port());
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn serve(&self, address: impl ToSocketAddrs) -> io::Result<Server> {
+        self.serve_with(address, ServerOptions::default())
+    }
+
+    /// As [`Self::serve`], with options. With a password, any address will do.
+    pub fn serve_with(
+        &self,
+        address: impl ToSocketAddrs,
+        options: ServerOptions,
+    ) -> io::Result<Server> {
+        let addresses: Vec<_> = address.to_socket_addrs()?.collect();
+        let is_open = |address: &&SocketAddr| !address.ip().to_canonical().is_loopback();
+        if options.password.as_deref() == Some("") {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "the password is empty"));
+        }
+        if let Some(open) = addresses.iter().find(is_open).filter(|_| options.password.is_none()) {
+            let text = format!("{} is not a loopback address, so it needs a password", open.ip());
+            return Err(io::Error::new(ErrorKind::PermissionDenied, text));
+        }
+        let listener = TcpListener::bind(&addresses[..])?;
+        socket2::SockRef::from(&listener).listen(BACKLOG)?;
+        let address = listener.local_addr()?;
+        let (event_loop, signal) = EventLoop::new(listener, self.host(), options)?;
+        let thread =
+            thread::Builder::new().name("shardis-server".into()).spawn(|| event_loop.run())?;
+        Ok(Server { address, signal, thread: Some(thread) })
+    }
+}
+
+impl Server {
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Stops listening, sends what replies it can without waiting, and closes every connection.
+    /// Returns the error that stopped the server, if one did before.
+    pub fn shutdown(mut self) -> io::Result<()> {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> io::Result<()> {
+        let Some(thread) = self.thread.take() else { return Ok(()) };
+        self.signal.stop()?;
+        thread.join().unwrap_or_else(|_| Err(io::Error::other("the server's thread panicked")))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.stop();
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+    }
+}

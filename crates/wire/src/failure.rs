@@ -1,0 +1,99 @@
+//! Why a request failed, in Redis's words.
+
+use shardis_bloom::Error as BloomError;
+use shardis_keyspace::Error;
+use shardis_resp::Writer;
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+pub(crate) const SYNTAX: Failure = Failure::Said("ERR syntax error");
+pub(crate) const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// The whole reply, starting with its code.
+    Said(&'static str),
+    Composed(Vec<u8>),
+    Arity,
+    Store(Error),
+}
+
+impl From<&'static str> for Failure {
+    fn from(text: &'static str) -> Self {
+        Self::Said(text)
+    }
+}
+
+impl From<String> for Failure {
+    fn from(text: String) -> Self {
+        Self::Composed(text.into())
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Store(error)
+    }
+}
+
+/// What C prints of an argument: the bytes before any NUL, up to a limit.
+pub(crate) fn printed(arg: &[u8], max_len: usize) -> &[u8] {
+    &arg[..arg.iter().take(max_len).take_while(|&&byte| byte != 0).count()]
+}
+
+impl Failure {
+    /// A message that quotes an argument.
+    pub fn about(before: &str, arg: &[u8], after: &str) -> Self {
+        Self::Composed([before.as_bytes(), printed(arg, 4096), after.as_bytes()].concat())
+    }
+
+    /// Gives a failure of the store that `is_it` another wording.
+    pub fn reworded(self, is_it: impl Fn(&Error) -> bool, text: &'static str) -> Self {
+        match self {
+            Self::Store(error) if is_it(&error) => Self::Said(text),
+            other => other,
+        }
+    }
+
+    pub fn text(self, command: &str) -> Vec<u8> {
+        match self {
+            Self::Said(text) => text.into(),
+            Self::Composed(text) => text,
+            Self::Arity => format!("ERR wrong number of arguments for '{command}' command").into(),
+            Self::Store(Error::InvalidExpiry) => {
+                format!("ERR invalid expire time in '{command}' command").into()
+            }
+            Self::Store(error) => {
+                wording(&error).map_or_else(|| format!("ERR {error}"), String::from).into()
+            }
+        }
+    }
+
+    #[cold]
+    pub fn write(self, command: &str, out: &mut Writer) {
+        out.error(self.text(command));
+    }
+}
+
+fn wording(error: &Error) -> Option<&'static str> {
+    Some(match error {
+        Error::WrongType { .. } | Error::Bloom(BloomError::NotAFilter) => {
+            "WRONGTYPE Operation against a key holding the wrong kind of value"
+        }
+        Error::NotAnInteger => "ERR value is not an integer or out of range",
+        Error::NotAFloat => "ERR value is not a valid float",
+        Error::Overflow => "ERR increment or decrement would overflow",
+        Error::NotFinite => "ERR increment would produce NaN or Infinity",
+        Error::ScoreIsNan => "ERR resulting score is not a number (NaN)",
+        Error::NoSuchKey => "ERR no such key",
+        Error::IndexOutOfRange => "ERR index out of range",
+        Error::SameKey => "ERR source and destination objects are the same",
+        Error::NoSuchDatabase { .. } => "ERR DB index is out of range",
+        Error::LargerThanLimit { .. } | Error::OutOfMemory { .. } | Error::TooManyKeys { .. } => {
+            OUT_OF_MEMORY
+        }
+        Error::KeyExists => "ERR item exists",
+        Error::Bloom(BloomError::Full) => "ERR non scaling filter is full",
+        _ => return None,
+    })
+}

@@ -1,0 +1,243 @@
+//! CONFIG GET and CONFIG SET.
+
+use shardis_keyspace::{Bound, Eviction, MIN_MEMORY_LIMIT, Pattern, Thresholds};
+use shardis_resp::parse_i64;
+
+use super::{help, needs_subcommand};
+use crate::args::{Args, choice, is, parse_memory};
+use crate::context::{Answer, Context};
+use crate::failure::{Failure, Outcome, SYNTAX};
+use crate::table::*;
+
+pub(super) const SPECS: &[Spec] = &[
+    spec("config", -2, 0, NO_KEY, needs_subcommand),
+    spec("config|get", -3, 0, NO_KEY, get),
+    spec("config|set", -4, ANY_KEY, NO_KEY, set),
+    spec("config|help", 2, 0, NO_KEY, help),
+];
+
+/// The names that mean recency or frequency all select the one policy, which weighs both.
+const POLICIES: &[(&str, Eviction)] = &[
+    ("noeviction", Eviction::Never),
+    ("allkeys-lru", Eviction::AllKeys),
+    ("allkeys-lfu", Eviction::AllKeys),
+    ("volatile-lru", Eviction::WithTtl),
+    ("volatile-lfu", Eviction::WithTtl),
+];
+
+/// Reads a `maxmemory-policy`, or says which there are.
+pub fn parse_policy(name: &[u8]) -> Result<Eviction, String> {
+    let names = || POLICIES.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    choice(name, POLICIES)
+        .map_err(|_| format!("argument(s) must be one of the following: {}", names()))
+}
+
+/// The settings that the keyspace does not hold.
+#[derive(Clone)]
+pub(crate) struct Remembered {
+    /// Kept while there is no limit for it to apply to.
+    policy: &'static str,
+    /// Accepted for the sake of tools that set them, and of no effect.
+    compress_depth: usize,
+    max_bulk_len: usize,
+    sanitize_payload: &'static str,
+}
+
+impl Default for Remembered {
+    fn default() -> Self {
+        Self {
+            policy: "noeviction",
+            compress_depth: 0,
+            max_bulk_len: 512 << 20,
+            sanitize_payload: "no",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    thresholds: Thresholds,
+    pub max_memory: usize,
+    remembered: Remembered,
+}
+
+#[derive(Clone, Copy)]
+enum Setting {
+    Count(fn(&mut Settings) -> &mut usize),
+    Bytes(fn(&mut Settings) -> &mut usize),
+    ListSize,
+    Policy,
+    Sanitize,
+    Fixed(&'static str),
+    /// A path, which no client may see or change.
+    Protected,
+}
+
+/// Each setting under its names.
+const SETTINGS: &[(&[&str], Setting)] = &[
+    (&["maxmemory"], Setting::Bytes(|it| &mut it.max_memory)),
+    (&["maxmemory-policy"], Setting::Policy),
+    (
+        &["hash-max-listpack-entries", "hash-max-ziplist-entries"],
+        Setting::Count(|it| &mut it.thresholds.hash.max_listpack_entries),
+    ),
+    (
+        &["hash-max-listpack-value", "hash-max-ziplist-value"],
+        Setting::Bytes(|it| &mut it.thresholds.hash.max_listpack_value),
+    ),
+    (
+        &["zset-max-listpack-entries", "zset-max-ziplist-entries"],
+        Setting::Count(|it| &mut it.thresholds.zset.max_entries),
+    ),
+    (
+        &["zset-max-listpack-value", "zset-max-ziplist-value"],
+        Setting::Bytes(|it| &mut it.thresholds.zset.max_value),
+    ),
+    (&["set-max-intset-entries"], Setting::Count(|it| &mut it.thresholds.set.max_intset_entries)),
+    (
+        &["set-max-listpack-entries"],
+        Setting::Count(|it| &mut it.thresholds.set.max_listpack_entries),
+    ),
+    (&["set-max-listpack-value"], Setting::Bytes(|it| &mut it.thresholds.set.max_listpack_value)),
+    (&["list-max-listpack-size", "list-max-ziplist-size"], Setting::ListSize),
+    (&["list-compress-depth"], Setting::Count(|it| &mut it.remembered.compress_depth)),
+    (&["proto-max-bulk-len"], Setting::Bytes(|it| &mut it.remembered.max_bulk_len)),
+    (&["sanitize-dump-payload"], Setting::Sanitize),
+    (&["databases"], Setting::Fixed("16")),
+    (&["appendonly"], Setting::Fixed("no")),
+    (&["save"], Setting::Fixed("")),
+    (&["dir"], Setting::Protected),
+    (&["dbfilename"], Setting::Protected),
+];
+
+impl Settings {
+    pub fn current(cx: &Context<'_, '_>) -> Outcome<Self> {
+        let bound = cx.client.new_max_memory.map_or_else(|| cx.access.max_memory(), Ok)?;
+        let mut remembered = cx.host.settings.lock().clone();
+        // The application may have set the limit itself.
+        if let Some(bound) =
+            bound.filter(|it| parse_policy(remembered.policy.as_bytes()) != Ok(it.eviction))
+        {
+            remembered.policy =
+                POLICIES.iter().find(|(_, it)| *it == bound.eviction).map_or("", |it| it.0);
+        }
+        Ok(Self {
+            thresholds: cx.access.thresholds()?,
+            max_memory: bound.map_or(0, |it| it.limit),
+            remembered,
+        })
+    }
+
+    pub fn policy(&self) -> &'static str {
+        self.remembered.policy
+    }
+
+    fn get(&mut self, setting: Setting) -> Option<String> {
+        Some(match setting {
+            Setting::Count(field) | Setting::Bytes(field) => field(self).to_string(),
+            Setting::ListSize => self.thresholds.list.max_listpack_size.to_string(),
+            Setting::Policy => self.remembered.policy.into(),
+            Setting::Sanitize => self.remembered.sanitize_payload.into(),
+            Setting::Fixed(value) => value.into(),
+            Setting::Protected => return None,
+        })
+    }
+
+    fn set(&mut self, setting: Setting, value: &[u8]) -> Result<(), String> {
+        let number = |least: i64, most: i64| {
+            let number =
+                Some(parse_i64(value).ok_or("argument couldn't be parsed into an integer")?);
+            let number = number.filter(|number| (least..=most).contains(number));
+            number.ok_or(format!("argument must be between {least} and {most} inclusive"))
+        };
+        match setting {
+            Setting::Count(field) => *field(self) = number(0, i64::MAX)? as usize,
+            Setting::Bytes(field) => {
+                *field(self) = parse_memory(value).ok_or("argument must be a memory value")?
+            }
+            Setting::ListSize => {
+                self.thresholds.list.max_listpack_size = number(i32::MIN.into(), i32::MAX.into())?
+            }
+            Setting::Policy => {
+                parse_policy(value)?;
+                self.remembered.policy =
+                    POLICIES.iter().find(|(name, _)| is(value, name)).map_or("", |it| it.0);
+            }
+            Setting::Sanitize => {
+                let word = ["no", "yes", "clients"].into_iter().find(|word| is(value, word));
+                self.remembered.sanitize_payload =
+                    word.ok_or("argument(s) must be one of the following: no, yes, clients")?;
+            }
+            Setting::Fixed(fixed) if is(value, fixed) => {}
+            Setting::Fixed(_) => return Err("can't set immutable config".into()),
+            Setting::Protected => return Err("can't set protected config".into()),
+        }
+        match self.max_memory {
+            1..MIN_MEMORY_LIMIT => {
+                Err(format!("argument must be 0 or at least {MIN_MEMORY_LIMIT}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn get(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
+    let patterns: Vec<_> = a[2..].iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
+    let is_wanted =
+        |name: &str| patterns.iter().any(|it| Pattern(it).matches(name.as_bytes()) == Ok(true));
+    let (mut settings, mut found) = (Settings::current(cx)?, Vec::new());
+    for &(names, setting) in SETTINGS {
+        found.extend(
+            names
+                .iter()
+                .filter(|name| is_wanted(name))
+                .filter_map(|name| Some((name, settings.get(setting)?))),
+        );
+    }
+    cx.out.map(found.len());
+    for (name, value) in found {
+        name.write(cx.out);
+        value.write(cx.out);
+    }
+    Ok(())
+}
+
+fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
+    let (pairs, []) = a[2..].as_chunks() else { return Err(SYNTAX) };
+    let old = Settings::current(cx)?;
+    let (mut new, mut seen) = (old.clone(), Vec::new());
+    for &[name, value] in pairs {
+        let at = SETTINGS.iter().position(|(names, _)| names.iter().any(|known| is(name, known)));
+        let unknown = || {
+            Failure::about(
+                "ERR Unknown option or number of arguments for CONFIG SET - '",
+                name,
+                "'",
+            )
+        };
+        let at = at.ok_or_else(unknown)?;
+        let outcome = if seen.contains(&at) {
+            Err("duplicate parameter".into())
+        } else {
+            new.set(SETTINGS[at].1, value)
+        };
+        outcome.map_err(|why| {
+            Failure::about(
+                "ERR CONFIG SET failed (possibly related to argument '",
+                name,
+                &format!("') - {why}"),
+            )
+        })?;
+        seen.push(at);
+    }
+    if new.thresholds != old.thresholds {
+        cx.access.change_thresholds(|thresholds| *thresholds = new.thresholds)?;
+    }
+    if (new.max_memory, new.policy()) != (old.max_memory, old.policy()) {
+        let eviction = parse_policy(new.policy().as_bytes())?;
+        cx.client.new_max_memory =
+            Some((new.max_memory > 0).then_some(Bound { limit: new.max_memory, eviction }));
+    }
+    *cx.host.settings.lock() = new.remembered;
+    cx.reply(())
+}

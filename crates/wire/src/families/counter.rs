@@ -1,0 +1,124 @@
+//! Strings as numbers.
+
+use shardis_commands::{IncrOptions, LongDouble, NewTtl, Number, cmd};
+use shardis_keyspace::Error;
+use shardis_resp::{Writer, parse_i64};
+
+use super::string::expiry;
+use crate::args::{Args, Options, int};
+use crate::context::{Answer, Context};
+use crate::failure::{Failure, Outcome, SYNTAX};
+use crate::table::*;
+
+pub(super) const SPECS: &[Spec] = &[
+    spec("incr", 2, GROWS, KEY, |cx, a| cx.answer(cmd::incr(a[1]))),
+    spec("decr", 2, GROWS, KEY, |cx, a| cx.answer(cmd::decr(a[1]))),
+    spec("incrby", 3, GROWS, KEY, |cx, a| cx.answer(cmd::incr_by(a[1], int(a[2])?))),
+    spec("decrby", 3, GROWS, KEY, |cx, a| {
+        let by = int(a[2])?.checked_neg().ok_or("ERR decrement would overflow")?;
+        cx.answer(cmd::incr_by(a[1], by))
+    }),
+    spec("incrbyfloat", 3, GROWS, KEY, |cx, a| {
+        let Some(by) = LongDouble::parse(a[2]) else {
+            return cx.run(cmd::strlen(a[1])).and(Err(Error::NotAFloat.into()));
+        };
+        let sum = cx.run(cmd::incr_by_long_double(a[1], by))?;
+        cx.reply(sum.to_string())
+    }),
+    spec("increx", -2, GROWS, KEY, increx),
+];
+
+impl Answer for LongDouble {
+    fn write(&self, out: &mut Writer) {
+        if out.is_resp3() {
+            out.raw(format!(",{self}\r\n").as_bytes())
+        } else {
+            self.to_string().write(out)
+        }
+    }
+}
+
+/// The options of INCREX. Each may be given once.
+#[derive(Default)]
+struct Given<'a> {
+    by: Option<(bool, &'a [u8])>,
+    bounds: [Option<&'a [u8]>; 2],
+    ttl: Option<(Vec<u8>, &'a [u8])>,
+    saturate: bool,
+    only_new_ttl: bool,
+}
+
+fn increx(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
+    let (mut given, mut options) = (Given::default(), Options(&a[2..]));
+    while let Some(word) = options.next_keyword() {
+        let is_repeated = match &*word {
+            b"byint" | b"byfloat" => {
+                given.by.replace((*word == *b"byfloat", options.value()?)).is_some()
+            }
+            b"lbound" | b"ubound" => {
+                given.bounds[usize::from(word[0] == b'u')].replace(options.value()?).is_some()
+            }
+            b"ex" | b"px" | b"exat" | b"pxat" => {
+                given.ttl.replace((word.to_vec(), options.value()?)).is_some()
+            }
+            b"persist" => given.ttl.replace((Vec::new(), b"")).is_some(),
+            b"saturate" => std::mem::replace(&mut given.saturate, true),
+            b"enx" => std::mem::replace(&mut given.only_new_ttl, true),
+            _ => true,
+        };
+        if is_repeated
+            || given.only_new_ttl && given.ttl.as_ref().is_some_and(|(unit, _)| unit.is_empty())
+        {
+            return Err(SYNTAX);
+        }
+        match (&*word, given.by, &given.ttl) {
+            (b"byint", Some((_, by)), _) => {
+                _ = parse_i64(by).ok_or("ERR Increment is not an integer or out of range")?
+            }
+            (b"byfloat", Some((_, by)), _) => {
+                let by = LongDouble::parse(by).ok_or("ERR Increment is not a valid float")?;
+                by.is_finite().then_some(()).ok_or("ERR BYFLOAT increment cannot be Infinity")?;
+            }
+            (b"ex" | b"px" | b"exat" | b"pxat", _, Some((unit, arg))) => _ = expiry(unit, arg)?,
+            _ => {}
+        }
+    }
+    match given.by {
+        Some((true, by)) => add::<LongDouble>(cx, (a[1], by), &given, "a valid float"),
+        by => add::<i64>(
+            cx,
+            (a[1], by.map_or(b"1", |(_, by)| by)),
+            &given,
+            "an integer or out of range",
+        ),
+    }
+}
+
+fn add<N: Number + Answer>(
+    cx: &mut Context<'_, '_>,
+    (key, by): (&[u8], &[u8]),
+    given: &Given<'_>,
+    wanted: &str,
+) -> Outcome {
+    let bound = |at: usize, name: &str| {
+        let parse =
+            |text| N::parse(text).map_err(|_| Failure::from(format!("ERR {name} is not {wanted}")));
+        given.bounds[at].map(parse).transpose()
+    };
+    let (min, max, (least, greatest)) = (bound(0, "LBOUND")?, bound(1, "UBOUND")?, N::extremes());
+    if min.unwrap_or(least) > max.unwrap_or(greatest) {
+        return Err("ERR LBOUND can't be greater than UBOUND".into());
+    }
+    let ttl = match &given.ttl {
+        Some((unit, _)) if unit.is_empty() => Some(NewTtl::Clear),
+        Some((unit, arg)) => Some(expiry(unit, arg)?.into()),
+        None if given.only_new_ttl => return Err("ERR ENX flag requires an expiration".into()),
+        None => None,
+    };
+    let options =
+        IncrOptions { min, max, saturate: given.saturate, ttl, only_new_ttl: given.only_new_ttl };
+    let done = cx.run(cmd::increx(key, N::parse(by)?, options)).map_err(|failure| {
+        failure.reworded(|error| *error == Error::Overflow, "ERR applied increment would overflow")
+    })?;
+    cx.reply((done.value, done.applied))
+}

@@ -1,0 +1,200 @@
+//! Keys of any kind, and whole databases.
+
+use std::time::UNIX_EPOCH;
+
+use shardis_commands::{Command, ExpireIf, ExpireTime, Expiry, SortOptions, Ttl, cmd};
+use shardis_keyspace::{Error, Kind};
+
+use super::{help, needs_subcommand, scan};
+use crate::args::{Args, Options, choice, count, db_index, int, is, keyword, within};
+use crate::context::Context;
+use crate::failure::{Failure, Outcome, SYNTAX};
+use crate::table::*;
+
+pub(super) const SPECS: &[Spec] = &[
+    spec("del", -2, WRITES, ALL_KEYS, |cx, a| cx.answer(cmd::del_many(&a[1..]))),
+    spec("unlink", -2, WRITES, ALL_KEYS, |cx, a| cx.answer(cmd::unlink(&a[1..]))),
+    spec("exists", -2, READS, ALL_KEYS, |cx, a| cx.answer(cmd::exists_many(&a[1..]))),
+    spec("touch", -2, READS, ALL_KEYS, |cx, a| cx.answer(cmd::exists_many(&a[1..]))),
+    spec("type", 2, READS, KEY, |cx, a| {
+        cx.run(cmd::key_type(a[1])).map(|it| cx.out.simple(it.map_or("none", Kind::name)))
+    }),
+    spec("rename", 3, WRITES, TWO_KEYS, |cx, a| cx.answer(cmd::rename(a[1], a[2]))),
+    spec("renamenx", 3, WRITES, TWO_KEYS, |cx, a| cx.answer(cmd::rename_nx(a[1], a[2]))),
+    spec("copy", -3, GROWS, TWO_KEYS, copy),
+    spec("move", 3, WRITES, KEY, |cx, a| cx.answer(cmd::move_key(a[1], db_index(a[2])?))),
+    spec("expire", -3, WRITES, KEY, |cx, a| expire(cx, a, 1000, true)),
+    spec("pexpire", -3, WRITES, KEY, |cx, a| expire(cx, a, 1, true)),
+    spec("expireat", -3, WRITES, KEY, |cx, a| expire(cx, a, 1000, false)),
+    spec("pexpireat", -3, WRITES, KEY, |cx, a| expire(cx, a, 1, false)),
+    spec("persist", 2, WRITES, KEY, |cx, a| cx.answer(cmd::persist(a[1]))),
+    spec("ttl", 2, READS, KEY, |cx, a| {
+        cx.run(cmd::ttl(a[1])).and_then(|it| cx.reply(left_as(it, seconds)))
+    }),
+    spec("pttl", 2, READS, KEY, |cx, a| {
+        cx.run(cmd::ttl(a[1])).and_then(|it| cx.reply(left_as(it, |ms| ms)))
+    }),
+    spec("expiretime", 2, READS, KEY, |cx, a| {
+        cx.run(cmd::expire_time(a[1])).and_then(|it| cx.reply(time_as(it, seconds)))
+    }),
+    spec("pexpiretime", 2, READS, KEY, |cx, a| {
+        cx.run(cmd::expire_time(a[1])).and_then(|it| cx.reply(time_as(it, |ms| ms)))
+    }),
+    spec("keys", 2, READS | ANY_KEY, NO_KEY, |cx, a| cx.answer(cmd::keys(a[1]))),
+    spec("scan", -2, READS | ANY_KEY, NO_KEY, scan::keys),
+    spec("randomkey", 1, READS | ANY_KEY, NO_KEY, |cx, _| cx.answer(cmd::random_key())),
+    spec("sort", -2, GROWS | ANY_KEY, KEY, |cx, a| sort(cx, a, true)),
+    spec("sort_ro", -2, READS | ANY_KEY, KEY, |cx, a| sort(cx, a, false)),
+    spec("object", -2, 0, NO_KEY, needs_subcommand),
+    spec("object|encoding", 3, READS, keys(2, 2), |cx, a| cx.answer(cmd::object_encoding(a[2]))),
+    spec("object|refcount", 3, READS, keys(2, 2), |cx, a| {
+        cx.run(cmd::exists(a[2])).and_then(|it| cx.reply(it.then_some(true)))
+    }),
+    spec("object|help", 2, 0, NO_KEY, help),
+    spec("wait", 3, 0, NO_KEY, |cx, a| {
+        int(a[1]).and(timeout_ms(a[2])).and_then(|()| cx.reply(0usize))
+    }),
+    spec("waitaof", 4, 0, NO_KEY, |cx, a| {
+        let (local, _, ()) = (within(a[1], 0..=1)?, count(a[2])?, timeout_ms(a[3])?);
+        if local == 1 {
+            return Err(
+                "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."
+                    .into(),
+            );
+        }
+        cx.reply((0usize, 0usize))
+    }),
+];
+
+pub(super) const DATABASE_SPECS: &[Spec] = &[
+    spec("dbsize", 1, READS | ANY_KEY, NO_KEY, |cx, _| cx.answer(cmd::dbsize())),
+    spec("flushdb", -1, WRITES | ANY_KEY, NO_KEY, |cx, a| flush(cx, a, cmd::flushdb)),
+    spec("flushall", -1, WRITES | ANY_KEY, NO_KEY, |cx, a| flush(cx, a, cmd::flushall)),
+    spec("swapdb", 3, WRITES | ANY_KEY, NO_KEY, |cx, a| {
+        let index = |arg, text| {
+            within(arg, i32::MIN.into()..=i32::MAX.into()).map_err(|_| Failure::Said(text))
+        };
+        let (first, second) = (
+            index(a[1], "ERR invalid first DB index")?,
+            index(a[2], "ERR invalid second DB index")?,
+        );
+        cx.answer(cmd::swapdb(first as usize, second as usize))
+    }),
+];
+
+fn seconds(ms: u64) -> u64 {
+    (ms + 500) / 1000
+}
+
+pub(super) fn left_as(ttl: Ttl, scale: fn(u64) -> u64) -> i64 {
+    match ttl {
+        Ttl::Missing => -2,
+        Ttl::Never => -1,
+        Ttl::In(left) => scale(left.as_millis() as u64) as i64,
+    }
+}
+
+pub(super) fn time_as(time: ExpireTime, scale: fn(u64) -> u64) -> i64 {
+    let since_epoch = match time {
+        ExpireTime::Missing => Ttl::Missing,
+        ExpireTime::Never => Ttl::Never,
+        ExpireTime::At(time) => Ttl::In(time.duration_since(UNIX_EPOCH).unwrap_or_default()),
+    };
+    left_as(since_epoch, scale)
+}
+
+fn timeout_ms(arg: &[u8]) -> Outcome {
+    match int(arg).map_err(|_| "ERR timeout is not an integer or out of range")? {
+        ..0 => Err("ERR timeout is negative".into()),
+        _ => Ok(()),
+    }
+}
+
+fn flush<C: Command<Output = ()>>(
+    cx: &mut Context<'_, '_>,
+    a: Args<'_>,
+    command: fn() -> C,
+) -> Outcome {
+    let in_background = match a[1..] {
+        [] => false,
+        [mode] => choice(mode, &[("sync", false), ("async", true)])?,
+        _ => return Err(SYNTAX),
+    };
+    cx.access.lock_all(|access| {
+        command().apply(access)?;
+        Ok(in_background.then(|| access.free_in_background()))
+    })?;
+    cx.reply(())
+}
+
+fn copy(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
+    let (mut db, mut replace, mut options) = (cx.client.db, false, Options(&a[3..]));
+    while let Some(word) = options.next_keyword() {
+        match &*word {
+            b"replace" => replace = true,
+            b"db" => db = db_index(options.value()?)?,
+            _ => return Err(SYNTAX),
+        }
+    }
+    cx.answer(cmd::copy_to_db(a[1], db, a[2], replace))
+}
+
+fn expire(cx: &mut Context<'_, '_>, a: Args<'_>, unit_ms: i64, is_relative: bool) -> Outcome {
+    if let Some(arg) =
+        a[3..].iter().find(|arg| !matches!(&*keyword(arg), b"nx" | b"xx" | b"gt" | b"lt"))
+    {
+        return Err(Failure::about("ERR Unsupported option ", arg, ""));
+    }
+    let condition = match ["nx", "xx", "gt", "lt"]
+        .map(|word| a[3..].iter().any(|arg| is(arg, word)))
+    {
+        [true, false, false, false] => ExpireIf::NoTtl,
+        [true, ..] => {
+            return Err("ERR NX and XX, GT or LT options at the same time are not compatible".into());
+        }
+        [_, _, true, true] => {
+            return Err("ERR GT and LT options at the same time are not compatible".into());
+        }
+        [_, _, true, _] => ExpireIf::Later,
+        [_, true, _, true] => ExpireIf::HasTtlAndSooner,
+        [_, _, _, true] => ExpireIf::Sooner,
+        [_, true, ..] => ExpireIf::HasTtl,
+        _ => ExpireIf::Always,
+    };
+    let expiry = match u64::try_from(int(a[2])?.checked_mul(unit_ms).ok_or(Error::InvalidExpiry)?) {
+        Ok(ms) if is_relative => Expiry::InMs(ms),
+        ms => Expiry::AtMs(ms.unwrap_or(0)),
+    };
+    cx.answer(cmd::expire_if(a[1], expiry, condition))
+}
+
+fn sort(cx: &mut Context<'_, '_>, a: Args<'_>, may_store: bool) -> Outcome {
+    let (mut wanted, mut get, mut destination) = (SortOptions::default(), Vec::new(), None);
+    let mut options = Options(&a[2..]);
+    while let Some(word) = options.next_keyword() {
+        match &*word {
+            b"asc" | b"desc" => wanted.descending = *word == *b"desc",
+            b"alpha" => wanted.alpha = true,
+            b"limit" => {
+                let limit = options.values(2)?;
+                wanted.limit = Some((int(limit[0])?.max(0) as usize, int(limit[1])? as usize));
+            }
+            b"store" if may_store => destination = Some(options.value()?),
+            // Once a pattern has turned sorting off, no later one turns it on.
+            b"by" => {
+                wanted.by = Some(options.value()?)
+                    .filter(|_| wanted.by.is_none_or(|by| by.contains(&b'*')))
+                    .or(wanted.by)
+            }
+            b"get" => get.push(options.value()?),
+            _ => return Err(SYNTAX),
+        }
+    }
+    let wanted = SortOptions { get: &get, ..wanted };
+    let outcome = match destination {
+        Some(destination) => cx.answer(cmd::sort_store(a[1], wanted, destination)),
+        None => cx.answer(cmd::sort(a[1], wanted)),
+    };
+    let text = "ERR One or more scores can't be converted into double";
+    outcome.map_err(|failure| failure.reworded(|error| *error == Error::NotAFloat, text))
+}

@@ -1,0 +1,110 @@
+//! INFO, TIME and MEMORY.
+
+use std::fmt::Write;
+use std::sync::atomic::Ordering::Relaxed;
+
+use shardis_commands::cmd;
+use shardis_keyspace::DATABASES;
+use shardis_pubsub::Topic;
+
+use super::config::Settings;
+use super::{help, needs_subcommand};
+use crate::args::{Args, Options, int, is};
+use crate::context::Context;
+use crate::failure::{Outcome, SYNTAX};
+use crate::table::*;
+
+/// The Redis that these replies are those of.
+pub(super) const REDIS_VERSION: &str = "8.8.0";
+
+pub(super) const SPECS: &[Spec] = &[
+    spec("info", -1, ANY_KEY, NO_KEY, info),
+    spec("time", 1, 0, NO_KEY, |cx, _| {
+        let now = cx.access.now_ms();
+        cx.reply(((now / 1000).to_string(), (now % 1000 * 1000).to_string()))
+    }),
+    spec("memory", -2, 0, NO_KEY, needs_subcommand),
+    spec("memory|usage", -3, READS, keys(2, 2), |cx, a| {
+        // The count is kept as values change, so there is nothing to sample.
+        let mut options = Options(&a[3..]);
+        while let Some(word) = options.next_keyword() {
+            if *word != *b"samples" || int(options.value()?)? < 0 {
+                return Err(SYNTAX);
+            }
+        }
+        cx.answer(cmd::memory_usage(a[2]))
+    }),
+    spec("memory|help", 2, 0, NO_KEY, help),
+];
+
+macro_rules! lines {
+    ($($name:ident: $value:expr),* $(,)?) => {
+        [$(format!("{}:{}\r\n", stringify!($name), $value)),*].concat()
+    };
+}
+
+fn info(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
+    let (host, stats, settings) = (cx.host, cx.access.stats()?, Settings::current(cx)?);
+    let mut databases = String::new();
+    for db in 0..DATABASES {
+        let held = cx.access.in_db(db, |access| access.db_stats())?;
+        if held.keys > 0 {
+            let _ = write!(
+                databases,
+                "db{db}:keys={},expires={},avg_ttl=0\r\n",
+                held.keys, held.with_deadline
+            );
+        }
+    }
+    let server = lines! {
+        redis_version: REDIS_VERSION,
+        shardis_version: env!("CARGO_PKG_VERSION"),
+        redis_mode: "standalone",
+        os: std::env::consts::OS,
+        arch_bits: usize::BITS,
+        process_id: std::process::id(),
+        tcp_port: cx.client.peer.local_address.rsplit(':').next().unwrap_or_default(),
+        uptime_in_seconds: host.started.elapsed().as_secs(),
+        shards: host.keyspace.shard_count(),
+    };
+    let clients = lines! {
+        connected_clients: host.clients.lock().len(),
+        blocked_clients: std::sync::Arc::strong_count(&host.blocked_token) - 1,
+    };
+    let memory = lines! {
+        used_memory: stats.bytes,
+        used_memory_human: format_args!("{:.2}M", stats.bytes as f64 / f64::from(1 << 20)),
+        maxmemory: settings.max_memory,
+        maxmemory_policy: settings.policy(),
+    };
+    let counts = lines! {
+        total_connections_received: host.connections_received.load(Relaxed),
+        total_commands_processed: host.commands_processed.load(Relaxed),
+        expired_keys: stats.expirations,
+        evicted_keys: stats.evictions,
+        keyspace_hits: stats.hits,
+        keyspace_misses: stats.misses,
+        pubsub_channels: host.broker.names(Topic::Channel).len(),
+        pubsub_patterns: host.broker.names(Topic::Pattern).len(),
+    };
+    let sections = [
+        ("Server", server),
+        ("Clients", clients),
+        ("Memory", memory),
+        ("Persistence", lines!(loading: 0, aof_enabled: 0)),
+        ("Stats", counts),
+        ("Replication", lines!(role: "master", connected_slaves: 0)),
+        ("Cluster", lines!(cluster_enabled: 0)),
+        ("Keyspace", databases),
+    ];
+    let is_wanted = |name: &str| {
+        a.len() == 1
+            || a[1..]
+                .iter()
+                .any(|arg| [name, "all", "default", "everything"].iter().any(|it| is(arg, it)))
+    };
+    let chosen = sections.iter().filter(|(name, _)| is_wanted(name));
+    let text =
+        chosen.map(|(name, lines)| format!("# {name}\r\n{lines}")).collect::<Vec<_>>().join("\r\n");
+    Ok(cx.out.text(&text))
+}

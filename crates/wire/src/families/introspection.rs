@@ -1,0 +1,95 @@
+//! COMMAND: the table describing itself.
+
+use shardis_keyspace::Pattern;
+use shardis_resp::Writer;
+
+use super::{FAMILIES, help};
+use crate::args::{Args, is};
+use crate::context::{Answer, Context};
+use crate::failure::{Outcome, SYNTAX};
+use crate::table::*;
+
+pub(super) const SPECS: &[Spec] = &[
+    spec("command", -1, 0, NO_KEY, |cx, _| info(cx, &[])),
+    spec("command|count", 2, 0, NO_KEY, |cx, _| cx.reply(commands().count())),
+    spec("command|info", -2, 0, NO_KEY, |cx, a| info(cx, &a[2..])),
+    spec("command|docs", -2, 0, NO_KEY, docs),
+    spec("command|list", -2, 0, NO_KEY, |cx, a| {
+        let pattern = match a[2..] {
+            [] => b"*".to_vec(),
+            [by, kind, pattern] if is(by, "filterby") && is(kind, "pattern") => {
+                pattern.to_ascii_lowercase()
+            }
+            _ => return Err(SYNTAX),
+        };
+        let names = all()
+            .map(|spec| spec.name)
+            .filter(|name| Pattern(&pattern).matches(name.as_bytes()) == Ok(true));
+        cx.reply(names.collect::<Vec<_>>())
+    }),
+    spec("command|getkeys", -3, 0, NO_KEY, |cx, a| {
+        match find(&a[2..]).ok_or("ERR Invalid command specified")? {
+            spec if spec.keys == NO_KEY => Err("ERR The command has no key arguments".into()),
+            spec if !spec.takes(a.len() - 2) => {
+                Err("ERR Invalid number of arguments specified for command".into())
+            }
+            spec => cx.reply(spec.keys_in(&a[2..]).collect::<Vec<_>>()),
+        }
+    }),
+    spec("command|help", 2, 0, NO_KEY, help),
+];
+
+fn chosen(names: Args<'_>) -> Vec<Option<&'static Spec>> {
+    match names {
+        [] => commands().map(Some).collect(),
+        names => names.iter().map(|name| all().find(|spec| is(name, spec.name))).collect(),
+    }
+}
+
+fn info(cx: &mut Context<'_, '_>, names: Args<'_>) -> Outcome {
+    cx.reply(chosen(names))
+}
+
+impl Answer for &Spec {
+    fn write(&self, out: &mut Writer) {
+        let (first, last, step) = match self.keys {
+            Keys::Span { first, last, step } => (first, last, step),
+            Keys::Member { .. } | Keys::Counted { stores: true, .. } => (1, 1, 1),
+            _ => (0, 0, 0),
+        };
+        let names = [
+            (WRITES, "write"),
+            (READS, "readonly"),
+            (GROWS, "denyoom"),
+            (BLOCKS, "blocking"),
+            (BEFORE_AUTH, "no_auth"),
+        ];
+        let mut flags: Vec<_> =
+            names.iter().filter(|(flag, _)| self.has(*flag)).map(|(_, name)| *name).collect();
+        flags.extend(matches!(self.keys, Keys::Counted { .. }).then_some("movablekeys"));
+        out.array(10);
+        self.name.write(out);
+        out.int(self.arity.into());
+        out.set(flags.len());
+        flags.iter().for_each(|flag| out.simple(flag));
+        [first as i64, last as i64, step as i64].into_iter().for_each(|number| out.int(number));
+        // There are no ACL categories, tips or key specifications.
+        (0..3).for_each(|_| out.set(0));
+        self.subcommands().collect::<Vec<_>>().write(out);
+    }
+}
+
+fn docs(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
+    let specs: Vec<_> = chosen(&a[2..]).into_iter().flatten().collect();
+    cx.out.map(specs.len());
+    for spec in specs {
+        let family =
+            FAMILIES.iter().find(|family| family.specs.iter().any(|it| it.name == spec.name));
+        spec.name.write(cx.out);
+        cx.out.map(2);
+        ["summary", "As in Redis 8.8.", "group", family.map_or("", |it| it.name)]
+            .iter()
+            .for_each(|it| it.write(cx.out));
+    }
+    Ok(())
+}

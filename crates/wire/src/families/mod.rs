@@ -1,0 +1,61 @@
+//! The commands, a file for each family. Where several things are wrong with a request, each handler
+//! reports the one that Redis does, which is why some look at their key before their arguments.
+
+mod bitmap;
+mod blocking;
+mod bloom;
+pub(crate) mod config;
+mod connection;
+mod counter;
+mod generic;
+mod hash;
+mod hash_expiry;
+mod info;
+mod introspection;
+mod list;
+pub(crate) mod pubsub;
+mod scan;
+mod set;
+mod string;
+mod zset;
+mod zset_range;
+
+use crate::args::Args;
+use crate::context::Context;
+use crate::failure::{Failure, Outcome};
+use crate::table::{self, Family};
+
+pub(crate) const FAMILIES: &[Family] = &[
+    Family { name: "string", specs: string::SPECS },
+    Family { name: "string", specs: counter::SPECS },
+    Family { name: "bitmap", specs: bitmap::SPECS },
+    Family { name: "hash", specs: hash::SPECS },
+    Family { name: "hash", specs: hash_expiry::SPECS },
+    Family { name: "list", specs: list::SPECS },
+    Family { name: "set", specs: set::SPECS },
+    Family { name: "sorted-set", specs: zset::SPECS },
+    Family { name: "sorted-set", specs: zset_range::SPECS },
+    Family { name: "generic", specs: generic::SPECS },
+    Family { name: "bf", specs: bloom::SPECS },
+    Family { name: "transactions", specs: crate::multi::SPECS },
+    Family { name: "pubsub", specs: pubsub::SPECS },
+    Family { name: "connection", specs: connection::SPECS },
+    Family { name: "server", specs: generic::DATABASE_SPECS },
+    Family { name: "server", specs: config::SPECS },
+    Family { name: "server", specs: info::SPECS },
+    Family { name: "server", specs: introspection::SPECS },
+];
+
+/// The handler of a command that does nothing without a subcommand.
+fn needs_subcommand(_: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
+    Err(Failure::Arity)
+}
+
+fn help(cx: &mut Context<'_, '_>, args: Args<'_>) -> Outcome {
+    let parent = table::find(&args[..1]).ok_or(Failure::Arity)?;
+    let mut lines = vec![format!("{} takes these subcommands:", parent.name.to_uppercase())];
+    lines.extend(parent.subcommands().map(|it| it.name[parent.name.len() + 1..].to_uppercase()));
+    cx.out.array(lines.len());
+    lines.iter().for_each(|line| cx.out.simple(line));
+    Ok(())
+}

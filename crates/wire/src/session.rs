@@ -1,0 +1,368 @@
+//! One client: requests in, replies out.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Waker};
+use std::time::Instant;
+
+use shardis_keyspace::Value;
+use shardis_resp::{Parsed, Parser, Writer};
+use smallvec::SmallVec;
+
+use crate::args::{Args, is};
+use crate::context::{Blocked, Client, Context, Pop};
+use crate::failure::{Failure, Outcome};
+use crate::families::pubsub;
+use crate::table::{self, BEFORE_AUTH, IMMEDIATE, Spec, WHILE_SUBSCRIBED};
+use crate::{Host, multi};
+
+/// How many pipelined requests have their keys prefetched together.
+const GROUP: usize = 32;
+/// With this much output unsent, a session runs no further request.
+const MAX_UNSENT_BYTES: usize = 1 << 20;
+
+/// The other end of a session.
+pub struct Peer {
+    /// Its address, for `CLIENT LIST`.
+    pub address: String,
+    /// The address that it reached.
+    pub local_address: String,
+    /// What it must give before anything else.
+    pub password: Option<Value>,
+    /// The database that it starts on.
+    pub db: usize,
+    /// Woken when [`Session::poll`] has something to do.
+    pub waker: Waker,
+    /// Asked before an element is popped for it while it is blocked. A caller in this process has
+    /// none, and waits with [`Session::finish_pop`].
+    pub is_connected: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+}
+
+impl Peer {
+    /// A caller in this process.
+    pub fn local(db: usize) -> Self {
+        let (address, local_address) = ("local:0".into(), "local:0".into());
+        Self {
+            address,
+            local_address,
+            password: None,
+            db,
+            waker: Waker::noop().clone(),
+            is_connected: None,
+        }
+    }
+}
+
+/// One client's state and unsent replies. It does no I/O, and never blocks its thread for a pop.
+pub struct Session {
+    host: Arc<Host>,
+    parser: Parser,
+    out: Writer,
+    client: Client,
+}
+
+/// A parsed request that has not run yet.
+struct Request {
+    args: Range<usize>,
+    spec: Option<&'static Spec>,
+    /// Where it ends in the input.
+    end: usize,
+}
+
+impl Session {
+    /// A new client of `host`.
+    pub fn new(host: Arc<Host>, peer: Peer) -> Self {
+        let (id, profile) = host.enrol(peer.address.clone(), peer.local_address.clone());
+        let client = Client {
+            id,
+            profile,
+            db: peer.db,
+            last_command: "NULL",
+            is_authenticated: peer.password.is_none(),
+            is_closing: false,
+            is_in_exec: false,
+            queue: None,
+            watch: None,
+            subscriber: None,
+            watch_bytes: 0,
+            subscription_bytes: 0,
+            blocked: None,
+            new_max_memory: None,
+            peer,
+        };
+        client.publish_activity(false);
+        Self { host, parser: Parser::default(), out: Writer::default(), client }
+    }
+
+    /// The replies so far. The caller sends them, and removes what it has sent.
+    pub fn output(&mut self) -> &mut Writer {
+        &mut self.out
+    }
+
+    /// The selected database.
+    pub fn db(&self) -> usize {
+        self.client.db
+    }
+
+    /// Whether the connection is to be closed once the output is sent.
+    pub fn is_closing(&self) -> bool {
+        self.client.is_closing
+    }
+
+    /// Whether a pop is waiting for an element.
+    pub fn is_blocked(&self) -> bool {
+        self.client.blocked.is_some()
+    }
+
+    /// Whether it will run a request: it is not blocked, closing or far ahead of its reader.
+    pub fn is_ready(&self) -> bool {
+        !self.is_blocked() && !self.is_closing() && self.out.as_bytes().len() < MAX_UNSENT_BYTES
+    }
+
+    /// When [`Self::poll`] must be called, even if the waker has not been woken.
+    pub fn deadline(&self) -> Option<Instant> {
+        let Pop::Remote(_, deadline) = self.client.blocked.as_ref()?.pop else { return None };
+        deadline
+    }
+
+    /// The memory that it holds: output, queued commands, watches, subscriptions and messages.
+    pub fn held_bytes(&self) -> usize {
+        let Client { queue, subscriber, watch_bytes, subscription_bytes, .. } = &self.client;
+        let unread = subscriber.as_ref().map_or(0, |subscriber| subscriber.unread_bytes());
+        let queued = queue.as_ref().map_or(0, |queue| queue.bytes());
+        self.out.capacity() + queued + unread + watch_bytes + subscription_bytes
+    }
+
+    /// Runs the whole requests at the front of `input` for as long as it [is ready](Self::is_ready),
+    /// and returns the bytes that they took. Offer the rest again later.
+    pub fn feed(&mut self, input: &[u8]) -> usize {
+        let (mut done, mut args) = (0, Vec::with_capacity(GROUP * 3));
+        while self.is_ready() && done < input.len() {
+            args.clear();
+            match self.feed_group(&input[done..], &mut args) {
+                (len, true) => done += len,
+                (len, false) => {
+                    done += len;
+                    break;
+                }
+            }
+        }
+        self.client.publish_activity(self.out.is_resp3());
+        done
+    }
+
+    /// Returns the bytes taken, and whether another whole request may follow.
+    fn feed_group<'a>(&mut self, input: &'a [u8], args: &mut Vec<&'a [u8]>) -> (usize, bool) {
+        self.parser.limits.authenticated = self.client.is_authenticated;
+        let group = if self.client.is_authenticated { GROUP } else { 1 };
+        let (mut requests, mut end) = (SmallVec::<[Request; GROUP]>::new(), 0);
+        let mut last: Option<(&[u8], &Spec)> = None;
+        let rest = loop {
+            let first = args.len();
+            match self.parser.parse(&input[end..], args) {
+                Ok(Parsed::Borrowed { len }) => end += len,
+                other => break Some(other),
+            }
+            // A pipeline often repeats one command.
+            let spec = match (&args[first..], last) {
+                ([], _) => None,
+                ([name, ..], Some((last_name, spec))) if *name == last_name => Some(spec),
+                (words, _) => table::find(words).inspect(|spec| {
+                    last = (spec.name.len() == words[0].len())
+                        .then_some((words[0], *spec))
+                        .filter(|_| words.len() > 1);
+                }),
+            };
+            requests.push(Request { args: first..args.len(), spec, end });
+            if requests.len() == group {
+                break None;
+            }
+        };
+        if requests.len() > 1 {
+            self.prefetch(&requests, args);
+        }
+        self.host.commands_processed.fetch_add(requests.len() as u64, Relaxed);
+        for request in &requests {
+            self.dispatch(request.spec, &args[request.args.clone()]);
+            if !self.is_ready() {
+                self.parser.reset();
+                return (request.end, false);
+            }
+        }
+        match rest {
+            Some(Ok(Parsed::Incomplete)) => (end, false),
+            Some(Ok(Parsed::Owned { len, args })) => {
+                let args: Vec<&[u8]> = args.iter().map(Vec::as_slice).collect();
+                self.dispatch(args.first().and_then(|_| table::find(&args)), &args);
+                (end + len, true)
+            }
+            Some(Err(error)) => {
+                self.out.error(format!("ERR Protocol error: {error}"));
+                self.client.is_closing = true;
+                (end, false)
+            }
+            _ => (end, true),
+        }
+    }
+
+    fn prefetch(&self, requests: &[Request], args: Args<'_>) {
+        let mut access = self.host.keyspace.access();
+        let _ = access.select(self.client.db);
+        access.prefetch(requests.iter().filter_map(|it| it.spec?.target(&args[it.args.clone()])));
+    }
+
+    #[inline]
+    fn dispatch(&mut self, spec: Option<&'static Spec>, args: Args<'_>) {
+        if args.is_empty() {
+            return;
+        }
+        if self.client.subscriber.is_some() {
+            self.deliver_messages();
+        }
+        let spec = match self.check(spec, args) {
+            Ok(spec) => spec,
+            Err(failure) => return self.refuse(spec, args, failure),
+        };
+        self.client.last_command = spec.name;
+        if let Some(queue) = self.client.queue.as_mut().filter(|_| !spec.has(IMMEDIATE)) {
+            queue.push(spec, args);
+            return self.out.simple("QUEUED");
+        }
+        let (host, out, client) = (&*self.host, &mut self.out, &mut self.client);
+        let mut access = host.keyspace.access();
+        let _ = access.select(client.db);
+        Context { access: &mut access, out, host, client }.execute(spec, args);
+        drop(access);
+        if client.new_max_memory.is_some()
+            || client.blocked.is_some()
+            || client.subscriber.is_some()
+        {
+            self.finish_command();
+        }
+    }
+
+    #[cold]
+    fn finish_command(&mut self) {
+        if let Some(bound) = self.client.new_max_memory.take() {
+            self.host
+                .keyspace
+                .set_max_memory(bound)
+                .expect("the limit was checked, and no lock is held");
+        }
+        self.poll();
+    }
+
+    #[inline]
+    fn check(&self, spec: Option<&'static Spec>, args: Args<'_>) -> Outcome<&'static Spec> {
+        let spec = spec.ok_or_else(|| table::unknown(args))?;
+        if !spec.takes(args.len()) {
+            Err(Failure::Arity)
+        } else if !self.client.is_authenticated && !spec.has(BEFORE_AUTH) {
+            Err("NOAUTH Authentication required.".into())
+        } else if self.client.is_subscribed() && !self.out.is_resp3() && !spec.has(WHILE_SUBSCRIBED)
+        {
+            let allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
+            Err(format!(
+                "ERR Can't execute '{}': only {allowed} are allowed in this context",
+                spec.name
+            )
+            .into())
+        } else {
+            Ok(spec)
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, spec: Option<&Spec>, args: Args<'_>, failure: Failure) {
+        // A web page can make a browser send a request here, with commands in its body.
+        let is_request_line = matches!(args, [_, _, version] if version.starts_with(b"HTTP/"));
+        if is(args[0], "post")
+            || is(args[0], "host:")
+            || is_request_line && spec.is_none_or(|it| it.name == "get")
+        {
+            self.client.is_closing = true;
+            return;
+        }
+        multi::refuse(&mut self.client, &mut self.out, spec.map_or("", |spec| spec.name), failure);
+    }
+
+    /// Writes what has come for the client unasked: messages, and the reply to a blocked pop.
+    pub fn poll(&mut self) {
+        if let Some(Blocked { pop: Pop::Remote(wait, deadline), .. }) = &mut self.client.blocked {
+            let outcome = match wait.poll(&self.client.peer.waker) {
+                Poll::Ready(outcome) => Some(outcome.map(Some)),
+                Poll::Pending => {
+                    deadline.is_some_and(|at| at <= Instant::now()).then(|| wait.cancel())
+                }
+            };
+            outcome.into_iter().for_each(|outcome| self.unblock(outcome));
+        }
+        self.deliver_messages();
+    }
+
+    /// For a caller in this process: waits until the pop that it is blocked on, if any, has its
+    /// reply. Dropping the future abandons the pop, and loses no element.
+    pub async fn finish_pop(&mut self) {
+        if let Some(Blocked { pop: Pop::Local(future), _token }) = self.client.blocked.take() {
+            let outcome = future.await;
+            self.unblock(outcome);
+        }
+    }
+
+    fn unblock(&mut self, outcome: shardis_keyspace::Result<Option<Vec<u8>>>) {
+        match outcome {
+            Ok(Some(reply)) => self.out.raw(&reply),
+            Ok(None) => self.out.null_array(),
+            Err(error) => Failure::from(error).write(self.client.last_command, &mut self.out),
+        }
+        self.client.blocked = None;
+        self.client.publish_activity(self.out.is_resp3());
+    }
+
+    fn deliver_messages(&mut self) {
+        let Some(subscriber) = &mut self.client.subscriber else { return };
+        while self.out.as_bytes().len() < MAX_UNSENT_BYTES {
+            match subscriber.poll_recv(&self.client.peer.waker) {
+                Poll::Ready(Ok(message)) => pubsub::write_message(&mut self.out, &message),
+                Poll::Ready(Err(_)) => {
+                    (self.client.is_closing, self.client.subscriber) = (true, None);
+                    return;
+                }
+                Poll::Pending => return,
+            }
+        }
+        // The owner counts what piles up for a client that has stopped reading.
+        subscriber.wake_on_arrival(&self.client.peer.waker);
+    }
+}
+
+impl Context<'_, '_> {
+    /// Runs a request that has been checked, and writes its reply or its error.
+    #[inline]
+    pub(crate) fn execute(&mut self, spec: &Spec, args: Args<'_>) {
+        let start = self.out.mark();
+        let mut outcome = (spec.run)(self, args);
+        if self.out.overflowed() {
+            outcome =
+                Err("ERR the command ran, but its reply is larger than the server allows".into());
+        }
+        if let Err(failure) = outcome {
+            self.out.rewind(start);
+            failure.write(spec.name, self.out);
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.host.clients.lock().remove(&self.client.id);
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("id", &self.client.id).field("db", &self.client.db).finish()
+    }
+}
