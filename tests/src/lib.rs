@@ -1,6 +1,10 @@
 //! What the tests and the fuzz targets share.
 
+pub mod compare;
+pub mod generate;
+pub mod local;
 pub mod model;
+mod templates;
 
 use std::time::{Duration, Instant};
 

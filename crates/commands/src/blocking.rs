@@ -17,8 +17,8 @@ fn owned(keys: &[impl Key]) -> Keys {
 /// The keys to wait on, and the attempt that pops from the first of them that has anything.
 fn any_of<T: 'static>(
     keys: Keys,
-    pop: impl Fn(&mut Access<'_>, &[u8]) -> Result<Option<T>> + Send + 'static,
-) -> (Keys, impl FnMut(&mut Access<'_>) -> Result<Option<(Value, T)>> + Send + 'static) {
+    pop: impl Fn(&mut Access<'_>, &[u8]) -> Result<Option<T>> + Send + Sync + 'static,
+) -> (Keys, impl FnMut(&mut Access<'_>) -> Result<Option<(Value, T)>> + Send + Sync + 'static) {
     (keys.clone(), move |access: &mut Access<'_>| from_first(access, &keys, &pop))
 }
 

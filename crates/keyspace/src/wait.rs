@@ -20,7 +20,7 @@ use crate::{Access, Keyspace, Kind, Result};
 
 /// Keys that may have something for their waiters, with their databases.
 type Ready = VecDeque<(usize, Box<[u8]>)>;
-type Attempt<T> = Box<dyn FnMut(&mut Access<'_>) -> Result<Option<T>> + Send>;
+type Attempt<T> = Box<dyn FnMut(&mut Access<'_>) -> Result<Option<T>> + Send + Sync>;
 
 pub(crate) trait Waiter: Send + Sync {
     fn kind(&self) -> Kind;
@@ -146,7 +146,7 @@ impl Keyspace {
         &self,
         keys: Vec<Box<[u8]>>,
         kind: Kind,
-        attempt: impl FnMut(&mut Access<'_>) -> Result<Option<T>> + Send + 'static,
+        attempt: impl FnMut(&mut Access<'_>) -> Result<Option<T>> + Send + Sync + 'static,
     ) -> Wait<T> {
         let mut wait = self.new_wait(keys, kind, false, Box::new(attempt));
         wait.start();
@@ -160,7 +160,7 @@ impl Keyspace {
         keys: Vec<Box<[u8]>>,
         kind: Kind,
         timeout: Option<Duration>,
-        attempt: impl FnMut(&mut Access<'_>) -> Result<Option<T>> + Send + 'static,
+        attempt: impl FnMut(&mut Access<'_>) -> Result<Option<T>> + Send + Sync + 'static,
     ) -> WaitFuture<T> {
         let wait = self.new_wait(keys, kind, true, Box::new(attempt));
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));

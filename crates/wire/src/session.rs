@@ -186,9 +186,10 @@ impl Session {
         self.host.commands_processed.fetch_add(requests.len() as u64, Relaxed);
         for request in &requests {
             self.dispatch(request.spec, &args[request.args.clone()]);
-            if !self.is_ready() {
+            if !self.is_ready() || self.parser.limits.authenticated != self.client.is_authenticated
+            {
                 self.parser.reset();
-                return (request.end, false);
+                return (request.end, true);
             }
         }
         match rest {

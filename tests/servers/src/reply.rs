@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, BufRead};
 
 /// One reply.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reply {
     /// `:`.
     Integer(i64),
@@ -60,14 +60,14 @@ impl Reply {
     }
 }
 
-impl fmt::Display for Reply {
+impl fmt::Debug for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Integer(number) => write!(f, ":{number}"),
             Self::Line(marker, text) => write!(f, "{}{}", *marker as char, text.escape_ascii()),
             Self::Bulk(marker, text) => write!(f, "{}\"{}\"", *marker as char, text.escape_ascii()),
             Self::Many(marker, items) => {
-                let items: Vec<_> = items.iter().map(Self::to_string).collect();
+                let items: Vec<_> = items.iter().map(|item| format!("{item:?}")).collect();
                 write!(f, "{}[{}]", *marker as char, items.join(" "))
             }
         }

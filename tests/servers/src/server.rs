@@ -83,6 +83,8 @@ impl Server {
             let child = Command::new(&path)
                 .args(args)
                 .args(["--bind", "127.0.0.1", "--port", &address.port().to_string()])
+                // SORT ALPHA follows the locale.
+                .env("LC_ALL", "C")
                 .current_dir(&folder)
                 .stdin(Stdio::null())
                 .stdout(writer.try_clone()?)

@@ -28,7 +28,7 @@ pub(super) fn wait<A: Answer>(
     cx: &mut Context<'_, '_>,
     (keys, kind): (Args<'_>, Kind),
     timeout: Option<Duration>,
-    attempt: impl Fn(&mut Access<'_>, &[Box<[u8]>]) -> Result<Option<A>> + Send + 'static,
+    attempt: impl Fn(&mut Access<'_>, &[Box<[u8]>]) -> Result<Option<A>> + Send + Sync + 'static,
 ) -> Outcome<bool> {
     let keys: Vec<Box<[u8]>> = keys.iter().map(|&key| key.into()).collect();
     if cx.client.is_in_exec {
@@ -64,7 +64,7 @@ pub(super) fn wait_for_array<A: Answer>(
     cx: &mut Context<'_, '_>,
     keys: (Args<'_>, Kind),
     timeout: Option<Duration>,
-    attempt: impl Fn(&mut Access<'_>, &[Box<[u8]>]) -> Result<Option<A>> + Send + 'static,
+    attempt: impl Fn(&mut Access<'_>, &[Box<[u8]>]) -> Result<Option<A>> + Send + Sync + 'static,
 ) -> Outcome {
     if !wait(cx, keys, timeout, attempt)? {
         cx.out.null_array();

@@ -145,22 +145,23 @@ fn expire(cx: &mut Context<'_, '_>, a: Args<'_>, unit_ms: i64, is_relative: bool
     {
         return Err(Failure::about("ERR Unsupported option ", arg, ""));
     }
-    let condition = match ["nx", "xx", "gt", "lt"]
-        .map(|word| a[3..].iter().any(|arg| is(arg, word)))
-    {
-        [true, false, false, false] => ExpireIf::NoTtl,
-        [true, ..] => {
-            return Err("ERR NX and XX, GT or LT options at the same time are not compatible".into());
-        }
-        [_, _, true, true] => {
-            return Err("ERR GT and LT options at the same time are not compatible".into());
-        }
-        [_, _, true, _] => ExpireIf::Later,
-        [_, true, _, true] => ExpireIf::HasTtlAndSooner,
-        [_, _, _, true] => ExpireIf::Sooner,
-        [_, true, ..] => ExpireIf::HasTtl,
-        _ => ExpireIf::Always,
-    };
+    let condition =
+        match ["nx", "xx", "gt", "lt"].map(|word| a[3..].iter().any(|arg| is(arg, word))) {
+            [true, false, false, false] => ExpireIf::NoTtl,
+            [true, ..] => {
+                return Err(
+                    "ERR NX and XX, GT or LT options at the same time are not compatible".into()
+                );
+            }
+            [_, _, true, true] => {
+                return Err("ERR GT and LT options at the same time are not compatible".into());
+            }
+            [_, _, true, _] => ExpireIf::Later,
+            [_, true, _, true] => ExpireIf::HasTtlAndSooner,
+            [_, _, _, true] => ExpireIf::Sooner,
+            [_, true, ..] => ExpireIf::HasTtl,
+            _ => ExpireIf::Always,
+        };
     let expiry = match u64::try_from(int(a[2])?.checked_mul(unit_ms).ok_or(Error::InvalidExpiry)?) {
         Ok(ms) if is_relative => Expiry::InMs(ms),
         ms => Expiry::AtMs(ms.unwrap_or(0)),
