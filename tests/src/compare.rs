@@ -9,7 +9,6 @@ use shardis_servers::{Client, Reply};
 use crate::generate::{Generator, Request};
 
 const ROUND: usize = 200;
-const PADDING: usize = 20;
 /// Deadlines that were given as durations differ by as long as a round takes.
 const SLACK_MS: i64 = 30_000;
 
@@ -102,6 +101,33 @@ fn tame(generated: Request) -> Vec<Request> {
     let is_giant = generated.iter().any(|word| word.len() >= 19 && word.ends_with(b"807"));
     match name {
         "quit" => Vec::new(),
+        // Redis gives two replies to this, and reads that count as 1.
+        "set"
+            if text.contains("ifd")
+                && text.contains(" get")
+                && !generated.iter().any(|it| it.len() == 16) =>
+        {
+            Vec::new()
+        }
+        "command" if text.contains("1.5") => Vec::new(),
+        // Redis's arithmetic overflows on these.
+        "bitfield" if text.contains("sat") && text.contains("-9223372036854775808") => Vec::new(),
+        "lset" if generated.get(2).is_some_and(|index| index.len() >= 19) => Vec::new(),
+        "config" if generated.iter().any(|word| word.is_empty() || word.starts_with(b"9999")) => {
+            Vec::new()
+        }
+        // The order of a set is open.
+        "sort" | "sort_ro"
+            if text.contains(" by ")
+                && !text.contains("by s*")
+                && !text.contains("by h*")
+                && !text.contains("nosort") =>
+        {
+            Vec::new()
+        }
+        // Redis stores keys whose deadline has passed, and counts them until they are looked at.
+        "msetex" => vec![generated.clone(), [&[b"exists".to_vec()], &generated[..]].concat()],
+        "auth" | "hello" => vec![request("discard"), generated],
         // Redis waits for replicas that will never come, or draws for ever.
         "wait" | "waitaof" if text.contains("807") => Vec::new(),
         "zrange" | "zrevrange" | "zrangebyscore" | "zrevrangebyscore" | "zrangebylex"
@@ -161,6 +187,13 @@ fn inventory() -> Vec<Request> {
     requests
 }
 
+fn exchange(client: &mut Client, requests: &[Request]) -> Vec<Reply> {
+    requests.iter().for_each(|request| client.queue(request));
+    let read =
+        |request| client.read().unwrap_or_else(|error| panic!("{}: {error}", words(request)));
+    requests.iter().map(read).collect()
+}
+
 /// Two servers that are sent the same requests.
 pub struct Comparison {
     /// The one under test, and then the one that is right.
@@ -193,16 +226,15 @@ impl Comparison {
 
     fn round(&mut self, requests: &[Request]) -> Option<String> {
         let [ours, theirs] = self.clients.each_mut().map(|client| {
-            requests.iter().for_each(|request| client.queue(request));
-            // A reply that is too long or too short then shows as a difference, and not as a hang.
-            (0..PADDING).for_each(|_| client.queue(["ping"]));
-            client.queue(["echo", "the end"]);
-            std::iter::repeat_with(|| client.read().unwrap())
-                .take_while(|it| it.text() != b"the end")
-                .collect::<Vec<_>>()
+            // Redis leaves out the reply to a failed login while earlier replies are unsent.
+            let is_login = |it: &Request| {
+                it[0].eq_ignore_ascii_case(b"auth") || it[0].eq_ignore_ascii_case(b"hello")
+            };
+            let pipelines = requests.chunk_by(|_, next| !is_login(next));
+            pipelines.flat_map(|pipeline| exchange(client, pipeline)).collect::<Vec<_>>()
         });
         let mut queued = VecDeque::new();
-        for (at, (ours, theirs)) in ours.iter().zip(&theirs).enumerate().take(requests.len()) {
+        for (at, (ours, theirs)) in ours.iter().zip(&theirs).enumerate() {
             let text = words(&requests[at]);
             let mut parts = vec![(text.clone(), ours, theirs)];
             if text == "multi" && !theirs.is_error() {

@@ -22,7 +22,7 @@ const VALUES: &[&str] = &[
     " 1",
     "ohmytext",
     "mynewtext",
-    "\0\u{7f}é",
+    "z\0\u{7f}é",
     "9223372036854775807",
     "-9223372036854775808",
     LONG,
@@ -117,6 +117,8 @@ impl<D: FnMut(usize) -> usize> Generator<D> {
         self.expand(&template.replace("->", "→"), &mut words);
         let at = 1 + (self.draw)(words.len());
         match (self.draw)(32) {
+            // Ranges by member are specified only while all scores are equal.
+            _ if template.starts_with("zadd tied") => {}
             0 if at < words.len() => _ = words.remove(at),
             1 => words.insert(at, self.pick(AWKWARD).into()),
             2 | 3 if at < words.len() => words[at] = self.pick(AWKWARD).into(),

@@ -171,7 +171,7 @@ fn increx<N: Number>(
         if is_bounded && !options.saturate {
             return Ok(Incremented { value: old, applied: zero });
         }
-        let applied = value.minus(old)?;
+        let applied = value.minus(old).map_err(|_| Error::Overflow)?;
         let ttl = options.ttl.filter(|_| !options.only_new_ttl || slot.deadline().is_none());
         let options = SetOptions { ttl: ttl.unwrap_or(NewTtl::Keep), ..SetOptions::new() };
         set_if(slot, &value.to_bytes(), options).map(|_| Incremented { value, applied })

@@ -127,7 +127,7 @@ fn order(
         return order_by(elements, options.descending, weight, |a, b| a.0.cmp(&b.0));
     }
     let score = |element: &Value| match weight(element)? {
-        Some(text) => shardis_resp::parse_f64_lenient(&text).ok_or(Error::NotAFloat),
+        Some(text) => shardis_resp::parse_f64(&text).ok_or(Error::NotAFloat),
         None => Ok(0.0),
     };
     order_by(elements, options.descending, score, |a, b| {

@@ -34,7 +34,7 @@ pub fn parse_f64(text: &[u8]) -> Option<f64> {
     }
 }
 
-/// Reads a bound of a score range or a sort key, for which Redis takes whatever C's `strtod` does.
+/// Reads a bound of a score range, for which Redis takes whatever C's `strtod` does.
 ///
 /// Beyond [`parse_f64`], the text may be empty (zero), begin with spaces, end at a NUL byte, or
 /// round to infinity or to zero.

@@ -98,7 +98,7 @@ const SETTINGS: &[(&[&str], Setting)] = &[
         &["set-max-listpack-entries"],
         Setting::Count(|it| &mut it.thresholds.set.max_listpack_entries),
     ),
-    (&["set-max-listpack-value"], Setting::Bytes(|it| &mut it.thresholds.set.max_listpack_value)),
+    (&["set-max-listpack-value"], Setting::Count(|it| &mut it.thresholds.set.max_listpack_value)),
     (&["list-max-listpack-size", "list-max-ziplist-size"], Setting::ListSize),
     (&["list-compress-depth"], Setting::Count(|it| &mut it.remembered.compress_depth)),
     (&["proto-max-bulk-len"], Setting::Bytes(|it| &mut it.remembered.max_bulk_len)),

@@ -9,7 +9,7 @@ use super::info::REDIS_VERSION;
 use super::{help, needs_subcommand};
 use crate::args::{Args, Options, at_least, choice, db_index, int, is, keyword};
 use crate::context::{Answer, Context};
-use crate::failure::{Failure, Outcome, SYNTAX};
+use crate::failure::{Failure, Outcome, SYNTAX, printed};
 use crate::host::{Activity, Profile};
 use crate::table::*;
 
@@ -94,7 +94,7 @@ fn authenticate(cx: &mut Context<'_, '_>, user: &[u8], given: &[u8]) -> Outcome 
 fn label(arg: &[u8], what: &[u8]) -> Outcome<Value> {
     match arg.len() {
         1025.. => Err(Failure::about("ERR ", what, " cannot be longer than 1024 bytes.")),
-        _ if arg.iter().all(u8::is_ascii_graphic) => Ok(arg.into()),
+        _ if printed(arg, arg.len()).iter().all(u8::is_ascii_graphic) => Ok(arg.into()),
         _ => Err(Failure::about(
             "ERR ",
             what,
@@ -190,6 +190,8 @@ fn list(cx: &mut Context<'_, '_>, is_wanted: impl Fn(u64, &Activity) -> bool) ->
             activity,
         } = &*profile;
         let Activity { db, subscriptions: [sub, psub, ssub], queued, last_command, .. } = activity;
+        let [name, library_name, library_version] = [name, library_name, library_version]
+            .map(|label| Value::new(printed(label, label.len())));
         let states =
             [('P', sub + psub + ssub > 0), ('x', queued.is_some()), ('b', activity.is_blocked)];
         let flags: String =

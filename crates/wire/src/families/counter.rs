@@ -38,6 +38,11 @@ impl Answer for LongDouble {
     }
 }
 
+/// What a bound must be, and what is said when the step to a bound is too large.
+const INTEGER_WORDS: (&str, &str) =
+    ("an integer or out of range", "ERR applied increment would overflow");
+const FLOAT_WORDS: (&str, &str) = ("a valid float", "ERR applied increment would be Infinity");
+
 /// The options of INCREX. Each may be given once.
 #[derive(Default)]
 struct Given<'a> {
@@ -71,26 +76,20 @@ fn increx(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         {
             return Err(SYNTAX);
         }
-        match (&*word, given.by, &given.ttl) {
-            (b"byint", Some((_, by)), _) => {
+        match (&*word, given.by) {
+            (b"byint", Some((_, by))) => {
                 _ = parse_i64(by).ok_or("ERR Increment is not an integer or out of range")?
             }
-            (b"byfloat", Some((_, by)), _) => {
+            (b"byfloat", Some((_, by))) => {
                 let by = LongDouble::parse(by).ok_or("ERR Increment is not a valid float")?;
                 by.is_finite().then_some(()).ok_or("ERR BYFLOAT increment cannot be Infinity")?;
             }
-            (b"ex" | b"px" | b"exat" | b"pxat", _, Some((unit, arg))) => _ = expiry(unit, arg)?,
             _ => {}
         }
     }
     match given.by {
-        Some((true, by)) => add::<LongDouble>(cx, (a[1], by), &given, "a valid float"),
-        by => add::<i64>(
-            cx,
-            (a[1], by.map_or(b"1", |(_, by)| by)),
-            &given,
-            "an integer or out of range",
-        ),
+        Some((true, by)) => add::<LongDouble>(cx, (a[1], by), &given, FLOAT_WORDS),
+        by => add::<i64>(cx, (a[1], by.map_or(b"1", |(_, by)| by)), &given, INTEGER_WORDS),
     }
 }
 
@@ -98,7 +97,7 @@ fn add<N: Number + Answer>(
     cx: &mut Context<'_, '_>,
     (key, by): (&[u8], &[u8]),
     given: &Given<'_>,
-    wanted: &str,
+    (wanted, too_far): (&str, &'static str),
 ) -> Outcome {
     let bound = |at: usize, name: &str| {
         let parse =
@@ -117,8 +116,8 @@ fn add<N: Number + Answer>(
     };
     let options =
         IncrOptions { min, max, saturate: given.saturate, ttl, only_new_ttl: given.only_new_ttl };
-    let done = cx.run(cmd::increx(key, N::parse(by)?, options)).map_err(|failure| {
-        failure.reworded(|error| *error == Error::Overflow, "ERR applied increment would overflow")
-    })?;
+    let done = cx
+        .run(cmd::increx(key, N::parse(by)?, options))
+        .map_err(|failure| failure.reworded(|error| *error == Error::Overflow, too_far))?;
     cx.reply((done.value, done.applied))
 }

@@ -139,7 +139,8 @@ fn hexpire(cx: &mut Context<'_, '_>, a: Args<'_>, unit: &[u8]) -> Outcome {
         }
         Ok((expiry, conditions.pop().unwrap_or_default(), fields))
     };
-    let (expiry, condition, fields) = parse()?;
+    let parsed = parse();
+    let (expiry, condition, fields) = kind_first(cx, a, parsed)?;
     let outcomes = cx.run(cmd::hexpire(a[1], expiry, condition, fields))?;
     cx.reply(codes(outcomes, 0))
 }

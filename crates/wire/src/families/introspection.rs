@@ -4,7 +4,7 @@ use shardis_keyspace::Pattern;
 use shardis_resp::Writer;
 
 use super::{FAMILIES, help};
-use crate::args::{Args, is};
+use crate::args::{Args, count, is};
 use crate::context::{Answer, Context};
 use crate::failure::{Outcome, SYNTAX};
 use crate::table::*;
@@ -32,6 +32,12 @@ pub(super) const SPECS: &[Spec] = &[
             spec if spec.keys == NO_KEY => Err("ERR The command has no key arguments".into()),
             spec if !spec.takes(a.len() - 2) => {
                 Err("ERR Invalid number of arguments specified for command".into())
+            }
+            Spec { keys: Keys::Counted { at, step, .. }, .. }
+                if !count(a[at + 2])
+                    .is_ok_and(|it| (1..=(a.len() - at - 3) / step).contains(&it)) =>
+            {
+                Err("ERR Invalid arguments specified for command".into())
             }
             spec => cx.reply(spec.keys_in(&a[2..]).collect::<Vec<_>>()),
         }

@@ -16,7 +16,8 @@ struct Given<'a> {
 
 fn cursor(arg: &[u8]) -> Outcome<u64> {
     let text = str::from_utf8(printed(arg, usize::MAX)).ok().map(|text| text.trim_ascii_start());
-    text.and_then(|text| text.parse().ok()).ok_or("ERR invalid cursor".into())
+    text.and_then(|text| if text == "-0" { Some(0) } else { text.parse().ok() })
+        .ok_or("ERR invalid cursor".into())
 }
 
 /// `scanned` is what a scan of one key goes through.

@@ -157,7 +157,7 @@ fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         let holds_if_absent = matches!(compared, Condition::NotEqual(_) | Condition::NotDigest(_));
         condition = match condition {
             Condition::Always => compared,
-            Condition::Absent if cx.run(old())?.is_none() && holds_if_absent => Condition::Absent,
+            Condition::Absent if holds_if_absent || cx.run(cmd::exists(a[1]))? => Condition::Absent,
             Condition::Present if cx.run(old())?.is_some() => compared,
             _ => Condition::Digest(0),
         };
