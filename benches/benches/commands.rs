@@ -21,7 +21,9 @@ fn keyed(criterion: &mut Criterion, len: usize) {
         group.bench_function(name, |bencher| bencher.iter(|| run(groups.next().unwrap())));
     };
     bench("get", &|keys| keys.iter().for_each(|key| _ = black_box(store.get(key))));
-    bench("get_with", &|keys| keys.iter().for_each(|key| _ = black_box(store.get_with(key, <[u8]>::len))));
+    bench("get_with", &|keys| {
+        keys.iter().for_each(|key| _ = black_box(store.get_with(key, <[u8]>::len)))
+    });
     bench("mget", &|keys| _ = black_box(store.mget(keys)));
     bench("batch of gets", &|keys| {
         let mut batch = store.batch();
@@ -30,7 +32,9 @@ fn keyed(criterion: &mut Criterion, len: usize) {
         replies.into_iter().for_each(|reply| _ = black_box(reply.take()));
     });
     bench("set", &|keys| keys.iter().for_each(|key| store.set(key, VALUE).unwrap()));
-    bench("mset", &|keys| store.mset(&keys.iter().map(|key| (key, VALUE)).collect::<Vec<_>>()).unwrap());
+    bench("mset", &|keys| {
+        store.mset(&keys.iter().map(|key| (key, VALUE)).collect::<Vec<_>>()).unwrap()
+    });
     bench("batch of sets", &|keys| {
         let mut batch = store.batch();
         keys.iter().for_each(|key| _ = batch.push(cmd::set(key, VALUE)));
@@ -60,10 +64,14 @@ fn commands(criterion: &mut Criterion) {
 
     let store = Store::new();
     criterion.bench_function("incr", |bencher| bencher.iter(|| store.incr("count")));
-    criterion.bench_function("incr_by_float", |bencher| bencher.iter(|| store.incr_by_float("sum", 0.25)));
+    criterion.bench_function("incr_by_float", |bencher| {
+        bencher.iter(|| store.incr_by_float("sum", 0.25))
+    });
     store.set("bits", vec![0x5A; 1 << 20]).unwrap();
     criterion.bench_function("setbit", |bencher| bencher.iter(|| store.setbit("bits", 77, true)));
-    criterion.bench_function("bitcount of 1 MiB", |bencher| bencher.iter(|| store.bitcount("bits", .., BitUnit::Byte)));
+    criterion.bench_function("bitcount of 1 MiB", |bencher| {
+        bencher.iter(|| store.bitcount("bits", .., BitUnit::Byte))
+    });
 }
 
 criterion_group! {

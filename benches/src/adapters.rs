@@ -18,7 +18,9 @@ struct Ours<const OWNED: bool> {
 
 pub fn open_strings<const OWNED: bool>(Setup { ttl, limit }: Setup) -> Result<Box<dyn Cache>> {
     let store = match limit {
-        Some(limit) => Store::builder().max_memory(limit.bytes.try_into()?, Eviction::AllKeys).open()?,
+        Some(limit) => {
+            Store::builder().max_memory(limit.bytes.try_into()?, Eviction::AllKeys).open()?
+        }
         None => Store::new(),
     };
     Ok(Box::new(Ours::<OWNED> { store, ttl }))
@@ -43,7 +45,9 @@ impl<const OWNED: bool> Cache for Ours<OWNED> {
             return touch_all(self.store.mget(keys).unwrap().iter().flatten());
         }
         let mut found = 0;
-        self.store.mget_with(keys, |value| found += usize::from(value.map(touch).is_some())).unwrap();
+        self.store
+            .mget_with(keys, |value| found += usize::from(value.map(touch).is_some()))
+            .unwrap();
         found
     }
 
@@ -103,7 +107,8 @@ impl<const OWNED: bool> Collections for Ours<OWNED> {
         if OWNED {
             return touch_pairs(self.store.hgetall(key).unwrap());
         }
-        let read = |hash: shardis::HashRef<'_>| touch_pairs(hash.iter().map(|it| (it.field, it.value)));
+        let read =
+            |hash: shardis::HashRef<'_>| touch_pairs(hash.iter().map(|it| (it.field, it.value)));
         self.store.hgetall_with(key, read).unwrap()
     }
     fn hincrby(&self, key: &[u8], field: &[u8], by: i64) -> i64 {

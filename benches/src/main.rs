@@ -88,7 +88,11 @@ fn main() -> anyhow::Result<()> {
         }
         Compare::Stalls(selection) => stalls::run(&selection, open_strings::<false>),
         Compare::Deletion => deletion::run(),
-        Compare::Hits { traces, binary, selection } => hits::run(&selection, &traces, &binary.binary),
-        Compare::Server { binary, selection, load } => server::run(&selection, load, &binary.binary),
+        Compare::Hits { traces, binary, selection } => {
+            hits::run(&selection, &traces, &binary.binary)
+        }
+        Compare::Server { binary, selection, load } => {
+            server::run(&selection, load, &binary.binary)
+        }
     }
 }

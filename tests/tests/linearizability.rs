@@ -135,7 +135,7 @@ fn concurrent_histories_are_linearizable() {
             if thread == 0 {
                 // Some rounds start with the locks biased to readers, or to this thread.
                 for key in KEYS.iter().cycle().take(if round % 10 < 2 { 7000 } else { 3 }) {
-                    if round % 10 == 0 { _ = store.get(key) } else { _ = store.del(key) }
+                    if round.is_multiple_of(10) { _ = store.get(key) } else { _ = store.del(key) }
                 }
                 KEYS.iter()
                     .filter(|key| store.exists(key).unwrap())

@@ -82,10 +82,12 @@ impl fmt::Display for Cell {
 
 /// Measures the chosen cells, and prints the tables.
 pub fn run(selection: &Selection, timing: Timing, ours: Open) -> Result<()> {
-    let cells = [100_000, 10_000_000].map(|items| ["add", "hit", "miss"].map(|op| Cell { op, items }));
+    let cells =
+        [100_000, 10_000_000].map(|items| ["add", "hit", "miss"].map(|op| Cell { op, items }));
     let cells = selection.cells.pick(cells.into_iter().flatten())?;
     let contenders = selection.contenders(ours, PEERS, "all")?;
-    let mut table = Comparison::start("Bloom filter, million items a second", Better::Higher, &contenders);
+    let mut table =
+        Comparison::start("Bloom filter, million items a second", Better::Higher, &contenders);
     let mut notes = Vec::new();
 
     for cells in cells.chunk_by(|a, b| a.items == b.items) {
@@ -117,15 +119,20 @@ pub fn run(selection: &Selection, timing: Timing, ours: Open) -> Result<()> {
         let each = |figure: &dyn Fn(&dyn Filter) -> f64| -> Vec<_> {
             filters.iter().map(|filter| Some(figure(&**filter))).collect()
         };
-        let percent = each(&|it| absent.iter().map(|batch| it.count(batch)).sum::<usize>() as f64 / 1e4);
-        ensure!(percent.iter().flatten().all(|&it| it < 200.0 * ERROR_RATE), "errors: {percent:?}%");
+        let percent =
+            each(&|it| absent.iter().map(|batch| it.count(batch)).sum::<usize>() as f64 / 1e4);
+        ensure!(
+            percent.iter().flatten().all(|&it| it < 200.0 * ERROR_RATE),
+            "errors: {percent:?}%"
+        );
         notes.push((format!("false positives, %/{}", short(items)), percent));
         let bits = each(&|it| it.bytes() as f64 * 8.0 / items as f64);
         notes.push((format!("bits an item/{}", short(items)), bits));
     }
 
     table.summarise("fastbloom", Kind::Library, |_| true);
-    let mut table = Comparison::start("Bloom filter, accuracy and size", Better::Lower, &contenders);
+    let mut table =
+        Comparison::start("Bloom filter, accuracy and size", Better::Lower, &contenders);
     notes.iter().for_each(|(name, figures)| table.row(name, figures));
     Ok(())
 }

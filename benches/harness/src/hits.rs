@@ -41,7 +41,11 @@ impl<'a> Trace<'a> {
         let keys = lines.lines().map(str::parse).collect::<Result<_, _>>();
         let mut text = tempfile::NamedTempFile::new()?;
         text.write_all(lines.as_bytes())?;
-        Ok(Self { keys: keys.with_context(|| format!("{file}: a line is no number"))?, text, binary })
+        Ok(Self {
+            keys: keys.with_context(|| format!("{file}: a line is no number"))?,
+            text,
+            binary,
+        })
     }
 
     /// 1%, 5% and 20% of the distinct keys, in sixteens; at least 512, and twice the one before.
@@ -94,7 +98,8 @@ fn replay_moka(trace: &Trace, capacity: usize) -> Result<f64> {
 
 /// Replays each chosen `NAME.txt.xz` in `folder`, and prints the table.
 pub fn run(selection: &Selection, folder: &Path, binary: &Path) -> Result<()> {
-    let entries = fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
+    let entries =
+        fs::read_dir(folder).with_context(|| format!("cannot list {}", folder.display()))?;
     let mut paths: Vec<_> = entries.map(|entry| Ok(entry?.path())).collect::<Result<_>>()?;
     paths.retain(|path| path.to_string_lossy().ends_with(".txt.xz"));
     paths.sort();

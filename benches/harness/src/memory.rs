@@ -21,7 +21,11 @@ const SETTLE: Duration = Duration::from_millis(300);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Cell {
-    Strings { value_len: u16, ttl: bool, keys: usize },
+    Strings {
+        value_len: u16,
+        ttl: bool,
+        keys: usize,
+    },
     /// One collection of 16-byte names.
     Big(&'static str, Op),
     /// Hashes of ten 6-byte fields with 10-byte values.
@@ -39,11 +43,15 @@ impl fmt::Display for Cell {
 
 impl Cell {
     fn all() -> Vec<Self> {
-        let strings = [(16, false), (16, true), (100, false)].into_iter().flat_map(
-            |(value_len, ttl)| KEY_COUNTS.map(|keys| Self::Strings { value_len, ttl, keys }),
-        );
+        let strings =
+            [(16, false), (16, true), (100, false)].into_iter().flat_map(|(value_len, ttl)| {
+                KEY_COUNTS.map(|keys| Self::Strings { value_len, ttl, keys })
+            });
         let big = [("hash", Op::Hset), ("set", Op::Sadd), ("zset", Op::Zadd), ("list", Op::Lpush)];
-        strings.chain(big.map(|(name, op)| Self::Big(name, op))).chain([Self::SmallHashes]).collect()
+        strings
+            .chain(big.map(|(name, op)| Self::Big(name, op)))
+            .chain([Self::SmallHashes])
+            .collect()
     }
 
     /// Its name without the number of keys: overhead is a mean over a series.
@@ -119,7 +127,8 @@ pub fn run(
         Contender { name, kind, open: (open, twin.map(|twin| twin.open)) }
     };
     let peers: Vec<_> = strings::peers::PEERS.iter().map(with_collections).collect();
-    let contenders = selection.contenders((our_strings, Some(our_collections)), &peers, "server")?;
+    let contenders =
+        selection.contenders((our_strings, Some(our_collections)), &peers, "server")?;
     let cells = selection.cells.pick(Cell::all())?;
     let job = |cell: &Cell, contender: &Contender<Openers>| format!("{cell} {}", contender.name);
 

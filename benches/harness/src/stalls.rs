@@ -24,7 +24,9 @@ pub fn run(selection: &Selection, ours: Open) -> Result<()> {
 
     if let Some(name) = process::job() {
         let contender = contenders.iter().find(|it| it.name == name).context("unknown job")?;
-        slowest_inserts(contender.open)?.iter().for_each(|it| println!("{}", it.as_secs_f64() * 1e3));
+        slowest_inserts(contender.open)?
+            .iter()
+            .for_each(|it| println!("{}", it.as_secs_f64() * 1e3));
         return Ok(());
     }
 

@@ -101,7 +101,8 @@ pub fn on_threads<T: Send>(threads: usize, work: impl Fn(usize) -> T + Sync) -> 
     thread::scope(|scope| {
         let others: Vec<_> = (1..threads).map(|thread| scope.spawn(move || run(thread))).collect();
         let first = run(0);
-        let rest = others.into_iter().map(|other| other.join().unwrap_or_else(|e| resume_unwind(e)));
+        let rest =
+            others.into_iter().map(|other| other.join().unwrap_or_else(|e| resume_unwind(e)));
         [first].into_iter().chain(rest).collect()
     })
 }

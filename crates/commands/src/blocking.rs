@@ -9,6 +9,8 @@ use crate::list::{self, from_first};
 use crate::{Extreme, Key, zset};
 
 type Keys = Vec<Box<[u8]>>;
+/// The key that had something, and what was popped from it.
+type Popped<T> = Result<Option<(Value, T)>>;
 
 fn owned(keys: &[impl Key]) -> Keys {
     keys.iter().map(|key| key.as_ref().into()).collect()
@@ -18,7 +20,7 @@ fn owned(keys: &[impl Key]) -> Keys {
 fn any_of<T: 'static>(
     keys: Keys,
     pop: impl Fn(&mut Access<'_>, &[u8]) -> Result<Option<T>> + Send + Sync + 'static,
-) -> (Keys, impl FnMut(&mut Access<'_>) -> Result<Option<(Value, T)>> + Send + Sync + 'static) {
+) -> (Keys, impl FnMut(&mut Access<'_>) -> Popped<T> + Send + Sync + 'static) {
     (keys.clone(), move |access: &mut Access<'_>| from_first(access, &keys, &pop))
 }
 

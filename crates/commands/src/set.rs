@@ -252,7 +252,10 @@ fn combine(
     mut visit: impl FnMut(Member<'_>),
 ) -> Result<()> {
     with_sets(access, keys, |sets| {
-        let go_on = |member: Member<'_>| ControlFlow::Continue(visit(member));
+        let go_on = |member: Member<'_>| {
+            visit(member);
+            ControlFlow::Continue(())
+        };
         match (algebra, sets) {
             (Algebra::Intersection, sets) => shardis_set::intersection(sets, go_on),
             (Algebra::Difference, [first, others @ ..]) => {

@@ -12,9 +12,9 @@ use crate::entry::{DEADLINE_BYTES, INDEX_BYTES};
 use crate::{Bound, Error, Eviction};
 
 /// The most that pages mapped ahead of use and a segment being split can add to what shards count.
-const MAX_HEADROOM_BYTES: usize = 2 << 20;
+const MAX_HEADROOM_BYTES: usize = 2560 << 10;
 /// A smaller store never fills enough pages for the pool to map a huge one ahead.
-const HUGE_PAGES_FROM_BYTES: usize = 18 << 20;
+const HUGE_PAGES_FROM_BYTES: usize = 50 << 20;
 const ALWAYS_PROTECTED: &[u8] = b"shardis:";
 
 /// What a write may add to a store.

@@ -10,7 +10,9 @@ use crate::wait::Waiter;
 
 /// Empty in most stores, where it costs a write one branch.
 #[derive(Default)]
-pub(crate) struct Observers(Option<Box<[HashMap<Box<[u8]>, Observed>; DATABASES]>>);
+pub(crate) struct Observers(Option<Box<[ByKey; DATABASES]>>);
+
+type ByKey = HashMap<Box<[u8]>, Observed>;
 
 #[derive(Default)]
 pub(crate) struct Observed {

@@ -122,7 +122,7 @@ impl Policy {
         let state = if self.ghost.contains(hash) { RETURNED } else { PROBATION };
         mark.store(self.epoch | state, Relaxed);
         if self.ring.len() == self.ring.capacity() {
-            self.ring.reserve_exact(self.ring.len() / 4 + 4);
+            self.ring.reserve_exact(self.ring.len() / 8 + 4);
         }
         self.ring.push_back(hash);
         self.trim_ring(table);

@@ -60,7 +60,10 @@ impl Access<'_> {
         }
         if !routes.is_empty() {
             let set = routes.iter().map(|route| route.shard as usize).collect();
-            let _ = self.with_shards(&set, |shards, _| Ok(self.prefetch_routes(&shards, &routes)));
+            let _ = self.with_shards(&set, |shards, _| {
+                self.prefetch_routes(&shards, &routes);
+                Ok(())
+            });
         }
     }
 

@@ -255,7 +255,7 @@ impl<T: Send + 'static> Wait<T> {
             match (self.poll(&waker), deadline) {
                 (Poll::Ready(outcome), _) => return outcome.map(Some),
                 (_, Some(deadline)) if Instant::now() >= deadline => return self.cancel(),
-                (_, Some(deadline)) => _ = parker.park_deadline(deadline),
+                (_, Some(deadline)) => parker.park_deadline(deadline),
                 (_, None) => parker.park(),
             }
         }

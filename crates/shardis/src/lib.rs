@@ -24,3 +24,10 @@ pub use shardis_pubsub::{Lagged, Message, Subscriber, Topic};
 pub use shardis_set::{Member as SetMember, SetRef};
 pub use shardis_table::mapped_bytes;
 pub use store::Store;
+
+/// Has `cargo test` run the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/caching.md")]
+#[doc = include_str!("../../../docs/collections.md")]
+#[doc = include_str!("../../../docs/server.md")]
+struct Manual;

@@ -3,6 +3,9 @@
 //! Pages are cut from 2 MiB mappings, for two reasons. Huge pages spare a random lookup its TLB misses,
 //! which cost as much as its cache misses. And any freed page can go back to the system, where `malloc`
 //! keeps whatever lies below a live allocation.
+//!
+//! The first touch of a huge page can take milliseconds, above all in a virtual machine. So while the
+//! pool is growing, a short-lived thread touches the next one ahead of need.
 
 use std::alloc::{Layout, handle_alloc_error};
 use std::collections::BTreeMap;
@@ -17,18 +20,25 @@ use crate::block::PAGE_BYTES;
 const CHUNK_BYTES: usize = 2 << 20;
 const CHUNK_PAGES: usize = CHUNK_BYTES / PAGE_BYTES;
 /// A huge page is resident from its first byte on, which would burden a small process.
-const HUGE_FROM_PAGES: usize = 8 * CHUNK_PAGES;
+const HUGE_FROM_PAGES: usize = 24 * CHUNK_PAGES;
+/// The next huge page is prepared when this few pages are left.
+const LOW_PAGES: usize = CHUNK_PAGES * 3 / 4;
 /// Bounds the system calls that one release makes.
 const RETURN_PAGES: usize = 32;
 
 const _: () = assert!(CHUNK_PAGES == u128::BITS as usize);
 
-static POOL: Mutex<Pool> =
-    Mutex::new(Pool { lent: 0, resident: Vec::new(), returned: BTreeMap::new() });
+static POOL: Mutex<Pool> = Mutex::new(Pool {
+    lent: 0,
+    is_preparing: false,
+    resident: Vec::new(),
+    returned: BTreeMap::new(),
+});
 
 /// Invariant: each page of each mapped chunk is lent, in `resident` or in `returned`.
 struct Pool {
     lent: usize,
+    is_preparing: bool,
     /// Addresses of free pages that take memory.
     resident: Vec<usize>,
     /// By chunk address, a bit for each free page that takes none. No mask is zero.
@@ -47,12 +57,7 @@ pub(crate) unsafe fn release(start: NonNull<u8>, _: Layout) {
     let mut pool = POOL.lock();
     pool.lent -= 1;
     pool.resident.push(start.addr().get());
-    let spare =
-        if pool.lent < HUGE_FROM_PAGES { 1 + pool.lent / 32 } else { CHUNK_PAGES + pool.lent / 64 };
-    if pool.resident.len() > spare {
-        let keep = pool.resident.len().saturating_sub(RETURN_PAGES).max(spare / 2);
-        pool.return_beyond(keep);
-    }
+    pool.trim();
 }
 
 /// Resident bytes that this process's tables hold outside the global allocator, spare pages included.
@@ -67,7 +72,21 @@ impl Pool {
             self.add_chunk()?;
         }
         self.lent += 1;
+        let is_low = self.resident.len() <= LOW_PAGES && self.returned.len() <= 1;
+        if is_low && self.lent >= HUGE_FROM_PAGES && !self.is_preparing {
+            // Without a thread, the caller who needs the next chunk waits for it.
+            self.is_preparing = true;
+            let _ = std::thread::Builder::new().name("shardis-pages".into()).spawn(prepare_chunk);
+        }
         self.resident.pop().or_else(|| self.take_returned())
+    }
+
+    fn trim(&mut self) {
+        let is_huge = self.lent >= HUGE_FROM_PAGES;
+        let spare = if is_huge { 2 * CHUNK_PAGES + self.lent / 128 } else { 1 + self.lent / 32 };
+        if self.resident.len() > spare {
+            self.return_beyond(self.resident.len().saturating_sub(RETURN_PAGES).max(spare / 2));
+        }
     }
 
     fn take_returned(&mut self) -> Option<usize> {
@@ -82,9 +101,9 @@ impl Pool {
 
     fn add_chunk(&mut self) -> Option<()> {
         let chunk = map_aligned_chunk()?;
-        if self.lent >= HUGE_FROM_PAGES {
+        if self.lent > HUGE_FROM_PAGES + CHUNK_PAGES {
             advise_page_size(chunk, Advice::LinuxHugepage);
-            self.resident.extend((chunk..chunk + CHUNK_BYTES).step_by(PAGE_BYTES).rev());
+            self.resident.extend(pages_of(chunk));
         } else {
             advise_page_size(chunk, Advice::LinuxNoHugepage);
             self.returned.insert(chunk, u128::MAX);
@@ -118,6 +137,22 @@ impl Pool {
             }
         }
     }
+}
+
+fn pages_of(chunk: usize) -> impl Iterator<Item = usize> {
+    (chunk..chunk + CHUNK_BYTES).step_by(PAGE_BYTES).rev()
+}
+
+fn prepare_chunk() {
+    let chunk = map_aligned_chunk().inspect(|&chunk| {
+        advise_page_size(chunk, Advice::LinuxHugepage);
+        // SAFETY: the chunk is mapped, and nobody else knows of it yet.
+        unsafe { pointer(chunk).cast::<u8>().write_volatile(0) };
+    });
+    let mut pool = POOL.lock();
+    pool.is_preparing = false;
+    pool.resident.splice(..0, chunk.into_iter().flat_map(pages_of));
+    pool.trim();
 }
 
 /// Maps twice the size and trims it, since a huge page needs an aligned address.

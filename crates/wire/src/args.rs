@@ -11,6 +11,8 @@ use crate::failure::{Failure, Outcome, SYNTAX};
 /// A request: the command's name, then its arguments.
 pub(crate) type Args<'a> = &'a [&'a [u8]];
 
+type Pair<'a> = (&'a [u8], &'a [u8]);
+
 const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
 
 /// An argument in lower case, to match on. One too long for any keyword reads as empty.
@@ -86,7 +88,7 @@ pub(crate) fn float(arg: &[u8]) -> Outcome<f64> {
 
 /// Takes the arguments two at a time. An odd number of them is a wrong number.
 #[inline]
-pub(crate) fn pairs<'a>(args: Args<'a>) -> Outcome<SmallVec<[(&'a [u8], &'a [u8]); 8]>> {
+pub(crate) fn pairs<'a>(args: Args<'a>) -> Outcome<SmallVec<[Pair<'a>; 8]>> {
     match args.as_chunks() {
         (pairs, []) => Ok(pairs.iter().map(|&[first, second]| (first, second)).collect()),
         _ => Err(Failure::Arity),

@@ -97,6 +97,13 @@ impl Context<'_, '_> {
         self.reply(output)
     }
 
+    /// Replies with whatever `write` writes.
+    #[inline(always)]
+    pub fn reply_with(&mut self, write: impl FnOnce(&mut Writer)) -> Outcome {
+        write(self.out);
+        Ok(())
+    }
+
     #[inline(always)]
     pub fn reply(&mut self, answer: impl Answer) -> Outcome {
         answer.write(self.out);

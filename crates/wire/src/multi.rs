@@ -102,7 +102,8 @@ fn exec(cx: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
     let Context { access, out, host, client } = cx;
     let run = |access: &mut Access<'_>| {
         if watch.as_ref().map_or(Ok(false), |watch| watch.is_dirty(access))? {
-            return Ok(out.null_array());
+            out.null_array();
+            return Ok(());
         }
         access.commit_to(Room::bytes(queue.growth))?;
         out.array(requests.len());

@@ -153,8 +153,9 @@ pub(crate) fn commands() -> impl Iterator<Item = &'static Spec> {
     all().filter(|spec| !spec.name.contains('|'))
 }
 
-/// Each command by its name, with its subcommands.
-static BY_NAME: LazyLock<AHashMap<&[u8], (&Spec, Vec<&Spec>)>> = LazyLock::new(|| {
+type WithSubcommands = (&'static Spec, Vec<&'static Spec>);
+
+static BY_NAME: LazyLock<AHashMap<&[u8], WithSubcommands>> = LazyLock::new(|| {
     commands().map(|spec| (spec.name.as_bytes(), (spec, spec.subcommands().collect()))).collect()
 });
 

@@ -5,9 +5,9 @@ use std::hint::black_box;
 use kevy_embedded::{Config, Store};
 use shardis_servers::{Client, Program};
 
+use super::Op;
 use super::store::{Collections, Driver, Open};
 use super::workload::{Batch, PAGE, Request};
-use super::Op;
 use crate::remote::{DEPTH, Remote, read_replies};
 use crate::strings::peers::SHARDS;
 use crate::{Contender, Kind, touch};
@@ -141,8 +141,10 @@ fn queue(client: &mut Client, batch: &Batch, Request { key, name, number }: &Req
         Op::Zadd => client.queue([command, key, start, name]),
         Op::Zincrby => client.queue([command, key, number.to_string().as_bytes(), name]),
         Op::Lrange | Op::Zrange | Op::Zrangebyscore => {
-            let span = if batch.op == Op::Zrangebyscore { batch.score_span } else { PAGE as f64 - 1.0 };
-            let range = [command, key, start, end.format((number + span) as i64).as_bytes(), b"WITHSCORES"];
+            let span =
+                if batch.op == Op::Zrangebyscore { batch.score_span } else { PAGE as f64 - 1.0 };
+            let range =
+                [command, key, start, end.format((number + span) as i64).as_bytes(), b"WITHSCORES"];
             client.queue(&range[..if batch.op == Op::Lrange { 4 } else { 5 }]);
         }
     }

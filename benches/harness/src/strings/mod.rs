@@ -199,7 +199,8 @@ impl<'a> Group<'a> {
                     trim_heap();
                 }
                 let store = self.open(present[turn])?;
-                let shares: Vec<_> = self.fill.chunks(self.fill.len().div_ceil(cell.threads)).collect();
+                let shares: Vec<_> =
+                    self.fill.chunks(self.fill.len().div_ceil(cell.threads)).collect();
                 let spans = on_threads(cell.threads, |thread| {
                     let start = Instant::now();
                     shares[thread].iter().for_each(|batch| _ = store.run(Op::Insert, batch));

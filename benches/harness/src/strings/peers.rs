@@ -123,7 +123,8 @@ struct QuickCache<L: Lifetime>(quick_cache::sync::Cache<Vec<u8>, Shared<L>, Payl
 fn open_quick_cache(Setup { ttl, limit }: Setup) -> Result<Box<dyn Cache>> {
     fn open<L: Lifetime>(options: quick_cache::Options, lifetime: L) -> Box<dyn Cache> {
         let (hasher, lifecycle) = (DefaultHashBuilder::default(), DefaultLifecycle::default());
-        let cache = quick_cache::sync::Cache::with_options(options, PayloadBytes, hasher, lifecycle);
+        let cache =
+            quick_cache::sync::Cache::with_options(options, PayloadBytes, hasher, lifecycle);
         Box::new(QuickCache(cache, lifetime))
     }
     // It must have a capacity; this one is never reached.

@@ -22,7 +22,7 @@ pub(super) const SPECS: &[Spec] = &[
             cx.reply(("pong", *a.get(1).unwrap_or(&&[][..])))
         }
         [message] => cx.reply(message),
-        [] => Ok(cx.out.simple("PONG")),
+        [] => cx.reply_with(|out| out.simple("PONG")),
     }),
     spec("echo", 2, 0, NO_KEY, |cx, a| cx.reply(a[1])),
     spec("select", 2, 0, NO_KEY, |cx, a| {
@@ -78,7 +78,7 @@ fn reset(cx: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
     client.profile.lock().name = Value::default();
     client.unwatch();
     cx.out.set_protocol(Protocol::Resp2);
-    Ok(cx.out.simple("RESET"))
+    cx.reply_with(|out| out.simple("RESET"))
 }
 
 fn authenticate(cx: &mut Context<'_, '_>, user: &[u8], given: &[u8]) -> Outcome {
@@ -209,5 +209,5 @@ fn list(cx: &mut Context<'_, '_>, is_wanted: impl Fn(u64, &Activity) -> bool) ->
             );
         }
     }
-    Ok(cx.out.text(&text))
+    cx.reply_with(|out| out.text(&text))
 }

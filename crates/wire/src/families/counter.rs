@@ -116,8 +116,10 @@ fn add<N: Number + Answer>(
     };
     let options =
         IncrOptions { min, max, saturate: given.saturate, ttl, only_new_ttl: given.only_new_ttl };
-    let done = cx
-        .run(cmd::increx(key, N::parse(by)?, options))
-        .map_err(|failure| failure.reworded(|error| *error == Error::Overflow, too_far))?;
+    let done = cx.run(cmd::increx(key, N::parse(by)?, options)).map_err(|failure| {
+        failure
+            .reworded(|error| *error == Error::Overflow, too_far)
+            .reworded(|error| *error == Error::NotFinite, "ERR value cannot be Infinity")
+    })?;
     cx.reply((done.value, done.applied))
 }

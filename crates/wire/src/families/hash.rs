@@ -2,6 +2,7 @@
 
 use shardis_commands::{Command, LongDouble, Sample, cmd};
 use shardis_keyspace::{Error, Kind};
+use shardis_resp::Writer;
 
 use super::scan;
 use crate::args::{Args, int, is, pairs, within};
@@ -20,7 +21,7 @@ pub(super) const SPECS: &[Spec] = &[
     spec("hsetnx", 4, GROWS, member_at(2), |cx, a| cx.answer(cmd::hset_nx(a[1], a[2], a[3]))),
     spec("hget", 3, READS, member_at(2), |cx, a| {
         let found = cmd::hget_with(a[1], a[2], |bytes| cx.out.bulk(bytes)).apply(cx.access)?;
-        Ok(found.unwrap_or_else(|| cx.out.null()))
+        found.map_or_else(|| cx.reply_with(Writer::null), Ok)
     }),
     spec("hmget", -3, READS, KEY, |cx, a| {
         cx.out.array(a.len() - 2);
@@ -61,7 +62,7 @@ pub(super) const SPECS: &[Spec] = &[
         }
         let (sample, with_values) = sample(&a[2..], "withvalues")?;
         let drawn = cx.run(cmd::hrandfield_many(a[1], sample))?;
-        Ok(write_pairs(cx.out, drawn.into_iter(), with_values))
+        cx.reply_with(|out| write_pairs(out, drawn.into_iter(), with_values))
     }),
     spec("hscan", -3, READS, KEY, |cx, a| scan::collection(cx, a, Kind::Hash)),
 ];

@@ -106,5 +106,5 @@ fn info(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     let chosen = sections.iter().filter(|(name, _)| is_wanted(name));
     let text =
         chosen.map(|(name, lines)| format!("# {name}\r\n{lines}")).collect::<Vec<_>>().join("\r\n");
-    Ok(cx.out.text(&text))
+    cx.reply_with(|out| out.text(&text))
 }

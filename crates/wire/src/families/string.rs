@@ -2,6 +2,7 @@
 
 use shardis_commands::{Command, Condition, Expiry, NewTtl, SetOptions, Span, cmd};
 use shardis_keyspace::{Error, Value};
+use shardis_resp::Writer;
 
 use crate::args::{Args, Options, at_least, int, keyword, pairs};
 use crate::context::{Answer, Context};
@@ -14,7 +15,7 @@ const BAD_DIGEST: &str = "ERR must be exactly 16 hexadecimal characters";
 pub(super) const SPECS: &[Spec] = &[
     spec("get", 2, READS, KEY, |cx, a| {
         let found = cmd::get_with(a[1], |bytes| cx.out.bulk(bytes)).apply(cx.access)?;
-        Ok(found.unwrap_or_else(|| cx.out.null()))
+        found.map_or_else(|| cx.reply_with(Writer::null), Ok)
     }),
     spec("mget", -2, READS, ALL_KEYS, |cx, a| {
         cx.out.array(a.len() - 1);

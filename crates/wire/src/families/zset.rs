@@ -51,7 +51,7 @@ pub(super) const SPECS: &[Spec] = &[
         }
         let (sample, with_scores) = sample(&a[2..], "withscores")?;
         let drawn = cx.run(cmd::zrandmember_many(a[1], sample))?;
-        Ok(write_pairs(cx.out, drawn.into_iter(), with_scores))
+        cx.reply_with(|out| write_pairs(out, drawn.into_iter(), with_scores))
     }),
     spec("zscan", -3, READS, KEY, |cx, a| scan::collection(cx, a, Kind::ZSet)),
     spec("zunion", -3, READS, counted(1), combine),
@@ -115,7 +115,7 @@ fn pop(cx: &mut Context<'_, '_>, a: Args<'_>, from: Extreme) -> Outcome {
     match a[2..] {
         [] => match cx.run(cmd::zpop_many(a[1], from, 1))?.pop() {
             Some(popped) => cx.reply(popped),
-            None => Ok(cx.out.array(0)),
+            None => cx.reply_with(|out| out.array(0)),
         },
         [n] => cx
             .run(cmd::zpop_many(a[1], from, count(n)?))
@@ -192,5 +192,5 @@ fn combine(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         b"zinter" => cx.run(cmd::zinter(keys, options)),
         _ => cx.run(cmd::zdiff(keys)),
     }?;
-    Ok(write_pairs(cx.out, members.into_iter(), with_scores))
+    cx.reply_with(|out| write_pairs(out, members.into_iter(), with_scores))
 }
