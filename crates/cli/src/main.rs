@@ -3,6 +3,8 @@
 mod replay;
 mod serve;
 
+use std::process::ExitCode;
+
 use clap::Parser;
 
 /// Redis's data structures as a library, from the command line
@@ -13,11 +15,14 @@ enum Command {
     Serve(serve::Serve),
 }
 
-fn main() -> anyhow::Result<()> {
-    match Command::parse() {
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
         Command::Replay(replay) => replay.run(),
         Command::Serve(serve) => serve.run(),
-    }
+    };
+    outcome
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn parse_bytes(text: &str) -> Result<usize, &'static str> {

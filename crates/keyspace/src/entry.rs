@@ -200,7 +200,9 @@ impl<'a> Stored<'a> {
 
     #[inline(always)]
     pub fn is_due(self, now: &Now<'_>) -> bool {
-        self.0.flags() != TEXT
+        // A bit for each value of the flags under which something may expire.
+        const MAY_EXPIRE: u32 = 0xFF << HAS_DEADLINE | 1 << Kind::Hash as u8 | 1 << OBJECT;
+        MAY_EXPIRE >> self.0.flags() & 1 != 0
             && self.due().is_some_and(
                 #[inline(always)]
                 |due| now.has_reached(due),

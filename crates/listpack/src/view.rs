@@ -76,7 +76,11 @@ impl<'a, const N: usize, const KEYED: bool> ListpackRef<'a, N, KEYED> {
     /// The row at `position`.
     #[inline(always)]
     pub fn row(self, position: Position) -> [&'a [u8]; N] {
-        let layout = self.layout();
+        self.row_in(self.layout(), position)
+    }
+
+    #[inline(always)]
+    fn row_in(self, layout: Layout, position: Position) -> [&'a [u8]; N] {
         let mut rest = &self.bytes[position.offset..];
         array::from_fn(
             #[inline(always)]
@@ -135,7 +139,11 @@ impl<'a, const N: usize, const KEYED: bool> ListpackRef<'a, N, KEYED> {
     /// The total length of the strings in `rows`.
     #[inline(always)]
     pub(crate) fn bytes_in(self, rows: Range<usize>) -> usize {
-        let layout = self.layout();
+        self.bytes_of(self.layout(), rows)
+    }
+
+    #[inline(always)]
+    fn bytes_of(self, layout: Layout, rows: Range<usize>) -> usize {
         let lengths = layout.length_at(rows.start * N)..layout.length_at(rows.end * N);
         if layout.wide { wide_sum(&self.bytes[lengths]) } else { vector::sum(self.bytes, lengths) }
     }
@@ -153,7 +161,7 @@ impl<'a, const N: usize> ListpackRef<'a, N, true> {
         // The commonest shape gets its own copy of the search, with no loops over blocks.
         let layout = self.layout();
         if !layout.wide && layout.rows * N < BLOCK && layout.tags >= BLOCK {
-            self.search(key)
+            self.search(Layout { wide: false, ..layout }, key)
         } else {
             self.search_any(key)
         }
@@ -161,20 +169,20 @@ impl<'a, const N: usize> ListpackRef<'a, N, true> {
 
     #[inline(never)]
     fn search_any(self, key: &[u8]) -> Option<(Position, [&'a [u8]; N])> {
-        self.search(key)
+        self.search(self.layout(), key)
     }
 
     #[inline(always)]
-    fn search(self, key: &[u8]) -> Option<(Position, [&'a [u8]; N])> {
-        let (layout, tag) = (self.layout(), layout::tag(layout::hash(key)));
+    fn search(self, layout: Layout, key: &[u8]) -> Option<(Position, [&'a [u8]; N])> {
+        let tag = layout::tag(layout::hash(key));
         let mut first = 0;
         while first < layout.rows {
             let count = BLOCK.min(layout.rows - first);
             let mut candidates = vector::matches(self.bytes, layout.tags + first, count, tag);
             while candidates != 0 {
                 let index = first + candidates.trailing_zeros() as usize;
-                let position = Position { index, offset: self.bytes_in(0..index) };
-                let row = self.row(position);
+                let position = Position { index, offset: self.bytes_of(layout, 0..index) };
+                let row = self.row_in(layout, position);
                 if same_bytes(row[0], key) {
                     return Some((position, row));
                 }

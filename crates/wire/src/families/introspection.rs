@@ -92,10 +92,12 @@ fn docs(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         let family =
             FAMILIES.iter().find(|family| family.specs.iter().any(|it| it.name == spec.name));
         spec.name.write(cx.out);
-        cx.out.map(2);
+        cx.out.map(3);
         ["summary", "As in Redis 8.8.", "group", family.map_or("", |it| it.name)]
             .iter()
             .for_each(|it| it.write(cx.out));
+        "arguments".write(cx.out);
+        cx.out.array(0);
     }
     Ok(())
 }

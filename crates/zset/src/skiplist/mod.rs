@@ -122,6 +122,16 @@ impl Skiplist {
         let (id, slot) = self.seek(rank, |level, step| path[level] = step);
         let leaf = self.leaves.get(id);
         let slots = slot..leaf.len().min(slot + most);
+        if self.len >= PREFETCH_FROM_LEN {
+            // Pops come in runs: load the record of one further in, and the bucket of a nearer one.
+            let further =
+                |by: usize| if slot == 0 { Some(slots.end + by) } else { slot.checked_sub(by + 1) };
+            let handle = |by| further(by).filter(|&at| at < leaf.len()).map(|at| leaf.handle(at));
+            handle(3).into_iter().for_each(|far| table.prefetch_handle(far));
+            handle(1)
+                .into_iter()
+                .for_each(|near| table.prefetch(table.hash(table.record(near).key())));
+        }
         for handle in slots.clone().map(|slot| leaf.handle(slot)) {
             table.remove(table.hash(table.record(handle).key()), handle);
         }

@@ -1,0 +1,65 @@
+//! The program, run as a user runs it.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Command, Output, Stdio};
+
+fn shardis(args: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_shardis"));
+    command.args(args.split(' ')).env_remove("SHARDIS_PASSWORD");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+fn replay(args: &str, log: &str) -> Output {
+    let mut child = shardis(args).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(log.as_bytes()).unwrap();
+    child.wait_with_output().unwrap()
+}
+
+#[test]
+fn replay_ends_with_the_hit_ratio_however_the_log_was_saved() {
+    for log in ["a\nb\na\na\n", "\u{FEFF}a\r\nb \r\n\r\na\r\na", "a\rb\ra\ra\r"] {
+        for limit in ["--max-keys 10", "--max-memory 1mb"] {
+            let output = replay(&format!("replay - {limit}"), log);
+            assert!(output.stdout.ends_with(b"\nhit ratio: 50.00%\n"), "{output:?}");
+        }
+    }
+}
+
+#[test]
+fn bad_input_names_its_cause() {
+    for (args, log, cause) in [
+        ("replay - --max-keys 1", "\n", "has no keys"),
+        ("replay - --max-keys 1", "a\nb\0\n", "line 2 has a NUL byte"),
+        ("replay missing.log --max-keys 1", "", "missing.log"),
+        ("replay - --max-memory 64xb", "", "expected a size"),
+        ("serve --maxmemory 1mb", "", "--maxmemory-policy"),
+        ("serve --port 0 --bind 0.0.0.0", "", "needs a password"),
+    ] {
+        let output = replay(args, log);
+        assert!(
+            !output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn the_server_answers_and_stops_cleanly_on_sigterm() {
+    let mut child = shardis("serve --port 0 --requirepass secret").spawn().unwrap();
+    let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let mut client = TcpStream::connect(line.strip_prefix("listening on ").unwrap()).unwrap();
+    client.write_all(b"AUTH secret\r\nPING\r\n").unwrap();
+    let mut replies = [0; 12];
+    client.read_exact(&mut replies).unwrap();
+    assert_eq!(&replies, b"+OK\r\n+PONG\r\n");
+    rustix::process::kill_process(
+        rustix::process::Pid::from_child(&child),
+        rustix::process::Signal::TERM,
+    )
+    .unwrap();
+    assert!(child.wait().unwrap().success());
+    assert_eq!(client.read(&mut replies).unwrap(), 0);
+}
