@@ -69,18 +69,23 @@ impl<const OWNED: bool> Cache for Ours<OWNED> {
 }
 
 #[inline]
+fn count<T, R>(items: impl IntoIterator<Item = T>, visit: impl Fn(T) -> R) -> usize {
+    items.into_iter().map(visit).fold(0, |count, _| count + 1)
+}
+
+#[inline]
 fn touch_all(items: impl IntoIterator<Item = impl AsRef<[u8]>>) -> usize {
-    items.into_iter().map(|item| touch(item.as_ref())).count()
+    count(items, |item| touch(item.as_ref()))
 }
 
 #[inline]
 fn touch_scored(members: impl IntoIterator<Item = (impl AsRef<[u8]>, f64)>) -> usize {
-    members.into_iter().map(|(member, score)| (touch(member.as_ref()), black_box(score))).count()
+    count(members, |(member, score)| (touch(member.as_ref()), black_box(score)))
 }
 
 #[inline]
 fn touch_pairs(pairs: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>) -> usize {
-    pairs.into_iter().map(|(field, value)| (touch(field.as_ref()), touch(value.as_ref()))).count()
+    count(pairs, |(field, value)| (touch(field.as_ref()), touch(value.as_ref())))
 }
 
 impl<const OWNED: bool> Ours<OWNED> {

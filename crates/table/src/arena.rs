@@ -159,7 +159,9 @@ impl Arena {
     /// About the most that `free_bytes` can be once compaction has done all it can: a page for each class.
     #[inline(always)]
     pub fn unavoidable_free_bytes(&self) -> usize {
-        (self.live_bytes() / GROWTH_DIVISOR).min(self.counts.classes_in_use * PAGE_BYTES)
+        let (live, classes) = (self.live_bytes(), self.counts.classes_in_use);
+        let in_small_pages = (classes * PAGE_BYTES / 32).min(live / 4);
+        (live / GROWTH_DIVISOR).max(in_small_pages).min(classes * PAGE_BYTES)
     }
 
     #[inline]

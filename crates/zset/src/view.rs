@@ -115,7 +115,9 @@ impl<'a> ZSetRef<'a> {
         let ranks = self.clamp(ranks);
         Iter(match self.0 {
             FormRef::Packed(rows) => Source::Packed(rows.range(ranks)),
-            FormRef::Indexed(set) => Source::Indexed(&set.table, set.list.handles(ranks)),
+            FormRef::Indexed(set) => {
+                Source::Indexed(&set.table, set.list.prefetched_handles(&set.table, ranks))
+            }
         })
     }
 

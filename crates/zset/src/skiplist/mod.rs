@@ -83,6 +83,17 @@ impl Skiplist {
         Handles::new(self, ranks)
     }
 
+    /// As [`Self::handles`]. The records of a short range in a big list start loading all at once.
+    #[inline]
+    pub fn prefetched_handles(&self, table: &Table, ranks: Range<usize>) -> Handles<'_> {
+        let is_worthwhile = self.len >= PREFETCH_FROM_LEN && (2..=32).contains(&ranks.len());
+        let handles = self.handles(ranks);
+        if is_worthwhile {
+            handles.clone().for_each(|handle| table.prefetch_handle(handle));
+        }
+        handles
+    }
+
     /// The rank of the member that is at `place` and has `handle`.
     pub fn rank_of(&self, place: &Place<'_>, handle: Handle) -> usize {
         let (leaf, before) = self.leaf_and_rank(place);
