@@ -77,21 +77,29 @@ impl Replay {
         let mut input = BufReader::with_capacity(64 << 10, progress.wrap_read(input));
         let (value, mut line) = (vec![0; self.value_size], Vec::new());
         for number in 1.. {
-            line.clear();
-            if input.by_ref().take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
-                break;
-            }
-            ensure!(line.len() <= MAX_LINE_BYTES, "line {number} is longer than 1 MiB");
+            let room = MAX_LINE_BYTES + 1 - line.len();
+            input.by_ref().take(room as u64).read_until(b'\n', &mut line)?;
+            let end = match line.len() {
+                0 => break,
+                len @ ..=MAX_LINE_BYTES => len,
+                // Lines may end in CR alone. What follows the last one waits for the next round.
+                _ => {
+                    1 + line
+                        .rfind_byte(b'\r')
+                        .with_context(|| format!("line {number} is longer than 1 MiB"))?
+                }
+            };
             ensure!(
                 !line.contains(&0),
                 "line {number} has a NUL byte: is the file compressed, or UTF-16?"
             );
-            let text = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line);
+            let text = line[..end].strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line[..end]);
             for key in text.split_str("\r").map(<[u8]>::trim_ascii).filter(|key| !key.is_empty()) {
                 if store.get_with(key, |_| ())?.is_none() {
                     store.set(key, &value).with_context(|| format!("line {number}"))?;
                 }
             }
+            line.drain(..end);
         }
         progress.finish_and_clear();
         Ok(())

@@ -28,10 +28,19 @@ fn replay_ends_with_the_hit_ratio_however_the_log_was_saved() {
 }
 
 #[test]
+fn the_limit_on_a_line_is_not_one_on_a_log_of_carriage_returns() {
+    let [with_cr, with_lf] = ["abcdef\r", "abcdef\n"]
+        .map(|line| replay("replay - --max-keys 10", &line.repeat(200_000)));
+    assert!(with_cr.stdout.starts_with(b"requests: 200000\nhits: 199999\n"), "{with_cr:?}");
+    assert_eq!(with_cr.stdout, with_lf.stdout);
+}
+
+#[test]
 fn bad_input_names_its_cause() {
     for (args, log, cause) in [
         ("replay - --max-keys 1", "\n", "has no keys"),
         ("replay - --max-keys 1", "a\nb\0\n", "line 2 has a NUL byte"),
+        ("replay - --max-keys 1", &"a".repeat((1 << 20) + 1), "line 1 is longer than 1 MiB"),
         ("replay missing.log --max-keys 1", "", "missing.log"),
         ("replay - --max-memory 64xb", "", "expected a size"),
         ("serve --maxmemory 1mb", "", "--maxmemory-policy"),
