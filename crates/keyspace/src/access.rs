@@ -97,9 +97,13 @@ impl<'a> Access<'a> {
         self.with_any_shard(|shard| shard.state.is_limited())
     }
 
+    /// A shard that is held, if any is.
+    fn any_shard(&self) -> usize {
+        self.held.as_ref().and_then(|held| held.set().iter().next()).unwrap_or(0)
+    }
+
     fn with_any_shard<R>(&self, read: impl FnOnce(&Shard) -> R) -> Result<R> {
-        let index = self.held.as_ref().and_then(|held| held.set().iter().next());
-        self.with_shard(index.unwrap_or(0), |shard, _| Ok(read(shard)))
+        self.with_shard(self.any_shard(), |shard, _| Ok(read(shard)))
     }
 
     #[inline(always)]
@@ -324,8 +328,7 @@ impl<'a> Access<'a> {
     ) -> Result<R> {
         let mut shards = keys.into_iter().map(|key| self.shared.shard_of(key.as_ref()));
         // Some shard is always held, since the limits and thresholds are read from one.
-        let held = self.held.as_ref().and_then(|held| held.set().iter().next());
-        let first = shards.next().or(held).unwrap_or(0);
+        let first = shards.next().unwrap_or_else(|| self.any_shard());
         self.lock_set(shards.chain([first]).collect(), run)
     }
 

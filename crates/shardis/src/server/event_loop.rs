@@ -127,7 +127,9 @@ impl EventLoop {
                 woken.into_iter().for_each(|id| self.enqueue(id));
             }
             Token(id) => {
-                self.clients.get_mut(id).into_iter().for_each(|client| client.note(event));
+                if let Some(client) = self.clients.get_mut(id) {
+                    client.note(event);
+                }
                 self.enqueue(id);
             }
         }
@@ -211,7 +213,9 @@ impl EventLoop {
             catch_unwind(AssertUnwindSafe(|| client.take_turn(buffer).unwrap_or(Next::Close)));
         let Ok(next @ (Next::Wait | Next::Again)) = next else { return self.close(id) };
         if client.deadline() != client.timer {
-            client.timer.inspect(|&at| _ = self.timers.remove(&(at, id)));
+            if let Some(at) = client.timer {
+                self.timers.remove(&(at, id));
+            }
             client.timer = client.deadline();
             self.timers.extend(client.timer.map(|at| (at, id)));
         }
@@ -232,7 +236,9 @@ impl EventLoop {
     /// Closing the socket also takes it out of the poll.
     fn close(&mut self, id: usize) {
         let client = self.clients.remove(id);
-        client.timer.inspect(|&at| _ = self.timers.remove(&(at, id)));
+        if let Some(at) = client.timer {
+            self.timers.remove(&(at, id));
+        }
         self.held_bytes -= client.counted_bytes;
     }
 }
