@@ -19,8 +19,17 @@ const UNORDERED_PAIRS: &[&str] = &["hgetall", "hscan", "zscan"];
 /// Commands whose results are drawn at random, so that only their shape can be compared.
 const RANDOM: &[&str] = &["randomkey", "hrandfield", "srandmember", "spop", "zrandmember"];
 /// Commands whose successful replies describe the server itself.
-const DESCRIPTIVE: &[&str] =
-    &["info", "time", "hello", "memory", "client id", "client info", "client list", "command"];
+const DESCRIPTIVE: &[&str] = &[
+    "info",
+    "time",
+    "hello",
+    "memory",
+    "client id",
+    "client info",
+    "client list",
+    "command",
+    "lastsave",
+];
 const TIMES: &[&str] =
     &["ttl", "pttl", "expiretime", "pexpiretime", "httl", "hpttl", "hexpiretime", "hpexpiretime"];
 
@@ -44,8 +53,9 @@ fn essence(request: &str, reply: Reply) -> Reply {
     match reply {
         Reply::Line(b'-', _) => reply,
         _ if is_descriptive || request.ends_with(" help") => Reply::Integer(0),
-        // Which of two equivalent forms a hash has depends on commands that changed nothing.
-        Reply::Bulk(..) if name == "object" => Reply::Integer(0),
+        // Which of two equivalent forms a hash has depends on commands that changed nothing. A
+        // payload is one of several for the same value.
+        Reply::Bulk(..) if name == "object" || name == "dump" => Reply::Integer(0),
         Reply::Bulk(marker, _) if RANDOM.contains(&name) => Reply::Bulk(marker, Vec::new()),
         Reply::Line(b',', _) if RANDOM.contains(&name) => Reply::Integer(0),
         // Redis keeps the sign of a zero score in one encoding and not in the other.
@@ -112,6 +122,7 @@ fn tame(generated: Request) -> Vec<Request> {
         "command" if text.contains("1.5") => Vec::new(),
         // Redis's arithmetic overflows on these.
         "bitfield" if text.contains("sat") && text.contains("-9223372036854775808") => Vec::new(),
+        "restore" if is_giant => Vec::new(),
         "lset" if generated.get(2).is_some_and(|index| index.len() >= 19) => Vec::new(),
         "config" if generated.iter().any(|word| word.is_empty() || word.starts_with(b"9999")) => {
             Vec::new()

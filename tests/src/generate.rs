@@ -1,6 +1,6 @@
 //! Random requests, with few keys so that they collide, and awkward arguments.
 
-use crate::templates::{BLOOM_TEMPLATES, TEMPLATES};
+use crate::templates::{BLOOM_TEMPLATES, DISK_COMMANDS, TEMPLATES};
 
 /// A command's name and its arguments.
 pub type Request = Vec<Vec<u8>>;
@@ -83,7 +83,7 @@ pub fn covers(name: &str) -> bool {
     let starts_with_name = |it: &&str| {
         it.strip_prefix(&name).is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
     };
-    TEMPLATES.iter().chain(BLOOM_TEMPLATES).any(starts_with_name)
+    TEMPLATES.iter().chain(BLOOM_TEMPLATES).chain(DISK_COMMANDS).any(starts_with_name)
 }
 
 /// Splits at each `separator` that is not inside brackets.
@@ -198,6 +198,14 @@ impl<D: FnMut(usize) -> usize> Generator<D> {
             "IF" => &["nx", "xx", "gt", "lt"],
             // The first is the digest of an empty string.
             "DIGEST" => &["2d06800538d394c2", "2D06800538D394C2", "0123456789abcdef", "short"],
+            // A string, a list, a set, a hash and an empty set, each with no checksum.
+            "PAYLOAD" => &[
+                "\0\x0212\x0b\0\0\0\0\0\0\0\0\0",
+                "\x01\x02\x01a\x01b\x0b\0\0\0\0\0\0\0\0\0",
+                "\x02\x02\x011\x01a\x09\0\0\0\0\0\0\0\0\0",
+                "\x04\x01\x01a\x011\x0e\0\0\0\0\0\0\0\0\0",
+                "\x02\0\x0b\0\0\0\0\0\0\0\0\0",
+            ],
             literal => &[literal],
         };
         words.push(self.pick(pool).into());

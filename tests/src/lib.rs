@@ -1,12 +1,27 @@
 //! What the tests and the fuzz targets share.
 
 pub mod compare;
+pub mod contents;
 pub mod generate;
 pub mod local;
 pub mod model;
+pub mod readers;
+pub mod sim_fs;
 mod templates;
 
 use std::time::{Duration, Instant};
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// A number from the environment, for runs that are longer than CI's.
+pub fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+/// The settings of a property test that tries the same cases each time.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
 
 /// Waits for something that another thread is about to do. The limit only turns a hang into a failure.
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

@@ -17,7 +17,10 @@ impl Local {
     /// A new client of `store`, with a broker of its own.
     pub fn new(store: &Store) -> Self {
         let keyspace: &Keyspace = store.as_ref();
-        Self(Session::new(Arc::new(Host::new(keyspace.clone(), Arc::default())), Peer::local(0)))
+        Self(Session::new(
+            Arc::new(Host::new(keyspace.clone(), Arc::default(), None)),
+            Peer::local(0),
+        ))
     }
 
     /// Runs a request, and returns all that it wrote.
@@ -26,7 +29,17 @@ impl Local {
         for word in request.iter().map(AsRef::as_ref) {
             packed.extend([format!("${}\r\n", word.len()).as_bytes(), word, b"\r\n"].concat());
         }
-        assert_eq!(self.0.feed(&packed), packed.len());
+        self.feed(&packed)
+    }
+
+    /// Whether it is blocked or closing, and so takes no more requests.
+    pub fn is_stuck(&self) -> bool {
+        self.0.is_blocked() || self.0.is_closing()
+    }
+
+    /// Runs whole requests, and returns all that they wrote.
+    pub fn feed(&mut self, packed: &[u8]) -> Vec<u8> {
+        assert_eq!(self.0.feed(packed), packed.len());
         let written = self.0.output().as_bytes().to_vec();
         self.0.output().clear(0);
         written
@@ -60,7 +73,7 @@ pub fn run(bytes: &[u8]) {
         while !rest.is_empty() {
             Reply::read(&mut rest).unwrap();
         }
-        if client.0.is_blocked() || client.0.is_closing() {
+        if client.is_stuck() {
             client = Local::new(&store);
         }
         clock.advance(std::time::Duration::from_secs(if kind == 255 { 200_000 } else { 0 }));

@@ -175,6 +175,9 @@ pub(crate) const TEMPLATES: &[&str] = &[
     "object encoding KH",
     "object refcount KL",
     "object help",
+    "dump K",
+    "restore K <0|0|MS|-1> PAYLOAD [replace] [<idletime I|freq I>]",
+    "restore K ATMS PAYLOAD replace absttl",
     "wait 0 <0|1|-1>",
     "waitaof <0|1|2> 0 <0|-1>",
     "dbsize",
@@ -224,6 +227,7 @@ pub(crate) const TEMPLATES: &[&str] = &[
     "config help",
     "info [server]",
     "time",
+    "lastsave",
     "memory usage K [samples I]",
     "memory help",
     "command count",
@@ -233,6 +237,9 @@ pub(crate) const TEMPLATES: &[&str] = &[
     "command getkeys <get K|mset K V K V|zunionstore K 2 K K|blpop K K 0|ping|other>",
     "command help",
 ];
+
+/// Tested on a store that has a folder instead.
+pub(crate) const DISK_COMMANDS: &[&str] = &["save", "bgsave", "bgrewriteaof"];
 
 /// Checked against a model instead, since Redis has them only as a module.
 pub(crate) const BLOOM_TEMPLATES: &[&str] = &[

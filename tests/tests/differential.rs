@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use shardis::Store;
@@ -11,10 +10,7 @@ use shardis_servers::{Client, Program, Reply, Server};
 use shardis_tests::compare::Comparison;
 use shardis_tests::generate::{Generator, covers};
 use shardis_tests::local::{self, Local};
-
-fn setting(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap())
-}
+use shardis_tests::{seeded, setting};
 
 #[test]
 fn every_command_in_the_table_has_a_generator() {
@@ -104,7 +100,7 @@ fn bloom_filters_answer_as_sets_would() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 60, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded(60))]
 
     #[test]
     fn any_requests_get_whole_replies_within_the_memory_limit(bytes in prop::collection::vec(1..=255u8, 0..4000)) {

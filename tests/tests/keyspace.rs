@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use shardis::{
     Clock, Condition, End, Error, Kind, ManualClock, ScanOptions, SetOptions, Store, Ttl, cmd,
     prelude::*,
@@ -16,7 +15,7 @@ use shardis_tests::{eventually, model};
 const SECOND: Duration = Duration::from_secs(1);
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(shardis_tests::seeded(150))]
 
     #[test]
     fn a_store_agrees_with_plain_maps(bytes in prop::collection::vec(any::<u8>(), 0..6000)) {

@@ -39,17 +39,12 @@ fn the_recorded_edge_cases_get_the_replies_of_redis() {
                 [client.call(&request), Reply::read(&mut &latin1(&step["reply"])[..]).unwrap()];
             replies.iter_mut().filter(|_| step["unordered"] == true).for_each(sort_innermost);
             if replies[0] != replies[1] {
-                failed.push((
-                    request[0].to_ascii_lowercase(),
-                    format!("{}: {step}: {:?}", case["name"], replies[0]),
-                ));
+                failed.push(format!("{}: {step}: {:?}", case["name"], replies[0]));
                 break;
             }
         }
     }
-    // These two commands use the snapshot format, which is not implemented.
-    failed.retain(|(name, _)| name != b"dump" && name != b"restore");
-    assert_eq!((cases.len(), failed), (63, Vec::new()));
+    assert_eq!((cases.len(), failed), (63, Vec::<String>::new()));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! A filter that works in place, on bytes that someone else owns.
 
-use crate::format::{HEADER_BYTES, Header, Layer, Layers, MAX_LAYERS, Shape};
+use std::ops::Range;
+
+use crate::format::{HEADER_BYTES, Header, Layer, Layers, MAX_LAYERS, SHAPE_BYTES, Shape};
 use crate::hash::ItemHash;
 use crate::{Error, Options, sizing};
 
@@ -94,6 +96,32 @@ impl<B: AsRef<[u8]>> Filter<B> {
     pub fn bytes_after(&self, new_items: u64) -> Result<usize, Error> {
         let shortfall = new_items.saturating_sub(self.capacity - self.header.items);
         end_after_scaling(self.header, self.newest, self.end, shortfall)
+    }
+
+    /// The bytes that adding `items` may have changed, in a filter that had `old_len` bytes of its
+    /// own before. It is for an owner that logs changes.
+    pub fn changed_by(
+        &self,
+        items: &[impl AsRef<[u8]>],
+        old_len: usize,
+        mut visit: impl FnMut(Range<usize>),
+    ) {
+        visit(0..HEADER_BYTES);
+        let mut end = HEADER_BYTES;
+        for Layer { shape, words } in self.layers() {
+            let start = end + SHAPE_BYTES;
+            end = start + size_of_val(words);
+            if start > old_len {
+                visit(start - SHAPE_BYTES..end);
+            } else if end == old_len && words.len() <= items.len() * shape.rows as usize * 8 {
+                visit(start..end);
+            } else if end == old_len {
+                for hash in items.iter().map(|item| ItemHash::of(item.as_ref())) {
+                    let words = (0..shape.rows).map(|row| hash.probe(row, shape.row_words).word);
+                    words.for_each(|word| visit(start + word * 8..start + word * 8 + 8));
+                }
+            }
+        }
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use crate::sizing::{MAX_ROWS, is_rate};
 
 const MAGIC: [u8; 8] = *b"SHBLOOM\x01";
 pub(crate) const HEADER_BYTES: usize = 32;
-const SHAPE_BYTES: usize = 16;
+pub(crate) const SHAPE_BYTES: usize = 16;
 
 /// Every lookup visits every layer, so their number bounds its time.
 pub(crate) const MAX_LAYERS: u32 = 1024;

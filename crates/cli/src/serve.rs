@@ -1,12 +1,13 @@
 //! `shardis serve`: a store on its own, behind Redis's protocol.
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::mpsc;
 
 use anyhow::{Context, Result};
-use shardis::{Eviction, ServerOptions, Store};
+use shardis::{Eviction, Fsync, ServerOptions, Store};
 
-/// Serve an empty store to Redis clients
+/// Serve a store to Redis clients
 #[derive(clap::Args)]
 pub struct Serve {
     /// The port, or 0 for any that is free
@@ -18,6 +19,12 @@ pub struct Serve {
     /// The password that clients must give
     #[arg(long, env = "SHARDIS_PASSWORD", hide_env_values = true, value_name = "PASSWORD")]
     requirepass: Option<String>,
+    /// The folder that keeps the data, which may be one that Redis left. Without it, nothing is kept
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// When the log is synced to disk
+    #[arg(long, requires = "dir", default_value = "always", value_name = "WHEN")]
+    appendfsync: AppendFsync,
     /// The most memory that the store holds, such as 256mb
     #[arg(long, requires = "maxmemory_policy", value_name = "SIZE", value_parser = crate::parse_bytes)]
     maxmemory: Option<usize>,
@@ -29,12 +36,32 @@ pub struct Serve {
     maxmemory_clients: Option<usize>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum AppendFsync {
+    Always,
+    Everysec,
+}
+
 impl Serve {
-    pub fn run(self) -> Result<()> {
-        let store = match self.maxmemory.filter(|&bytes| bytes > 0).zip(self.maxmemory_policy) {
-            Some((bytes, eviction)) => Store::builder().max_memory(bytes, eviction).open()?,
-            None => Store::new(),
+    fn open(&self) -> Result<Store> {
+        let mut builder = Store::builder();
+        if let (Some(bytes @ 1..), Some(eviction)) = (self.maxmemory, self.maxmemory_policy) {
+            builder = builder.max_memory(bytes, eviction);
+        }
+        let Some(dir) = &self.dir else { return Ok(builder.open()?) };
+        let fsync = match self.appendfsync {
+            AppendFsync::Always => Fsync::Always,
+            AppendFsync::Everysec => Fsync::EverySecond,
         };
+        let store = builder.persist(dir, fsync).open()?;
+        if let Some(torn_tail) = store.log_status()?.torn_tail {
+            eprintln!("warning: {torn_tail}");
+        }
+        Ok(store)
+    }
+
+    pub fn run(self) -> Result<()> {
+        let store = self.open()?;
         let mut options = ServerOptions::default();
         options.password = self.requirepass;
         options.max_buffer_bytes = self.maxmemory_clients.unwrap_or(options.max_buffer_bytes);
@@ -47,6 +74,7 @@ impl Serve {
             server.with_context(|| format!("cannot listen on {} port {}", self.bind, self.port))?;
         println!("listening on {}", server.address());
         stopped.recv()?;
-        Ok(server.shutdown()?)
+        server.shutdown()?;
+        Ok(self.dir.map_or(Ok(()), |_| store.sync())?)
     }
 }

@@ -79,8 +79,12 @@ impl<'a> Batch<'a> {
     }
 
     /// Runs every command, even after one has failed, and returns the first error.
+    ///
+    /// In a persistent store the commands share one write to the log. If that fails, the error is
+    /// [`Error::NotLogged`], whatever their slots say.
     pub fn run(self) -> Result<()> {
         let (mut commands, mut outcome) = (self.commands.into_iter(), Ok(()));
+        let mut uncommitted = 0;
         while commands.len() > 0 {
             let mut footprint = Footprint::default();
             commands.as_slice().iter().take(GROUP).for_each(|it| it.footprint(&mut footprint));
@@ -89,10 +93,13 @@ impl<'a> Batch<'a> {
                 .prefetch(footprint.uses.iter().map(|used| Target { key: used.key, member: None }));
             drop(footprint);
             for command in commands.by_ref().take(GROUP) {
-                outcome = outcome.and(command.run(&mut self.keyspace.access()));
+                let mut access = self.keyspace.access();
+                access.defer_commit();
+                outcome = outcome.and(command.run(&mut access));
+                uncommitted = access.uncommitted().max(uncommitted);
             }
         }
-        outcome
+        self.keyspace.commit(uncommitted).and(outcome)
     }
 }
 

@@ -59,6 +59,13 @@ impl BitFieldOp {
         field
     }
 
+    /// The bytes that it may change.
+    fn written(&self) -> Option<std::ops::Range<usize>> {
+        let BitField { bits, offset, .. } = self.field();
+        let range = (offset / 8) as usize..(offset + u64::from(bits)).div_ceil(8) as usize;
+        (!matches!(self, Self::Get(_))).then_some(range)
+    }
+
     fn apply(self, bytes: &mut [u8]) -> Option<i64> {
         let old = self.field().get(bytes);
         let (field, wanted, overflow) = match self {
@@ -116,8 +123,7 @@ fn written_len(ops: &[BitFieldOp]) -> Result<Option<usize>> {
             return Err(Error::InvalidArgument("a bit field has 1 to 63 bits, or 64 if signed"));
         }
         byte_of(offset)?;
-        let end = (offset + u64::from(bits)).div_ceil(8) as usize;
-        Ok(if matches!(op, BitFieldOp::Get(_)) { len } else { len.max(Some(end)) })
+        Ok(len.max(op.written().map(|range| range.end)))
     })
 }
 
@@ -127,6 +133,10 @@ fn bitfield(access: &mut Access<'_>, key: &[u8], ops: &[BitFieldOp]) -> Result<V
         return Ok(get_with(access, key, read)?.unwrap_or_else(|| read(&[])));
     };
     access.write(key, |slot| {
-        slot.edit_string(len, |bytes| ops.iter().map(|op| op.apply(bytes)).collect())
+        slot.edit_string(len, |bytes, log| {
+            let replies = ops.iter().map(|op| op.apply(bytes)).collect();
+            ops.iter().filter_map(BitFieldOp::written).for_each(|range| log.range(bytes, range));
+            replies
+        })
     })
 }

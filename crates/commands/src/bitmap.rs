@@ -95,8 +95,9 @@ fn setbit(access: &mut Access<'_>, key: &[u8], offset: u64, bit: bool) -> Result
         let byte = slot.string()?.and_then(|bytes| bytes.get(at));
         let old = is_set(byte, offset);
         if byte.is_none() || old != bit {
-            slot.edit_string(at + 1, |bytes| {
-                bytes[at] ^= u8::from(old != bit) << (7 - offset % 8)
+            slot.edit_string(at + 1, |bytes, log| {
+                bytes[at] ^= u8::from(old != bit) << (7 - offset % 8);
+                log.range(bytes, at..at + 1);
             })?;
         }
         Ok(old)

@@ -108,18 +108,22 @@ fn add(
             (options.bytes_after(items.len() as u64)?, Some(options))
         }
     };
-    slot.edit_string(len, |bytes| {
+    slot.edit_string(len, |bytes, log| {
         let mut filter = match new_filter {
             Some(options) => Filter::create(bytes, options)?,
             None => Filter::open(bytes)?,
         };
-        let mut done = 0;
+        let (old, mut done) = (filter.info(), 0);
         while let Err(error) = filter.insert_many(&items[done..], |is_new| {
             done += 1;
             answer(Ok(is_new));
         }) {
             done += 1;
             answer(Err(error.into()));
+        }
+        if log.is_on() && (new_filter.is_some() || filter.info() != old) {
+            let old_len = if new_filter.is_some() { 0 } else { old.bytes };
+            filter.changed_by(items, old_len, |range| log.range(filter.as_bytes(), range));
         }
         Ok::<_, BloomError>(())
     })?

@@ -1,7 +1,7 @@
 //! Hashes.
 
 use shardis_hash::{Deadline, Entry, Hash, HashRef};
-use shardis_keyspace::{Access, Kind, Result, Value};
+use shardis_keyspace::{Access, Arg, Kind, Result, Value};
 
 use crate::counter::NUMBER_BYTES;
 use crate::footprint::{ELEMENT_OVERHEAD, growth};
@@ -187,9 +187,15 @@ fn hget_with<T>(
 
 fn hset(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> Result<bool> {
     shardis_keyspace::check_len(field.len().max(value.len()))?;
-    access.edit(key, field.len() + value.len() + ELEMENT_OVERHEAD, |hash: &mut Hash, limits| {
-        Ok((hash.insert(field, value, &limits.hash)?, true))
-    })
+    access.edit(
+        key,
+        field.len() + value.len() + ELEMENT_OVERHEAD,
+        |hash: &mut Hash, limits, log| {
+            let is_new = hash.insert(field, value, &limits.hash)?;
+            log.command("HSET", &[Arg::Bytes(field), Arg::Bytes(value)]);
+            Ok((is_new, true))
+        },
+    )
 }
 
 fn hset_many(
@@ -201,12 +207,13 @@ fn hset_many(
         return hset(access, key, &field.to_bytes(), &value.to_bytes()).map(usize::from);
     }
     let longest = longest(pairs)?;
-    access.edit(key, pairs_growth(pairs), |hash: &mut Hash, limits| {
+    access.edit(key, pairs_growth(pairs), |hash: &mut Hash, limits, log| {
         hash.prepare(pairs.len(), longest, &limits.hash)?;
         let mut added = 0;
         for (field, value) in pairs {
-            added +=
-                usize::from(hash.insert(&field.to_bytes(), &value.to_bytes(), &limits.hash)?);
+            let (field, value) = (&*field.to_bytes(), &*value.to_bytes());
+            added += usize::from(hash.insert(field, value, &limits.hash)?);
+            log.field(Entry { field, value, deadline: None });
         }
         Ok((added, !pairs.is_empty()))
     })
@@ -214,30 +221,46 @@ fn hset_many(
 
 fn hset_nx(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> Result<bool> {
     shardis_keyspace::check_len(field.len().max(value.len()))?;
-    access.edit(key, field.len() + value.len() + ELEMENT_OVERHEAD, |hash: &mut Hash, limits| {
-        let if_absent = |old: Option<Entry<'_>>| old.is_none().then_some(value);
-        let is_new = hash.update(field, Deadline::Clear, &limits.hash, if_absent)?;
-        Ok((is_new, is_new))
-    })
+    access.edit(
+        key,
+        field.len() + value.len() + ELEMENT_OVERHEAD,
+        |hash: &mut Hash, limits, log| {
+            let if_absent = |old: Option<Entry<'_>>| old.is_none().then_some(value);
+            let is_new = hash.update(field, Deadline::Clear, &limits.hash, if_absent)?;
+            if is_new {
+                log.field(Entry { field, value, deadline: None });
+            }
+            Ok((is_new, is_new))
+        },
+    )
 }
 
 fn hdel(access: &mut Access<'_>, key: &[u8], fields: &[impl ToValue]) -> Result<usize> {
-    access.edit(key, 0, |hash: &mut Hash, _| {
-        let removed = fields.iter().filter(|field| hash.remove(&field.to_bytes())).count();
+    access.edit(key, 0, |hash: &mut Hash, _, log| {
+        let removed = fields.iter().map(ToValue::to_bytes).filter(|field| hash.remove(field));
+        let removed = removed.map(|field| log.element("HDEL", &[Arg::Bytes(&field)])).count();
         Ok((removed, removed > 0))
     })
 }
 
 fn hincr_by<N: Number>(access: &mut Access<'_>, key: &[u8], field: &[u8], by: N) -> Result<N> {
     shardis_keyspace::check_len(field.len())?;
-    access.edit(key, field.len() + NUMBER_BYTES + ELEMENT_OVERHEAD, |hash: &mut Hash, limits| {
-        let mut sum = Ok(by);
-        hash.update(field, Deadline::Keep, &limits.hash, |old| {
-            sum = old
-                .map_or(Ok(N::default()), |old| N::parse(old.value))
-                .and_then(|old| old.plus(by));
-            sum.as_ref().ok().map(|sum| Value::new(&sum.to_bytes()))
-        })?;
-        Ok((sum?, true))
-    })
+    access.edit(
+        key,
+        field.len() + NUMBER_BYTES + ELEMENT_OVERHEAD,
+        |hash: &mut Hash, limits, log| {
+            let mut sum = Ok(by);
+            hash.update(field, Deadline::Keep, &limits.hash, |old| {
+                sum = old
+                    .map_or(Ok(N::default()), |old| N::parse(old.value))
+                    .and_then(|old| old.plus(by));
+                sum.as_ref().ok().map(|sum| Value::new(&sum.to_bytes()))
+            })?;
+            let sum = sum?;
+            if log.is_on() {
+                hash.view().entry(field).into_iter().for_each(|entry| log.field(entry));
+            }
+            Ok((sum, true))
+        },
+    )
 }

@@ -1,13 +1,10 @@
 //! The times to live of a hash's fields.
 
-use shardis_hash::{Deadline, Hash, HashRef};
-use shardis_keyspace::{Access, Error, Kind, Result, Value};
+use shardis_hash::{Deadline, Hash, HashRef, MAX_DEADLINE_MS};
+use shardis_keyspace::{Access, Arg, Error, Kind, Result, Value};
 
 use crate::hash::{longest, pairs_growth, view};
 use crate::{ExpireIf, ExpireTime, Expiry, Key, NewTtl, ToValue, Ttl};
-
-/// The latest deadline that Redis lets a field have, in the year 4199.
-const MAX_DEADLINE_MS: u64 = (1 << 46) - 1;
 
 /// What `HEXPIRE` or `HPERSIST` did to a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,7 +110,7 @@ fn retime<T>(
 ) -> Result<Vec<T>> {
     access.write(key, |slot| {
         let now = slot.now_ms();
-        slot.edit(0, |hash: &mut Hash, _| {
+        slot.edit(0, |hash: &mut Hash, _, log| {
             let deadline = resolve(ttl, now)?;
             let (mut reports, mut has_changed) = (Vec::with_capacity(fields.len()), false);
             for field in fields {
@@ -129,11 +126,17 @@ fn retime<T>(
                     _ => (FieldExpiry::Unchanged, None),
                 };
                 reports.push(report(entry.map(|entry| entry.value), outcome));
-                has_changed |= match outcome {
-                    FieldExpiry::Changed => hash.set_deadline(field, new)?,
-                    FieldExpiry::Deleted => hash.remove(field),
-                    _ => false,
-                };
+                match outcome {
+                    FieldExpiry::Changed => {
+                        has_changed |= hash.set_deadline(field, new)?;
+                        log.field_deadline(field, new);
+                    }
+                    FieldExpiry::Deleted => {
+                        has_changed |= hash.remove(field);
+                        log.element("HDEL", &[Arg::Bytes(field)]);
+                    }
+                    _ => {}
+                }
             }
             Ok((reports, has_changed))
         })
@@ -150,7 +153,7 @@ fn hsetex(
     access.write(key, |slot| {
         let now = slot.now_ms();
         let deadline = resolve(ttl, now)?;
-        slot.edit(pairs_growth(pairs), |hash: &mut Hash, limits| {
+        slot.edit(pairs_growth(pairs), |hash: &mut Hash, limits, log| {
             let mut exist =
                 pairs.iter().map(|(field, _)| hash.view().get(&field.to_bytes()).is_some());
             let wanted = condition == FieldsIf::AllExist;
@@ -164,6 +167,12 @@ fn hsetex(
                     Deadline::At(deadline) if deadline <= now => hash.remove(field),
                     _ => hash.update(field, deadline, &limits.hash, |_| Some(value))?,
                 };
+                if log.is_on() {
+                    match hash.view().entry(field) {
+                        Some(entry) => log.field(entry),
+                        None => log.element("HDEL", &[Arg::Bytes(field)]),
+                    }
+                }
             }
             Ok((true, true))
         })

@@ -1,6 +1,8 @@
 //! Commands on keys of any kind, and on whole databases.
 
-use shardis_keyspace::{Access, Data, Entry, Error, Kind, Pattern, Result, Room, Value, check_len};
+use shardis_keyspace::{
+    Access, Data, Entry, Error, Kind, Origin, Pattern, Result, Room, Value, check_len,
+};
 
 use crate::{Effect, ExpireIf, ExpireTime, Expiry, Key, Ttl};
 
@@ -187,7 +189,21 @@ fn transfer(access: &mut Access<'_>, from: &[u8], (db, to): (usize, &[u8])) -> R
     access.admit(Room::bytes(to.len().saturating_sub(from.len())))?;
     let (deadline, data) = access.write(from, |slot| Ok((slot.deadline(), slot.take())))?;
     let data = data.ok_or(Error::NoSuchKey)?;
-    access.in_db(db, |access| put(access, to, data, deadline))
+    let origin = Origin { db: access.db(), key: from, is_kept: false };
+    put_from(access, origin, (db, to), (data, deadline))
+}
+
+/// Both shards must be held.
+fn put_from(
+    access: &mut Access<'_>,
+    origin: Origin<'_>,
+    (db, to): (usize, &[u8]),
+    (data, deadline): (Data, Option<u64>),
+) -> Result<()> {
+    let mut data = Some(data);
+    access.in_db(db, |access| {
+        access.write(to, |slot| slot.put_from(origin, data.take().expect("it is held"), deadline))
+    })
 }
 
 fn rename(access: &mut Access<'_>, from: &[u8], to: &[u8], replace: bool) -> Result<bool> {
@@ -228,8 +244,9 @@ fn copy(
             return Ok(false);
         }
         let found = access.read(from, |entry| Ok(entry.map(|it| (it.to_data(), it.deadline()))))?;
-        let Some((data, deadline)) = found else { return Ok(false) };
-        access.in_db(db, |access| put(access, to, data, deadline)).map(|()| true)
+        let Some(found) = found else { return Ok(false) };
+        let origin = Origin { db: access.db(), key: from, is_kept: true };
+        put_from(access, origin, (db, to), found).map(|()| true)
     })
 }
 

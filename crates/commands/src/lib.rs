@@ -11,6 +11,7 @@ mod blocking;
 mod bloom;
 mod convert;
 mod counter;
+mod dump;
 mod expiry;
 mod footprint;
 mod hash;
@@ -38,6 +39,7 @@ pub use bloom::BloomCommands;
 pub use command::{Command, Run};
 pub use convert::{FromValue, Key, ToValue};
 pub use counter::{CounterCommands, IncrOptions, Incremented, Number};
+pub use dump::DumpCommands;
 pub use expiry::{ExpireIf, ExpireTime, Expiry, NewTtl, Ttl};
 pub use footprint::{Effect, Footprint};
 pub use hash::HashCommands;
@@ -64,6 +66,7 @@ pub mod cmd {
     pub use crate::bitmap::cmd::*;
     pub use crate::bloom::cmd::*;
     pub use crate::counter::cmd::*;
+    pub use crate::dump::cmd::*;
     pub use crate::hash::cmd::*;
     pub use crate::hash_expiry::cmd::*;
     pub use crate::key::cmd::*;
@@ -82,8 +85,8 @@ pub mod cmd {
 pub mod prelude {
     pub use crate::{
         BitFieldCommands, BitmapCommands, BlockingCommands, BloomCommands, CounterCommands,
-        HashCommands, HashExpiryCommands, KeyCommands, LcsCommands, ListCommands, Run,
-        ScanCommands, Scans, SetCommands, SortCommands, StringCommands, ZSetAlgebraCommands,
+        DumpCommands, HashCommands, HashExpiryCommands, KeyCommands, LcsCommands, ListCommands,
+        Run, ScanCommands, Scans, SetCommands, SortCommands, StringCommands, ZSetAlgebraCommands,
         ZSetCommands, ZSetRangeCommands,
     };
 }

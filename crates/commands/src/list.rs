@@ -1,6 +1,6 @@
 //! Lists.
 
-use shardis_keyspace::{Access, Error, Kind, Result, Room, Value, check_len};
+use shardis_keyspace::{Access, Arg, Error, Kind, Log, Result, Room, Value, check_len};
 use shardis_list::{End, Iter, List, ListRef};
 
 use crate::footprint::growth;
@@ -184,16 +184,30 @@ fn push(
         if !creates && !slot.exists() {
             return Ok(0);
         }
-        slot.edit(growth(elements), |list: &mut List, _| {
-            elements.iter().for_each(|element| list.push(end, &element.to_bytes()));
+        slot.edit(growth(elements), |list: &mut List, _, log| {
+            elements.iter().for_each(|element| push_one(list, end, &element.to_bytes(), log));
             Ok((list.len(), !elements.is_empty()))
         })
     })
 }
 
+#[inline(always)]
+fn push_one(list: &mut List, end: End, element: &[u8], log: &mut Log<'_>) {
+    list.push(end, element);
+    log.element(if end == End::Left { "LPUSH" } else { "RPUSH" }, &[Arg::Bytes(element)]);
+}
+
+#[inline(always)]
+fn log_pops(log: &mut Log<'_>, end: End, count: usize) {
+    if count > 0 {
+        log.command(if end == End::Left { "LPOP" } else { "RPOP" }, &[Arg::Int(count as i64)]);
+    }
+}
+
 pub(crate) fn pop(access: &mut Access<'_>, key: &[u8], end: End) -> Result<Option<Value>> {
-    access.edit(key, 0, |list: &mut List, _| {
+    access.edit(key, 0, |list: &mut List, _, log| {
         let has_any = !list.is_empty();
+        log_pops(log, end, has_any.into());
         Ok((list.pop(end, Value::new), has_any))
     })
 }
@@ -204,10 +218,11 @@ pub(crate) fn pop_many(
     end: End,
     count: usize,
 ) -> Result<Option<Vec<Value>>> {
-    access.edit(key, 0, |list: &mut List, _| {
+    access.edit(key, 0, |list: &mut List, _, log| {
         let (len, count) = (list.len(), count.min(list.len()));
         let mut popped = Vec::with_capacity(count);
         popped.extend((0..count).filter_map(|_| list.pop(end, Value::new)));
+        log_pops(log, end, count);
         Ok(((len > 0).then_some(popped), count > 0))
     })
 }
@@ -236,10 +251,12 @@ pub(crate) fn lmove(
 ) -> Result<Option<Value>> {
     // In one edit, or a list of one element would go and lose its time to live.
     if source == destination {
-        return access.edit(source, 0, |list: &mut List, _| {
-            let element = list.pop(from, Value::new).inspect(|element| list.push(to, element));
-            let has_moved = element.is_some();
-            Ok((element, has_moved))
+        return access.edit(source, 0, |list: &mut List, _, log| {
+            let Some(element) = list.pop(from, Value::new) else { return Ok((None, false)) };
+            list.push(to, &element);
+            let name = |end| Arg::Bytes(if end == End::Left { b"LEFT" } else { b"RIGHT" });
+            log.command("LMOVE", &[Arg::Bytes(source), name(from), name(to)]);
+            Ok((Some(element), true))
         });
     }
     check_len(destination.len())?;
@@ -269,7 +286,10 @@ fn lset(access: &mut Access<'_>, key: &[u8], index: i64, element: &[u8]) -> Resu
     access.write(key, |slot| {
         slot.entry().ok_or(Error::NoSuchKey)?;
         let index = position(index, slot.view::<List>()?.len()).ok_or(Error::IndexOutOfRange)?;
-        slot.edit(element.len(), |list: &mut List, _| Ok((list.set(index, element), true)))
+        slot.edit(element.len(), |list: &mut List, _, log| {
+            log.command("LSET", &[Arg::Int(index as i64), Arg::Bytes(element)]);
+            Ok((list.set(index, element), true))
+        })
     })
 }
 
@@ -284,8 +304,10 @@ fn linsert(
         let Some(index) = slot.view::<List>()?.iter().position(|it| it == pivot) else {
             return Ok((!slot.exists()).then_some(0));
         };
-        slot.edit(growth([&element]), |list: &mut List, _| {
+        slot.edit(growth([&element]), |list: &mut List, _, log| {
             list.insert(index + usize::from(side == Side::After), element);
+            let side: &[u8] = if side == Side::After { b"AFTER" } else { b"BEFORE" };
+            log.command("LINSERT", &[side, pivot, element].map(Arg::Bytes));
             Ok((Some(list.len()), true))
         })
     })
@@ -294,8 +316,12 @@ fn linsert(
 fn lrem(access: &mut Access<'_>, key: &[u8], count: i64, element: &[u8]) -> Result<usize> {
     let end = if count < 0 { End::Right } else { End::Left };
     let limit = usize::try_from(count.unsigned_abs()).ok().filter(|&limit| limit > 0);
-    access.edit(key, 0, |list: &mut List, _| {
+    access.edit(key, 0, |list: &mut List, _, log| {
         let removed = list.remove_equal(element, end, limit.unwrap_or(usize::MAX));
+        if removed > 0 {
+            let count = if count < 0 { -(removed as i64) } else { removed as i64 };
+            log.command("LREM", &[Arg::Int(count), Arg::Bytes(element)]);
+        }
         Ok((removed, removed > 0))
     })
 }
@@ -303,6 +329,9 @@ fn lrem(access: &mut Access<'_>, key: &[u8], count: i64, element: &[u8]) -> Resu
 fn ltrim(access: &mut Access<'_>, key: &[u8], span: Span) -> Result<()> {
     access.write(key, |slot| match span.of_elements(slot.view::<List>()?.len()) {
         kept if kept.is_empty() => Ok(_ = slot.remove()),
-        kept => slot.edit(0, |list: &mut List, _| Ok((list.trim(kept), true))),
+        kept => slot.edit(0, |list: &mut List, _, log| {
+            log.command("LTRIM", &[kept.start, kept.end - 1].map(|at| Arg::Int(at as i64)));
+            Ok((list.trim(kept), true))
+        }),
     })
 }

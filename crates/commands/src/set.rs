@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow;
 
-use shardis_keyspace::{Access, Entry, Kind, Result, Room, Value, check_len};
+use shardis_keyspace::{Access, Arg, Entry, Kind, Log, Result, Room, Value, check_len};
 use shardis_set::{Member, Set, SetRef};
 use smallvec::SmallVec;
 
@@ -73,9 +73,9 @@ commands! {
     /// `SPOP`: removes and returns a member chosen uniformly.
     SPop: fn spop<K: Key>(key: K) -> Option<Value>,
         uses |f| f.edits(key, Kind::Set),
-        runs |a| a.edit(key.as_ref(), 0, |set: &mut Set, _| {
+        runs |a| a.edit(key.as_ref(), 0, |set: &mut Set, _, log| {
             let has_any = !set.is_empty();
-            Ok((set.pop(&mut rand::rng(), Value::new), has_any))
+            Ok((pop(set, log), has_any))
         });
 
     /// `SPOP` with a count: removes and returns up to `count` members.
@@ -154,19 +154,23 @@ pub(crate) fn members(set: SetRef<'_>) -> Vec<Value> {
 
 fn sadd(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
     members.iter().try_for_each(|member| check_len(member.to_bytes().len()))?;
-    access.edit(key, growth(members), |set: &mut Set, limits| {
+    access.edit(key, growth(members), |set: &mut Set, limits, log| {
         let mut added = 0;
         for member in members {
-            let member = Member::Bytes(&member.to_bytes());
-            added += usize::from(set.insert_one_of(members.len(), member, &limits.set)?);
+            let member = &*member.to_bytes();
+            if set.insert_one_of(members.len(), Member::Bytes(member), &limits.set)? {
+                added += 1;
+                log.element("SADD", &[Arg::Bytes(member)]);
+            }
         }
         Ok((added, added > 0))
     })
 }
 
 fn srem(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
-    access.edit(key, 0, |set: &mut Set, _| {
-        let removed = members.iter().filter(|member| set.remove(&*member.to_bytes())).count();
+    access.edit(key, 0, |set: &mut Set, _, log| {
+        let removed = members.iter().map(ToValue::to_bytes).filter(|member| set.remove(&**member));
+        let removed = removed.map(|member| log.element("SREM", &[Arg::Bytes(&member)])).count();
         Ok((removed, removed > 0))
     })
 }
@@ -180,6 +184,12 @@ fn srandmember_many(access: &Access<'_>, key: &[u8], sample: Sample) -> Result<V
     Ok(drawn.into_iter().map(|(member, ())| member).collect())
 }
 
+#[inline]
+fn pop(set: &mut Set, log: &mut Log<'_>) -> Option<Value> {
+    set.pop(&mut rand::rng(), Value::new)
+        .inspect(|member| log.element("SREM", &[Arg::Bytes(member)]))
+}
+
 fn spop_many(access: &mut Access<'_>, key: &[u8], count: usize) -> Result<Vec<Value>> {
     access.write(key, |slot| {
         let set = slot.view::<Set>()?;
@@ -188,9 +198,8 @@ fn spop_many(access: &mut Access<'_>, key: &[u8], count: usize) -> Result<Vec<Va
             slot.remove();
             return Ok(all);
         }
-        slot.edit(0, |set: &mut Set, _| {
-            let mut rng = rand::rng();
-            Ok(((0..count).filter_map(|_| set.pop(&mut rng, Value::new)).collect(), count > 0))
+        slot.edit(0, |set: &mut Set, _, log| {
+            Ok(((0..count).filter_map(|_| pop(set, log)).collect(), count > 0))
         })
     })
 }

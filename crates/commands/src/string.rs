@@ -358,8 +358,9 @@ fn write_at(
         }
         let start = offset.unwrap_or(len);
         let end = start.checked_add(bytes.len()).ok_or(Error::IndexOutOfRange)?;
-        slot.edit_string(end, |string| {
+        slot.edit_string(end, |string, log| {
             string[start..end].copy_from_slice(bytes);
+            log.range(string, start..end);
             string.len()
         })
     })

@@ -64,6 +64,9 @@ impl<'a> Transaction<'_, 'a> {
         let mut footprint = Footprint::default();
         self.queue.iter().for_each(|command| command.footprint(&mut footprint));
         let need = rehearse(self.access, &footprint)?;
+        if footprint.uses.iter().any(|used| used.writes()) {
+            self.access.check_writable()?;
+        }
         drop(footprint);
         self.access.commit_to(need)?;
         let outcomes = self.queue.into_iter().enumerate().map(|(index, command)| {

@@ -1,6 +1,6 @@
 //! Sorted sets, member by member.
 
-use shardis_keyspace::{Access, Error, Kind, Result, Value, check_len};
+use shardis_keyspace::{Access, Arg, Error, Kind, Log, Result, Value, check_len};
 use shardis_zset::{ZSet, ZSetRef};
 
 use crate::footprint::{ELEMENT_OVERHEAD, growth};
@@ -186,18 +186,26 @@ fn zadd(
         }
     }
     let growth = if options.xx { 0 } else { growth(members.iter().map(|(member, _)| member)) };
-    access.edit(key, growth, |zset: &mut ZSet, limits| {
+    access.edit(key, growth, |zset: &mut ZSet, limits, log| {
         let mut done = ZAdded::default();
         for &(ref member, new) in members {
             let decide = |old| options.allow(old, new).then_some(new);
-            let old = zset.update(&member.to_bytes(), limits.zset, decide)?;
-            if options.allow(old, new) {
+            let member = &*member.to_bytes();
+            let old = zset.update(member, limits.zset, decide)?;
+            if options.allow(old, new) && old != Some(new) {
                 done.added += usize::from(old.is_none());
-                done.updated += usize::from(old.is_some_and(|old| old != new));
+                done.updated += usize::from(old.is_some());
+                log_score(log, member, new);
             }
         }
         Ok((done, done != ZAdded::default()))
     })
+}
+
+/// Adding zero turns a negative zero into the zero that is stored.
+#[inline(always)]
+fn log_score(log: &mut Log<'_>, member: &[u8], score: f64) {
+    log.element("ZADD", &[Arg::Score(score + 0.0), Arg::Bytes(member)]);
 }
 
 fn zincr(
@@ -210,28 +218,33 @@ fn zincr(
     let decide = |old: Option<f64>| {
         Some(old.map_or(by, |old| old + by)).filter(|&new| options.allow(old, new))
     };
-    access.edit(key, member.len() + ELEMENT_OVERHEAD, |zset: &mut ZSet, limits| {
+    access.edit(key, member.len() + ELEMENT_OVERHEAD, |zset: &mut ZSet, limits, log| {
         let old = zset.update(member, limits.zset, decide)?;
         let new = decide(old);
-        Ok((new, new.is_some() && new != old))
+        let changed = new.filter(|_| new != old).inspect(|&new| log_score(log, member, new));
+        Ok((new, changed.is_some()))
     })
 }
 
 fn zrem(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
-    access.edit(key, 0, |zset: &mut ZSet, _| {
-        let removed = members.iter().filter_map(|member| zset.remove(&member.to_bytes())).count();
+    access.edit(key, 0, |zset: &mut ZSet, _, log| {
+        let removed = members.iter().map(ToValue::to_bytes).filter(|it| zset.remove(it).is_some());
+        let removed = removed.map(|member| log.element("ZREM", &[Arg::Bytes(&member)])).count();
         Ok((removed, removed > 0))
     })
 }
 
 #[inline(always)]
 fn pop_into(
-    zset: &mut ZSet,
+    (zset, log): (&mut ZSet, &mut Log<'_>),
     from: Extreme,
     count: usize,
     mut take: impl FnMut((Value, f64)),
 ) -> bool {
-    let take = |member: &[u8], score| take(owned((member, score)));
+    let take = |member: &[u8], score| {
+        log.element("ZREM", &[Arg::Bytes(member)]);
+        take(owned((member, score)));
+    };
     (if from == Extreme::Min { zset.pop_min(count, take) } else { zset.pop_max(count, take) }) > 0
 }
 
@@ -240,9 +253,9 @@ pub(crate) fn pop(
     key: &[u8],
     from: Extreme,
 ) -> Result<Option<(Value, f64)>> {
-    access.edit(key, 0, |zset: &mut ZSet, _| {
+    access.edit(key, 0, |zset: &mut ZSet, _, log| {
         let mut popped = None;
-        let has_changed = pop_into(zset, from, 1, |entry| popped = Some(entry));
+        let has_changed = pop_into((zset, log), from, 1, |entry| popped = Some(entry));
         Ok((popped, has_changed))
     })
 }
@@ -253,9 +266,9 @@ pub(crate) fn pop_many(
     from: Extreme,
     count: usize,
 ) -> Result<Option<Vec<(Value, f64)>>> {
-    access.edit(key, 0, |zset: &mut ZSet, _| {
+    access.edit(key, 0, |zset: &mut ZSet, _, log| {
         let (exists, mut popped) = (!zset.is_empty(), Vec::with_capacity(count.min(zset.len())));
-        let has_changed = pop_into(zset, from, count, |entry| popped.push(entry));
+        let has_changed = pop_into((zset, log), from, count, |entry| popped.push(entry));
         Ok((exists.then_some(popped), has_changed))
     })
 }

@@ -2,7 +2,7 @@
 
 use std::ops::{Bound, Range, RangeBounds};
 
-use shardis_keyspace::{Access, Error, Kind, Result, Value};
+use shardis_keyspace::{Access, Arg, Error, Kind, Result, Value};
 use shardis_zset::{Iter, ZSet, ZSetRef};
 
 use crate::convert::collect;
@@ -194,7 +194,11 @@ fn zremrange(access: &mut Access<'_>, key: &[u8], range: ZRange<'_>) -> Result<u
         if ranks.len() == zset.len() {
             slot.remove();
         } else if !ranks.is_empty() {
-            slot.edit(0, |zset: &mut ZSet, _| Ok((zset.remove_range(ranks.clone()), true)))?;
+            slot.edit(0, |zset: &mut ZSet, _, log| {
+                let ends = [ranks.start, ranks.end - 1].map(|rank| Arg::Int(rank as i64));
+                log.command("ZREMRANGEBYRANK", &ends);
+                Ok((zset.remove_range(ranks.clone()), true))
+            })?;
         }
         Ok(ranks.len())
     })

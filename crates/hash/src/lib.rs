@@ -11,6 +11,9 @@ pub use edit::Hash;
 pub use shardis_table::Full;
 pub use view::HashRef;
 
+/// The latest deadline that Redis lets a field have, in milliseconds: in the year 4199.
+pub const MAX_DEADLINE_MS: u64 = (1 << 46) - 1;
+
 /// When a hash leaves its packed form. It never returns to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {

@@ -15,7 +15,7 @@ use crate::keyspace::{Route, Shared, check_db};
 use crate::lock::{ShardSet, View, WriteManyGuard};
 use crate::prefetch::PREFETCH_KEYS;
 use crate::shard::Shard;
-use crate::{Bound, Collection, Entry, Error, Result, Room, Slot, Thresholds};
+use crate::{Bound, Collection, Entry, Error, Log, Result, Room, Slot, Thresholds};
 
 type Write<'w, R> = dyn FnMut(&mut Slot<'_>) -> Result<R> + 'w;
 
@@ -33,6 +33,8 @@ pub struct Access<'a> {
     pub(crate) held: ManuallyDrop<Option<Box<WriteManyGuard<'a, Shard>>>>,
     /// Whether whoever made this access serves the waiters that it leaves ready.
     pub(crate) leaves_ready: bool,
+    /// How much of the log its maker has yet to commit, if it has taken that on.
+    deferred: Option<u64>,
 }
 
 impl<'a> Access<'a> {
@@ -46,6 +48,7 @@ impl<'a> Access<'a> {
             call: Default::default(),
             held: Default::default(),
             leaves_ready: false,
+            deferred: None,
         }
     }
 
@@ -262,7 +265,8 @@ impl<'a> Access<'a> {
         self.call.is_committed = false;
         let mut slot =
             Slot::find(shared, &mut shard, (self.db, route.hash, key), &self.now, &mut self.call);
-        let result = write(slot.open()).map_err(|error| slot.call.fail(error)).ok();
+        let result = slot.open().and_then(|()| write(&mut slot));
+        let result = result.map_err(|error| slot.call.fail(error)).ok();
         if slot.close() && shard.state.is_limited() {
             shared.settle_last(&mut shard, route.hash, &mut self.call);
         }
@@ -270,13 +274,50 @@ impl<'a> Access<'a> {
     }
 
     #[inline(never)]
-    fn write_held<R>(&mut self, route: Route, key: &[u8], write: &mut Write<'_, R>) -> Result<R> {
-        let shard = self.held.as_mut().and_then(|held| held.get_mut(route.shard as usize));
-        let (shard, target) = (shard.ok_or(Error::UndeclaredKey)?, (self.db, route.hash, key));
-        let mut slot = Slot::find(self.shared, shard, target, &self.now, &mut self.call);
-        let result = write(slot.open());
+    pub(crate) fn write_held<R>(
+        &mut self,
+        route: Route,
+        key: &[u8],
+        write: &mut Write<'_, R>,
+    ) -> Result<R> {
+        let mut slot = self.held_slot(route, key)?;
+        let result = slot.open().and_then(|()| write(&mut slot));
         slot.close();
         result
+    }
+
+    #[inline(always)]
+    fn held_slot<'s>(&'s mut self, route: Route, key: &'s [u8]) -> Result<Slot<'s>> {
+        let shard = self.held.as_mut().and_then(|held| held.get_mut(route.shard as usize));
+        let (shard, target) = (shard.ok_or(Error::UndeclaredKey)?, (self.db, route.hash, key));
+        Ok(Slot::find(self.shared, shard, target, &self.now, &mut self.call))
+    }
+
+    /// Removes whatever of a key has expired, even while writes are refused. Its shard must be held.
+    pub(crate) fn reclaim(&mut self, key: &[u8]) -> Result<()> {
+        let mut slot = self.held_slot(self.shared.route(key), key)?;
+        slot.place.preserve();
+        slot.refresh();
+        slot.close();
+        Ok(())
+    }
+
+    /// Inside [`Self::lock`]: fails if the log has failed. Otherwise no write is refused for that.
+    pub fn check_writable(&mut self) -> Result<()> {
+        self.shared.admit_to_log(&mut self.call)
+    }
+
+    /// Lets writes return before they are safe in the log, so that several share the wait. The
+    /// caller must pass [`Self::uncommitted`] to [`Keyspace::commit`](crate::Keyspace::commit).
+    #[inline]
+    pub fn defer_commit(&mut self) {
+        self.deferred = Some(0);
+    }
+
+    /// How much of the log must be safe before deferred writes are acknowledged, or zero.
+    #[inline]
+    pub fn uncommitted(&self) -> u64 {
+        self.deferred.unwrap_or(0)
     }
 
     /// Follows up a write, and runs it again for as long as that makes room for it.
@@ -305,7 +346,7 @@ impl<'a> Access<'a> {
         &mut self,
         key: &[u8],
         growth: usize,
-        mut edit: impl FnMut(&mut C, &Thresholds) -> Result<(R, bool)>,
+        mut edit: impl FnMut(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
     ) -> Result<R> {
         self.write(
             key,
@@ -314,7 +355,7 @@ impl<'a> Access<'a> {
                 slot.edit(
                     growth,
                     #[inline(always)]
-                    |collection, thresholds| edit(collection, thresholds),
+                    |collection, thresholds, log| edit(collection, thresholds, log),
                 )
             },
         )
@@ -337,7 +378,7 @@ impl<'a> Access<'a> {
         self.lock_set((0..self.shared.shards.len()).collect(), run)
     }
 
-    fn lock_set<R>(
+    pub(crate) fn lock_set<R>(
         &mut self,
         set: ShardSet,
         mut run: impl FnMut(&mut Self) -> Result<R>,
@@ -355,6 +396,7 @@ impl<'a> Access<'a> {
         loop {
             self.call.is_committed = false;
             *self.held = Some(self.shared.shards.write_many(Caller::enter()?, set.clone()).into());
+            self.call.is_held = true;
             let result = run(self);
             self.unlock();
             let is_done = self.call.later.is_none();
@@ -366,6 +408,8 @@ impl<'a> Access<'a> {
 
     fn unlock(&mut self) {
         let (Some(mut held), shared) = (self.held.take(), self.shared) else { return };
+        self.call.is_held = false;
+        shared.submit(&mut self.call);
         // Room that one shard gave up goes first to the others, so a move between them needs none.
         held.for_each(|shard| shared.take_stock(shard, &mut self.call));
         held.for_each(|shard| {
@@ -439,10 +483,19 @@ impl<'a> Access<'a> {
         }
         if must_retry || self.leaves_ready {
             self.call.later().ready.append(&mut later.ready);
-        } else {
-            shared.serve(later.ready);
+        } else if !later.ready.is_empty() {
+            shared.serve(mem::take(&mut later.ready));
         }
-        Ok(must_retry)
+        if must_retry {
+            return Ok(true);
+        }
+        later.full_outlet.iter().for_each(|outlet| outlet.wait_for_room());
+        match &mut self.deferred {
+            Some(position) => *position = later.log_position.max(*position),
+            None if has_failed => _ = shared.commit(later.log_position),
+            None => shared.commit(later.log_position)?,
+        }
+        Ok(false)
     }
 
     /// Takes its parts by value, so that a caller's access can stay in registers.

@@ -57,6 +57,12 @@ impl Add for Room {
     }
 }
 
+impl std::iter::Sum for Room {
+    fn sum<I: Iterator<Item = Self>>(rooms: I) -> Self {
+        rooms.fold(Self::default(), Add::add)
+    }
+}
+
 impl AddAssign for Room {
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;

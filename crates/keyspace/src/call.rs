@@ -1,7 +1,12 @@
 //! What one call gathers under its locks, to see to once they are released.
 
+use std::sync::Arc;
+
+use crate::cut::Outlet;
+use crate::db::Db;
 use crate::entry::Outside;
-use crate::{Error, Room};
+use crate::shard::ShardState;
+use crate::{Effects, Error, Log, Result, Room};
 
 /// Freeing this much takes long enough that a shard should not wait for it.
 pub(crate) const HUGE_BYTES: usize = 256 << 10;
@@ -14,6 +19,8 @@ pub(crate) struct Call {
     pub is_committed: bool,
     /// Whether room was granted for the whole of the command under way.
     pub is_admitted: bool,
+    /// Whether it is inside `Access::lock`, so that all it does is one step.
+    pub is_held: bool,
     /// Boxed, since most calls leave nothing to do.
     pub later: Option<Box<Later>>,
 }
@@ -29,11 +36,25 @@ pub(crate) struct Later {
     pub frees_in_background: bool,
     /// Keys that were written and that someone waits for, with their databases.
     pub ready: Vec<(usize, Box<[u8]>)>,
+    /// Not yet given to the log.
+    pub effects: Effects,
+    /// Whether the log lets the step under way write, once it has been asked.
+    pub log_admission: Option<Result<u64>>,
+    /// How much of the log must be safe before the call returns.
+    pub log_position: u64,
+    /// A snapshot that has fallen behind.
+    pub full_outlet: Option<Arc<Outlet>>,
 }
 
 impl Call {
     pub fn later(&mut self) -> &mut Later {
         self.later.get_or_insert_default()
+    }
+
+    /// Where to say what is done to a key of `shard`.
+    #[inline(always)]
+    pub fn log<'a>(&'a mut self, shard: &ShardState, db: usize, key: &'a [u8]) -> Log<'a> {
+        Log::new(shard.is_logged.then(|| &mut self.later().effects), db, key)
     }
 
     #[cold]
@@ -45,6 +66,15 @@ impl Call {
     pub fn discard(&mut self, value: Option<Outside>) {
         if let Some(value) = value {
             self.free(value);
+        }
+    }
+
+    /// Takes a database that has left its shard.
+    pub fn retire(&mut self, db: Db) {
+        match db.books.cut.as_ref().map(|cut| cut.outlet.clone()) {
+            Some(outlet) => outlet.adopt(db),
+            None if db.table().is_empty() => {}
+            None => self.later().garbage.push(Box::new(db)),
         }
     }
 

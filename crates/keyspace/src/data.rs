@@ -57,6 +57,30 @@ pub enum Data {
     List(List),
 }
 
+/// A borrowed value of any kind.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "the variants are those of `Kind`")]
+pub enum DataRef<'a> {
+    String(&'a [u8]),
+    Hash(HashRef<'a>),
+    Set(SetRef<'a>),
+    ZSet(ZSetRef<'a>),
+    List(ListRef<'a>),
+}
+
+impl<'a> DataRef<'a> {
+    #[inline(always)]
+    pub(crate) fn from_packed(kind: Kind, bytes: &'a [u8]) -> Self {
+        match kind {
+            Kind::String => Self::String(bytes),
+            Kind::Hash => Self::Hash(HashRef::from_packed(bytes)),
+            Kind::Set => Self::Set(SetRef::from_packed(bytes)),
+            Kind::ZSet => Self::ZSet(ZSetRef::from_packed(bytes)),
+            Kind::List => Self::List(ListRef::from_packed(bytes)),
+        }
+    }
+}
+
 /// Evaluates `$collection` for whichever collection `$data` holds, or else `$string`.
 macro_rules! dispatch {
     ($data:expr, $name:ident => $collection:expr, $value:pat => $string:expr) => {
@@ -80,6 +104,17 @@ impl Data {
             Self::Set(_) => Kind::Set,
             Self::ZSet(_) => Kind::ZSet,
             Self::List(_) => Kind::List,
+        }
+    }
+
+    /// Borrows it.
+    pub fn view(&self) -> DataRef<'_> {
+        match self {
+            Self::String(value) => DataRef::String(value),
+            Self::Hash(hash) => DataRef::Hash(hash.view()),
+            Self::Set(set) => DataRef::Set(set.view()),
+            Self::ZSet(zset) => DataRef::ZSet(zset.view()),
+            Self::List(list) => DataRef::List(list.view()),
         }
     }
 

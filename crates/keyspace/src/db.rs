@@ -2,7 +2,9 @@
 
 use shardis_table::{Cursor, Handle, KeyHash, KeyHasher, Table};
 
+use crate::Eviction;
 use crate::budget::Rules;
+use crate::cut::Cut;
 use crate::due::Due;
 use crate::entry::{HAS_DEADLINE, Outside, Stored};
 use crate::place::Place;
@@ -23,6 +25,23 @@ pub(crate) struct Books {
     pub outside_bytes: usize,
     pub with_deadline: usize,
     pub due: Due,
+    pub cut: Option<Box<Cut>>,
+}
+
+impl Books {
+    /// Follows a record that compaction has moved.
+    ///
+    /// # Safety
+    /// `table` is that of a [`Db`].
+    #[inline]
+    pub unsafe fn moved(&mut self, table: &Table<true>, from: Handle, to: Handle) {
+        self.due.moved(from, to);
+        if let Some(cut) = &mut self.cut {
+            // SAFETY: the caller's promise.
+            cut.preserve(from, unsafe { Stored::new(table.record(to)) });
+            cut.settle(to);
+        }
+    }
 }
 
 impl Db {
@@ -49,6 +68,11 @@ impl Db {
         self.table.heap_bytes() + self.other_bytes()
     }
 
+    /// What the keys and values take, with the index but no slack.
+    pub fn live_bytes(&self) -> usize {
+        self.table.live_bytes() + self.books.outside_bytes
+    }
+
     /// What the memory limit counts.
     #[inline(always)]
     pub fn charged_bytes(&self) -> usize {
@@ -72,6 +96,11 @@ impl Db {
         self.table.iter().map(|(_, record)| unsafe { Stored::new(record) })
     }
 
+    pub fn page(&self, page: usize) -> impl Iterator<Item = (Handle, Stored<'_>)> {
+        // SAFETY: the invariant.
+        self.table.page_records(page).map(|(at, record)| (at, unsafe { Stored::new(record) }))
+    }
+
     #[inline(always)]
     pub fn place(&mut self, hash: KeyHash, key: &[u8]) -> Place<'_> {
         // SAFETY: the invariant.
@@ -86,6 +115,9 @@ impl Db {
 
     /// Brings every key's standing in line with new rules.
     pub fn reclassify(&mut self, rules: &Rules) {
+        if rules.eviction == Eviction::Never && self.books.policy.evictable() == 0 {
+            return;
+        }
         for (_, record) in self.table.iter() {
             let may_evict = rules.may_evict(record.key(), record.flags() & HAS_DEADLINE != 0);
             self.books.policy.classify(
@@ -115,13 +147,15 @@ impl Db {
 
     /// Frees a page if much of the arena is holes. Records may move.
     pub fn compact(&mut self) {
-        self.table.compact(|_, from, to| self.books.due.moved(from, to));
+        // SAFETY: the table is this database's.
+        self.table.compact(|table, from, to| unsafe { self.books.moved(table, from, to) });
     }
 
     /// Frees a page if that lowers [`Self::charged_bytes`]. Records may move.
     #[inline(always)]
     pub fn tighten(&mut self) -> bool {
-        self.table.tighten(|_, from, to| self.books.due.moved(from, to))
+        // SAFETY: the table is this database's.
+        self.table.tighten(|table, from, to| unsafe { self.books.moved(table, from, to) })
     }
 }
 

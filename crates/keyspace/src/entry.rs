@@ -20,7 +20,7 @@ use shardis_table::{Record, Table};
 use shardis_zset::ZSet;
 
 use crate::clock::Now;
-use crate::{Collection, Data, Error, Kind, Result, Thresholds, Value};
+use crate::{Collection, Data, DataRef, Error, Kind, Result, Thresholds, Value};
 
 pub(crate) const TEXT: u8 = Kind::String as u8;
 const BLOB: u8 = 5;
@@ -189,6 +189,25 @@ impl<'a> Stored<'a> {
         }
     }
 
+    /// The value, with any fields that have expired.
+    #[inline]
+    pub fn data(self) -> DataRef<'a> {
+        match (self.object(), self.blob()) {
+            (Some(object), _) => object.data.view(),
+            (_, Some(blob)) => DataRef::String(blob),
+            _ => DataRef::from_packed(self.kind(), self.payload()),
+        }
+    }
+
+    pub fn to_data(self) -> Data {
+        match (self.object(), self.borrow_blob(), self.kind()) {
+            (Some(object), ..) => object.data.clone(),
+            (_, Some(blob), _) => Data::String(Value::shared(Arc::clone(&blob))),
+            (.., Kind::String) => Data::String(Value::new(self.payload())),
+            (.., kind) => Data::from_packed(kind, self.payload().to_vec()),
+        }
+    }
+
     /// When it next needs attention: the earliest deadline of the key or of a field.
     #[inline(always)]
     pub fn due(self) -> Option<u64> {
@@ -322,11 +341,12 @@ impl<'a> Entry<'a> {
 
     /// A copy of the value. That of a big one shares its memory.
     pub fn to_data(self) -> Data {
-        match (self.value(), self.stored.object()) {
-            (Ok(value), _) => Data::String(value),
-            (_, Some(object)) => object.data.clone(),
-            _ => Data::from_packed(self.kind(), self.stored.payload().to_vec()),
-        }
+        self.stored.to_data()
+    }
+
+    /// The value, without any fields that have expired.
+    pub fn data(self) -> DataRef<'a> {
+        self.view::<Hash>().map_or_else(|_| self.stored.data(), DataRef::Hash)
     }
 
     /// The bytes that the key, its value and its share of the index take.

@@ -1,11 +1,15 @@
 //! Why a call failed.
 
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
 use crate::{DATABASES, Kind, MAX_SHARDS, MIN_MEMORY_LIMIT};
 
 /// The result of a call on a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. Except for [`Error::PartlyApplied`], a call that fails changes nothing.
+/// Why a call failed. Except for [`Error::PartlyApplied`] and [`Error::NotLogged`], a call that fails
+/// changes nothing.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
@@ -68,6 +72,79 @@ pub enum Error {
     InvalidShardCount { shards: usize },
     #[error("a limit must allow at least one key and {MIN_MEMORY_LIMIT} bytes")]
     LimitTooLow,
+    #[error(transparent)]
+    File(Box<FileError>),
+    #[error("the write is in memory only, since the log failed: {0}")]
+    NotLogged(Box<FileError>),
+    #[error("writes are refused until the log recovers: {0}")]
+    LogFailed(Box<FileError>),
+    #[error("the store has no folder: open it with `persist`")]
+    NotPersistent,
+    #[error("the payload's version or checksum is wrong")]
+    BadPayload,
+    #[error("the payload cannot be restored: {0}")]
+    Unrestorable(Box<FileProblem>),
+}
+
+/// What is wrong with a file or a folder, and where.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub struct FileError {
+    /// The file or folder.
+    pub path: PathBuf,
+    /// How many bytes in, if the problem has a place.
+    pub offset: Option<u64>,
+    /// What is wrong.
+    pub problem: FileProblem,
+}
+
+/// What can be wrong with a file or a folder.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum FileProblem {
+    #[error("{message}")]
+    Io { kind: io::ErrorKind, message: String },
+    #[error("damaged: {0}")]
+    Damaged(String),
+    #[error("it has {0}, which shardis does not support")]
+    Unsupported(String),
+    #[error("its data does not fit: {0}")]
+    DoesNotFit(Error),
+    #[error("another store has it open")]
+    InUse,
+}
+
+impl FileError {
+    /// A problem with no particular place in the file.
+    pub fn new(path: &Path, problem: impl Into<FileProblem>) -> Self {
+        Self { path: path.into(), offset: None, problem: problem.into() }
+    }
+
+    /// The same problem, at an offset.
+    pub fn at(self, offset: u64) -> Self {
+        Self { offset: Some(offset), ..self }
+    }
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.path.display())?;
+        self.offset.map_or(Ok(()), |offset| write!(f, ", at offset {offset}"))?;
+        write!(f, ": {}", self.problem)
+    }
+}
+
+impl From<io::Error> for FileProblem {
+    fn from(error: io::Error) -> Self {
+        Self::Io { kind: error.kind(), message: error.to_string() }
+    }
+}
+
+impl From<FileError> for Error {
+    fn from(error: FileError) -> Self {
+        Self::File(error.into())
+    }
 }
 
 impl From<shardis_table::Full> for Error {

@@ -1,8 +1,9 @@
 //! The keyspace's handle, and what its clones share.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
+use parking_lot::Mutex;
 use shardis_table::{KeyHash, KeyHasher};
 
 use crate::budget::{Budget, Resource, Rules};
@@ -13,7 +14,7 @@ use crate::db::Db;
 use crate::lock::Locks;
 use crate::maintenance::{Maintenance, Stopper};
 use crate::shard::Shard;
-use crate::{Access, Bound, Clock, DATABASES, Error, Options, Result, Room};
+use crate::{Access, Bound, Clock, DATABASES, Error, Journal, Options, Result, Room};
 
 /// A handle on one database of a keyspace. Clones share the keyspace.
 #[derive(Clone)]
@@ -31,6 +32,8 @@ pub(crate) struct Shared {
     pub clock: Option<Arc<dyn Clock>>,
     pub budget: Budget,
     pub maintenance: Maintenance,
+    pub journal: OnceLock<Arc<dyn Journal>>,
+    pub snapshot_turn: Mutex<()>,
 }
 
 /// Where a key lives.
@@ -63,10 +66,13 @@ impl Shared {
 impl Keyspace {
     /// An empty keyspace, and a handle on its database 0.
     pub fn new(options: Options) -> Result<Self> {
+        Self::with_hasher(options, KeyHasher::new())
+    }
+
+    pub(crate) fn with_hasher(options: Options, hasher: KeyHasher) -> Result<Self> {
         let shards = options.shard_count()?;
         let Options { max_memory, max_keys, protected, thresholds, clock, .. } = options;
         let rules = Arc::new(Rules::new([None; 2], protected, shards, 0));
-        let hasher = KeyHasher::new();
         let shard = |_| Shard::new(hasher.clone(), rules.clone(), thresholds);
         let shared = Arc::new_cyclic(|this: &Weak<Shared>| Shared {
             shards: Locks::new((0..shards).map(shard)),
@@ -75,6 +81,8 @@ impl Keyspace {
             clock,
             budget: Budget::new(rules.clone()),
             maintenance: Maintenance::new(this.clone()),
+            journal: OnceLock::new(),
+            snapshot_turn: Mutex::new(()),
         });
         if let Some(clock) = &shared.clock {
             let weak = Arc::downgrade(&shared);
@@ -104,6 +112,16 @@ impl Keyspace {
         Access::new(&self.shared, self.db)
     }
 
+    /// Fails in a closure that runs under a lock, where waiting for another thread could deadlock.
+    pub fn check_unlocked(&self) -> Result<()> {
+        Caller::enter().map(drop)
+    }
+
+    /// Waits until the log is safe up to a position that [`Access::uncommitted`] gave.
+    pub fn commit(&self, position: u64) -> Result<()> {
+        self.shared.commit(position)
+    }
+
     /// How many shards there are.
     pub fn shard_count(&self) -> usize {
         self.shared.shards.len()
@@ -129,9 +147,9 @@ impl Keyspace {
         self.change_bounds(|[_, max_keys]| *max_keys = bound)
     }
 
-    fn change_bounds(&self, change: impl FnOnce(&mut [Option<Bound>; 2])) -> Result<()> {
+    pub(crate) fn change_bounds(&self, change: impl FnOnce(&mut [Option<Bound>; 2])) -> Result<()> {
         let shared = &*self.shared;
-        drop(Caller::enter()?);
+        self.check_unlocked()?;
         let mut turn = shared.budget.turn.lock();
         let mut bounds = [Resource::Bytes, Resource::Keys].map(|of| turn.rules.bound(of));
         change(&mut bounds);

@@ -163,8 +163,7 @@ impl Shared {
         let Some(db) = due_db(shard, now) else { return false };
         let part = shard.dbs.existing(db);
         let Some(page) = part.books.due.take_next(now.ms()) else { return true };
-        let handles = part.table().page_records(page).map(|(handle, _)| handle);
-        let expiring = handles.filter_map(|handle| Some((handle, part.stored(handle).due()?)));
+        let expiring = part.page(page).filter_map(|(handle, stored)| Some((handle, stored.due()?)));
         for (handle, due) in expiring.collect::<Vec<_>>() {
             let part = shard.dbs.existing(db);
             if now.has_reached(due) {
@@ -181,6 +180,7 @@ impl Shared {
                     call,
                     is_unsettled: false,
                 };
+                slot.place.preserve();
                 slot.expire(MAX_FIELDS_PER_VISIT);
             } else {
                 part.books.due.note(handle, due);

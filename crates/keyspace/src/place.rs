@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use shardis_bytes::copy_bytes;
-use shardis_table::Cursor;
+use shardis_table::{Cursor, KeyHash};
 
 use crate::budget::Rules;
+use crate::cut::Outlet;
 use crate::db::Books;
 use crate::entry::{DEADLINE_BYTES, HAS_DEADLINE, Object, Outside, Stored, TEXT};
 use crate::{Kind, Result};
@@ -46,6 +47,21 @@ impl<'a> Place<'a> {
             Some((_, record)) => self.books.policy.touch(record.mark()),
             None => self.books.policy.prefetch(self.cursor.hash()),
         }
+    }
+
+    /// Starts loading the index entry of another key.
+    #[inline(always)]
+    pub fn prefetch(&self, hash: KeyHash) {
+        self.cursor.table().prefetch(hash);
+    }
+
+    /// Hands the record to a snapshot that still needs it. This comes before any change to it.
+    /// Returns the snapshot's outlet, if that is full.
+    pub fn preserve(&mut self) -> Option<&Arc<Outlet>> {
+        let (cut, (handle, record)) = (self.books.cut.as_mut()?, self.cursor.get()?);
+        // SAFETY: the invariant.
+        cut.preserve(handle, unsafe { Stored::new(record) });
+        Some(&cut.outlet).filter(|outlet| outlet.is_full())
     }
 
     /// Replaces an inline value of the same kind and length that has no deadline, if that is what is there.
@@ -124,6 +140,9 @@ impl<'a> Place<'a> {
         let handle = self.cursor.put(terms.key, shape | flag, len + extra, kept)?;
         if let Some((from, _)) = old.filter(|&(from, _)| from != handle) {
             self.books.due.moved(from, handle);
+        }
+        if let Some(cut) = &mut self.books.cut {
+            cut.settle(handle);
         }
         if let Some(deadline) = terms.deadline {
             self.cursor.value_mut()[len..].copy_from_slice(&deadline.to_ne_bytes());
@@ -222,6 +241,7 @@ impl<'a> Place<'a> {
     /// Frees a page if much of the arena is holes. Records may move, so the key's is forgotten.
     #[inline(always)]
     pub fn compact(&mut self) {
-        self.cursor.compact(|_, from, to| self.books.due.moved(from, to));
+        // SAFETY: the invariant.
+        self.cursor.compact(|table, from, to| unsafe { self.books.moved(table, from, to) });
     }
 }

@@ -143,11 +143,12 @@ impl Shared {
                     continue;
                 }
                 let should_evict = self.should_evict(&shard.state, shard.evictable(), &quota);
-                if should_evict && shard.evict(&quota, spared, call) {
+                if should_evict && shard.evict(self, &quota, spared, call) {
                     // A few more while it is at it, so that the next writes find room.
                     let goal = usage.saturating_sub(short + quota.quantum);
                     for _ in 1..EVICTIONS_PER_BATCH {
-                        if shard.usage(quota.resource) <= goal || !shard.evict(&quota, spared, call)
+                        if shard.usage(quota.resource) <= goal
+                            || !shard.evict(self, &quota, spared, call)
                         {
                             break;
                         }
@@ -220,7 +221,7 @@ impl Shared {
                 let is_bytes = quota.resource == Resource::Bytes;
                 let has_freed = shard.usage(quota.resource) > goal
                     && (is_bytes && shard.dbs.tighten()
-                        || may_evict && shard.evict(quota, spared, &mut call));
+                        || may_evict && shard.evict(self, quota, spared, &mut call));
                 if !has_freed {
                     break;
                 }

@@ -8,6 +8,7 @@ use shardis_table::{Handle, KeyHash, KeyHasher};
 use crate::budget::{Quota, Resource, Rules};
 use crate::call::Call;
 use crate::db::Db;
+use crate::keyspace::Shared;
 use crate::observers::Observers;
 use crate::{Eviction, Room, Thresholds};
 
@@ -22,6 +23,10 @@ pub(crate) struct Shard {
 #[repr(C)]
 pub(crate) struct ShardState {
     pub observers: Observers,
+    /// Whether the keyspace has a journal.
+    pub is_logged: bool,
+    /// Whether a snapshot may still need some of its records.
+    pub is_cut: bool,
     pub rules: Arc<Rules>,
     pub ledger: Ledger,
     pub evictions: u64,
@@ -152,6 +157,8 @@ impl Shard {
             dbs: Dbs { first: Db::new(hasher), others: Vec::new() },
             state: ShardState {
                 observers,
+                is_logged: false,
+                is_cut: false,
                 rules,
                 ledger,
                 evictions,
@@ -178,7 +185,13 @@ impl Shard {
 
     /// Evicts a key that `quota` allows, other than `spared`, and returns whether there was one.
     #[inline]
-    pub fn evict(&mut self, quota: &Quota, spared: KeyHash, call: &mut Call) -> bool {
+    pub fn evict(
+        &mut self,
+        shared: &Shared,
+        quota: &Quota,
+        spared: KeyHash,
+        call: &mut Call,
+    ) -> bool {
         if quota.bound.eviction == Eviction::Never {
             return false;
         }
@@ -192,6 +205,13 @@ impl Shard {
         let mut place = self.dbs.existing(db).place_of(victim);
         if let Some(stored) = place.stored() {
             self.state.observers.notify(db, stored.record().key(), call);
+            if self.state.is_logged {
+                call.log(&self.state, db, stored.record().key()).command("DEL", &[]);
+                shared.submit(call);
+            }
+        }
+        if self.state.is_cut {
+            place.preserve();
         }
         call.discard(place.remove());
         self.state.evictions += 1;

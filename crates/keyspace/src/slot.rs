@@ -11,13 +11,15 @@ use crate::clock::Now;
 use crate::entry::{DEADLINE_BYTES, Object, Outside, Stored};
 use crate::keyspace::Shared;
 use crate::place::{Place, Terms};
+use crate::records::Flat;
 use crate::shard::{Shard, ShardState};
 use crate::{
-    Collection, Data, Entry, Error, Kind, MAX_STRING_BYTES, Result, Room, Thresholds, Value,
+    Arg, Collection, Data, Entry, Error, Kind, Log, MAX_STRING_BYTES, Result, Room, Thresholds,
+    Value,
 };
 
 /// A longer string is shared with its readers rather than copied for them.
-const MAX_INLINE_STRING_BYTES: usize = 1536;
+pub(crate) const MAX_INLINE_STRING_BYTES: usize = 1536;
 /// A collection in the arena is copied out and back for each edit, which is cheap up to this size.
 const MAX_INLINE_PACKED_BYTES: usize = 512;
 
@@ -26,10 +28,21 @@ thread_local! {
     static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
+/// The key that a value comes from, in a rename, move or copy.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin<'a> {
+    /// Its database.
+    pub db: usize,
+    /// Its name.
+    pub key: &'a [u8],
+    /// Whether it keeps the value too.
+    pub is_kept: bool,
+}
+
 /// A key, present or not, in its locked shard.
 ///
-/// It keeps the memory count, removes emptied collections, and tells watchers and waiters of
-/// changes. Each method either does all its work or returns an error and does none.
+/// It keeps the memory count, removes emptied collections, and tells the log, the snapshot, watchers
+/// and waiters of changes. Each method either does all its work or returns an error and does none.
 pub struct Slot<'a> {
     pub(crate) shared: &'a Shared,
     pub(crate) shard: &'a mut ShardState,
@@ -56,9 +69,27 @@ impl<'a> Slot<'a> {
         Self { shared, shard: &mut shard.state, db, key, place, now, call, is_unsettled: false }
     }
 
+    /// Readies the key for a change, unless writes are refused.
+    #[inline(always)]
+    pub(crate) fn open(&mut self) -> Result<()> {
+        if self.shard.is_logged | self.shard.is_cut {
+            self.open_feeds()?;
+        }
+        self.refresh();
+        Ok(())
+    }
+
+    #[cold]
+    fn open_feeds(&mut self) -> Result<()> {
+        if let Some(outlet) = self.place.preserve() {
+            self.call.later().full_outlet = Some(outlet.clone());
+        }
+        self.shared.admit_to_log(self.call)
+    }
+
     /// Counts a use of the key, and removes whatever of it has expired.
     #[inline(always)]
-    pub(crate) fn open(&mut self) -> &mut Self {
+    pub(crate) fn refresh(&mut self) {
         self.place.touch();
         if self.place.stored().is_some_and(
             #[inline(always)]
@@ -66,7 +97,6 @@ impl<'a> Slot<'a> {
         ) {
             self.expire(usize::MAX);
         }
-        self
     }
 
     /// Returns whether the shard needs settling. The slot is of no use afterwards.
@@ -87,8 +117,9 @@ impl<'a> Slot<'a> {
             self.remove();
         } else {
             // Should the arena have no slot for what is left, readers go on hiding those fields.
-            let _ = self.edit(0, |hash: &mut Hash, _| {
-                Ok(((), hash.remove_expired_up_to(now, max_fields, |_| {}) > 0))
+            let _ = self.edit(0, |hash: &mut Hash, _, log| {
+                let removed = |field: &[u8]| log.element("HDEL", &[Arg::Bytes(field)]);
+                Ok(((), hash.remove_expired_up_to(now, max_fields, removed) > 0))
             });
         }
         // A sweep has forgotten when the record is due.
@@ -144,9 +175,11 @@ impl<'a> Slot<'a> {
         // Most overwrites keep the record's length, and so need no accounting.
         if deadline.is_none() && self.place.overwrite(Kind::String, bytes) {
             self.changed();
-            return Ok(());
+        } else {
+            self.put_resized_string(bytes, deadline)?;
         }
-        self.put_resized_string(bytes, deadline)
+        self.log_value();
+        Ok(())
     }
 
     #[inline(never)]
@@ -175,6 +208,43 @@ impl<'a> Slot<'a> {
 
     /// Replaces the key's value and its deadline. An empty collection removes the key.
     pub fn put(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
+        self.admit_and_store(data, deadline).map(|()| self.log_value())
+    }
+
+    /// As [`Self::put`], for a value that was [taken](Self::take) or copied from `origin` in the same
+    /// step. The log then needs only the names.
+    pub fn put_from(
+        &mut self,
+        origin: Origin<'_>,
+        data: Data,
+        deadline: Option<u64>,
+    ) -> Result<()> {
+        self.admit_and_store(data, deadline)?;
+        let (to, db) = (Arg::Bytes(self.key), Arg::Int(self.db as i64));
+        let mut log = self.call.log(self.shard, origin.db, origin.key);
+        match origin {
+            Origin { is_kept: true, .. } => {
+                log.command("COPY", &[to, Arg::Bytes(b"DB"), db, Arg::Bytes(b"REPLACE")]);
+            }
+            _ if origin.db == self.db => log.command("RENAME", &[to]),
+            _ => log.command("MOVE", &[db]),
+        }
+        Ok(())
+    }
+
+    /// For a staging keyspace, which has no log.
+    #[inline(always)]
+    pub(crate) fn put_flat(&mut self, Flat { kind, bytes, deadline, .. }: Flat<'_>) -> Result<()> {
+        if kind == Kind::String {
+            return self.put_resized_string(bytes, deadline);
+        }
+        self.admit_replacement(bytes.len())?;
+        self.put_packed(kind, bytes, deadline)?;
+        self.note_due(self.place.stored().and_then(Stored::due));
+        Ok(())
+    }
+
+    fn admit_and_store(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
         if !data.is_emptied() {
             self.admit_replacement(data.heap_bytes())?;
         }
@@ -182,29 +252,38 @@ impl<'a> Slot<'a> {
     }
 
     /// Lends the key's string to `edit`, after extending it with zeros to at least `len`. An absent
-    /// key starts as an empty string.
+    /// key starts as an empty string. `edit` logs each [range](Log::range) that it changes.
     #[inline]
-    pub fn edit_string<R>(&mut self, len: usize, edit: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
-        let old_len = self.string()?.map_or(0, <[u8]>::len);
-        if len > old_len || !self.exists() {
+    pub fn edit_string<R>(
+        &mut self,
+        len: usize,
+        edit: impl FnOnce(&mut [u8], &mut Log<'_>) -> R,
+    ) -> Result<R> {
+        let old_len = self.string()?.map(<[u8]>::len);
+        if old_len.is_none_or(|old_len| len > old_len) {
             check_len(len.max(self.key.len()))?;
-            self.admit(len - old_len)?;
+            self.admit(len - old_len.unwrap_or(0))?;
             self.is_unsettled = true;
         }
-        let (deadline, len) = (self.deadline(), len.max(old_len));
-        let terms = Terms { key: self.key, deadline, rules: &self.shard.rules };
-        let result = if let Some(bytes) = self.place.unshared_blob().filter(|_| len == old_len) {
-            edit(bytes)
-        } else if len <= MAX_INLINE_STRING_BYTES {
-            edit(self.place.text_mut(len, terms)?)
+        let (deadline, len) = (self.deadline(), len.max(old_len.unwrap_or(0)));
+        let is_ready = Some(len) == old_len && self.place.unshared_blob().is_some();
+        let string = if !is_ready && len <= MAX_INLINE_STRING_BYTES {
+            self.place.text_mut(len, Terms { key: self.key, deadline, rules: &self.shard.rules })?
         } else {
-            return self.edit_long_string(len, edit);
+            if !is_ready {
+                self.make_long_string(len)?;
+            }
+            self.place.unshared_blob().expect("no reader shares it")
         };
+        let log = self.call.log(self.shard, self.db, self.key);
+        let result = log.edit_string((string, old_len), edit);
         self.changed();
+        self.submit();
         Ok(result)
     }
 
-    fn edit_long_string<R>(&mut self, len: usize, edit: impl FnOnce(&mut [u8]) -> R) -> Result<R> {
+    /// Makes the key a long string of `len` that no reader shares.
+    fn make_long_string(&mut self, len: usize) -> Result<()> {
         let mut blob = match self.take_blob() {
             Some(blob) => blob,
             None => Arc::new(self.string()?.unwrap_or_default().to_vec()),
@@ -216,21 +295,21 @@ impl<'a> Slot<'a> {
             bytes.reserve_exact(len - bytes.len() + slack);
         }
         bytes.resize(len, 0);
-        self.put_outside(Outside::Blob(blob), self.deadline())?;
-        Ok(edit(self.place.unshared_blob().expect("it was just unshared")))
+        self.put_outside(Outside::Blob(blob), self.deadline())
     }
 
     fn take_blob(&mut self) -> Option<Arc<Vec<u8>>> {
         self.place.take_blob(Terms { key: self.key, deadline: None, rules: &self.shard.rules })
     }
 
-    /// Lends the key's collection to `edit`, which may add about `growth` bytes to it, and returns
-    /// its result and whether it changed anything. An absent key starts as an empty collection.
+    /// Lends the key's collection to `edit`, which may add about `growth` bytes to it, logs what it
+    /// does, and returns its result and whether it changed anything. An absent key starts as an
+    /// empty collection.
     #[inline(always)]
     pub fn edit<C: Collection, R>(
         &mut self,
         growth: usize,
-        edit: impl FnOnce(&mut C, &Thresholds) -> Result<(R, bool)>,
+        edit: impl FnOnce(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
     ) -> Result<R> {
         if let Some(entry) = self.entry().filter(|entry| entry.kind() != C::KIND) {
             return Err(entry.wrong_type(C::KIND));
@@ -243,13 +322,15 @@ impl<'a> Slot<'a> {
             Some(object) => C::in_data(&mut object.data).expect("the kind was checked"),
             None => copy.insert(C::from_packed(scratch_copy(self.place.stored()))),
         };
-        let result = edit(collection, &self.shard.thresholds);
+        let mut log = self.call.log(self.shard, self.db, self.key);
+        let result = edit(collection, &self.shard.thresholds, &mut log);
+        drop(log);
         let has_changed = result.as_ref().is_ok_and(|(_, has_changed)| *has_changed);
         let (is_empty, heap_bytes) = (collection.is_empty(), collection.heap_bytes());
         let due = collection.earliest_deadline();
         match copy {
             Some(copy) => self.finish_copy(copy, has_changed)?,
-            None if is_empty => _ = self.remove(),
+            None if is_empty => _ = self.discard(),
             None => {
                 self.is_unsettled |= self.place.recount(Object::measure(heap_bytes));
                 if has_changed {
@@ -258,6 +339,7 @@ impl<'a> Slot<'a> {
             }
         }
         self.note_due(due);
+        self.submit();
         result.map(|(result, _)| result)
     }
 
@@ -266,7 +348,7 @@ impl<'a> Slot<'a> {
     fn finish_copy<C: Collection>(&mut self, copy: C, has_changed: bool) -> Result<()> {
         match copy.as_packed() {
             _ if !has_changed => {}
-            _ if copy.is_empty() => _ = self.remove(),
+            _ if copy.is_empty() => _ = self.discard(),
             Some(bytes) => self.put_packed(C::KIND, bytes, self.deadline())?,
             None => return self.store(copy.into(), self.deadline()),
         }
@@ -296,7 +378,7 @@ impl<'a> Slot<'a> {
 
     fn store(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
         match (data.as_packed(), &data) {
-            _ if data.is_emptied() => _ = self.remove(),
+            _ if data.is_emptied() => _ = self.discard(),
             (_, Data::String(value)) if value.len() > MAX_INLINE_STRING_BYTES => {
                 self.put_outside(Outside::Blob(value.clone().into_blob()), deadline)?;
             }
@@ -315,12 +397,24 @@ impl<'a> Slot<'a> {
         if !self.exists() {
             return Ok(());
         }
-        self.write(deadline, |place, terms| place.set_deadline(terms).map(|()| None))
+        self.write(deadline, |place, terms| place.set_deadline(terms).map(|()| None))?;
+        self.call.log(self.shard, self.db, self.key).deadline(deadline);
+        self.submit();
+        Ok(())
     }
 
     /// Removes the key, and returns whether it existed.
     #[inline]
     pub fn remove(&mut self) -> bool {
+        let existed = self.discard();
+        if existed {
+            self.log_value();
+        }
+        existed
+    }
+
+    #[inline]
+    fn discard(&mut self) -> bool {
         let existed = self.exists();
         if existed {
             let value = self.unlink();
@@ -329,7 +423,7 @@ impl<'a> Slot<'a> {
         existed
     }
 
-    /// Removes the key, and returns its value.
+    /// Removes the key, and returns its value for [`Self::put_from`], which logs both.
     pub fn take(&mut self) -> Option<Data> {
         let is_inline = self.place.stored()?.raw_outside().is_none();
         let inline = self.entry().filter(|_| is_inline).map(Entry::to_data);
@@ -383,6 +477,33 @@ impl<'a> Slot<'a> {
     fn changed(&mut self) {
         self.call.is_committed = true;
         self.shard.observers.notify(self.db, self.key, self.call);
+    }
+
+    /// Logs all that the key holds now, or that it is absent.
+    #[inline(always)]
+    fn log_value(&mut self) {
+        if self.shard.is_logged {
+            self.write_value_to_log();
+        }
+    }
+
+    #[cold]
+    fn write_value_to_log(&mut self) {
+        let mut log = self.call.log(self.shard, self.db, self.key);
+        match self.place.stored() {
+            Some(stored) => log.value(stored.data(), stored.deadline()),
+            None => log.command("DEL", &[]),
+        }
+        drop(log);
+        self.submit();
+    }
+
+    #[inline(always)]
+    fn submit(&mut self) {
+        if self.shard.is_logged {
+            std::hint::cold_path();
+            self.shared.submit(self.call);
+        }
     }
 
     /// Asks for room to replace the value with one of `bytes`.

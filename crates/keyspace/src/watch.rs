@@ -29,7 +29,7 @@ impl Watch {
         access.select(db)?;
         let is_new = access.lock([key], |access| {
             // What has expired already goes first, and so is no change.
-            access.write(key, |_| Ok(()))?;
+            access.reclaim(key)?;
             let index = access.shared.shard_of(key);
             let shard = access.held.as_mut().and_then(|held| held.get_mut(index));
             let mut is_new = false;
@@ -51,7 +51,7 @@ impl Watch {
     /// Whether any key has changed. The answer holds for as long as `access` has the keys locked.
     pub fn is_dirty(&self, access: &mut Access<'_>) -> Result<bool> {
         for (db, key) in &self.keys {
-            access.in_db(*db, |access| access.write(key, |_| Ok(())))?;
+            access.in_db(*db, |access| access.reclaim(key))?;
         }
         Ok(self.is_dirty.load(Ordering::Relaxed))
     }

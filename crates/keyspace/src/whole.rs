@@ -1,11 +1,12 @@
 //! What concerns a whole database or the whole store: scans, counts, flushes and swaps.
 
 use crate::budget::Resource;
+use crate::call::Call;
 use crate::db::Db;
 use crate::keyspace::check_db;
 use crate::lock::ShardSet;
 use crate::shard::Shard;
-use crate::{Access, DATABASES, Entry, Result, Thresholds, Value};
+use crate::{Access, Arg, DATABASES, Entry, Result, Thresholds, Value};
 
 /// Before giving up on random draws that keep finding expired keys.
 const MAX_DRAWS: usize = 100;
@@ -140,23 +141,21 @@ impl Access<'_> {
 
     /// Removes every key of the database.
     pub fn flush_db(&mut self) -> Result<()> {
-        self.flush(self.db..self.db + 1)
+        self.flush("FLUSHDB", self.db..self.db + 1)
     }
 
     /// Removes every key of every database.
     pub fn flush_all(&mut self) -> Result<()> {
-        self.flush(0..DATABASES)
+        self.flush("FLUSHALL", 0..DATABASES)
     }
 
-    fn flush(&mut self, dbs: std::ops::Range<usize>) -> Result<()> {
+    fn flush(&mut self, name: &str, dbs: std::ops::Range<usize>) -> Result<()> {
         let hasher = &self.shared.hasher;
-        self.change_every_shard(|shard, call| {
+        self.change_all_data(name, &[], |shard, call| {
             for index in dbs.clone() {
                 let Some(old) = shard.dbs.replace(index, None, hasher) else { continue };
                 shard.state.observers.notify_all(index, call, |key| old.table().get(key).is_some());
-                if !old.table().is_empty() {
-                    call.later().garbage.push(Box::new(old));
-                }
+                call.retire(old);
             }
         })
     }
@@ -167,7 +166,7 @@ impl Access<'_> {
         if first == second {
             return Ok(());
         }
-        self.change_every_shard(|shard, call| {
+        self.change_all_data("SWAPDB", &pair.map(|db| Arg::Int(db as i64)), |shard, call| {
             let taken = shard.dbs.replace(first, None, hasher);
             let taken = shard.dbs.replace(second, taken, hasher);
             shard.dbs.replace(first, taken, hasher);
@@ -192,9 +191,25 @@ impl Access<'_> {
         })
     }
 
-    fn change_every_shard(
+    /// Makes a change that the log knows as the command `name`.
+    fn change_all_data(
         &mut self,
-        mut change: impl FnMut(&mut Shard, &mut crate::call::Call),
+        name: &str,
+        args: &[Arg<'_>],
+        mut change: impl FnMut(&mut Shard, &mut Call),
+    ) -> Result<()> {
+        self.lock_all(|access| {
+            access.check_writable()?;
+            if access.shared.journal.get().is_some() {
+                access.call.later().effects.command(access.db, name, args);
+            }
+            access.change_every_shard(&mut change)
+        })
+    }
+
+    pub(crate) fn change_every_shard(
+        &mut self,
+        mut change: impl FnMut(&mut Shard, &mut Call),
     ) -> Result<()> {
         self.lock_all(|access| {
             access.call.is_committed = true;

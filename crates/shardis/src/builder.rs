@@ -1,16 +1,21 @@
 //! Setting a store up.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use shardis_aof::{FileSystem, Folder, Fsync, Settings};
 use shardis_keyspace::{Bound, Clock, Eviction, Keyspace, Options, Result, Thresholds};
 
 use crate::Store;
+use crate::store::Services;
 
 /// The settings of a [`Store`] that is not open yet.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Builder {
     options: Options,
+    folder: Option<(PathBuf, Fsync)>,
+    files: Settings,
 }
 
 impl Builder {
@@ -29,6 +34,26 @@ impl Builder {
     /// Keeps keys that start with `prefix` from being evicted. `shardis:` always is protected.
     pub fn protect(mut self, prefix: impl AsRef<[u8]>) -> Self {
         self.options.protected.push(prefix.as_ref().to_vec());
+        self
+    }
+
+    /// Keeps the data in a folder, which is made if it is missing. The store opens with what the
+    /// folder holds, whether a store or Redis left it, and logs every write to it.
+    pub fn persist(mut self, dir: impl AsRef<Path>, fsync: Fsync) -> Self {
+        self.folder = Some((dir.as_ref().into(), fsync));
+        self
+    }
+
+    /// The log is rewritten in the background once it is longer than this, and than the snapshot
+    /// that it starts from. The default is 64 MiB.
+    pub fn rewrite_log_after(mut self, bytes: u64) -> Self {
+        self.files.rewrite_after_bytes = bytes;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn file_system(mut self, fs: impl FileSystem) -> Self {
+        self.files.fs = Arc::new(fs);
         self
     }
 
@@ -62,6 +87,12 @@ impl Builder {
 
     /// Makes the store.
     pub fn open(self) -> Result<Store> {
-        Ok(Store { keyspace: Keyspace::new(self.options)?, services: Arc::default() })
+        let (keyspace, files) = (Keyspace::new(self.options)?, self.files);
+        let replayer = |staging| shardis_wire::replayer(staging, keyspace.now_ms());
+        let open = |(dir, fsync): (PathBuf, _)| {
+            Folder::open(&keyspace, (&dir, fsync), files.clone(), replayer)
+        };
+        let folder = self.folder.map(open).transpose()?.map(Arc::new);
+        Ok(Store { keyspace, services: Services { folder, files, ..Services::default() }.into() })
     }
 }

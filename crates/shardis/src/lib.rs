@@ -4,6 +4,7 @@
 mod builder;
 #[cfg(feature = "redis")]
 mod connection;
+mod files;
 #[cfg(feature = "server")]
 mod server;
 mod store;
@@ -13,11 +14,13 @@ pub use builder::Builder;
 pub use connection::Connection;
 #[cfg(feature = "server")]
 pub use server::{Server, ServerOptions};
+pub use shardis_aof::{Fsync, LogStatus, TornTail};
 pub use shardis_bloom::{Error as BloomError, Info as BloomInfo, Options as BloomOptions};
 pub use shardis_commands::*;
 pub use shardis_hash::{Entry as HashEntry, HashRef};
 pub use shardis_keyspace::{
-    Bound, Clock, Error, Eviction, Kind, ManualClock, Result, Stats, Thresholds, Value, WaitFuture,
+    Bound, Clock, Error, Eviction, FileError, FileProblem, Kind, ManualClock, Result, Stats,
+    Thresholds, Value, WaitFuture,
 };
 pub use shardis_list::{End, Iter as ListIter};
 pub use shardis_pubsub::{Lagged, Message, Subscriber, Topic};
@@ -29,5 +32,6 @@ pub use store::Store;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/caching.md")]
 #[doc = include_str!("../../../docs/collections.md")]
+#[doc = include_str!("../../../docs/persistence.md")]
 #[doc = include_str!("../../../docs/server.md")]
 struct Manual;

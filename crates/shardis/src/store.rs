@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use shardis_aof::{Folder, Settings};
 use shardis_commands::{Batch, Command, Key, Run, ToValue, Transaction, transact};
 use shardis_keyspace::{Bound, Error, Keyspace, Result, Stats, Thresholds};
 use shardis_pubsub::{Broker, Subscriber, Topic};
@@ -20,9 +21,11 @@ pub struct Store {
 /// What a store has beside its keys.
 #[derive(Debug, Default)]
 pub(crate) struct Services {
-    broker: Arc<Broker>,
+    pub broker: Arc<Broker>,
+    pub folder: Option<Arc<Folder>>,
+    pub files: Settings,
     #[cfg(any(feature = "server", feature = "redis"))]
-    host: std::sync::OnceLock<Arc<shardis_wire::Host>>,
+    pub host: std::sync::OnceLock<Arc<shardis_wire::Host>>,
 }
 
 impl Store {
@@ -120,8 +123,10 @@ impl Store {
 
     #[cfg(any(feature = "server", feature = "redis"))]
     pub(crate) fn host(&self) -> Arc<shardis_wire::Host> {
-        let new =
-            || shardis_wire::Host::new(self.keyspace.clone(), self.services.broker.clone()).into();
+        let Services { broker, folder, .. } = &*self.services;
+        let new = || {
+            shardis_wire::Host::new(self.keyspace.clone(), broker.clone(), folder.clone()).into()
+        };
         self.services.host.get_or_init(new).clone()
     }
 

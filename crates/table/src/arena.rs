@@ -28,6 +28,9 @@ const NO_PAGE: u32 = u32::MAX;
 pub struct Handle(u32);
 
 impl Handle {
+    /// How many handles each [page](Self::page) has. They are consecutive as numbers.
+    pub const PER_PAGE: usize = 1 << SLOT_BITS;
+
     /// The handle as a number.
     #[inline]
     pub const fn to_bits(self) -> u32 {

@@ -319,6 +319,11 @@ impl<const MARKED: bool> Table<MARKED> {
         (0..self.arena.page_count()).flat_map(|page| self.page_records(page))
     }
 
+    /// One more than the highest [`Handle::page`] that a record may have now.
+    pub fn page_count(&self) -> usize {
+        self.arena.page_count()
+    }
+
     /// The records whose [`Handle::page`] is `page`.
     #[inline]
     pub fn page_records(

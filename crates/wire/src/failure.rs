@@ -1,13 +1,13 @@
 //! Why a request failed, in Redis's words.
 
 use shardis_bloom::Error as BloomError;
-use shardis_keyspace::Error;
+use shardis_keyspace::{Error, FileProblem};
 use shardis_resp::Writer;
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 pub(crate) const SYNTAX: Failure = Failure::Said("ERR syntax error");
-pub(crate) const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
+const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 
 #[derive(Debug)]
 pub(crate) enum Failure {
@@ -63,6 +63,23 @@ impl Failure {
             Self::Store(Error::InvalidExpiry) => {
                 format!("ERR invalid expire time in '{command}' command").into()
             }
+            // The path is left out, since no client may see it.
+            Self::Store(Error::NotLogged(cause)) => format!(
+                "MISCONF The write is in memory only, since the AOF file failed: {}",
+                cause.problem
+            )
+            .into(),
+            Self::Store(Error::LogFailed(cause)) => {
+                format!("MISCONF Errors writing to the AOF file: {}", cause.problem).into()
+            }
+            Self::Store(Error::File(cause)) => {
+                format!("ERR cannot write to disk: {}", cause.problem).into()
+            }
+            Self::Store(Error::Unrestorable(problem))
+                if matches!(*problem, FileProblem::Damaged(_)) =>
+            {
+                "ERR Bad data format".into()
+            }
             Self::Store(error) => {
                 wording(&error).map_or_else(|| format!("ERR {error}"), String::from).into()
             }
@@ -92,6 +109,7 @@ fn wording(error: &Error) -> Option<&'static str> {
         Error::LargerThanLimit { .. } | Error::OutOfMemory { .. } | Error::TooManyKeys { .. } => {
             OUT_OF_MEMORY
         }
+        Error::BadPayload => "ERR DUMP payload version or checksum are wrong",
         Error::KeyExists => "ERR item exists",
         Error::Bloom(BloomError::Full) => "ERR non scaling filter is full",
         _ => return None,

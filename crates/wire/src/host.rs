@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use shardis_aof::Folder;
 use shardis_keyspace::{Keyspace, Value};
 use shardis_pubsub::Broker;
 
@@ -16,7 +17,9 @@ use crate::families::config::Remembered;
 pub struct Host {
     pub(crate) keyspace: Keyspace,
     pub(crate) broker: Arc<Broker>,
+    pub(crate) folder: Option<Arc<Folder>>,
     pub(crate) started: Instant,
+    pub(crate) started_ms: u64,
     pub(crate) clients: Mutex<BTreeMap<u64, Arc<Mutex<Profile>>>>,
     pub(crate) connections_received: AtomicU64,
     pub(crate) commands_processed: AtomicU64,
@@ -49,8 +52,10 @@ pub(crate) struct Activity {
 
 impl Host {
     /// A host with no sessions yet.
-    pub fn new(keyspace: Keyspace, broker: Arc<Broker>) -> Self {
+    pub fn new(keyspace: Keyspace, broker: Arc<Broker>, folder: Option<Arc<Folder>>) -> Self {
         Self {
+            started_ms: keyspace.now_ms(),
+            folder,
             keyspace,
             broker,
             started: Instant::now(),

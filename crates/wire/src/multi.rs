@@ -5,8 +5,8 @@ use shardis_resp::Writer;
 
 use crate::args::Args;
 use crate::context::{Client, Context};
-use crate::failure::{Failure, OUT_OF_MEMORY, Outcome};
-use crate::table::{ALL_KEYS, ANY_KEY, GROWS, IMMEDIATE, NO_KEY, Spec, spec};
+use crate::failure::{Failure, Outcome};
+use crate::table::{ALL_KEYS, ANY_KEY, GROWS, IMMEDIATE, NO_KEY, Spec, WRITES, spec};
 
 /// About what a shard keeps for a watched key, or a broker for a subscription, beside its name.
 pub(crate) const REGISTRATION_BYTES: usize = 256;
@@ -105,6 +105,9 @@ fn exec(cx: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
             out.null_array();
             return Ok(());
         }
+        if requests.iter().any(|(spec, _)| spec.has(WRITES)) {
+            access.check_writable()?;
+        }
         access.commit_to(Room::bytes(queue.growth))?;
         out.array(requests.len());
         client.is_in_exec = true;
@@ -119,5 +122,5 @@ fn exec(cx: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
         let keys = requests.iter().flat_map(|(spec, args)| spec.keys_in(args));
         access.lock(keys.chain(watch.iter().flat_map(Watch::keys)), run)
     };
-    outcome.map_err(|_| aborted(OUT_OF_MEMORY.into()))
+    outcome.map_err(|error| aborted(Failure::from(error).text("exec")))
 }

@@ -15,7 +15,7 @@ use crate::args::{Args, is};
 use crate::context::{Blocked, Client, Context, Pop};
 use crate::failure::{Failure, Outcome};
 use crate::families::pubsub;
-use crate::table::{self, BEFORE_AUTH, IMMEDIATE, Spec, WHILE_SUBSCRIBED};
+use crate::table::{self, BEFORE_AUTH, IMMEDIATE, NOT_IN_MULTI, Spec, WHILE_SUBSCRIBED};
 use crate::{Host, multi};
 
 /// How many pipelined requests have their keys prefetched together.
@@ -61,6 +61,8 @@ pub struct Session {
     parser: Parser,
     out: Writer,
     client: Client,
+    /// Where the replies to writes lie that are not safe in the log yet, and how far it must get.
+    uncommitted: (Vec<Range<usize>>, u64),
 }
 
 /// A parsed request that has not run yet.
@@ -93,12 +95,55 @@ impl Session {
             peer,
         };
         client.publish_activity(false);
-        Self { host, parser: Parser::default(), out: Writer::default(), client }
+        Self {
+            host,
+            parser: Parser::default(),
+            out: Writer::default(),
+            client,
+            uncommitted: Default::default(),
+        }
     }
 
-    /// The replies so far. The caller sends them, and removes what it has sent.
+    /// The replies so far. The caller sends them, and removes what it has sent. It first waits for
+    /// the writes that they acknowledge to be safe in the log.
     pub fn output(&mut self) -> &mut Writer {
+        if self.has_uncommitted() {
+            self.commit();
+        }
         &mut self.out
+    }
+
+    /// Whether [`Self::output`] has to wait for the log. Sessions that are fed first share one wait.
+    pub fn has_uncommitted(&self) -> bool {
+        !self.uncommitted.0.is_empty()
+    }
+
+    fn commit(&mut self) {
+        let (replies, position) = &mut self.uncommitted;
+        if let Err(error) = self.host.keyspace.commit(*position) {
+            let (old, mut copied) = (self.out.as_bytes().to_vec(), 0);
+            self.out.clear(usize::MAX);
+            for reply in &*replies {
+                self.out.raw(&old[std::mem::replace(&mut copied, reply.end)..reply.start]);
+                Failure::from(error.clone()).write("", &mut self.out);
+            }
+            self.out.raw(&old[copied..]);
+        }
+        replies.clear();
+    }
+
+    /// Runs a command as inside a transaction, so that it never blocks, and drops its reply.
+    #[inline]
+    pub(crate) fn run_unanswered(&mut self, spec: &Spec, args: Args<'_>) -> Outcome {
+        if !spec.takes(args.len()) {
+            return Err(Failure::Arity);
+        }
+        let (host, out, client) = (&*self.host, &mut self.out, &mut self.client);
+        let mut access = host.keyspace.access();
+        access.select(client.db)?;
+        client.is_in_exec = true;
+        out.clear(MAX_UNSENT_BYTES);
+        (spec.run)(&mut Context { access: &mut access, out, host, client }, args)
     }
 
     /// The selected database.
@@ -234,7 +279,13 @@ impl Session {
         let (host, out, client) = (&*self.host, &mut self.out, &mut self.client);
         let mut access = host.keyspace.access();
         let _ = access.select(client.db);
+        access.defer_commit();
+        let start = out.as_bytes().len();
         Context { access: &mut access, out, host, client }.execute(spec, args);
+        if let position @ 1.. = access.uncommitted() {
+            self.uncommitted.0.push(start..out.as_bytes().len());
+            self.uncommitted.1 = position;
+        }
         drop(access);
         if client.new_max_memory.is_some()
             || client.blocked.is_some()
@@ -262,6 +313,8 @@ impl Session {
             Err(Failure::Arity)
         } else if !self.client.is_authenticated && !spec.has(BEFORE_AUTH) {
             Err("NOAUTH Authentication required.".into())
+        } else if self.client.queue.is_some() && spec.has(NOT_IN_MULTI) {
+            Err("ERR Command not allowed inside a transaction".into())
         } else if self.client.is_subscribed() && !self.out.is_resp3() && !spec.has(WHILE_SUBSCRIBED)
         {
             let allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";

@@ -11,17 +11,19 @@ use crate::context::Context;
 use crate::failure::{Failure, Outcome, printed};
 use crate::families::FAMILIES;
 
-pub(crate) const READS: u8 = 1;
-pub(crate) const WRITES: u8 = 2;
+pub(crate) const READS: u16 = 1;
+pub(crate) const WRITES: u16 = 2;
 /// Writes, and may need more memory.
-pub(crate) const GROWS: u8 = WRITES | 4;
-pub(crate) const BLOCKS: u8 = 8;
+pub(crate) const GROWS: u16 = WRITES | 4;
+pub(crate) const BLOCKS: u16 = 8;
 /// Runs at once inside MULTI, rather than being queued.
-pub(crate) const IMMEDIATE: u8 = 16;
-pub(crate) const BEFORE_AUTH: u8 = 32;
-pub(crate) const WHILE_SUBSCRIBED: u8 = 64;
+pub(crate) const IMMEDIATE: u16 = 16;
+pub(crate) const BEFORE_AUTH: u16 = 32;
+pub(crate) const WHILE_SUBSCRIBED: u16 = 64;
 /// Uses keys beyond those in its arguments.
-pub(crate) const ANY_KEY: u8 = 128;
+pub(crate) const ANY_KEY: u16 = 128;
+/// Waits for every shard, so it cannot run while a transaction holds some.
+pub(crate) const NOT_IN_MULTI: u16 = 256;
 
 /// Where a command's keys are among its arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,7 +71,7 @@ pub(crate) struct Spec {
     pub name: &'static str,
     /// How many words a request has, or at least has if it is negative.
     pub arity: i32,
-    pub flags: u8,
+    pub flags: u16,
     pub keys: Keys,
     pub run: Handler,
 }
@@ -77,7 +79,7 @@ pub(crate) struct Spec {
 pub(crate) const fn spec(
     name: &'static str,
     arity: i32,
-    flags: u8,
+    flags: u16,
     keys: Keys,
     run: Handler,
 ) -> Spec {
@@ -92,7 +94,7 @@ pub(crate) struct Family {
 
 impl Spec {
     #[inline]
-    pub fn has(&self, flags: u8) -> bool {
+    pub fn has(&self, flags: u16) -> bool {
         self.flags & flags == flags
     }
 
@@ -191,8 +193,7 @@ pub fn commands_markdown() -> String {
          The server and the redis-rs connection answer these commands, with all their options, as Redis 8.8\n\
          does. [compatibility.md](compatibility.md) lists the differences.\n\n\
          Any other command gets Redis's unknown-command error. That includes scripting and functions,\n\
-         streams, geo, HyperLogLog, arrays, vector sets, `MIGRATE`, replication, cluster commands, ACLs,\n\
-         `DUMP`, `RESTORE` and the commands that save to disk.\n\n\
+         streams, geo, HyperLogLog, arrays, vector sets, `MIGRATE`, replication, cluster commands and ACLs.\n\n\
          This page is generated from the command table: `UPDATE_DOCS=1 cargo test --test wire`.\n\n\
          | group | commands |\n|---|---|\n",
     );

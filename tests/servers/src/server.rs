@@ -18,6 +18,8 @@ const PORTS: Range<u16> = 7500..7600;
 pub enum Program {
     /// Redis, as `scripts/install-servers` installs it.
     Redis,
+    /// Redis 6, for its older files.
+    OldRedis,
     /// Valkey, as `scripts/install-servers` installs it.
     Valkey,
     /// The `shardis` binary at this path.
@@ -33,6 +35,7 @@ impl Program {
     fn path_and_args(&self) -> (PathBuf, &'static [&'static str]) {
         match self {
             Self::Redis => (Self::redis_tool("redis-server"), &["--save", ""]),
+            Self::OldRedis => (installed("redis6").join("redis-server"), &["--save", ""]),
             Self::Valkey => (installed("valkey").join("valkey-server"), &["--save", ""]),
             Self::Shardis(path) => (path.clone(), &["serve"]),
         }
@@ -41,14 +44,14 @@ impl Program {
     /// Part of the line that the program prints once it has its port.
     fn ready_text(&self) -> &'static str {
         match self {
-            Self::Redis | Self::Valkey => "Ready to accept connections",
+            Self::Redis | Self::OldRedis | Self::Valkey => "Ready to accept connections",
             Self::Shardis(_) => "127.0.0.1:",
         }
     }
 
     fn how_to_get(&self) -> &'static str {
         match self {
-            Self::Redis | Self::Valkey => "scripts/install-servers",
+            Self::Redis | Self::OldRedis | Self::Valkey => "scripts/install-servers",
             Self::Shardis(_) => "cargo build --release -p shardis-cli",
         }
     }
@@ -64,6 +67,7 @@ fn installed(prefix: &str) -> PathBuf {
 pub struct Server {
     child: Child,
     address: SocketAddr,
+    greeting: String,
     _folder: TempDir,
 }
 
@@ -73,6 +77,11 @@ impl Server {
     /// Readiness comes from the child's own output rather than from trying the port, so a caller
     /// never talks to a stranger who took the port first.
     pub fn start(program: &Program) -> io::Result<Self> {
+        Self::start_with(program, &[])
+    }
+
+    /// As [`Self::start`], with more arguments.
+    pub fn start_with(program: &Program, more_args: &[&str]) -> io::Result<Self> {
         let (path, args) = program.path_and_args();
         let path = std::path::absolute(path)?;
         let addresses = PORTS.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
@@ -82,6 +91,7 @@ impl Server {
             let (reader, writer) = io::pipe()?;
             let child = Command::new(&path)
                 .args(args)
+                .args(more_args)
                 .args(["--bind", "127.0.0.1", "--port", &address.port().to_string()])
                 // SORT ALPHA follows the locale.
                 .env("LC_ALL", "C")
@@ -94,7 +104,7 @@ impl Server {
                     let (path, remedy) = (path.display(), program.how_to_get());
                     io::Error::new(error.kind(), format!("{path}: {error}; run `{remedy}`"))
                 })?;
-            let server = Self { child, address, _folder: folder };
+            let mut server = Self { child, address, greeting: String::new(), _folder: folder };
 
             let mut log = BufReader::new(reader);
             output.clear();
@@ -102,6 +112,7 @@ impl Server {
                 if output.contains(program.ready_text()) {
                     // A full pipe would block the server.
                     thread::spawn(move || io::copy(&mut log, &mut io::sink()));
+                    server.greeting = output;
                     return Ok(server);
                 }
             }
@@ -120,6 +131,11 @@ impl Server {
     /// Where the server listens.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// How long the server says that it took to load its data.
+    pub fn load_seconds(&self) -> Option<f64> {
+        self.greeting.split_once("DB loaded from disk: ")?.1.split(' ').next()?.parse().ok()
     }
 
     /// The server's process id.

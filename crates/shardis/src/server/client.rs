@@ -36,6 +36,8 @@ pub(super) enum Next {
     Wait,
     /// There is more to do, once the others have had their turn.
     Again,
+    /// Its turn is to be finished after the others', so that their writes share a sync.
+    Commit,
     Close,
 }
 
@@ -71,12 +73,20 @@ impl Client {
         self.session.deadline()
     }
 
-    /// Reads once, runs what it can, and sends what it can. `buffer` is shared by all clients.
+    fn has_room(&self) -> bool {
+        self.session.is_ready() || self.input.len() - self.taken < MAX_BACKLOG_BYTES
+    }
+
+    /// Reads once and runs what it can. `buffer` is shared by all clients.
     pub fn take_turn(&mut self, buffer: &mut [u8]) -> io::Result<Next> {
         self.session.poll();
-        let has_room = self.session.is_ready() || self.input.len() - self.taken < MAX_BACKLOG_BYTES;
-        let received = if self.may_read && has_room { self.receive(buffer)? } else { 0 };
+        let received = if self.may_read && self.has_room() { self.receive(buffer)? } else { 0 };
         self.run(&buffer[..received]);
+        if self.session.has_uncommitted() { Ok(Next::Commit) } else { self.finish_turn() }
+    }
+
+    /// Sends what it can.
+    pub fn finish_turn(&mut self) -> io::Result<Next> {
         let was_ready = self.session.is_ready();
         let is_flushed = self.flush()?;
         let is_resumed = !was_ready && self.session.is_ready();
@@ -86,7 +96,7 @@ impl Client {
                 || is_flushed && (self.session.is_closing() || self.is_at_end && !is_resumed)
             {
                 Next::Close
-            } else if is_resumed || self.may_read && has_room {
+            } else if is_resumed || self.may_read && self.has_room() {
                 Next::Again
             } else {
                 Next::Wait

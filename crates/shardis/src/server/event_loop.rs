@@ -59,6 +59,7 @@ pub(super) struct EventLoop {
     options: ServerOptions,
     clients: Slab<Client>,
     turns: VecDeque<usize>,
+    committing: VecDeque<usize>,
     timers: BTreeSet<(Instant, usize)>,
     accept_at: Option<Instant>,
     held_bytes: usize,
@@ -75,7 +76,7 @@ impl EventLoop {
         poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
         let waker = mio::Waker::new(poll.registry(), SIGNAL)?;
         let signal = Arc::new(Signal { waker, woken: Mutex::default(), is_stopping: false.into() });
-        let (clients, turns, timers, accept_at, held_bytes) = Default::default();
+        let (clients, turns, committing, timers, accept_at, held_bytes) = Default::default();
         let this = Self {
             poll,
             listener,
@@ -84,6 +85,7 @@ impl EventLoop {
             options,
             clients,
             turns,
+            committing,
             timers,
             accept_at,
             held_bytes,
@@ -102,8 +104,11 @@ impl EventLoop {
             self.check_timers();
             for _ in 0..self.turns.len() {
                 if let Some(id) = self.turns.pop_front() {
-                    self.give_turn(id, &mut buffer);
+                    self.give_turn(id, |client| client.take_turn(&mut buffer));
                 }
+            }
+            while let Some(id) = self.committing.pop_front() {
+                self.give_turn(id, Client::finish_turn);
             }
         }
         self.clients.iter_mut().for_each(|(_, client)| _ = client.flush());
@@ -205,13 +210,14 @@ impl EventLoop {
         Ok(())
     }
 
-    fn give_turn(&mut self, id: usize, buffer: &mut [u8]) {
+    fn give_turn(&mut self, id: usize, turn: impl FnOnce(&mut Client) -> io::Result<Next>) {
         let Some(client) = self.clients.get_mut(id) else { return };
         client.is_queued = false;
         // A bug that one client meets must not take the server from the others.
-        let next =
-            catch_unwind(AssertUnwindSafe(|| client.take_turn(buffer).unwrap_or(Next::Close)));
-        let Ok(next @ (Next::Wait | Next::Again)) = next else { return self.close(id) };
+        let next = catch_unwind(AssertUnwindSafe(|| turn(client).unwrap_or(Next::Close)));
+        let Ok(next @ (Next::Wait | Next::Again | Next::Commit)) = next else {
+            return self.close(id);
+        };
         if client.deadline() != client.timer {
             if let Some(at) = client.timer {
                 self.timers.remove(&(at, id));
@@ -222,8 +228,10 @@ impl EventLoop {
         let held = client.held_bytes();
         self.held_bytes =
             self.held_bytes + held - std::mem::replace(&mut client.counted_bytes, held);
-        if next == Next::Again {
-            self.enqueue(id);
+        match next {
+            Next::Again => self.enqueue(id),
+            Next::Commit => self.committing.push_back(id),
+            _ => {}
         }
         while self.held_bytes > self.options.max_buffer_bytes
             && let Some((largest, _)) =

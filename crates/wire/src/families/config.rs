@@ -1,5 +1,6 @@
 //! CONFIG GET and CONFIG SET.
 
+use shardis_aof::Fsync;
 use shardis_keyspace::{Bound, Eviction, MIN_MEMORY_LIMIT, Pattern, Thresholds};
 use shardis_resp::parse_i64;
 
@@ -59,6 +60,7 @@ pub(super) struct Settings {
     thresholds: Thresholds,
     pub max_memory: usize,
     remembered: Remembered,
+    fsync: Option<Fsync>,
 }
 
 #[derive(Clone, Copy)]
@@ -68,7 +70,7 @@ enum Setting {
     ListSize,
     Policy,
     Sanitize,
-    Fixed(&'static str),
+    Fixed(fn(&Settings) -> &'static str),
     /// A path, which no client may see or change.
     Protected,
 }
@@ -103,9 +105,13 @@ const SETTINGS: &[(&[&str], Setting)] = &[
     (&["list-compress-depth"], Setting::Count(|it| &mut it.remembered.compress_depth)),
     (&["proto-max-bulk-len"], Setting::Bytes(|it| &mut it.remembered.max_bulk_len)),
     (&["sanitize-dump-payload"], Setting::Sanitize),
-    (&["databases"], Setting::Fixed("16")),
-    (&["appendonly"], Setting::Fixed("no")),
-    (&["save"], Setting::Fixed("")),
+    (&["databases"], Setting::Fixed(|_| "16")),
+    (&["appendonly"], Setting::Fixed(|it| if it.fsync.is_some() { "yes" } else { "no" })),
+    (
+        &["appendfsync"],
+        Setting::Fixed(|it| if it.fsync == Some(Fsync::Always) { "always" } else { "everysec" }),
+    ),
+    (&["save"], Setting::Fixed(|_| "")),
     (&["dir"], Setting::Protected),
     (&["dbfilename"], Setting::Protected),
 ];
@@ -125,6 +131,7 @@ impl Settings {
             thresholds: cx.access.thresholds()?,
             max_memory: bound.map_or(0, |it| it.limit),
             remembered,
+            fsync: cx.host.folder.as_ref().map(|folder| folder.fsync()),
         })
     }
 
@@ -138,7 +145,7 @@ impl Settings {
             Setting::ListSize => self.thresholds.list.max_listpack_size.to_string(),
             Setting::Policy => self.remembered.policy.into(),
             Setting::Sanitize => self.remembered.sanitize_payload.into(),
-            Setting::Fixed(value) => value.into(),
+            Setting::Fixed(value) => value(self).into(),
             Setting::Protected => return None,
         })
     }
@@ -168,7 +175,7 @@ impl Settings {
                 self.remembered.sanitize_payload =
                     word.ok_or("argument(s) must be one of the following: no, yes, clients")?;
             }
-            Setting::Fixed(fixed) if is(value, fixed) => {}
+            Setting::Fixed(fixed) if is(value, fixed(self)) => {}
             Setting::Fixed(_) => return Err("can't set immutable config".into()),
             Setting::Protected => return Err("can't set protected config".into()),
         }

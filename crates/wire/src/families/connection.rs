@@ -13,7 +13,7 @@ use crate::failure::{Failure, Outcome, SYNTAX, printed};
 use crate::host::{Activity, Profile};
 use crate::table::*;
 
-const ANY_TIME: u8 = IMMEDIATE | BEFORE_AUTH | WHILE_SUBSCRIBED;
+const ANY_TIME: u16 = IMMEDIATE | BEFORE_AUTH | WHILE_SUBSCRIBED;
 
 pub(super) const SPECS: &[Spec] = &[
     spec("ping", -1, WHILE_SUBSCRIBED, NO_KEY, |cx, a| match a[1..] {

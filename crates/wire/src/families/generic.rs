@@ -56,13 +56,16 @@ pub(super) const SPECS: &[Spec] = &[
     }),
     spec("waitaof", 4, 0, NO_KEY, |cx, a| {
         let (local, _, ()) = (within(a[1], 0..=1)?, count(a[2])?, timeout_ms(a[3])?);
-        if local == 1 {
-            return Err(
-                "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."
-                    .into(),
-            );
+        match &cx.host.folder {
+            None if local == 1 => {
+                Err("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."
+                    .into())
+            }
+            Some(folder) if !cx.client.is_in_exec => {
+                folder.sync().map_err(Into::into).and_then(|()| cx.reply((1usize, 0usize)))
+            }
+            _ => cx.reply((0usize, 0usize)),
         }
-        cx.reply((0usize, 0usize))
     }),
 ];
 

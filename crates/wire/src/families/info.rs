@@ -9,6 +9,7 @@ use shardis_pubsub::Topic;
 
 use super::config::Settings;
 use super::{help, needs_subcommand};
+use crate::Host;
 use crate::args::{Args, Options, int, is};
 use crate::context::Context;
 use crate::failure::{Outcome, SYNTAX};
@@ -41,6 +42,25 @@ macro_rules! lines {
     ($($name:ident: $value:expr),* $(,)?) => {
         [$(format!("{}:{}\r\n", stringify!($name), $value)),*].concat()
     };
+}
+
+fn persistence(host: &Host) -> String {
+    let status = host.folder.as_ref().map(|folder| folder.status());
+    let last_save_ms = status.as_ref().map_or(host.started_ms, |status| status.last_save_ms);
+    let (status, verdict) = (status.unwrap_or_default(), |is_ok| if is_ok { "ok" } else { "err" });
+    lines! {
+        loading: 0,
+        rdb_bgsave_in_progress: u8::from(status.is_saving),
+        rdb_last_save_time: last_save_ms / 1000,
+        rdb_last_bgsave_status: verdict(status.save_error.is_none()),
+        aof_enabled: u8::from(host.folder.is_some()),
+        aof_rewrite_in_progress: u8::from(status.is_rewriting),
+        aof_rewrites: status.rewrites,
+        aof_last_bgrewrite_status: verdict(status.rewrite_error.is_none()),
+        aof_last_write_status: verdict(status.failure.is_none()),
+        aof_current_size: status.base_bytes + status.log_bytes,
+        aof_base_size: status.base_bytes,
+    }
 }
 
 fn info(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
@@ -91,7 +111,7 @@ fn info(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         ("Server", server),
         ("Clients", clients),
         ("Memory", memory),
-        ("Persistence", lines!(loading: 0, aof_enabled: 0)),
+        ("Persistence", persistence(host)),
         ("Stats", counts),
         ("Replication", lines!(role: "master", connected_slaves: 0)),
         ("Cluster", lines!(cluster_enabled: 0)),

@@ -13,6 +13,7 @@ mod hash_expiry;
 mod info;
 mod introspection;
 mod list;
+mod persistence;
 pub(crate) mod pubsub;
 mod scan;
 mod set;
@@ -36,11 +37,13 @@ pub(crate) const FAMILIES: &[Family] = &[
     Family { name: "sorted-set", specs: zset::SPECS },
     Family { name: "sorted-set", specs: zset_range::SPECS },
     Family { name: "generic", specs: generic::SPECS },
+    Family { name: "generic", specs: persistence::KEY_SPECS },
     Family { name: "bf", specs: bloom::SPECS },
     Family { name: "transactions", specs: crate::multi::SPECS },
     Family { name: "pubsub", specs: pubsub::SPECS },
     Family { name: "connection", specs: connection::SPECS },
     Family { name: "server", specs: generic::DATABASE_SPECS },
+    Family { name: "server", specs: persistence::SPECS },
     Family { name: "server", specs: config::SPECS },
     Family { name: "server", specs: info::SPECS },
     Family { name: "server", specs: introspection::SPECS },

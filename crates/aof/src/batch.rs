@@ -1,0 +1,119 @@
+//! A batch of commands, and the line before it, which Redis skips as a comment.
+//!
+//! ```text
+//! #S1 59 2591818239 127648 2007634637 CRLF
+//!   | |  |          |      CRC-32 of the line before this number, started from the line's own offset
+//!   | |  |          how much of this file was on disk for certain when the line was written
+//!   | |  CRC-32 of the batch
+//!   | its length
+//!   the format's version; `#E` in place of `#S` ends a file that was closed cleanly
+//! ```
+//! A line checks only at its own offset, so one inside a user's value does not pass for a real one.
+
+pub(crate) const VERSION: u64 = 1;
+pub(crate) const MAX_LINE_BYTES: usize = 96;
+/// What a buffer keeps of its memory between batches.
+const KEPT_BYTES: usize = 1 << 20;
+
+/// Commands, after room for their line.
+pub(crate) struct Batch {
+    pub bytes: Vec<u8>,
+    /// The log's position after them.
+    pub end: u64,
+}
+
+impl Batch {
+    pub fn new() -> Self {
+        Self { bytes: vec![0; MAX_LINE_BYTES], end: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.len() == MAX_LINE_BYTES
+    }
+
+    pub fn clear(&mut self) {
+        self.bytes.truncate(MAX_LINE_BYTES);
+        self.bytes.shrink_to(KEPT_BYTES);
+    }
+
+    /// Puts the line before the commands, and returns both.
+    pub fn seal(&mut self, offset: u64, synced: u64, is_closing: bool) -> &[u8] {
+        let commands = &self.bytes[MAX_LINE_BYTES..];
+        let (len, crc) = (commands.len() as u64, crc32fast::hash(commands));
+        let line = Header { version: VERSION, is_closing, len, crc, synced }.line(offset);
+        let sealed = &mut self.bytes[MAX_LINE_BYTES - line.len..];
+        sealed[..line.len].copy_from_slice(line.as_bytes());
+        sealed
+    }
+
+    /// Moves all of `later` to the end of this one.
+    pub fn take_from(&mut self, later: &mut Self) {
+        if self.is_empty() {
+            std::mem::swap(&mut self.bytes, &mut later.bytes);
+        } else {
+            self.bytes.extend_from_slice(&later.bytes[MAX_LINE_BYTES..]);
+            later.clear();
+        }
+        self.end = later.end;
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Header {
+    pub version: u64,
+    pub is_closing: bool,
+    pub len: u64,
+    pub crc: u32,
+    pub synced: u64,
+}
+
+struct Line {
+    bytes: [u8; MAX_LINE_BYTES],
+    len: usize,
+}
+
+impl Line {
+    fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    #[inline]
+    fn push(&mut self, bytes: &[u8]) {
+        self.bytes[self.len..][..bytes.len()].copy_from_slice(bytes);
+        self.len += bytes.len();
+    }
+}
+
+fn line_checksum(text: &[u8], offset: u64) -> u32 {
+    let mut crc = crc32fast::Hasher::new_with_initial(offset as u32);
+    crc.update(text);
+    crc.finalize()
+}
+
+impl Header {
+    fn line(self, offset: u64) -> Line {
+        let (mut line, mut digits) = (Line { bytes: [0; _], len: 0 }, itoa::Buffer::new());
+        line.push(if self.is_closing { b"#E" } else { b"#S" });
+        for number in [self.version, self.len, self.crc.into(), self.synced] {
+            line.push(digits.format(number).as_bytes());
+            line.push(b" ");
+        }
+        line.push(digits.format(line_checksum(line.as_bytes(), offset)).as_bytes());
+        line.push(b"\r\n");
+        line
+    }
+
+    /// The header at the front of `bytes`, which lie at `offset`, and the length of its line.
+    pub fn parse(bytes: &[u8], offset: u64) -> Option<(Self, usize)> {
+        let end = memchr::memchr(b'\n', &bytes[..bytes.len().min(MAX_LINE_BYTES)])?;
+        let [b'#', kind @ (b'S' | b'E'), ref numbers @ .., b'\r'] = bytes[..end] else {
+            return None;
+        };
+        let mut numbers = numbers.split(|&byte| byte == b' ');
+        let mut next = || u64::try_from(shardis_resp::parse_i64(numbers.next()?)?).ok();
+        let (version, len, crc, synced, own) = (next()?, next()?, next()?, next()?, next()?);
+        let checked = &bytes[..=memchr::memrchr(b' ', &bytes[..end])?];
+        let header = Self { version, is_closing: kind == b'E', len, crc: crc as u32, synced };
+        (own == line_checksum(checked, offset).into()).then_some((header, end + 1))
+    }
+}

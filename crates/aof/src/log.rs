@@ -1,0 +1,294 @@
+//! The log's three stages: queued under a shard's lock, written before the call returns, and synced.
+//!
+//! Whoever finds its position unwritten writes all that is queued, as one batch. Whoever finds it
+//! unsynced syncs all that is written, while the others wait for that sync or share the next.
+
+use std::io;
+use std::path::Path;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use shardis_keyspace::{Effects, Error, FileError, Journal, Result, Snapshot, SnapshotTurn};
+
+use crate::Fsync;
+use crate::batch::Batch;
+use crate::fs::Outcome;
+use crate::log_file::{LogFile, Syncer};
+
+/// The locks are taken in the order of the fields. Shards are locked after `writer` and before `queue`.
+pub(crate) struct Log {
+    fsync: Fsync,
+    writer: Mutex<Writer>,
+    is_syncing: Mutex<bool>,
+    sync_ended: Condvar,
+    /// The system reports a lost write to one sync only, so syncs never overlap.
+    sync_turn: Mutex<()>,
+    queue: Mutex<Queue>,
+    failure: Mutex<Option<Failure>>,
+    has_failed: AtomicBool,
+    /// Positions, which count the calls that have appended.
+    appended: AtomicU64,
+    written: AtomicU64,
+    synced: AtomicU64,
+    file_bytes: AtomicU64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Failure {
+    pub error: FileError,
+    /// After a failed sync the system may have dropped the data, and a second sync would not say so.
+    pub needs_rewrite: bool,
+}
+
+struct Queue {
+    batch: Batch,
+    /// The database that a reader will have selected, if that is known.
+    db: Option<usize>,
+}
+
+struct Writer {
+    /// Absent until the folder has been read, and once it is closed.
+    file: Option<LogFile>,
+    /// Taken from the queue, and kept until it has been written.
+    unwritten: Batch,
+}
+
+impl Journal for Log {
+    #[inline]
+    fn admit(&self) -> Result<u64> {
+        match self.failure() {
+            None => Ok(self.appended.load(Relaxed)),
+            Some(failure) => Err(Error::LogFailed(failure.error.into())),
+        }
+    }
+
+    fn append(&self, effects: &Effects) -> u64 {
+        let (mut queue, (first_db, last_db)) = (self.queue.lock(), effects.dbs());
+        let must_select = queue.db.replace(last_db) != Some(first_db);
+        let Batch { bytes, end } = &mut queue.batch;
+        if must_select {
+            let mut digits = itoa::Buffer::new();
+            let db = digits.format(first_db).as_bytes();
+            let parts =
+                [b"*2\r\n$6\r\nSELECT\r\n$", &[b'0' + db.len() as u8][..], b"\r\n", db, b"\r\n"];
+            parts.iter().for_each(|part| bytes.extend_from_slice(part));
+        }
+        if effects.is_compound() {
+            let parts = [b"*1\r\n$5\r\nMULTI\r\n", effects.as_bytes(), b"*1\r\n$4\r\nEXEC\r\n"];
+            parts.iter().for_each(|part| bytes.extend_from_slice(part));
+        } else {
+            bytes.extend_from_slice(effects.as_bytes());
+        }
+        *end += 1;
+        self.appended.store(*end, Relaxed);
+        *end
+    }
+
+    fn commit(&self, position: u64) -> Result<()> {
+        let mut outcome = self.write_to(position);
+        if self.fsync == Fsync::Always {
+            outcome = outcome.and_then(|()| self.sync_to(position));
+        }
+        outcome.map_err(|error| Error::NotLogged(error.into()))
+    }
+}
+
+impl Log {
+    /// A log that only queues, until it is given a file.
+    pub fn new(fsync: Fsync) -> Self {
+        Self {
+            fsync,
+            writer: Mutex::new(Writer { file: None, unwritten: Batch::new() }),
+            is_syncing: Mutex::new(false),
+            sync_ended: Condvar::new(),
+            sync_turn: Mutex::new(()),
+            queue: Mutex::new(Queue { batch: Batch::new(), db: None }),
+            failure: Mutex::new(None),
+            has_failed: false.into(),
+            appended: 0.into(),
+            written: 0.into(),
+            synced: 0.into(),
+            file_bytes: 0.into(),
+        }
+    }
+
+    #[inline]
+    pub fn failure(&self) -> Option<Failure> {
+        if self.has_failed.load(Acquire) { self.failure.lock().clone() } else { None }
+    }
+
+    fn check(&self) -> Outcome {
+        self.failure().map_or(Ok(()), |failure| Err(failure.error))
+    }
+
+    /// Passes if there is no failure, or one that writing again may mend.
+    pub fn check_trusted(&self) -> Outcome {
+        self.failure().filter(|it| it.needs_rewrite).map_or(Ok(()), |failure| Err(failure.error))
+    }
+
+    fn fail(&self, error: FileError, needs_rewrite: bool) -> FileError {
+        let mut failure = self.failure.lock();
+        let needs_rewrite = needs_rewrite || failure.as_ref().is_some_and(|it| it.needs_rewrite);
+        *failure = Some(Failure { error: error.clone(), needs_rewrite });
+        self.has_failed.store(true, Release);
+        error
+    }
+
+    fn clear_failure(&self, was_rewritten: bool) {
+        let mut failure = self.failure.lock();
+        failure.take_if(|failure| was_rewritten || !failure.needs_rewrite);
+        self.has_failed.store(failure.is_some(), Release);
+    }
+
+    /// The length of the file being appended to.
+    pub fn file_bytes(&self) -> u64 {
+        self.file_bytes.load(Relaxed)
+    }
+
+    #[inline]
+    fn write_to(&self, position: u64) -> Outcome {
+        if self.written.load(Acquire) >= position {
+            return Ok(());
+        }
+        let mut writer = self.writer.lock();
+        if self.written.load(Acquire) >= position {
+            return Ok(());
+        }
+        self.check()?;
+        writer.unwritten.take_from(&mut self.queue.lock().batch);
+        self.write_unwritten(&mut writer)
+    }
+
+    fn write_unwritten(&self, Writer { file, unwritten }: &mut Writer) -> Outcome {
+        let file = file.as_mut().expect("a log with no file has a failure, or no writers");
+        if !unwritten.is_empty() {
+            self.write(file, unwritten, false)?;
+            unwritten.clear();
+        }
+        self.written.store(unwritten.end, Release);
+        Ok(())
+    }
+
+    fn write(&self, file: &mut LogFile, batch: &mut Batch, is_closing: bool) -> Outcome {
+        file.append(batch, is_closing).map_err(|error| self.fail(error, false))?;
+        self.file_bytes.store(file.len, Relaxed);
+        Ok(())
+    }
+
+    /// All before `position` must have been written.
+    fn sync_to(&self, position: u64) -> Outcome {
+        let mut is_syncing = self.is_syncing.lock();
+        let is_done = || self.synced.load(Acquire) >= position;
+        self.sync_ended.wait_while(&mut is_syncing, |is_syncing| *is_syncing && !is_done());
+        if is_done() {
+            return Ok(());
+        }
+        *is_syncing = true;
+        let outcome = MutexGuard::unlocked(&mut is_syncing, || {
+            let writer = self.writer.lock();
+            let file = writer.file.as_ref().map(|file| (file.syncer.clone(), file.len));
+            let written = self.written.load(Acquire);
+            drop(writer);
+            file.map_or_else(|| self.check(), |(syncer, len)| self.sync(&syncer, len, written))
+        });
+        *is_syncing = false;
+        self.sync_ended.notify_all();
+        outcome
+    }
+
+    fn sync(&self, syncer: &Syncer, len: u64, position: u64) -> Outcome {
+        let _turn = self.sync_turn.lock();
+        self.check_trusted()?;
+        syncer.sync(len).map_err(|error| self.fail(error, true))?;
+        self.synced.fetch_max(position, Release);
+        Ok(())
+    }
+
+    /// Writes what is queued, trying again after a failed write.
+    pub fn flush(&self) -> Outcome {
+        let mut writer = self.writer.lock();
+        self.check_trusted()?;
+        writer.unwritten.take_from(&mut self.queue.lock().batch);
+        self.write_unwritten(&mut writer)?;
+        self.clear_failure(false);
+        Ok(())
+    }
+
+    /// Makes all that is queued survive a loss of power, and has the file say so.
+    pub fn sync_all(&self) -> Outcome {
+        // What was written before a failure is still owed its sync.
+        self.flush().and(self.sync_to(self.written.load(Acquire)))?;
+        // Without this line the last batch could not be told from a torn one, but nothing is lost.
+        if let Some(file) = self.writer.lock().file.as_mut().filter(|file| file.has_unclaimed()) {
+            let _ = file.append(&mut Batch::new(), false);
+            self.file_bytes.store(file.len, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Cuts a snapshot, and takes what was queued before the cut out of the queue.
+    fn cut<'a>(&self, turn: SnapshotTurn<'a>, writer: &mut Writer) -> Result<Snapshot<'a>> {
+        turn.cut(|| {
+            let mut queue = self.queue.lock();
+            writer.unwritten.take_from(&mut queue.batch);
+            queue.db = None;
+        })
+    }
+
+    /// Cuts a snapshot, and moves on to `next` at that very point. `next` is left if that fails.
+    pub fn rotate<'a>(
+        &self,
+        turn: SnapshotTurn<'a>,
+        next: &mut Option<LogFile>,
+    ) -> Result<Snapshot<'a>> {
+        // Writers wait for the sync below, so most of its work is done first.
+        self.sync_all()?;
+        let mut writer = self.writer.lock();
+        self.check()?;
+        let snapshot = self.cut(turn, &mut writer)?;
+        self.finish_file(&mut writer)?;
+        self.set_file(&mut writer, next.take());
+        Ok(snapshot)
+    }
+
+    fn finish_file(&self, writer: &mut Writer) -> Outcome {
+        self.write_unwritten(writer)?;
+        let file = writer.file.as_mut().expect("it was just written to");
+        self.write(file, &mut Batch::new(), true)?;
+        self.sync(&file.syncer, file.len, writer.unwritten.end)
+    }
+
+    fn set_file(&self, writer: &mut Writer, file: Option<LogFile>) {
+        self.file_bytes.store(file.as_ref().map_or(0, |file| file.len), Relaxed);
+        writer.file = file;
+    }
+
+    /// Cuts a snapshot that will stand for all that a failed log holds or has queued.
+    pub fn abandon<'a>(&self, turn: SnapshotTurn<'a>) -> Result<Snapshot<'a>> {
+        let mut writer = self.writer.lock();
+        self.cut(turn, &mut writer).inspect(|_| writer.unwritten.clear())
+    }
+
+    /// Goes on in `file`, whose folder has everything from before the queue.
+    pub fn start(&self, file: LogFile) {
+        let mut writer = self.writer.lock();
+        self.set_file(&mut writer, Some(file));
+        self.written.store(writer.unwritten.end, Release);
+        self.synced.fetch_max(writer.unwritten.end, Release);
+        self.clear_failure(true);
+    }
+
+    /// Syncs everything, ends the file with a closing line, and refuses writes from then on.
+    pub fn close(&self, dir: &Path) -> Outcome {
+        let flushed = self.flush();
+        let mut writer = self.writer.lock();
+        // Synced before the closing line too, so that it vouches for every byte before it.
+        let file = writer.file.as_ref().expect("it is closed only once");
+        let synced = self.sync(&file.syncer, file.len, 0);
+        let closed = flushed.and(synced).and_then(|()| self.finish_file(&mut writer));
+        self.fail(FileError::new(dir, io::Error::other("the store has been closed")), true);
+        self.set_file(&mut writer, None);
+        closed
+    }
+}

@@ -1,0 +1,84 @@
+//! The file that batches are appended to.
+
+use std::io::{self, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::batch::Batch;
+use crate::fs::{Naming, Outcome};
+use crate::{File, FileSystem};
+
+pub(crate) struct LogFile {
+    handle: Box<dyn File>,
+    pub syncer: Arc<Syncer>,
+    pub len: u64,
+    /// Where the last commands end.
+    commands_end: u64,
+    /// How much its last line says was synced.
+    claimed: u64,
+    /// Whether a failed write may have left bytes past `len`.
+    is_ragged: bool,
+}
+
+/// A second handle, so that writes go on during a sync.
+pub(crate) struct Syncer {
+    path: PathBuf,
+    handle: Box<dyn File>,
+    synced_len: AtomicU64,
+}
+
+/// Cuts a file to `len`, and makes sure that the rest is on disk.
+pub(crate) fn settle(fs: &dyn FileSystem, path: &Path, len: u64) -> Outcome<Box<dyn File>> {
+    let handle = fs.write(path).naming(path)?;
+    handle.set_len(len).and_then(|()| handle.sync()).map(|()| handle).naming(path)
+}
+
+impl LogFile {
+    /// Opens a file to append at `len`. It first gets a line of ours, which tells a reader that
+    /// whatever follows is checksummed.
+    pub fn open(fs: &dyn FileSystem, path: &Path, len: u64) -> Outcome<Self> {
+        let syncer =
+            Syncer { path: path.into(), handle: settle(fs, path, len)?, synced_len: len.into() };
+        let (handle, syncer) = (fs.write(path).naming(path)?, Arc::new(syncer));
+        let mut file = Self { handle, syncer, len, commands_end: 0, claimed: 0, is_ragged: true };
+        file.append(&mut Batch::new(), false)?;
+        file.syncer.sync(file.len).map(|()| file)
+    }
+
+    pub fn append(&mut self, batch: &mut Batch, is_closing: bool) -> Outcome {
+        let synced = self.syncer.synced_len.load(Relaxed);
+        self.write(batch.seal(self.len, synced, is_closing)).naming(&self.syncer.path)?;
+        self.claimed = synced;
+        if !batch.is_empty() {
+            self.commands_end = self.len;
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if std::mem::replace(&mut self.is_ragged, true) {
+            self.handle.set_len(self.len)?;
+            self.handle.seek(SeekFrom::Start(self.len))?;
+        }
+        self.handle.write_all(bytes)?;
+        (self.len, self.is_ragged) = (self.len + bytes.len() as u64, false);
+        Ok(())
+    }
+
+    /// Whether some commands have been synced, and no line says so yet.
+    pub fn has_unclaimed(&self) -> bool {
+        self.claimed < self.commands_end.min(self.syncer.synced_len.load(Relaxed))
+    }
+}
+
+impl Syncer {
+    /// The first `len` bytes must have been written.
+    pub fn sync(&self, len: u64) -> Outcome {
+        if self.synced_len.load(Relaxed) < len {
+            self.handle.sync().naming(&self.path)?;
+            self.synced_len.fetch_max(len, Relaxed);
+        }
+        Ok(())
+    }
+}

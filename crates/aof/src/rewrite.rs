@@ -1,0 +1,92 @@
+//! Replaces the log with a snapshot and a fresh log.
+//!
+//! A manifest is replaced in one step, but after an error it is not known whether that happened. So
+//! each step leaves both the old list and the new one complete, and nothing is deleted until a
+//! manifest that lacks it is on disk for certain.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use shardis_keyspace::{Keyspace, Result};
+
+use crate::FileSystem;
+use crate::files::write_snapshot;
+use crate::fs::{Naming, Outcome};
+use crate::log::Log;
+use crate::log_file::LogFile;
+use crate::manifest::{Listed, Manifest};
+
+/// The files in the log's folder.
+pub(crate) struct Files {
+    pub fs: Arc<dyn FileSystem>,
+    pub dir: PathBuf,
+    pub manifest: Manifest,
+    /// Higher than that of any file that a manifest on disk may list.
+    pub next_seq: u64,
+    /// The manifest's last log, if a rewrite failed before moving on to it.
+    pub spare: Option<LogFile>,
+}
+
+impl Files {
+    fn take_seq(&mut self) -> u64 {
+        self.next_seq += 1;
+        self.next_seq - 1
+    }
+
+    /// Makes an empty log that no manifest lists yet.
+    pub fn create_log(&mut self) -> Outcome<(Listed, LogFile)> {
+        let listed = Listed::log(self.take_seq());
+        let path = self.dir.join(&listed.name);
+        let file = LogFile::open(&*self.fs, &path, 0)
+            .and_then(|file| self.fs.sync_dir(&self.dir).naming(&self.dir).map(|()| file));
+        file.inspect_err(|_| _ = self.fs.remove(&path)).map(|file| (listed, file))
+    }
+
+    /// Returns the size of the new base. Writers go on meanwhile.
+    pub fn rewrite(
+        &mut self,
+        keyspace: &Keyspace,
+        log: &Log,
+        is_stopping: &AtomicBool,
+    ) -> Result<u64> {
+        if log.check_trusted().is_err() {
+            return self.start_afresh(keyspace, log, is_stopping);
+        }
+        if self.spare.is_none() {
+            let (listed, file) = self.create_log()?;
+            self.manifest.logs.push(listed);
+            self.spare = Some(file);
+        }
+        self.manifest.write(&*self.fs, &self.dir)?;
+        let snapshot = log.rotate(keyspace.snapshot_turn()?, &mut self.spare)?;
+        let last = self.manifest.logs.last().expect("one was just listed").clone();
+        let base = Listed::base(last.seq);
+        let bytes = write_snapshot(&*self.fs, &self.dir.join(&base.name), snapshot, is_stopping)?;
+        self.switch_to(Manifest { base: Some(base), logs: vec![last] }).map(|()| bytes)
+    }
+
+    /// For a log that cannot be trusted. Writes are refused until this has succeeded.
+    fn start_afresh(
+        &mut self,
+        keyspace: &Keyspace,
+        log: &Log,
+        is_stopping: &AtomicBool,
+    ) -> Result<u64> {
+        let (base, snapshot) =
+            (Listed::base(self.next_seq), log.abandon(keyspace.snapshot_turn()?)?);
+        let bytes = write_snapshot(&*self.fs, &self.dir.join(&base.name), snapshot, is_stopping)?;
+        let (listed, file) = self.create_log()?;
+        self.switch_to(Manifest { base: Some(base), logs: vec![listed] })?;
+        self.spare = None;
+        log.start(file);
+        Ok(bytes)
+    }
+
+    fn switch_to(&mut self, manifest: Manifest) -> Result<()> {
+        manifest.write(&*self.fs, &self.dir)?;
+        manifest.remove_unlisted(&*self.fs, &self.dir);
+        self.manifest = manifest;
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! A value as bytes that Redis understands too.
+
+use shardis_hash::Hash;
+use shardis_keyspace::{Access, Collection, Data, Error, Result};
+
+use crate::key::exists;
+use crate::{Effect, Expiry, Key};
+
+commands! {
+    /// A value as bytes that Redis understands too.
+    pub trait DumpCommands {}
+
+    /// `DUMP`: the value at `key` in Redis's format, without its time to live.
+    Dump: fn dump<K: Key>(key: K) -> Option<Vec<u8>>,
+        uses |f| f.reads(key, None),
+        runs |a| a.peek(key.as_ref(), |entry| Ok(entry.map(|entry| shardis_rdb::dump(entry.data()))));
+
+    /// `RESTORE`: stores a value that `DUMP` gave, here or in Redis or Valkey. Unless `replace`,
+    /// `key` must be absent. An expiry that has passed stores nothing.
+    Restore: fn restore<'a, K: Key>(key: K, payload: &'a [u8], expiry: Option<Expiry>, replace: bool) -> (),
+        uses |f| f.add(key, shardis_rdb::kind_of(payload).map_or(Effect::Retimes, Effect::Replaces), payload.len()),
+        runs |a| restore(a, key.as_ref(), payload, (expiry, replace));
+}
+
+fn restore(
+    access: &mut Access<'_>,
+    key: &[u8],
+    payload: &[u8],
+    (expiry, replace): (Option<Expiry>, bool),
+) -> Result<()> {
+    // Checked first as Redis does, and again under the lock, which decoding does not hold.
+    if !replace && exists(access, key)? {
+        return Err(Error::KeyExists);
+    }
+    let mut data = shardis_rdb::restore(payload, &access.thresholds()?)?;
+    let now = access.now_ms();
+    let deadline = expiry.map(|expiry| expiry.deadline(now)).transpose()?;
+    Hash::in_data(&mut data).map(|hash| hash.remove_expired(now));
+    access.write(key, |slot| match deadline {
+        _ if !replace && slot.exists() => Err(Error::KeyExists),
+        Some(deadline) if deadline <= now => Ok(_ = slot.remove()),
+        _ => slot.put(Data::clone(&data), deadline),
+    })
+}

@@ -1,0 +1,135 @@
+//! Redis's packed containers, each of which a file holds as one string.
+//!
+//! ```text
+//! listpack: | bytes: u32 | count: u16 | encoding, data, own length | ... | 0xFF |
+//! ziplist:  | bytes: u32 | last entry: u32 | count: u16 | previous length, encoding, data | ... | 0xFF |
+//! intset:   | width: u32 | count: u32 | integers of that width |
+//! ```
+//! Those numbers are little-endian. A count of 65,535 means that there may be more.
+
+use shardis_set::Member;
+
+const END: u8 = 0xFF;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Container {
+    Listpack,
+    Ziplist,
+    Intset,
+}
+
+/// The elements of a container. Follow the last with [`Self::was_whole`].
+pub(crate) struct Elements<'a> {
+    container: Container,
+    rest: &'a [u8],
+    /// How many are left, if the header tells.
+    count: Option<usize>,
+    width: usize,
+    is_malformed: bool,
+}
+
+impl Container {
+    pub fn open(self, bytes: &[u8]) -> Option<Elements<'_>> {
+        let mut rest = bytes;
+        let first = u32::from_le_bytes(array(&mut rest)?) as usize;
+        let count = if self == Self::Intset {
+            matches!(first, 2 | 4 | 8).then_some(())?;
+            Some(u32::from_le_bytes(array(&mut rest)?) as usize)
+        } else {
+            (first == bytes.len() && rest.split_off_last() == Some(&END)).then_some(())?;
+            rest.split_off(..if self == Self::Ziplist { 4 } else { 0 })?;
+            Some(u16::from_le_bytes(array(&mut rest)?)).filter(|&it| it < u16::MAX).map(Into::into)
+        };
+        Some(Elements { container: self, rest, count, width: first, is_malformed: false })
+    }
+}
+
+impl Elements<'_> {
+    pub fn len_hint(&self) -> usize {
+        self.count.unwrap_or(u16::MAX.into())
+    }
+
+    pub fn was_whole(&self) -> bool {
+        !self.is_malformed && self.rest.is_empty() && self.count.is_none_or(|left| left == 0)
+    }
+}
+
+impl<'a> Iterator for Elements<'a> {
+    type Item = Member<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Member<'a>> {
+        if self.rest.is_empty() || self.count == Some(0) || self.is_malformed {
+            return None;
+        }
+        self.count = self.count.map(|left| left - 1);
+        let element = match self.container {
+            Container::Listpack => listpack_entry(&mut self.rest),
+            Container::Ziplist => ziplist_entry(&mut self.rest),
+            Container::Intset => integer(&mut self.rest, self.width),
+        };
+        self.is_malformed = element.is_none();
+        element
+    }
+}
+
+#[inline(always)]
+fn array<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
+    rest.split_off(..N)?.try_into().ok()
+}
+
+#[inline(always)]
+fn bytes<'a>(rest: &mut &'a [u8], len: impl TryInto<usize>) -> Option<Member<'a>> {
+    rest.split_off(..len.try_into().ok()?).map(Member::Bytes)
+}
+
+/// Signed and little-endian.
+#[inline(always)]
+fn integer<'a>(rest: &mut &[u8], width: usize) -> Option<Member<'a>> {
+    let mut word = [0; 8];
+    word[8 - width..].copy_from_slice(rest.split_off(..width)?);
+    Some(Member::Integer(i64::from_le_bytes(word) >> (64 - 8 * width)))
+}
+
+#[inline(always)]
+fn listpack_entry<'a>(rest: &mut &'a [u8]) -> Option<Member<'a>> {
+    let (before, [first]) = (rest.len(), array(rest)?);
+    let with_next = |rest: &mut &[u8]| array(rest).map(|[low]| u16::from_be_bytes([first, low]));
+    let element = match first {
+        0x00..0x80 => Member::Integer(first.into()),
+        0x80..0xC0 => bytes(rest, first & 0x3F)?,
+        0xC0..0xE0 => Member::Integer(((with_next(rest)? << 3) as i16 >> 3).into()),
+        0xE0..0xF0 => with_next(rest).and_then(|len| bytes(rest, len & 0xFFF))?,
+        0xF0 => array(rest).and_then(|len| bytes(rest, u32::from_le_bytes(len)))?,
+        0xF1..=0xF4 => integer(rest, [2, 3, 4, 8][usize::from(first - 0xF1)])?,
+        _ => return None,
+    };
+    // The entry's own length follows, seven bits to a byte. Writers disagree on its width when it is
+    // one under a power of 128, where the wider form starts with a zero.
+    let len = before - rest.len();
+    let width = (len.ilog2() / 7 + 1) as usize + usize::from(rest.first() == Some(&0));
+    rest.split_off(..width).map(|_| element)
+}
+
+fn ziplist_entry<'a>(rest: &mut &'a [u8]) -> Option<Member<'a>> {
+    match array(rest)? {
+        [END] => return None,
+        [0xFE] => _ = array::<4>(rest)?,
+        _ => {}
+    }
+    let [first] = array(rest)?;
+    match first {
+        0x00..0x40 => bytes(rest, first),
+        0x40..0x80 => {
+            array(rest).and_then(|[low]| bytes(rest, u16::from_be_bytes([first & 0x3F, low])))
+        }
+        0x80..0xC0 => array(rest).and_then(|len| bytes(rest, u32::from_be_bytes(len))),
+        0xFE => integer(rest, 1),
+        0xC0 => integer(rest, 2),
+        0xF0 => integer(rest, 3),
+        0xD0 => integer(rest, 4),
+        0xE0 => integer(rest, 8),
+        0xF1..=0xFD => Some(Member::Integer((first - 0xF1).into())),
+        _ => None,
+    }
+}

@@ -1,0 +1,16 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod containers;
+mod format;
+mod input;
+mod load;
+mod payload;
+mod save;
+mod strings;
+mod values;
+
+pub use input::{Fault, Input};
+pub use load::{is_snapshot, load};
+pub use payload::{dump, kind_of, restore};
+pub use save::save;
