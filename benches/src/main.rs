@@ -2,11 +2,14 @@
 
 mod adapters;
 mod deletion;
+mod persistence;
 
 use std::path::PathBuf;
 
 use clap::Parser;
-use harness::{Selection, Timing, bloom, collections, hits, memory, server, stalls, strings};
+use harness::{
+    Cells, Selection, Timing, bloom, collections, hits, memory, server, stalls, strings,
+};
 
 #[derive(clap::Args)]
 struct Timed {
@@ -50,6 +53,8 @@ enum Compare {
     Stalls(Selection),
     /// How long deleting a huge value holds its shard
     Deletion,
+    /// Saving, loading and logging
+    Persistence(Cells),
     /// Hit ratios over a folder of access traces
     Hits {
         /// A folder of NAME.txt.xz files, each with one decimal key a line
@@ -88,6 +93,7 @@ fn main() -> anyhow::Result<()> {
         }
         Compare::Stalls(selection) => stalls::run(&selection, open_strings::<false>),
         Compare::Deletion => deletion::run(),
+        Compare::Persistence(cells) => persistence::run(&cells),
         Compare::Hits { traces, binary, selection } => {
             hits::run(&selection, &traces, &binary.binary)
         }

@@ -21,4 +21,4 @@ mod timing;
 
 pub use contender::{Contender, Kind, touch};
 pub use selection::{Cells, Selection};
-pub use timing::{Timing, on_threads};
+pub use timing::{Timing, median, on_threads, turns};

@@ -26,7 +26,7 @@ pub(crate) fn cpu_time(pid: u32) -> Result<Duration> {
 }
 
 /// Gives freed heap back, so that the next store does not inherit the last one's warm pages.
-pub(crate) fn trim_heap() {
+pub fn trim_heap() {
     // SAFETY: `malloc_trim` has no preconditions and takes the allocator's locks itself.
     unsafe { libc::malloc_trim(0) };
 }

@@ -83,7 +83,7 @@ impl Timing {
 }
 
 /// Whose turn it is, for `rounds` rounds.
-pub(crate) fn turns(rounds: usize, contenders: usize) -> impl Iterator<Item = usize> {
+pub fn turns(rounds: usize, contenders: usize) -> impl Iterator<Item = usize> {
     (0..rounds).flat_map(move |round| (0..contenders).map(move |turn| (round + turn) % contenders))
 }
 
@@ -114,7 +114,8 @@ pub(crate) fn time(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
-pub(crate) fn median(mut samples: Vec<f64>) -> f64 {
+/// The middle of some samples.
+pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     (samples[(samples.len() - 1) / 2] + samples[samples.len() / 2]) / 2.0
 }

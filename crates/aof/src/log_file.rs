@@ -1,6 +1,7 @@
 //! The file that batches are appended to.
 
 use std::io::{self, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -28,18 +29,33 @@ pub(crate) struct Syncer {
     synced_len: AtomicU64,
 }
 
-/// Cuts a file to `len`, and makes sure that the rest is on disk.
-pub(crate) fn settle(fs: &dyn FileSystem, path: &Path, len: u64) -> Outcome<Box<dyn File>> {
-    let handle = fs.write(path).naming(path)?;
-    handle.set_len(len).and_then(|()| handle.sync()).map(|()| handle).naming(path)
+/// Cuts a file at the end of `unproven`, and makes sure that all before that is on disk.
+pub(crate) fn settle(
+    fs: &dyn FileSystem,
+    path: &Path,
+    unproven: Range<u64>,
+) -> Outcome<Box<dyn File>> {
+    let settle = || {
+        let (mut handle, mut source) = (fs.write(path)?, fs.read(path)?);
+        handle.set_len(unproven.end)?;
+        // After a sync has failed, the system shows these bytes and will never write them unasked.
+        handle.seek(SeekFrom::Start(source.seek(SeekFrom::Start(unproven.start))?))?;
+        io::copy(&mut source, &mut handle)?;
+        handle.sync().map(|()| handle)
+    };
+    settle().naming(path)
 }
 
 impl LogFile {
-    /// Opens a file to append at `len`. It first gets a line of ours, which tells a reader that
+    /// Opens a file to append after `unproven`. It first gets a line of ours, which tells a reader that
     /// whatever follows is checksummed.
-    pub fn open(fs: &dyn FileSystem, path: &Path, len: u64) -> Outcome<Self> {
-        let syncer =
-            Syncer { path: path.into(), handle: settle(fs, path, len)?, synced_len: len.into() };
+    pub fn open(fs: &dyn FileSystem, path: &Path, unproven: Range<u64>) -> Outcome<Self> {
+        let len = unproven.end;
+        let syncer = Syncer {
+            path: path.into(),
+            handle: settle(fs, path, unproven)?,
+            synced_len: len.into(),
+        };
         let (handle, syncer) = (fs.write(path).naming(path)?, Arc::new(syncer));
         let mut file = Self { handle, syncer, len, commands_end: 0, claimed: 0, is_ragged: true };
         file.append(&mut Batch::new(), false)?;

@@ -1,6 +1,7 @@
 //! Reading a data folder, and readying it for writes. No file changes until all have been read.
 
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -25,8 +26,8 @@ const FIRST_MANIFEST: &str = "temp-shardis-first.manifest";
 pub(crate) struct Found {
     /// Absent in a new folder, and in one with only an older kind of file.
     manifest: Option<Manifest>,
-    /// Where each log's whole commands end.
-    log_ends: Vec<u64>,
+    /// For each log, the last of its whole commands, which may not be on disk.
+    log_ends: Vec<Range<u64>>,
     pub base_bytes: u64,
     pub torn_tail: Option<TornTail>,
     has_data: bool,
@@ -82,7 +83,7 @@ pub(crate) fn read(
                 .take_if(|_| log.has_commands)
                 .map_or(Ok(()), |it| Err(misplaced(it)))?;
             found.torn_tail = found.torn_tail.or_else(|| torn_tail(&path, &log));
-            found.log_ends.push(log.end);
+            found.log_ends.push(log.unproven..log.end);
         }
         found.manifest = Some(manifest);
     } else if !has(&logs, FIRST_MANIFEST) && logs.iter().any(|name| is_data(name)) {
@@ -116,7 +117,7 @@ fn misplaced(torn: TornTail) -> FileError {
 impl Found {
     /// The bytes in the logs before the last.
     pub fn older_log_bytes(&self) -> u64 {
-        self.log_ends.iter().rev().skip(1).sum()
+        self.log_ends.iter().rev().skip(1).map(|it| it.end).sum()
     }
 
     /// Cuts off any torn tail, or makes the first files, and gives `log` the file to append to.
@@ -138,9 +139,9 @@ impl Found {
         let mut logs =
             files.manifest.logs.iter().map(|it| log_dir.join(&it.name)).zip(&self.log_ends);
         let last = logs.next_back();
-        logs.try_for_each(|(path, &end)| log_file::settle(fs, &path, end).map(drop))?;
+        logs.try_for_each(|(path, end)| log_file::settle(fs, &path, end.clone()).map(drop))?;
         let file = match last {
-            Some((path, &end)) => LogFile::open(fs, &path, end)?,
+            Some((path, end)) => LogFile::open(fs, &path, end.clone())?,
             None if self.manifest.is_none() => self.create(&mut files, keyspace, log)?,
             None => {
                 let (listed, file) = files.create_log()?;

@@ -40,6 +40,8 @@ pub(crate) struct Replayed {
     /// Where the last whole batch, command or transaction ends.
     pub end: u64,
     pub len: u64,
+    /// Where our batches start that no line says were synced.
+    pub unproven: u64,
     pub has_commands: bool,
 }
 
@@ -51,6 +53,8 @@ struct Replay<'a, 'f> {
     /// Redis's commands since its `MULTI`, with their offsets.
     transaction: Option<Vec<(u64, Vec<Value>)>>,
     has_commands: bool,
+    /// What the last line says was synced, if only our batches follow it.
+    claimed: Option<u64>,
 }
 
 enum Step {
@@ -63,8 +67,14 @@ enum Step {
 pub(crate) fn replay(input: &mut Input<'_>, apply: &mut Apply<'_>) -> Result<Replayed, Fault> {
     let parser = Parser::new(Limits { request_bytes: usize::MAX, ..Limits::default() });
     let (mut end, len) = (input.offset(), input.offset() + input.remaining());
-    let mut replay =
-        Replay { apply, parser, is_ours: false, transaction: None, has_commands: false };
+    let mut replay = Replay {
+        apply,
+        parser,
+        is_ours: false,
+        transaction: None,
+        has_commands: false,
+        claimed: None,
+    };
     replay.run(end, &[b"SELECT", b"0"])?;
     while input.remaining() > 0 {
         let offset = input.offset();
@@ -88,7 +98,12 @@ pub(crate) fn replay(input: &mut Input<'_>, apply: &mut Apply<'_>) -> Result<Rep
         }
         break;
     }
-    Ok(Replayed { end, len, has_commands: replay.has_commands })
+    Ok(Replayed {
+        end,
+        len,
+        unproven: replay.claimed.unwrap_or(end).min(end),
+        has_commands: replay.has_commands,
+    })
 }
 
 impl Replay<'_, '_> {
@@ -131,7 +146,7 @@ impl Replay<'_, '_> {
             }
             at += len;
         }
-        self.is_ours = !header.is_closing;
+        (self.is_ours, self.claimed) = (!header.is_closing, Some(header.synced));
         input.take(len as u64).map(|_| Step::Whole)
     }
 
@@ -151,7 +166,7 @@ impl Replay<'_, '_> {
                 _ => return Ok(Step::Bad("a command is malformed")),
             }
         };
-        (self.is_ours, self.has_commands) = (false, true);
+        (self.is_ours, self.has_commands, self.claimed) = (false, true, None);
         input.take(len as u64).map(|_| Step::Whole)
     }
 

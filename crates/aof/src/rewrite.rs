@@ -38,7 +38,7 @@ impl Files {
     pub fn create_log(&mut self) -> Outcome<(Listed, LogFile)> {
         let listed = Listed::log(self.take_seq());
         let path = self.dir.join(&listed.name);
-        let file = LogFile::open(&*self.fs, &path, 0)
+        let file = LogFile::open(&*self.fs, &path, 0..0)
             .and_then(|file| self.fs.sync_dir(&self.dir).naming(&self.dir).map(|()| file));
         file.inspect_err(|_| _ = self.fs.remove(&path)).map(|file| (listed, file))
     }

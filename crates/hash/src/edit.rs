@@ -42,6 +42,28 @@ impl Hash {
         Self(Form::Packed(Pairs::new()))
     }
 
+    /// An empty hash that `len` fields are about to be added to.
+    pub fn for_len(len: usize, limits: &Limits) -> Self {
+        if limits.allow(len, 0) {
+            Self::new()
+        } else {
+            Self(Form::Hashed(Hashed::for_len(len).into()))
+        }
+    }
+
+    /// The hash of these fields and values in one step, if they are distinct and can be packed.
+    pub fn pack<'a>(
+        pairs: impl ExactSizeIterator<Item = [&'a [u8]; 2]> + Clone,
+        limits: &Limits,
+    ) -> Option<Self> {
+        let longest = pairs.clone().flatten().map(<[u8]>::len).max()?;
+        let pairs = limits.allow(pairs.len(), longest).then(|| Pairs::of_distinct(pairs))??;
+        Some(Self(match pairs.len() {
+            ..=UNINDEXED_MAX_FIELDS => Form::Packed(pairs),
+            _ => Form::Indexed(IndexedPairs::new(pairs).into()),
+        }))
+    }
+
     /// Takes over bytes that [`as_packed`](Self::as_packed) gave, or an empty `Vec` of any capacity.
     /// Other bytes may make later calls panic.
     #[inline]

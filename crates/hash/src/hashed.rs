@@ -35,9 +35,13 @@ fn due(deadline: u64, handle: Handle) -> Due {
 }
 
 impl Hashed {
+    pub fn for_len(len: usize) -> Self {
+        Self { table: Table::for_len(len), deadlines: Deadlines::default() }
+    }
+
     /// Copies entries whose fields are distinct.
     pub fn collect<'a>(entries: impl Iterator<Item = Entry<'a>>) -> Result<Self, Full> {
-        let mut hashed = Self { table: Table::new(), deadlines: Deadlines::default() };
+        let mut hashed = Self::for_len(0);
         for entry in entries {
             hashed.add(hashed.table.hash(entry.field), entry)?;
         }

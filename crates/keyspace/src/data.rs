@@ -124,6 +124,17 @@ impl Data {
         dispatch!(self, collection => collection.heap_bytes(), value => value.len())
     }
 
+    /// The table that a big collection finds its fields or members in, for a caller that prefetches.
+    #[inline]
+    pub fn member_table(&self) -> Option<&shardis_table::Table> {
+        match self {
+            Self::Hash(hash) => hash.view().table(),
+            Self::Set(set) => set.view().table(),
+            Self::ZSet(zset) => zset.view().table(),
+            _ => None,
+        }
+    }
+
     /// Whether it is a collection with no elements, which no key can hold.
     #[inline]
     pub fn is_emptied(&self) -> bool {

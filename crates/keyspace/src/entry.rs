@@ -371,14 +371,8 @@ impl<'a> Entry<'a> {
         .expect("the kind was just read")
     }
 
-    /// The table that a big collection finds its fields or members in.
     pub(crate) fn member_table(self) -> Option<&'a Table> {
-        match &self.stored.object()?.data {
-            Data::Hash(hash) => hash.view().table(),
-            Data::Set(set) => set.view().table(),
-            Data::ZSet(zset) => zset.view().table(),
-            _ => None,
-        }
+        self.stored.object()?.data.member_table()
     }
 
     #[inline(always)]

@@ -313,6 +313,24 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
     }
 }
 
+impl<const N: usize> Listpack<N, true> {
+    /// The listpack of these rows, unless two have the same key. It panics as
+    /// [`insert_all`](Self::insert_all) does.
+    pub fn of_distinct<'r>(rows: impl Iterator<Item = [&'r [u8]; N]> + Clone) -> Option<Self> {
+        let mut packed = Self::new();
+        packed.insert_all(0, rows.clone());
+        let (view, layout) = (packed.view(), packed.view().layout());
+        // Only a row whose tag has come before can be a repeat.
+        let mut seen = [false; 256];
+        let tags = packed.bytes[layout.tags..][..layout.rows].iter();
+        let is_first = |(index, (&tag, row)): (usize, (&u8, [&[u8]; N]))| {
+            !std::mem::replace(&mut seen[usize::from(tag)], true)
+                || view.find(row[0]).is_some_and(|(first, _)| first.index() == index)
+        };
+        tags.zip(rows).enumerate().all(is_first).then_some(packed)
+    }
+}
+
 impl<const N: usize, const KEYED: bool> fmt::Debug for Listpack<N, KEYED> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view().fmt(f)

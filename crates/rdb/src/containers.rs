@@ -45,10 +45,6 @@ impl Container {
 }
 
 impl Elements<'_> {
-    pub fn len_hint(&self) -> usize {
-        self.count.unwrap_or(u16::MAX.into())
-    }
-
     pub fn was_whole(&self) -> bool {
         !self.is_malformed && self.rest.is_empty() && self.count.is_none_or(|left| left == 0)
     }

@@ -36,6 +36,24 @@ impl Set {
         Self(Form::Packed(Members::new()))
     }
 
+    /// An empty set that `len` members are about to be added to.
+    pub fn for_len(len: usize, limits: &Limits) -> Self {
+        let may_be_packed = len <= limits.max_intset_entries || limits.allow_listpack(len, 0);
+        if may_be_packed { Self::new() } else { Self(Form::Hashed(Table::for_len(len).into())) }
+    }
+
+    /// The set of these members in one step, if they are distinct and belong packed as strings.
+    pub fn pack<'a>(
+        members: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
+        limits: &Limits,
+    ) -> Option<Self> {
+        members.clone().find(|&member| Member::Bytes(member).to_integer().is_none())?;
+        limits
+            .allow_listpack(members.len(), members.clone().map(<[u8]>::len).max()?)
+            .then_some(())?;
+        Members::of_distinct(members.map(|member| [member])).map(|it| Self(Form::Packed(it)))
+    }
+
     /// Takes over bytes that [`as_packed`](Self::as_packed) gave, or an empty `Vec` of any capacity.
     /// Other bytes may make later calls panic.
     #[inline]

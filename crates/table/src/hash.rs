@@ -26,6 +26,11 @@ impl KeyHash {
     }
 }
 
+/// The share of all hashes that lie below `position`.
+pub(crate) fn share_below(position: u64) -> f64 {
+    (1.0 + 3.0 * position as f64 / (1u64 << 32) as f64).sqrt() - 1.0
+}
+
 /// A seeded hash function. Tables that share one agree on every [`KeyHash`].
 #[derive(Clone, Debug, Default)]
 pub struct KeyHasher(ahash::RandomState);

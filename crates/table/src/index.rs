@@ -13,6 +13,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::block::{Block, PAGE_BYTES};
 use crate::bucket::{Bucket, SLOTS};
+use crate::hash::share_below;
 use crate::{Full, Handle, KeyHash};
 
 const SEGMENT_BUCKETS: usize = PAGE_BYTES / size_of::<Bucket>();
@@ -52,6 +53,26 @@ struct Segment {
 }
 
 impl Index {
+    /// Empty segments, split as `len` entries would split them. A small index grows cheaply enough.
+    pub fn for_len(len: usize) -> Self {
+        let (mut index, room) = (Self::default(), SEGMENT_BUCKETS * SLOTS * GROW_AT / 100);
+        let mut ranges = if len > room / 2 { vec![(0u32, 0)] } else { return index };
+        while let Some((first, depth)) = ranges.pop() {
+            let share =
+                share_below(u64::from(first) + (1 << (32 - depth))) - share_below(first.into());
+            if share * len as f64 > room as f64 && depth < MAX_DEPTH {
+                ranges.extend([(first, depth + 1), (first | 1 << (31 - depth), depth + 1)]);
+            } else {
+                index.segments.push(Segment::new(SEGMENT_BUCKETS, first, depth as u16));
+                index.depth = index.depth.max(depth);
+            }
+        }
+        index.directory = vec![0; 1 << index.depth];
+        (0..index.segments.len()).for_each(|number| index.route_to(number));
+        index.recount();
+        index
+    }
+
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.heap_bytes

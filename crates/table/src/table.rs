@@ -28,6 +28,11 @@ impl Table {
     pub fn new() -> Self {
         Self::default()
     }
+
+    /// An empty table whose index is as `len` records will make it, so that adding them rehashes little.
+    pub fn for_len(len: usize) -> Self {
+        Self { index: Index::for_len(len), ..Self::default() }
+    }
 }
 
 impl Clone for Table {

@@ -85,3 +85,23 @@ fn random_records_are_uniform() {
 fn a_made_up_handle_panics() {
     table_of(0..3).record(Handle::from_bits(3));
 }
+
+#[test]
+fn a_table_sized_ahead_is_like_one_that_grew() {
+    for len in [0, 2000, 30_000] {
+        let mut tables = [Table::new(), Table::for_len(len)];
+        for table in &mut tables {
+            for key in (0..len).map(|id| id.to_string()) {
+                table.insert(table.hash(key.as_bytes()), key.as_bytes(), 0, 0).unwrap();
+            }
+        }
+        let [grown, sized] = &mut tables;
+        assert!(sized.heap_bytes() <= grown.heap_bytes() * 9 / 8);
+        for key in (0..len).map(|id| id.to_string()) {
+            let hash = sized.hash(key.as_bytes());
+            let (handle, _) = sized.find(hash, key.as_bytes()).unwrap();
+            sized.remove(hash, handle);
+        }
+        assert_eq!(sized.heap_bytes(), 0);
+    }
+}

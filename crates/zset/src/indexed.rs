@@ -19,8 +19,8 @@ pub(crate) fn entry(record: Record<'_>) -> (&[u8], f64) {
 }
 
 impl Indexed {
-    pub fn new() -> Self {
-        Self { table: Table::new(), list: Skiplist::new() }
+    pub fn for_len(len: usize) -> Self {
+        Self { table: Table::for_len(len), list: Skiplist::new() }
     }
 
     #[inline]

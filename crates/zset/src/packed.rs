@@ -38,6 +38,19 @@ pub(crate) fn count_before(rows: PairsRef<'_>, place: &Place<'_>) -> usize {
     })
 }
 
+/// The rows for members in any order, unless one comes twice.
+pub(crate) fn of_distinct<'a>(members: impl Iterator<Item = (&'a [u8], f64)>) -> Option<Pairs> {
+    let encode = |(member, score): (_, f64)| {
+        let mut bytes = [0; 8];
+        let len =
+            with_encoded(score + 0.0, |it| (bytes[..it.len()].copy_from_slice(it), it.len()).1);
+        (score + 0.0, member, bytes, len)
+    };
+    let mut rows: Vec<_> = members.map(encode).collect();
+    rows.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then_with(|| a.1.cmp(b.1)));
+    Pairs::of_distinct(rows.iter().map(|(_, member, bytes, len)| [*member, &bytes[..*len]]))
+}
+
 /// Adds a member that is absent.
 #[inline]
 pub(crate) fn insert(rows: &mut Pairs, member: &[u8], score: f64) {

@@ -72,6 +72,26 @@ impl ZSet {
         Self(Form::Packed(Pairs::new()))
     }
 
+    /// An empty set that `len` members are about to be added to.
+    pub fn for_len(len: usize, limits: Limits) -> Self {
+        if limits.allow(len, 0) {
+            Self::new()
+        } else {
+            Self(Form::Indexed(Indexed::for_len(len).into()))
+        }
+    }
+
+    /// The set of these members and scores in one step, if they are distinct and can be packed.
+    pub fn pack<'a>(
+        members: impl ExactSizeIterator<Item = (&'a [u8], f64)> + Clone,
+        limits: Limits,
+    ) -> Option<Self> {
+        let longest = members.clone().map(|(member, _)| member.len()).max()?;
+        (limits.allow(members.len(), longest) && members.clone().all(|(_, score)| !score.is_nan()))
+            .then(|| packed::of_distinct(members))?
+            .map(|rows| Self(Form::Packed(rows)))
+    }
+
     /// Takes over bytes that came from [`as_packed`](Self::as_packed), or an empty `Vec`. Other
     /// bytes may make later calls panic.
     #[inline]
@@ -229,7 +249,7 @@ impl ZSet {
 
     #[cold]
     fn unpack_and_insert(&mut self, member: &[u8], score: f64) -> Result<(), Full> {
-        let mut set = Box::new(Indexed::new());
+        let mut set = Box::new(Indexed::for_len(0));
         for (member, score) in self.view().iter().chain([(member, score)]) {
             set.insert(set.table.hash(member), member, score)?;
         }
