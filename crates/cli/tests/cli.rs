@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Output, Stdio};
 
+use shardis_servers::{Program, Reply, Server};
+
 fn shardis(args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_shardis"));
     command.args(args.split(' ')).env_remove("SHARDIS_PASSWORD");
@@ -71,4 +73,29 @@ fn the_server_answers_and_stops_cleanly_on_sigterm() {
     .unwrap();
     assert!(child.wait().unwrap().success());
     assert_eq!(client.read(&mut replies).unwrap(), 0);
+}
+
+#[test]
+fn the_server_keeps_its_data_in_a_folder_and_saves_there() {
+    let dir = tempfile::tempdir().unwrap();
+    for count in 1..=2 {
+        let args = ["--dir", dir.path().to_str().unwrap()];
+        let server =
+            Server::start_with(&Program::Shardis(env!("CARGO_BIN_EXE_shardis").into()), &args)
+                .unwrap();
+        let mut client = server.connect().unwrap();
+        let mut call = |request: &str| client.call(request.split(' ').collect::<Vec<_>>()).unwrap();
+        assert_eq!(call("incr count"), Reply::Integer(count));
+        assert_eq!(call("config get appendfsync").items()[1].text(), b"always");
+        assert_eq!(call("save").text(), b"OK");
+        assert_eq!(call("bgsave").text(), b"Background saving started");
+        assert!(call("bgrewriteaof").text().ends_with(b"rewriting started"));
+        assert!(matches!(call("lastsave"), Reply::Integer(1_700_000_000..)));
+        let saved = shardis::Store::new();
+        saved.load_rdb(dir.path().join("dump.rdb")).unwrap();
+        assert_eq!(shardis::StringCommands::get_as(&saved, "count"), Ok(Some(count)));
+
+        let second = shardis("serve --port 0").args(args).output().unwrap();
+        assert!(String::from_utf8_lossy(&second.stderr).contains("another store has it open"));
+    }
 }

@@ -192,7 +192,7 @@ fn hset(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> Resu
         field.len() + value.len() + ELEMENT_OVERHEAD,
         |hash: &mut Hash, limits, log| {
             let is_new = hash.insert(field, value, &limits.hash)?;
-            log.command("HSET", &[Arg::Bytes(field), Arg::Bytes(value)]);
+            log.command("HSET", [Arg::Bytes(field), Arg::Bytes(value)]);
             Ok((is_new, true))
         },
     )
@@ -238,7 +238,7 @@ fn hset_nx(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> R
 fn hdel(access: &mut Access<'_>, key: &[u8], fields: &[impl ToValue]) -> Result<usize> {
     access.edit(key, 0, |hash: &mut Hash, _, log| {
         let removed = fields.iter().map(ToValue::to_bytes).filter(|field| hash.remove(field));
-        let removed = removed.map(|field| log.element("HDEL", &[Arg::Bytes(&field)])).count();
+        let removed = removed.map(|field| log.element("HDEL", [Arg::Bytes(&field)])).count();
         Ok((removed, removed > 0))
     })
 }

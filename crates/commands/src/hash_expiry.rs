@@ -133,7 +133,7 @@ fn retime<T>(
                     }
                     FieldExpiry::Deleted => {
                         has_changed |= hash.remove(field);
-                        log.element("HDEL", &[Arg::Bytes(field)]);
+                        log.element("HDEL", [Arg::Bytes(field)]);
                     }
                     _ => {}
                 }
@@ -170,7 +170,7 @@ fn hsetex(
                 if log.is_on() {
                     match hash.view().entry(field) {
                         Some(entry) => log.field(entry),
-                        None => log.element("HDEL", &[Arg::Bytes(field)]),
+                        None => log.element("HDEL", [Arg::Bytes(field)]),
                     }
                 }
             }

@@ -194,13 +194,13 @@ fn push(
 #[inline(always)]
 fn push_one(list: &mut List, end: End, element: &[u8], log: &mut Log<'_>) {
     list.push(end, element);
-    log.element(if end == End::Left { "LPUSH" } else { "RPUSH" }, &[Arg::Bytes(element)]);
+    log.element(if end == End::Left { "LPUSH" } else { "RPUSH" }, [Arg::Bytes(element)]);
 }
 
 #[inline(always)]
 fn log_pops(log: &mut Log<'_>, end: End, count: usize) {
     if count > 0 {
-        log.command(if end == End::Left { "LPOP" } else { "RPOP" }, &[Arg::Int(count as i64)]);
+        log.command(if end == End::Left { "LPOP" } else { "RPOP" }, [Arg::Int(count as i64)]);
     }
 }
 
@@ -255,7 +255,7 @@ pub(crate) fn lmove(
             let Some(element) = list.pop(from, Value::new) else { return Ok((None, false)) };
             list.push(to, &element);
             let name = |end| Arg::Bytes(if end == End::Left { b"LEFT" } else { b"RIGHT" });
-            log.command("LMOVE", &[Arg::Bytes(source), name(from), name(to)]);
+            log.command("LMOVE", [Arg::Bytes(source), name(from), name(to)]);
             Ok((Some(element), true))
         });
     }
@@ -287,7 +287,7 @@ fn lset(access: &mut Access<'_>, key: &[u8], index: i64, element: &[u8]) -> Resu
         slot.entry().ok_or(Error::NoSuchKey)?;
         let index = position(index, slot.view::<List>()?.len()).ok_or(Error::IndexOutOfRange)?;
         slot.edit(element.len(), |list: &mut List, _, log| {
-            log.command("LSET", &[Arg::Int(index as i64), Arg::Bytes(element)]);
+            log.command("LSET", [Arg::Int(index as i64), Arg::Bytes(element)]);
             Ok((list.set(index, element), true))
         })
     })
@@ -307,7 +307,7 @@ fn linsert(
         slot.edit(growth([&element]), |list: &mut List, _, log| {
             list.insert(index + usize::from(side == Side::After), element);
             let side: &[u8] = if side == Side::After { b"AFTER" } else { b"BEFORE" };
-            log.command("LINSERT", &[side, pivot, element].map(Arg::Bytes));
+            log.command("LINSERT", [side, pivot, element].map(Arg::Bytes));
             Ok((Some(list.len()), true))
         })
     })
@@ -320,7 +320,7 @@ fn lrem(access: &mut Access<'_>, key: &[u8], count: i64, element: &[u8]) -> Resu
         let removed = list.remove_equal(element, end, limit.unwrap_or(usize::MAX));
         if removed > 0 {
             let count = if count < 0 { -(removed as i64) } else { removed as i64 };
-            log.command("LREM", &[Arg::Int(count), Arg::Bytes(element)]);
+            log.command("LREM", [Arg::Int(count), Arg::Bytes(element)]);
         }
         Ok((removed, removed > 0))
     })
@@ -330,7 +330,7 @@ fn ltrim(access: &mut Access<'_>, key: &[u8], span: Span) -> Result<()> {
     access.write(key, |slot| match span.of_elements(slot.view::<List>()?.len()) {
         kept if kept.is_empty() => Ok(_ = slot.remove()),
         kept => slot.edit(0, |list: &mut List, _, log| {
-            log.command("LTRIM", &[kept.start, kept.end - 1].map(|at| Arg::Int(at as i64)));
+            log.command("LTRIM", [kept.start, kept.end - 1].map(|at| Arg::Int(at as i64)));
             Ok((list.trim(kept), true))
         }),
     })

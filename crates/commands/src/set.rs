@@ -160,7 +160,7 @@ fn sadd(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result
             let member = &*member.to_bytes();
             if set.insert_one_of(members.len(), Member::Bytes(member), &limits.set)? {
                 added += 1;
-                log.element("SADD", &[Arg::Bytes(member)]);
+                log.element("SADD", [Arg::Bytes(member)]);
             }
         }
         Ok((added, added > 0))
@@ -170,7 +170,7 @@ fn sadd(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result
 fn srem(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
     access.edit(key, 0, |set: &mut Set, _, log| {
         let removed = members.iter().map(ToValue::to_bytes).filter(|member| set.remove(&**member));
-        let removed = removed.map(|member| log.element("SREM", &[Arg::Bytes(&member)])).count();
+        let removed = removed.map(|member| log.element("SREM", [Arg::Bytes(&member)])).count();
         Ok((removed, removed > 0))
     })
 }
@@ -187,7 +187,7 @@ fn srandmember_many(access: &Access<'_>, key: &[u8], sample: Sample) -> Result<V
 #[inline]
 fn pop(set: &mut Set, log: &mut Log<'_>) -> Option<Value> {
     set.pop(&mut rand::rng(), Value::new)
-        .inspect(|member| log.element("SREM", &[Arg::Bytes(member)]))
+        .inspect(|member| log.element("SREM", [Arg::Bytes(member)]))
 }
 
 fn spop_many(access: &mut Access<'_>, key: &[u8], count: usize) -> Result<Vec<Value>> {

@@ -205,7 +205,7 @@ fn zadd(
 /// Adding zero turns a negative zero into the zero that is stored.
 #[inline(always)]
 fn log_score(log: &mut Log<'_>, member: &[u8], score: f64) {
-    log.element("ZADD", &[Arg::Score(score + 0.0), Arg::Bytes(member)]);
+    log.element("ZADD", [Arg::Score(score + 0.0), Arg::Bytes(member)]);
 }
 
 fn zincr(
@@ -229,7 +229,7 @@ fn zincr(
 fn zrem(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
     access.edit(key, 0, |zset: &mut ZSet, _, log| {
         let removed = members.iter().map(ToValue::to_bytes).filter(|it| zset.remove(it).is_some());
-        let removed = removed.map(|member| log.element("ZREM", &[Arg::Bytes(&member)])).count();
+        let removed = removed.map(|member| log.element("ZREM", [Arg::Bytes(&member)])).count();
         Ok((removed, removed > 0))
     })
 }
@@ -242,7 +242,7 @@ fn pop_into(
     mut take: impl FnMut((Value, f64)),
 ) -> bool {
     let take = |member: &[u8], score| {
-        log.element("ZREM", &[Arg::Bytes(member)]);
+        log.element("ZREM", [Arg::Bytes(member)]);
         take(owned((member, score)));
     };
     (if from == Extreme::Min { zset.pop_min(count, take) } else { zset.pop_max(count, take) }) > 0

@@ -196,7 +196,7 @@ fn zremrange(access: &mut Access<'_>, key: &[u8], range: ZRange<'_>) -> Result<u
         } else if !ranks.is_empty() {
             slot.edit(0, |zset: &mut ZSet, _, log| {
                 let ends = [ranks.start, ranks.end - 1].map(|rank| Arg::Int(rank as i64));
-                log.command("ZREMRANGEBYRANK", &ends);
+                log.command("ZREMRANGEBYRANK", ends);
                 Ok((zset.remove_range(ranks.clone()), true))
             })?;
         }

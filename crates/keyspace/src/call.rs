@@ -54,7 +54,11 @@ impl Call {
     /// Where to say what is done to a key of `shard`.
     #[inline(always)]
     pub fn log<'a>(&'a mut self, shard: &ShardState, db: usize, key: &'a [u8]) -> Log<'a> {
-        Log::new(shard.is_logged.then(|| &mut self.later().effects), db, key)
+        if !shard.is_logged {
+            return Log::off();
+        }
+        std::hint::cold_path();
+        Log::on(&mut self.later().effects, db, key)
     }
 
     #[cold]

@@ -206,7 +206,7 @@ impl Shard {
         if let Some(stored) = place.stored() {
             self.state.observers.notify(db, stored.record().key(), call);
             if self.state.is_logged {
-                call.log(&self.state, db, stored.record().key()).command("DEL", &[]);
+                call.log(&self.state, db, stored.record().key()).command("DEL", []);
                 shared.submit(call);
             }
         }

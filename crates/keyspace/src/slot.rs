@@ -118,7 +118,7 @@ impl<'a> Slot<'a> {
         } else {
             // Should the arena have no slot for what is left, readers go on hiding those fields.
             let _ = self.edit(0, |hash: &mut Hash, _, log| {
-                let removed = |field: &[u8]| log.element("HDEL", &[Arg::Bytes(field)]);
+                let removed = |field: &[u8]| log.element("HDEL", [Arg::Bytes(field)]);
                 Ok(((), hash.remove_expired_up_to(now, max_fields, removed) > 0))
             });
         }
@@ -224,10 +224,10 @@ impl<'a> Slot<'a> {
         let mut log = self.call.log(self.shard, origin.db, origin.key);
         match origin {
             Origin { is_kept: true, .. } => {
-                log.command("COPY", &[to, Arg::Bytes(b"DB"), db, Arg::Bytes(b"REPLACE")]);
+                log.command("COPY", [to, Arg::Bytes(b"DB"), db, Arg::Bytes(b"REPLACE")]);
             }
-            _ if origin.db == self.db => log.command("RENAME", &[to]),
-            _ => log.command("MOVE", &[db]),
+            _ if origin.db == self.db => log.command("RENAME", [to]),
+            _ => log.command("MOVE", [db]),
         }
         Ok(())
     }
@@ -492,7 +492,7 @@ impl<'a> Slot<'a> {
         let mut log = self.call.log(self.shard, self.db, self.key);
         match self.place.stored() {
             Some(stored) => log.value(stored.data(), stored.deadline()),
-            None => log.command("DEL", &[]),
+            None => log.command("DEL", []),
         }
         drop(log);
         self.submit();
