@@ -3,6 +3,7 @@
 mod adapters;
 mod deletion;
 mod persistence;
+mod recipes;
 
 use std::path::PathBuf;
 
@@ -55,6 +56,8 @@ enum Compare {
     Deletion,
     /// Saving, loading and logging
     Persistence(Cells),
+    /// Each recipe, and a cache hit beside moka's
+    Recipes,
     /// Hit ratios over a folder of access traces
     Hits {
         /// A folder of NAME.txt.xz files, each with one decimal key a line
@@ -94,6 +97,7 @@ fn main() -> anyhow::Result<()> {
         Compare::Stalls(selection) => stalls::run(&selection, open_strings::<false>),
         Compare::Deletion => deletion::run(),
         Compare::Persistence(cells) => persistence::run(&cells),
+        Compare::Recipes => recipes::run(),
         Compare::Hits { traces, binary, selection } => {
             hits::run(&selection, &traces, &binary.binary)
         }

@@ -15,5 +15,5 @@ mod rewrite;
 pub use files::{load_rdb, save_rdb};
 pub use folder::{Folder, Fsync, LogStatus, Settings};
 pub use fs::{Disk, File, FileSystem};
-pub use open::read_folder;
+pub use open::load_folder;
 pub use replay::{Apply, TornTail};

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 
 use shardis_keyspace::{FileError, FileProblem, Keyspace, Result};
 
-use crate::files::{TEMPORARY_PREFIX, read_file, read_rdb, write_snapshot};
+use crate::files::{TEMPORARY_PREFIX, blame, read_file, read_rdb, write_snapshot};
 use crate::fs::{Naming, Outcome, create_dirs, sync_ancestors};
 use crate::log::Log;
 use crate::log_file::{self, LogFile};
@@ -33,20 +33,33 @@ pub(crate) struct Found {
     has_data: bool,
 }
 
-/// Replays a data folder into a [staging](Keyspace::staging) keyspace, and changes no file. A torn
-/// tail is passed over.
-pub fn read_folder(
+/// Adds the keys of a data folder to a keyspace: all in one step, or none. It changes no file, and
+/// passes over a torn tail. Another store may have the folder open.
+pub fn load_folder(
+    keyspace: &Keyspace,
     fs: &dyn FileSystem,
     dir: &Path,
-    staging: &Keyspace,
-    apply: &mut Apply<'_>,
+    replayer: impl Fn(Keyspace) -> Box<Apply<'static>>,
 ) -> Result<()> {
-    if !read(fs, dir, staging, apply)?.has_data {
-        let error =
-            std::io::Error::new(ErrorKind::NotFound, "the folder has no log and no dump.rdb");
-        return Err(FileError::new(dir, error).into());
+    let listing = || Manifest::read(fs, &dir.join(LOG_DIR)).map(|it| it.to_string());
+    loop {
+        let (before, staging) = (listing(), keyspace.staging(false)?);
+        match read(fs, dir, &staging, &mut replayer(staging.clone())) {
+            Ok(found) if found.has_data => {
+                return keyspace.absorb(staging).map_err(|error| blame(dir, error));
+            }
+            Ok(_) => {
+                let error = std::io::Error::new(
+                    ErrorKind::NotFound,
+                    "the folder has no log and no dump.rdb",
+                );
+                return Err(FileError::new(dir, error).into());
+            }
+            // A rewrite has moved the files from under the reader.
+            Err(_) if listing() != before => {}
+            Err(error) => return Err(error.into()),
+        }
     }
-    Ok(())
 }
 
 pub(crate) fn read(

@@ -1,5 +1,6 @@
 //! The `shardis` command.
 
+mod inspect;
 mod replay;
 mod serve;
 
@@ -11,18 +12,26 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "shardis", version)]
 enum Command {
+    Inspect(inspect::Inspect),
     Replay(replay::Replay),
     Serve(serve::Serve),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Inspect(inspect) => inspect.run(),
         Command::Replay(replay) => replay.run(),
         Command::Serve(serve) => serve.run(),
     };
     outcome
         .inspect_err(|error| eprintln!("error: {error:#}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// A store with what an RDB file or a data folder holds, which is only read.
+fn load(path: &std::path::Path) -> shardis::Result<shardis::Store> {
+    let store = shardis::Store::new();
+    if path.is_dir() { store.load_folder(path) } else { store.load_rdb(path) }.map(|()| store)
 }
 
 fn parse_bytes(text: &str) -> Result<usize, &'static str> {

@@ -45,6 +45,8 @@ fn bad_input_names_its_cause() {
         ("replay - --max-keys 1", &"a".repeat((1 << 20) + 1), "line 1 is longer than 1 MiB"),
         ("replay missing.log --max-keys 1", "", "missing.log"),
         ("replay - --max-memory 64xb", "", "expected a size"),
+        ("inspect Cargo.toml", "", "Cargo.toml, at offset 0: damaged: it does not start as an RDB"),
+        ("inspect src", "", "src: the folder has no log and no dump.rdb"),
         ("serve --maxmemory 1mb", "", "--maxmemory-policy"),
         ("serve --port 0 --bind 0.0.0.0", "", "needs a password"),
     ] {
@@ -97,5 +99,26 @@ fn the_server_keeps_its_data_in_a_folder_and_saves_there() {
 
         let second = shardis("serve --port 0").args(args).output().unwrap();
         assert!(String::from_utf8_lossy(&second.stderr).contains("another store has it open"));
+    }
+}
+
+#[test]
+fn inspect_reads_a_file_or_a_live_folder_and_prints_no_control_bytes() {
+    let dir = tempfile::tempdir().unwrap();
+    let store =
+        shardis::Store::builder().persist(&dir, shardis::Fsync::EverySecond).open().unwrap();
+    shardis::StringCommands::set(&store, "blob:\x1b[2J", [0; 20_000]).unwrap();
+    store.save_rdb(dir.path().join("copy.rdb")).unwrap();
+    for path in [dir.path().into(), dir.path().join("copy.rdb")] {
+        let print =
+            |args| String::from_utf8(shardis(args).arg(&path).output().unwrap().stdout).unwrap();
+        let tables = print("inspect");
+        assert!(
+            tables.contains("Warning") && tables.contains('█') && !tables.contains('\x1b'),
+            "{tables}"
+        );
+        assert!(!print("inspect --max-value 1mb").contains("Warning"));
+        let json: serde_json::Value = serde_json::from_str(&print("inspect --json")).unwrap();
+        assert_eq!(json["biggest_by_bytes"][0]["key"], r"blob:\x1b[2J");
     }
 }

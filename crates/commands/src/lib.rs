@@ -4,6 +4,7 @@
 #[macro_use]
 mod command;
 
+mod backend;
 mod batch;
 mod bitfield;
 mod bitmap;
@@ -31,6 +32,7 @@ mod zset;
 mod zset_algebra;
 mod zset_range;
 
+pub use backend::Backend;
 pub use batch::{Batch, Reply};
 pub use bitfield::{BitField, BitFieldCommands, BitFieldOp, Overflow};
 pub use bitmap::{BitOp, BitUnit, BitmapCommands};
@@ -49,7 +51,7 @@ pub use lcs::{Lcs, LcsCommands, LcsMatch};
 pub use list::{ListCommands, PosOptions, Side};
 pub use long_double::LongDouble;
 pub use sample::Sample;
-pub use scan::{Page, ScanCommands, ScanOptions, Scans};
+pub use scan::{Page, ScanCommands, ScanOptions, Scans, pages};
 pub use set::SetCommands;
 pub use sort::{SortCommands, SortOptions};
 pub use span::Span;
@@ -84,9 +86,9 @@ pub mod cmd {
 /// The traits that give a store its methods.
 pub mod prelude {
     pub use crate::{
-        BitFieldCommands, BitmapCommands, BlockingCommands, BloomCommands, CounterCommands,
-        DumpCommands, HashCommands, HashExpiryCommands, KeyCommands, LcsCommands, ListCommands,
-        Run, ScanCommands, Scans, SetCommands, SortCommands, StringCommands, ZSetAlgebraCommands,
-        ZSetCommands, ZSetRangeCommands,
+        Backend, BitFieldCommands, BitmapCommands, BlockingCommands, BloomCommands,
+        CounterCommands, DumpCommands, HashCommands, HashExpiryCommands, KeyCommands, LcsCommands,
+        ListCommands, Run, ScanCommands, Scans, SetCommands, SortCommands, StringCommands,
+        ZSetAlgebraCommands, ZSetCommands, ZSetRangeCommands,
     };
 }

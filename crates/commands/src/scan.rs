@@ -157,7 +157,9 @@ pub trait Scans: ScanCommands {
 
 impl<T: ScanCommands> Scans for T {}
 
-fn pages<T>(mut fetch: impl FnMut(u64) -> Result<Page<T>>) -> impl Iterator<Item = Result<T>> {
+/// Goes through a scan, given the function that fetches the page at a cursor.
+#[doc(hidden)]
+pub fn pages<T>(mut fetch: impl FnMut(u64) -> Result<Page<T>>) -> impl Iterator<Item = Result<T>> {
     let (mut next, mut items) = (Some(0), Vec::new().into_iter());
     std::iter::from_fn(move || {
         while items.len() == 0 {

@@ -489,6 +489,7 @@ impl<'a> Access<'a> {
         if must_retry {
             return Ok(true);
         }
+        (later.delivery, later.wakes) = Default::default();
         later.full_outlet.iter().for_each(|outlet| outlet.wait_for_room());
         match &mut self.deferred {
             Some(position) => *position = later.log_position.max(*position),

@@ -1,12 +1,14 @@
 //! What one call gathers under its locks, to see to once they are released.
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use crate::cut::Outlet;
 use crate::db::Db;
 use crate::entry::Outside;
+use crate::events::Delivery;
 use crate::shard::ShardState;
-use crate::{Effects, Error, Log, Result, Room};
+use crate::{Effects, Error, EventKind, Log, Result, Room};
 
 /// Freeing this much takes long enough that a shard should not wait for it.
 pub(crate) const HUGE_BYTES: usize = 256 << 10;
@@ -21,6 +23,8 @@ pub(crate) struct Call {
     pub is_admitted: bool,
     /// Whether it is inside `Access::lock`, so that all it does is one step.
     pub is_held: bool,
+    /// Why keys are being removed, if not by the command itself.
+    pub cause: Option<EventKind>,
     /// Boxed, since most calls leave nothing to do.
     pub later: Option<Box<Later>>,
 }
@@ -42,8 +46,21 @@ pub(crate) struct Later {
     pub log_admission: Option<Result<u64>>,
     /// How much of the log must be safe before the call returns.
     pub log_position: u64,
+    pub delivery: Option<Delivery>,
+    /// A bit for each database whose replacement has been announced.
+    pub replaced_dbs: u16,
+    pub wakes: Vec<Wake>,
     /// A snapshot that has fallen behind.
     pub full_outlet: Option<Arc<Outlet>>,
+}
+
+/// Wakes a task when dropped, as a call's leftovers are once its locks are released.
+pub(crate) struct Wake(pub Waker);
+
+impl Drop for Wake {
+    fn drop(&mut self) {
+        self.0.wake_by_ref();
+    }
 }
 
 impl Call {

@@ -69,6 +69,17 @@ pub enum DataRef<'a> {
 }
 
 impl<'a> DataRef<'a> {
+    /// How many elements it has. A string has one.
+    pub fn elements(self) -> usize {
+        match self {
+            Self::String(_) => 1,
+            Self::Hash(hash) => hash.len(),
+            Self::Set(set) => set.len(),
+            Self::ZSet(zset) => zset.len(),
+            Self::List(list) => list.len(),
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn from_packed(kind: Kind, bytes: &'a [u8]) -> Self {
         match kind {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::{DATABASES, Kind, MAX_SHARDS, MIN_MEMORY_LIMIT};
+use crate::{DATABASES, Kind, MAX_SHARDS, MIN_MEMORY_LIMIT, Value};
 
 /// The result of a call on a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -84,6 +84,47 @@ pub enum Error {
     BadPayload,
     #[error("the payload cannot be restored: {0}")]
     Unrestorable(Box<FileProblem>),
+    #[error(transparent)]
+    Key(Box<KeyError>),
+}
+
+/// What is wrong with one key, such as that of a lock or a cached value.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("key {key:?}: {problem}")]
+#[non_exhaustive]
+pub struct KeyError {
+    /// The key.
+    pub key: Value,
+    /// What is wrong.
+    pub problem: KeyProblem,
+}
+
+/// What can be wrong with one key.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum KeyProblem {
+    #[error("{0}")]
+    InvalidSetting(&'static str),
+    #[error("the value cannot be decoded: {0}")]
+    Undecodable(String),
+    #[error("the value cannot be encoded: {0}")]
+    Unencodable(String),
+    #[error("the lease has expired, and another may hold it now")]
+    LeaseExpired,
+    #[error("it was made with {stored} buckets, and opened with {asked}")]
+    OtherBucketCount { stored: u32, asked: u32 },
+    #[error("the server may evict it, under its policy {0}")]
+    Evictable(String),
+    #[error(transparent)]
+    Failed(Error),
+}
+
+impl KeyProblem {
+    /// The error that names the key.
+    pub fn at(self, key: impl AsRef<[u8]>) -> Error {
+        Error::Key(KeyError { key: key.as_ref().into(), problem: self }.into())
+    }
 }
 
 /// What is wrong with a file or a folder, and where.

@@ -11,6 +11,7 @@ use crate::call::Call;
 use crate::caller::Caller;
 use crate::clock::Now;
 use crate::db::Db;
+use crate::events::Feed;
 use crate::lock::Locks;
 use crate::maintenance::{Maintenance, Stopper};
 use crate::shard::Shard;
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     pub budget: Budget,
     pub maintenance: Maintenance,
     pub journal: OnceLock<Arc<dyn Journal>>,
+    pub feed: OnceLock<Arc<Feed>>,
     pub snapshot_turn: Mutex<()>,
 }
 
@@ -82,11 +84,12 @@ impl Keyspace {
             budget: Budget::new(rules.clone()),
             maintenance: Maintenance::new(this.clone()),
             journal: OnceLock::new(),
+            feed: OnceLock::new(),
             snapshot_turn: Mutex::new(()),
         });
         if let Some(clock) = &shared.clock {
             let weak = Arc::downgrade(&shared);
-            clock.attach(Box::new(move || weak.upgrade().map(|it| it.reclaim_expired()).is_some()));
+            clock.attach(Box::new(move || weak.upgrade().map(|it| it.follow_clock()).is_some()));
         }
         let keyspace = Self { _stopper: Stopper(shared.clone()).into(), shared, db: 0 };
         if max_memory.is_some() || max_keys.is_some() {
@@ -157,6 +160,7 @@ impl Keyspace {
         let (protected, shards) = (turn.rules.protected.clone(), shared.shards.len());
         turn.rules = Rules::new(bounds, protected, shards, shared.fixed_bytes()).into();
         for index in 0..shards {
+            let mut call = Call::default();
             let mut shard = shared.shards.write(Caller::enter()?, index);
             if shard.state.rules.eviction != turn.rules.eviction {
                 shard.dbs.iter_mut().for_each(|db: &mut Db| db.reclassify(&turn.rules));
@@ -168,7 +172,7 @@ impl Keyspace {
                 shared.budget.force(quota.resource, usage);
                 *shard.state.ledger.leased.of(quota.resource) = usage;
             }
-            shared.settle_last(&mut shard, KeyHash::default(), &mut Call::default());
+            shared.settle_last(&mut shard, KeyHash::default(), &mut call);
         }
         shared.make_room(&mut turn, Room::default(), KeyHash::default()).map(drop)
     }

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod access;
+mod alarm;
 mod budget;
 mod call;
 mod caller;
@@ -11,6 +12,7 @@ mod db;
 mod due;
 mod entry;
 mod error;
+mod events;
 mod ghost;
 mod glob;
 mod journal;
@@ -36,11 +38,13 @@ mod watch;
 mod whole;
 
 pub use access::{Access, Reader};
+pub use alarm::Alarm;
 pub use budget::Room;
 pub use clock::{Clock, ManualClock};
 pub use data::{Collection, Data, DataRef, Kind};
 pub use entry::Entry;
-pub use error::{Error, FileError, FileProblem, Result};
+pub use error::{Error, FileError, FileProblem, KeyError, KeyProblem, Result};
+pub use events::{Event, EventKind, Interest};
 pub use glob::Pattern;
 pub use journal::{Effects, Journal};
 pub use keyspace::Keyspace;

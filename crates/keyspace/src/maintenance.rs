@@ -1,5 +1,5 @@
 //! The store's one background thread: it reclaims what has expired, frees what it is handed, and
-//! wakes futures whose wait has timed out.
+//! wakes futures whose time has come.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -35,13 +35,48 @@ pub(crate) struct Maintenance {
     jobs: OnceLock<Sender<Job>>,
     thread: Mutex<Option<JoinHandle<()>>>,
     is_stopping: AtomicBool,
-    timers: Mutex<BTreeMap<TimerId, Waker>>,
+    timers: Timers<Instant>,
+    /// By the keyspace's clock.
+    alarms: Timers<u64>,
+}
+
+struct Timers<T>(Mutex<BTreeMap<(T, usize), Waker>>);
+
+impl<T: Copy + Ord> Timers<T> {
+    /// Returns whether it is a new timer, and now the first.
+    fn set(&self, id: (T, usize), waker: Waker) -> bool {
+        let mut timers = self.0.lock();
+        let old = timers.insert(id, waker);
+        let is_first = timers.first_key_value().is_some_and(|(first, _)| *first == id);
+        drop(timers);
+        is_first && old.is_none()
+    }
+
+    fn clear(&self, id: (T, usize)) {
+        let waker = self.0.lock().remove(&id);
+        drop(waker);
+    }
+
+    /// Returns when the next one is due.
+    fn fire(&self, now: T) -> Option<T> {
+        loop {
+            let mut timers = self.0.lock();
+            let first = timers.first_entry()?;
+            if first.key().0 > now {
+                return Some(first.key().0);
+            }
+            let waker = first.remove();
+            drop(timers);
+            waker.wake();
+        }
+    }
 }
 
 impl Maintenance {
     pub fn new(shared: Weak<Shared>) -> Self {
-        let (jobs, thread, is_stopping, timers) = Default::default();
-        Self { next_due: NEVER.into(), shared, jobs, thread, is_stopping, timers }
+        let (jobs, thread, is_stopping) = Default::default();
+        let (timers, alarms) = (Timers(Mutex::default()), Timers(Mutex::default()));
+        Self { next_due: NEVER.into(), shared, jobs, thread, is_stopping, timers, alarms }
     }
 
     fn jobs(&self) -> &Sender<Job> {
@@ -78,19 +113,29 @@ impl Shared {
     }
 
     pub(crate) fn set_timer(&self, id: TimerId, waker: Waker) {
-        let mut timers = self.maintenance.timers.lock();
-        let old = timers.insert(id, waker);
-        let is_new_first =
-            old.is_none() && timers.first_key_value().is_some_and(|(at, _)| *at == id);
-        drop(timers);
-        if is_new_first {
+        if self.maintenance.timers.set(id, waker) {
             self.in_background(|_| {});
         }
     }
 
     pub(crate) fn clear_timer(&self, id: TimerId) {
-        let waker = self.maintenance.timers.lock().remove(&id);
-        drop(waker);
+        self.maintenance.timers.clear(id);
+    }
+
+    pub(crate) fn set_alarm(&self, id: (u64, usize), waker: Waker) {
+        if self.maintenance.alarms.set(id, waker) {
+            self.in_background(|_| {});
+        }
+    }
+
+    pub(crate) fn clear_alarm(&self, id: (u64, usize)) {
+        self.maintenance.alarms.clear(id);
+    }
+
+    /// Catches up with a clock that has jumped.
+    pub(crate) fn follow_clock(&self) {
+        self.reclaim_expired();
+        self.fire_timers();
     }
 
     fn maintain(&self, jobs: &Receiver<Job>) {
@@ -114,16 +159,11 @@ impl Shared {
 
     /// Returns when the next one is due.
     fn fire_timers(&self) -> Option<Instant> {
-        loop {
-            let mut timers = self.maintenance.timers.lock();
-            let first = timers.first_entry()?;
-            if first.key().0 > Instant::now() {
-                return Some(first.key().0);
-            }
-            let waker = first.remove();
-            drop(timers);
-            waker.wake();
-        }
+        let (now, now_ms) = (Instant::now(), Now::new(&self.clock).ms());
+        let left =
+            self.maintenance.alarms.fire(now_ms).map(|at| Duration::from_millis(at - now_ms));
+        let next_alarm = left.map(|left| now + left.min(SWEEP_INTERVAL));
+        self.maintenance.timers.fire(now).into_iter().chain(next_alarm).min()
     }
 
     /// Reclaims everything that has expired.

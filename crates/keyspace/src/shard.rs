@@ -10,7 +10,7 @@ use crate::call::Call;
 use crate::db::Db;
 use crate::keyspace::Shared;
 use crate::observers::Observers;
-use crate::{Eviction, Room, Thresholds};
+use crate::{EventKind, Eviction, Room, Thresholds};
 
 /// Laid out so that a lookup in database 0 finds its table beside the lock.
 #[repr(C)]
@@ -204,7 +204,9 @@ impl Shard {
         let Some((db, victim)) = found else { return false };
         let mut place = self.dbs.existing(db).place_of(victim);
         if let Some(stored) = place.stored() {
+            call.cause = Some(EventKind::Evicted);
             self.state.observers.notify(db, stored.record().key(), call);
+            call.cause = None;
             if self.state.is_logged {
                 call.log(&self.state, db, stored.record().key()).command("DEL", []);
                 shared.submit(call);

@@ -14,8 +14,8 @@ use crate::place::{Place, Terms};
 use crate::records::Flat;
 use crate::shard::{Shard, ShardState};
 use crate::{
-    Arg, Collection, Data, Entry, Error, Kind, Log, MAX_STRING_BYTES, Result, Room, Thresholds,
-    Value,
+    Arg, Collection, Data, Entry, Error, EventKind, Kind, Log, MAX_STRING_BYTES, Result, Room,
+    Thresholds, Value,
 };
 
 /// A longer string is shared with its readers rather than copied for them.
@@ -114,7 +114,9 @@ impl<'a> Slot<'a> {
         let (now, was_committed) = (self.now.ms(), self.call.is_committed);
         if self.place.stored().is_some_and(|stored| !stored.is_live(self.now)) {
             self.shard.expirations += 1;
+            self.call.cause = Some(EventKind::Expired);
             self.remove();
+            self.call.cause = None;
         } else {
             // Should the arena have no slot for what is left, readers go on hiding those fields.
             let _ = self.edit(0, |hash: &mut Hash, _, log| {

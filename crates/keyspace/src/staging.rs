@@ -37,6 +37,21 @@ impl Keyspace {
 
     /// Adds every key of a [staging](Self::staging) keyspace in one step, in place of any of the same name.
     pub fn absorb(&self, staged: Self) -> Result<()> {
+        let mut parts = self.parts_of(staged)?;
+        self.access().lock_all(|access| {
+            access.check_writable()?;
+            if access.is_limited()? {
+                let need = parts.iter().map(|part| access.room_for(part));
+                access.admit(need.sum::<Result<Room>>()?)?;
+            }
+            access.call.is_committed = true;
+            parts.drain(..).try_for_each(|part| access.merge(part))
+        })?;
+        self.shared.reclaim_expired();
+        Ok(())
+    }
+
+    fn parts_of(&self, staged: Self) -> Result<Vec<Part>> {
         assert_eq!(self.shared.hasher.hash(b""), staged.shared.hasher.hash(b""));
         let (mut parts, mut shard) = (Vec::new(), 0);
         staged.access().change_every_shard(|source, _| {
@@ -50,15 +65,7 @@ impl Keyspace {
             }
             shard += 1;
         })?;
-        self.access().lock_all(|access| {
-            access.check_writable()?;
-            if access.is_limited()? {
-                let need = parts.iter().map(|part| access.room_for(part));
-                access.admit(need.sum::<Result<Room>>()?)?;
-            }
-            access.call.is_committed = true;
-            parts.drain(..).try_for_each(|part| access.merge(part))
-        })
+        Ok(parts)
     }
 
     /// Gives a new keyspace what was replayed into `staged`, and a journal from here on. Only then do
@@ -66,9 +73,13 @@ impl Keyspace {
     pub fn resume(&self, staged: Self, journal: Arc<dyn Journal>) -> Result<()> {
         let mut bounds = [None; 2];
         self.change_bounds(|old| bounds = std::mem::take(old))?;
-        self.absorb(staged)?;
-        assert!(self.shared.journal.set(journal).is_ok(), "the keyspace is new");
-        self.access().change_every_shard(|shard, _| shard.state.is_logged = true)?;
+        // In one step, or the maintenance thread could reclaim a key unseen by the journal.
+        let mut parts = self.parts_of(staged)?;
+        self.access().lock_all(|access| {
+            parts.drain(..).try_for_each(|part| access.merge(part))?;
+            assert!(self.shared.journal.set(journal.clone()).is_ok(), "the keyspace is new");
+            access.change_every_shard(|shard, _| shard.state.is_logged = true)
+        })?;
         self.shared.reclaim_expired();
         self.change_bounds(|new| *new = bounds)?;
         let mut held = Room::default();

@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
 
+use parking_lot::Mutex;
+
+use crate::call::{Call, Wake};
 use crate::caller::Caller;
 use crate::keyspace::Shared;
 use crate::{Access, Keyspace, Result};
@@ -11,14 +15,29 @@ use crate::{Access, Keyspace, Result};
 #[derive(Debug)]
 pub struct Watch {
     keyspace: Keyspace,
-    is_dirty: Arc<AtomicBool>,
+    flag: Arc<Flag>,
     keys: Vec<(usize, Box<[u8]>)>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Flag {
+    is_dirty: AtomicBool,
+    waker: Mutex<Option<Waker>>,
+}
+
+impl Flag {
+    pub fn raise(&self, call: &mut Call) {
+        self.is_dirty.store(true, Ordering::Relaxed);
+        if let Some(waker) = self.waker.lock().take() {
+            call.later().wakes.push(Wake(waker));
+        }
+    }
 }
 
 impl Keyspace {
     /// A watch on no keys yet.
     pub fn watch(&self) -> Watch {
-        Watch { keyspace: self.clone(), is_dirty: Arc::default(), keys: Vec::new() }
+        Watch { keyspace: self.clone(), flag: Arc::default(), keys: Vec::new() }
     }
 }
 
@@ -34,8 +53,8 @@ impl Watch {
             let shard = access.held.as_mut().and_then(|held| held.get_mut(index));
             let mut is_new = false;
             shard.expect("the key's shard is held").state.observers.change(db, key, |observed| {
-                is_new = !observed.watches.iter().any(|other| Arc::ptr_eq(other, &self.is_dirty));
-                observed.watches.extend(is_new.then(|| self.is_dirty.clone()));
+                is_new = !observed.watches.iter().any(|other| Arc::ptr_eq(other, &self.flag));
+                observed.watches.extend(is_new.then(|| self.flag.clone()));
             });
             Ok(is_new)
         })?;
@@ -53,17 +72,24 @@ impl Watch {
         for (db, key) in &self.keys {
             access.in_db(*db, |access| access.reclaim(key))?;
         }
-        Ok(self.is_dirty.load(Ordering::Relaxed))
+        Ok(self.flag.is_dirty.load(Ordering::Relaxed))
+    }
+
+    /// Whether a change has been noticed. If not, `waker` is woken by the next.
+    pub(crate) fn poll_dirty(&self, waker: &Waker) -> bool {
+        let old = self.flag.waker.lock().replace(waker.clone());
+        drop(old);
+        self.flag.is_dirty.load(Ordering::Relaxed)
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let (keys, is_dirty) = (std::mem::take(&mut self.keys), self.is_dirty.clone());
+        let (keys, flag) = (std::mem::take(&mut self.keys), self.flag.clone());
         self.keyspace.shared.when_unlocked(move |shared| {
             for (db, key) in keys {
                 shared.change_observers(db, &key, |observed| {
-                    observed.watches.retain(|other| !Arc::ptr_eq(other, &is_dirty));
+                    observed.watches.retain(|other| !Arc::ptr_eq(other, &flag));
                 });
             }
         });

@@ -20,6 +20,12 @@ impl Store {
         shardis_aof::load_rdb(&self.keyspace, &*self.services.files.fs, path.as_ref())
     }
 
+    /// As [`Self::load_rdb`], for a data folder, which it only reads. Another store may have it open.
+    pub fn load_folder(&self, dir: impl AsRef<Path>) -> Result<()> {
+        let replayer = |staging| shardis_wire::replayer(staging, self.keyspace.now_ms());
+        shardis_aof::load_folder(&self.keyspace, &*self.services.files.fs, dir.as_ref(), replayer)
+    }
+
     /// Makes every write so far survive a loss of power. A log that has failed is tried again.
     pub fn sync(&self) -> Result<()> {
         self.folder()?.sync()

@@ -4,7 +4,10 @@
 mod builder;
 #[cfg(feature = "redis")]
 mod connection;
+mod events;
 mod files;
+mod inspect;
+mod metrics;
 #[cfg(feature = "server")]
 mod server;
 mod store;
@@ -12,6 +15,8 @@ mod store;
 pub use builder::Builder;
 #[cfg(feature = "redis")]
 pub use connection::Connection;
+pub use events::Events;
+pub use inspect::{Group, InspectOptions, KeySize, Report, Warning};
 #[cfg(feature = "server")]
 pub use server::{Server, ServerOptions};
 pub use shardis_aof::{Fsync, LogStatus, TornTail};
@@ -19,11 +24,12 @@ pub use shardis_bloom::{Error as BloomError, Info as BloomInfo, Options as Bloom
 pub use shardis_commands::*;
 pub use shardis_hash::{Entry as HashEntry, HashRef};
 pub use shardis_keyspace::{
-    Bound, Clock, Error, Eviction, FileError, FileProblem, Kind, ManualClock, Result, Stats,
-    Thresholds, Value, WaitFuture,
+    Bound, Clock, Error, Event, EventKind, Eviction, FileError, FileProblem, KeyError, KeyProblem,
+    Kind, ManualClock, Result, Stats, Thresholds, Value, WaitFuture,
 };
 pub use shardis_list::{End, Iter as ListIter};
 pub use shardis_pubsub::{Lagged, Message, Subscriber, Topic};
+pub use shardis_recipes as recipes;
 pub use shardis_set::{Member as SetMember, SetRef};
 pub use shardis_table::mapped_bytes;
 pub use store::Store;
@@ -33,5 +39,7 @@ pub use store::Store;
 #[doc = include_str!("../../../docs/caching.md")]
 #[doc = include_str!("../../../docs/collections.md")]
 #[doc = include_str!("../../../docs/persistence.md")]
+#[doc = include_str!("../../../docs/recipes.md")]
+#[doc = include_str!("../../../docs/monitoring.md")]
 #[doc = include_str!("../../../docs/server.md")]
 struct Manual;

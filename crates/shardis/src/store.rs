@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use shardis_aof::{Folder, Settings};
-use shardis_commands::{Batch, Command, Key, Run, ToValue, Transaction, transact};
-use shardis_keyspace::{Bound, Error, Keyspace, Result, Stats, Thresholds};
+use shardis_commands::{Backend, Batch, Command, Key, Run, ToValue, Transaction, transact};
+use shardis_keyspace::{Alarm, Bound, Error, Keyspace, Result, Stats, Thresholds};
 use shardis_pubsub::{Broker, Subscriber, Topic};
 
 use crate::Builder;
@@ -177,6 +177,36 @@ impl Run for Store {
     #[inline(always)]
     fn run<C: Command>(&self, command: C) -> Result<C::Output> {
         self.keyspace.run(command)
+    }
+}
+
+impl Backend for Store {
+    fn batch(&self) -> Batch<'_> {
+        self.batch()
+    }
+
+    fn try_transaction<'a, R, E: From<Error>>(
+        &'a self,
+        keys: &[impl Key],
+        body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
+    ) -> Result<R, E> {
+        self.try_transaction(keys, body)
+    }
+
+    fn now_ms(&self) -> Result<u64> {
+        Ok(self.keyspace.now_ms())
+    }
+
+    fn alarm(&self, key: Option<&[u8]>) -> Result<Alarm> {
+        self.keyspace.alarm(key)
+    }
+
+    /// Its alarms see every change for themselves.
+    fn announce(&self, _: &[u8]) {}
+
+    /// `shardis:` is always protected.
+    fn check_never_evicts(&self, _: &[u8]) -> Result<()> {
+        Ok(())
     }
 }
 

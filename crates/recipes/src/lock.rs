@@ -1,0 +1,145 @@
+//! A lock with a lease and a fencing token.
+//!
+//! Its key holds `token:owner:deadline`. A token is one more than the last, and no less than the time,
+//! so tokens go on rising after the key has expired or a failover has lost it.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use shardis_commands::{Backend, Expiry, Transaction, cmd};
+use shardis_keyspace::{KeyProblem, Result};
+
+use crate::state::{key_for, lease_ms, naming, numbers};
+use crate::waiting::{Attempt, Line};
+
+/// More than can be handed out, and few enough that a token is exact as a double.
+const TOKENS_PER_MS: u64 = 4096;
+/// How long the last token is remembered, which is how far the clock may be set back.
+const KEPT_MS: u64 = 10 * 60 * 1000;
+
+/// Lets one holder in at a time, for as long as its lease.
+#[derive(Clone, Debug)]
+pub struct Lock<B> {
+    backend: B,
+    key: Arc<str>,
+    lease_ms: u64,
+    line: Line,
+}
+
+/// A held [`Lock`]. Dropping it releases the lock, unless the lease has expired.
+#[derive(Debug)]
+#[must_use = "the lock is released when this is dropped"]
+pub struct LockGuard<B: Backend> {
+    lock: Lock<B>,
+    token: u64,
+    owner: u64,
+    is_released: bool,
+}
+
+impl<B: Backend> Lock<B> {
+    /// The lock of this name. A holder that has not released it after `lease` loses it.
+    pub fn new(backend: &B, name: impl Display, lease: Duration) -> Result<Self> {
+        let key = key_for(backend, "lock", name)?;
+        Ok(Self {
+            backend: backend.clone(),
+            lease_ms: lease_ms(lease, &key)?,
+            key: key.into(),
+            line: Line::default(),
+        })
+    }
+
+    /// Takes the lock if it is free.
+    pub fn try_acquire(&self) -> Result<Option<LockGuard<B>>> {
+        self.attempt().map(Attempt::done)
+    }
+
+    /// Waits for the lock, or gives `None` once `timeout` has passed.
+    pub fn acquire(&self, timeout: impl Into<Option<Duration>>) -> Result<Option<LockGuard<B>>> {
+        pollster::block_on(self.acquire_async(timeout))
+    }
+
+    /// As [`Self::acquire`], as a future.
+    pub async fn acquire_async(
+        &self,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Option<LockGuard<B>>> {
+        self.line.wait((&self.backend, &self.key), timeout.into(), || self.attempt()).await
+    }
+
+    fn attempt(&self) -> Result<Attempt<LockGuard<B>>> {
+        let owner = rand::random();
+        let taken = self.change(|tx, [last, _, deadline], now| {
+            if deadline > now {
+                return Ok(Err(deadline));
+            }
+            let token = last.saturating_add(1).max(now.saturating_mul(TOKENS_PER_MS));
+            self.write(tx, [token, owner, now + self.lease_ms]);
+            Ok(Ok(token))
+        })?;
+        Ok(match taken {
+            Ok(token) => {
+                Attempt::Done(LockGuard { lock: self.clone(), token, owner, is_released: false })
+            }
+            Err(deadline) => Attempt::Later(Some(deadline)),
+        })
+    }
+
+    fn change<'a, T>(
+        &'a self,
+        change: impl Fn(&mut Transaction<'_, 'a>, [u64; 3], u64) -> Result<T>,
+    ) -> Result<T> {
+        let key = &*self.key;
+        let changed = self.backend.transaction(&[key], |tx| {
+            let state = tx.read(cmd::get(key))?.map_or(Ok([0; 3]), |it| numbers(&it, key))?;
+            let now = tx.now_ms();
+            change(tx, state, now)
+        });
+        changed.map_err(naming(key))
+    }
+
+    fn write<'a>(&'a self, tx: &mut Transaction<'_, 'a>, [token, owner, deadline]: [u64; 3]) {
+        let expiry = Expiry::AtMs(deadline.max(tx.now_ms()) + KEPT_MS);
+        tx.queue(cmd::set_ex(&*self.key, format!("{token}:{owner}:{deadline}"), expiry));
+    }
+}
+
+impl<B: Backend> LockGuard<B> {
+    /// A number that is higher for each later holder. Pass it with every write to what the lock
+    /// guards, so that a holder who has lost its lease can be refused there.
+    pub fn fencing_token(&self) -> u64 {
+        self.token
+    }
+
+    /// Has the lease end `lease` from now. Fails if it has expired.
+    pub fn extend(&self, lease: Duration) -> Result<()> {
+        self.end_after(Some(lease_ms(lease, &self.lock.key)?))
+    }
+
+    /// Releases the lock. Fails if the lease has expired, and leaves any new holder alone.
+    pub fn release(mut self) -> Result<()> {
+        self.is_released = true;
+        self.end_after(None)
+    }
+
+    fn end_after(&self, ms: Option<u64>) -> Result<()> {
+        let lock = &self.lock;
+        lock.change(|tx, [token, owner, deadline], now| {
+            if (token, owner) != (self.token, self.owner) || deadline <= now {
+                return Err(KeyProblem::LeaseExpired.at(&*lock.key));
+            }
+            lock.write(tx, [token, owner, ms.map_or(0, |ms| now + ms)]);
+            Ok(())
+        })?;
+        lock.backend.announce(lock.key.as_bytes());
+        Ok(())
+    }
+}
+
+impl<B: Backend> Drop for LockGuard<B> {
+    fn drop(&mut self) {
+        if !self.is_released {
+            let _ = self.end_after(None);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Keys made of parts that cannot run into each other.
+
+use std::fmt::{Display, Write};
+
+use shardis_commands::prelude::*;
+use shardis_commands::{ScanOptions, cmd};
+use shardis_keyspace::{Result, Value};
+
+/// What separates parts, makes a Cluster hash tag, means something in a glob, or escapes.
+const SPECIAL: [char; 9] = [':', '{', '}', '*', '?', '[', ']', '\\', '%'];
+const KEYS_PER_BATCH: usize = 256;
+
+/// Special characters become `%` and two hex digits, as in a URL.
+pub(crate) fn escaped(part: impl Display) -> String {
+    let part = part.to_string();
+    if !part.contains(SPECIAL) {
+        return part;
+    }
+    part.chars().fold(String::new(), |mut text, c| {
+        let _ = if SPECIAL.contains(&c) {
+            write!(text, "%{:02X}", c as u8)
+        } else {
+            text.write_char(c)
+        };
+        text
+    })
+}
+
+/// A prefix for keys such as `SHOP:DEVICE:{42}:STATUS`. A part may be any text: `:`, braces, glob
+/// characters and `%` are escaped, so one id never reaches another's keys.
+#[derive(Clone, Debug)]
+pub struct Namespace<B> {
+    backend: B,
+    prefix: String,
+}
+
+impl<B: Backend> Namespace<B> {
+    /// The keys that start with `name` and a colon.
+    pub fn new(backend: &B, name: impl Display) -> Self {
+        Self { backend: backend.clone(), prefix: escaped(name) + ":" }
+    }
+
+    /// The namespace one part deeper.
+    #[must_use]
+    pub fn child(&self, part: impl Display) -> Self {
+        Self { backend: self.backend.clone(), prefix: self.key(part) + ":" }
+    }
+
+    /// As [`Self::child`], with the part in braces. On Redis Cluster its keys then share a slot, and
+    /// can be in one transaction.
+    #[must_use]
+    pub fn entity(&self, id: impl Display) -> Self {
+        // Redis takes empty braces for no tag at all, and no other id is escaped as a lone `%`.
+        let id = Some(escaped(id)).filter(|id| !id.is_empty()).unwrap_or("%".into());
+        Self { backend: self.backend.clone(), prefix: format!("{}{{{id}}}:", self.prefix) }
+    }
+
+    /// The key with this last part.
+    pub fn key(&self, part: impl Display) -> String {
+        [&*self.prefix, &escaped(part)].concat()
+    }
+
+    /// What its keys start with.
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// Its keys, and those of the namespaces within it. It scans the whole database.
+    pub fn scan(&self) -> impl Iterator<Item = Result<Value>> {
+        let pattern = format!("{}*", self.prefix);
+        shardis_commands::pages(move |cursor| {
+            self.backend.scan_page(cursor, ScanOptions::from(&pattern))
+        })
+    }
+
+    /// Deletes what [`Self::scan`] finds, a few keys at a time, and returns how many there were.
+    pub fn clear(&self) -> Result<usize> {
+        delete_all(&self.backend, self.scan())
+    }
+}
+
+/// Each on its own, since they may lie in different Cluster slots.
+pub(crate) fn delete_all<K: AsRef<[u8]>>(
+    backend: &impl Backend,
+    mut keys: impl Iterator<Item = Result<K>>,
+) -> Result<usize> {
+    let mut deleted = 0;
+    loop {
+        let mut batch = backend.batch();
+        let replies = keys.by_ref().take(KEYS_PER_BATCH).map(|key| Ok(batch.push(cmd::del(key?))));
+        let replies = replies.collect::<Result<Vec<_>>>()?;
+        if replies.is_empty() {
+            return Ok(deleted);
+        }
+        batch.run()?;
+        deleted +=
+            replies.into_iter().map(|it| it.take().map(usize::from)).sum::<Result<usize>>()?;
+    }
+}

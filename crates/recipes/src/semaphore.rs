@@ -1,0 +1,139 @@
+//! A counting semaphore: a sorted set of permits, each scored by its deadline.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use shardis_commands::prelude::*;
+use shardis_commands::{ExpireIf, Expiry, Transaction, ZRange, cmd};
+use shardis_keyspace::{KeyProblem, Result};
+
+use crate::state::{key_for, lease_ms, naming, require};
+use crate::waiting::{Attempt, Line};
+
+/// Lets a number of holders in at a time, each for as long as its lease.
+#[derive(Clone, Debug)]
+pub struct Semaphore<B> {
+    backend: B,
+    key: Arc<str>,
+    permits: usize,
+    lease_ms: u64,
+    line: Line,
+}
+
+/// One of a [`Semaphore`]'s permits. Dropping it gives it back.
+#[derive(Debug)]
+#[must_use = "the permit is given back when this is dropped"]
+pub struct Permit<B: Backend> {
+    semaphore: Semaphore<B>,
+    id: u64,
+    is_released: bool,
+}
+
+fn unexpired(now: u64) -> ZRange<'static> {
+    ZRange::scores((now + 1) as f64..)
+}
+
+impl<B: Backend> Semaphore<B> {
+    /// The semaphore of this name. A permit that has not been given back after `lease` expires.
+    pub fn new(backend: &B, name: impl Display, permits: usize, lease: Duration) -> Result<Self> {
+        let key = key_for(backend, "semaphore", name)?;
+        require(permits > 0, &key, "a semaphore needs at least one permit")?;
+        let lease_ms = lease_ms(lease, &key)?;
+        Ok(Self {
+            backend: backend.clone(),
+            key: key.into(),
+            permits,
+            lease_ms,
+            line: Line::default(),
+        })
+    }
+
+    /// Takes a permit if one is free.
+    pub fn try_acquire(&self) -> Result<Option<Permit<B>>> {
+        self.attempt().map(Attempt::done)
+    }
+
+    /// Waits for a permit, or gives `None` once `timeout` has passed.
+    pub fn acquire(&self, timeout: impl Into<Option<Duration>>) -> Result<Option<Permit<B>>> {
+        pollster::block_on(self.acquire_async(timeout))
+    }
+
+    /// As [`Self::acquire`], as a future.
+    pub async fn acquire_async(
+        &self,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Option<Permit<B>>> {
+        self.line.wait((&self.backend, &self.key), timeout.into(), || self.attempt()).await
+    }
+
+    /// How many permits are free.
+    pub fn available(&self) -> Result<usize> {
+        let held = self.backend.zcount_range(&*self.key, unexpired(self.backend.now_ms()?));
+        Ok(self.permits.saturating_sub(held.map_err(naming(&*self.key))?))
+    }
+
+    fn attempt(&self) -> Result<Attempt<Permit<B>>> {
+        let (key, id) = (&*self.key, rand::random());
+        let full_until = self.backend.transaction(&[key], |tx| {
+            // There is room unless the permit that expires this many from last is still good.
+            let (now, rank) = (tx.now_ms(), self.permits.min(i64::MAX as usize) as i64 - 1);
+            let last = tx.read(cmd::zrevrange(key, rank..=rank))?;
+            let until = last.first().map(|(_, deadline)| *deadline as u64).filter(|&at| at > now);
+            if until.is_none() {
+                tx.queue(cmd::zremrange(key, ZRange::scores(..=now as f64)));
+                self.hold(tx, id, now + self.lease_ms);
+            }
+            Ok(until)
+        });
+        Ok(match full_until.map_err(naming(key))? {
+            None => Attempt::Done(Permit { semaphore: self.clone(), id, is_released: false }),
+            until => Attempt::Later(until),
+        })
+    }
+
+    fn hold<'a>(&'a self, tx: &mut Transaction<'_, 'a>, id: u64, deadline: u64) {
+        tx.queue(cmd::zadd(&*self.key, id, deadline as f64));
+        for condition in [ExpireIf::NoTtl, ExpireIf::Later] {
+            tx.queue(cmd::expire_if(&*self.key, Expiry::AtMs(deadline), condition));
+        }
+    }
+}
+
+impl<B: Backend> Permit<B> {
+    /// Has the lease end `lease` from now. Fails if it has expired.
+    pub fn extend(&self, lease: Duration) -> Result<()> {
+        self.end_after(Some(lease_ms(lease, &self.semaphore.key)?))
+    }
+
+    /// Gives the permit back. Fails if it has expired.
+    pub fn release(mut self) -> Result<()> {
+        self.is_released = true;
+        self.end_after(None)
+    }
+
+    fn end_after(&self, ms: Option<u64>) -> Result<()> {
+        let (Semaphore { backend, key, .. }, id) = (&self.semaphore, self.id);
+        let key = &**key;
+        let ended = backend.transaction(&[key], |tx| {
+            let now = tx.now_ms();
+            if tx.read(cmd::zscore(key, id))?.is_none_or(|deadline| deadline as u64 <= now) {
+                return Err(KeyProblem::LeaseExpired.at(key));
+            }
+            match ms {
+                Some(ms) => self.semaphore.hold(tx, id, now + ms),
+                None => _ = tx.queue(cmd::zrem(key, id)),
+            }
+            Ok(())
+        });
+        ended.map_err(naming(key)).map(|()| backend.announce(key.as_bytes()))
+    }
+}
+
+impl<B: Backend> Drop for Permit<B> {
+    fn drop(&mut self) {
+        if !self.is_released {
+            let _ = self.end_after(None);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Events, inspection and metrics.
+
+use std::time::Duration;
+
+use shardis::{EventKind, Events, Eviction, InspectOptions, Store, prelude::*};
+
+fn drain(events: &mut Events) -> Vec<String> {
+    let all = std::iter::from_fn(|| events.try_recv().unwrap());
+    all.map(|event| format!("{} {} {}", event.kind.name(), event.db, event.key)).collect()
+}
+
+#[test]
+fn each_kind_of_event_comes_once_and_only_to_those_who_asked() {
+    let store = Store::builder().max_keys(1, Eviction::AllKeys).open().unwrap();
+    let (mut all, mut evictions) =
+        (store.events(&EventKind::ALL).unwrap(), store.events(&[EventKind::Evicted]).unwrap());
+    store.append("a", [0; 5000]).unwrap();
+    store.set("a", 1).unwrap();
+    assert!(!store.set_nx("a", 2).unwrap());
+    store.db(3).unwrap().set("b", 1).unwrap();
+    store.db(3).unwrap().flushdb().unwrap();
+    assert_eq!(
+        drain(&mut all),
+        ["changed 0 a", "changed 0 a", "evicted 0 a", "changed 3 b", "replaced 3 "]
+    );
+    assert_eq!(drain(&mut evictions), ["evicted 0 a"]);
+
+    let mut by_channel = store.subscriber();
+    by_channel.psubscribe("__keyevent@*");
+    drop((all, evictions));
+    store.set("c", 1).unwrap();
+    assert_eq!(by_channel.try_recv(), Ok(None));
+}
+
+#[test]
+fn an_idle_store_tells_of_expiry() {
+    let store = Store::new();
+    let mut events = store.events(&[EventKind::Expired]).unwrap();
+    store.set_ex("session", 1, Duration::from_millis(20)).unwrap();
+    assert_eq!(events.recv(Duration::from_secs(60)).unwrap().unwrap().key, "session");
+}
+
+#[test]
+fn a_slow_listener_stalls_nobody_and_is_told_how_many_it_missed() {
+    let store = Store::new();
+    let mut events = store.events(&[EventKind::Changed]).unwrap();
+    std::thread::scope(|scope| {
+        for thread in 0..2 {
+            let store = &store;
+            scope.spawn(move || {
+                (0..500).for_each(|at| store.set(format!("{thread}{at:060000}"), 1).unwrap())
+            });
+        }
+    });
+    let received = std::iter::from_fn(|| events.try_recv().transpose());
+    let counts: Vec<_> =
+        received.map(|event| event.map_or_else(|lagged| lagged.missed, |_| 1)).collect();
+    assert!(counts.len() < 700 && counts.iter().sum::<u64>() == 1000);
+}
+
+#[test]
+fn a_report_finds_big_keys_and_escapes_their_names() {
+    let store = Store::new();
+    (0..500).for_each(|at| {
+        store.set_ex(format!("user:eu:{at}"), at, Duration::from_secs(600)).unwrap()
+    });
+    store.set(b"blob:\x1b[2J\xff\xc2\x9b\xc3\xa9", [0; 20_000]).unwrap();
+    store.set("n".repeat(45), [0; 10 << 10]).unwrap();
+    store.db(2).unwrap().rpush_many("queue", &[0; 1001]).unwrap();
+    let report = store.inspect().unwrap();
+    assert_eq!((report.total.keys, report.total.without_ttl), (503, 3));
+    assert_eq!(report.biggest_by_bytes[0].key, r"blob:\x1b[2J\xff\u{9b}é");
+    assert_eq!((report.biggest_by_elements[0].db, report.biggest_by_elements[0].size), (2, 1001));
+    assert_eq!(report.biggest_without_ttl.len(), 3);
+    let warnings: Vec<_> =
+        report.warnings.iter().map(|it| (it.measure, it.keys, it.worst[0].size)).collect();
+    assert_eq!(
+        warnings,
+        [("value bytes", 1, 20_000), ("elements", 1, 1001), ("name bytes", 1, 45)]
+    );
+    for groups in [&report.by_prefix, &report.by_type, &report.by_shard] {
+        assert_eq!(groups.iter().map(|group| group.bytes).sum::<usize>(), report.total.bytes);
+    }
+
+    let mut options = InspectOptions::default();
+    (options.prefix_parts, options.max_elements, options.max_key_bytes) = (2, 1001, 45);
+    let report = store.inspect_with(&options).unwrap();
+    assert!(report.by_prefix.iter().any(|group| (&*group.name, group.keys) == ("user:eu:", 500)));
+    assert_eq!(report.warnings.len(), 1);
+}
+
+#[test]
+fn metrics_are_in_the_text_format_of_prometheus() {
+    let store = Store::new();
+    store.get("absent").unwrap();
+    let text = store.prometheus().unwrap();
+    assert!(text.contains("\n# TYPE shardis_misses_total counter\nshardis_misses_total 1\n"));
+    assert!(
+        text.contains("\n# TYPE shardis_keys gauge\nshardis_keys 0\n")
+            && !text.contains("limit_bytes")
+    );
+}
