@@ -4,6 +4,7 @@ mod adapters;
 mod deletion;
 mod persistence;
 mod recipes;
+mod remote;
 
 use std::path::PathBuf;
 
@@ -58,6 +59,8 @@ enum Compare {
     Persistence(Cells),
     /// Each recipe, and a cache hit beside moka's
     Recipes,
+    /// `Remote` beside redis-rs, and `migrate` beside redis-cli
+    Remote,
     /// Hit ratios over a folder of access traces
     Hits {
         /// A folder of NAME.txt.xz files, each with one decimal key a line
@@ -98,6 +101,7 @@ fn main() -> anyhow::Result<()> {
         Compare::Deletion => deletion::run(),
         Compare::Persistence(cells) => persistence::run(&cells),
         Compare::Recipes => recipes::run(),
+        Compare::Remote => remote::run(),
         Compare::Hits { traces, binary, selection } => {
             hits::run(&selection, &traces, &binary.binary)
         }

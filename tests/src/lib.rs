@@ -8,6 +8,7 @@ pub mod model;
 pub mod readers;
 pub mod sim_fs;
 mod templates;
+pub mod typed;
 
 use std::time::{Duration, Instant};
 

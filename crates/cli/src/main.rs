@@ -1,6 +1,7 @@
 //! The `shardis` command.
 
 mod inspect;
+mod migrate;
 mod replay;
 mod serve;
 
@@ -13,6 +14,7 @@ use clap::Parser;
 #[command(name = "shardis", version)]
 enum Command {
     Inspect(inspect::Inspect),
+    Migrate(migrate::Migrate),
     Replay(replay::Replay),
     Serve(serve::Serve),
 }
@@ -20,6 +22,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Inspect(inspect) => inspect.run(),
+        Command::Migrate(migrate) => migrate.run(),
         Command::Replay(replay) => replay.run(),
         Command::Serve(serve) => serve.run(),
     };

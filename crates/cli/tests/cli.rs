@@ -122,3 +122,39 @@ fn inspect_reads_a_file_or_a_live_folder_and_prints_no_control_bytes() {
         assert_eq!(json["biggest_by_bytes"][0]["key"], r"blob:\x1b[2J");
     }
 }
+
+#[test]
+fn migrate_goes_from_a_file_to_a_folder_to_a_server_to_a_file() {
+    use shardis::prelude::*;
+    let (dir, store, served) =
+        (tempfile::tempdir().unwrap(), shardis::Store::new(), shardis::Store::new());
+    store.hset("user", "name", "Alice").and(store.db(2).unwrap().set("key", 1)).unwrap();
+    store.save_rdb(dir.path().join("first.rdb")).unwrap();
+    let server =
+        served.serve_with("127.0.0.1:0", shardis::ServerOptions::with_password("hunter2")).unwrap();
+    let url = format!("redis://:hunter2@{}", server.address());
+    let run = |args: &str| {
+        let output = shardis(&format!("migrate {args}")).current_dir(&dir).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(
+            !text.contains("hunter2") && output.status.success() != text.contains("error"),
+            "{text}"
+        );
+        text
+    };
+    for places in ["first.rdb data".into(), format!("data {url}"), format!("{url} last.rdb")] {
+        assert_eq!(run(&places), "copied 2 keys; 2 are the same on both sides\n");
+    }
+    served.hset("user", "name", "Bob").unwrap();
+    assert!(
+        run(&format!("last.rdb {url}"))
+            .contains("\"user\" in database 0; --overwrite replaces them")
+    );
+    assert!(run(&format!("last.rdb {url} --overwrite")).starts_with("copied 2"));
+    assert_eq!(served.hget("user", "name").unwrap().unwrap(), "Alice");
+    for mistyped in
+        [url.replace("//", "/"), url.replace("redis://", ""), url.replace("hunter2", "hunter22")]
+    {
+        assert!(run(&format!("last.rdb {mistyped}")).contains("cannot reach the destination"));
+    }
+}

@@ -6,16 +6,21 @@ use std::rc::Rc;
 
 use shardis_keyspace::{Access, Error, Keyspace, Result, Target};
 
-use crate::{Command, Footprint};
+use crate::{Command, Footprint, Frame, Link, Request};
 
 /// How many commands have their keys prefetched together.
 const GROUP: usize = 32;
 
-pub(crate) trait Queued {
+/// Fills a command's slot from its reply. Returns a copy of its error, if it failed.
+pub(crate) type Receive<'c> = Box<dyn FnOnce(Frame) -> Result<()> + 'c>;
+
+pub(crate) trait Queued<'c> {
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>);
 
     /// Runs the command and fills its slot. Returns a copy of its error, if it failed.
     fn run(self: Box<Self>, access: &mut Access<'_>) -> Result<()>;
+
+    fn send(self: Box<Self>, link: &dyn Link) -> (Result<Request>, Receive<'c>);
 }
 
 struct Pending<C: Command> {
@@ -23,20 +28,25 @@ struct Pending<C: Command> {
     reply: Reply<C::Output>,
 }
 
-impl<C: Command> Queued for Pending<C> {
+impl<'c, C: Command + 'c> Queued<'c> for Pending<C> {
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>) {
         self.command.footprint(footprint);
     }
 
     fn run(self: Box<Self>, access: &mut Access<'_>) -> Result<()> {
-        let result = self.command.apply(access);
-        let outcome = result.as_ref().map(drop).map_err(Error::clone);
-        *self.reply.0.borrow_mut() = result;
-        outcome
+        self.reply.fill(self.command.apply(access))
+    }
+
+    fn send(self: Box<Self>, link: &dyn Link) -> (Result<Request>, Receive<'c>) {
+        let Self { command, reply } = *self;
+        let (request, read) = Request::of(command, link.is_valkey());
+        (request, Box::new(move |frame| reply.fill(read(frame))))
     }
 }
 
-pub(crate) fn enqueue<'a, C: Command + 'a>(command: C) -> (Box<dyn Queued + 'a>, Reply<C::Output>) {
+pub(crate) fn enqueue<'a, C: Command + 'a>(
+    command: C,
+) -> (Box<dyn Queued<'a> + 'a>, Reply<C::Output>) {
     let slot = Rc::new(RefCell::new(Err(Error::NotRun)));
     (Box::new(Pending { command, reply: Reply(slot.clone()) }), Reply(slot))
 }
@@ -45,6 +55,13 @@ pub(crate) fn enqueue<'a, C: Command + 'a>(command: C) -> (Box<dyn Queued + 'a>,
 pub struct Reply<T>(Rc<RefCell<Result<T>>>);
 
 impl<T> Reply<T> {
+    #[inline]
+    fn fill(&self, result: Result<T>) -> Result<()> {
+        let outcome = result.as_ref().map(drop).map_err(Error::clone);
+        *self.0.borrow_mut() = result;
+        outcome
+    }
+
     /// The command's reply, or [`Error::NotRun`] if its batch or transaction has not run.
     pub fn take(self) -> Result<T> {
         self.0.replace(Err(Error::NotRun))
@@ -61,14 +78,24 @@ impl<T: fmt::Debug> fmt::Debug for Reply<T> {
 /// together, so on a big store their cache misses overlap.
 #[must_use = "a batch does nothing until it is run"]
 pub struct Batch<'a> {
-    keyspace: &'a Keyspace,
-    commands: Vec<Box<dyn Queued + 'a>>,
+    place: Place<'a>,
+    commands: Vec<Box<dyn Queued<'a> + 'a>>,
+}
+
+enum Place<'a> {
+    Local(&'a Keyspace),
+    Remote(&'a dyn Link),
 }
 
 impl<'a> Batch<'a> {
-    /// An empty batch.
+    #[doc(hidden)]
     pub fn new(keyspace: &'a Keyspace) -> Self {
-        Self { keyspace, commands: Vec::with_capacity(GROUP) }
+        Self { place: Place::Local(keyspace), commands: Vec::with_capacity(GROUP) }
+    }
+
+    #[doc(hidden)]
+    pub fn remote(link: &'a dyn Link) -> Self {
+        Self { place: Place::Remote(link), commands: Vec::with_capacity(GROUP) }
     }
 
     /// Adds a command, and returns the slot for its reply.
@@ -83,23 +110,42 @@ impl<'a> Batch<'a> {
     /// In a persistent store the commands share one write to the log. If that fails, the error is
     /// [`Error::NotLogged`], whatever their slots say.
     pub fn run(self) -> Result<()> {
+        match self.place {
+            Place::Local(keyspace) => self.run_on(keyspace),
+            Place::Remote(link) => self.send_to(link),
+        }
+    }
+
+    fn send_to(self, link: &dyn Link) -> Result<()> {
+        let mut requests = Vec::with_capacity(self.commands.len());
+        let sent = self.commands.into_iter().map(|command| command.send(link));
+        let sent: Vec<_> =
+            sent.map(|(request, receive)| (request.map(|it| requests.push(it)), receive)).collect();
+        let mut replies = link.exchange(&requests).into_iter();
+        let outcomes = sent.into_iter().map(|(sent, receive)| {
+            receive(sent.map_or_else(Frame::Failed, |()| replies.next().expect("each has a reply")))
+        });
+        outcomes.fold(Ok(()), Result::and)
+    }
+
+    fn run_on(self, keyspace: &Keyspace) -> Result<()> {
         let (mut commands, mut outcome) = (self.commands.into_iter(), Ok(()));
         let mut uncommitted = 0;
         while commands.len() > 0 {
             let mut footprint = Footprint::default();
             commands.as_slice().iter().take(GROUP).for_each(|it| it.footprint(&mut footprint));
-            self.keyspace
+            keyspace
                 .access()
                 .prefetch(footprint.uses.iter().map(|used| Target { key: used.key, member: None }));
             drop(footprint);
             for command in commands.by_ref().take(GROUP) {
-                let mut access = self.keyspace.access();
+                let mut access = keyspace.access();
                 access.defer_commit();
                 outcome = outcome.and(command.run(&mut access));
                 uncommitted = access.uncommitted().max(uncommitted);
             }
         }
-        self.keyspace.commit(uncommitted).and(outcome)
+        keyspace.commit(uncommitted).and(outcome)
     }
 }
 

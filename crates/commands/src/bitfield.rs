@@ -50,6 +50,10 @@ commands! {
             Ok(Some(len)) => f.grows(key, Kind::String, len),
             _ => f.reads(key, Kind::String),
         },
+        sends |r| {
+            _ = written_len(ops).map_err(|error| r.fail(error));
+            r.on("BITFIELD", &key).each(ops, |r, op| r.bit_field(*op)).ask()
+        },
         runs |a| bitfield(a, key.as_ref(), ops);
 }
 

@@ -46,6 +46,7 @@ commands! {
     /// `GETBIT`: the bit at `offset`.
     GetBit: fn getbit<K: Key>(key: K, offset: u64) -> bool,
         uses |f| f.reads(key, Kind::String),
+        sends |r| r.on("GETBIT", &key).arg(offset).ask(),
         runs |a| {
             let at = byte_of(offset)?;
             Ok(get_with(a, key.as_ref(), |bytes| is_set(bytes.get(at), offset))?.unwrap_or(false))
@@ -54,17 +55,23 @@ commands! {
     /// `SETBIT`: sets or clears the bit at `offset`, extending the string, and returns the old bit.
     SetBit: fn setbit<K: Key>(key: K, offset: u64, bit: bool) -> bool,
         uses |f| f.grows(key, Kind::String, byte_of(*offset).map_or(0, |at| at + 1)),
+        sends |r| r.on("SETBIT", &key).arg(offset).arg(bit).ask(),
         runs |a| setbit(a, key.as_ref(), offset, bit);
 
     /// `BITCOUNT`: how many bits are set in a range, such as `..`.
     BitCount: fn bitcount<K: Key, R: Into<Span>>(key: K, range: R, unit: BitUnit) -> u64,
         uses |f| f.reads(key, Kind::String),
+        sends |r| r.on("BITCOUNT", &key).span(range).unit(unit).ask(),
         runs |a| Ok(get_with(a, key.as_ref(), |bytes| count(bytes, range.into(), unit))?.unwrap_or(0));
 
     /// `BITPOS`: the offset of the first bit equal to `bit`, from index `start` up to and including
     /// `stop`. With no `stop`, the search for a clear bit goes on past the end of the string.
     BitPos: fn bitpos<K: Key>(key: K, bit: bool, start: i64, stop: Option<i64>, unit: BitUnit) -> Option<u64>,
         uses |f| f.reads(key, Kind::String),
+        sends |r| {
+            r.on("BITPOS", &key).arg(bit).arg(start).arg(stop.unwrap_or(-1)).unit(unit).on("STRLEN", &key);
+            r.then(move |(found, len): (i64, usize)| found.try_into().ok().or_else(|| past_end(len, bit, (start, stop), unit)))
+        },
         runs |a| {
             let found = get_with(a, key.as_ref(), |bytes| find(bytes, bit, (start, stop), unit))?;
             Ok(found.unwrap_or((!bit).then_some(0)))
@@ -73,6 +80,10 @@ commands! {
     /// `BITOP`: stores a bitwise combination of strings, and returns its length.
     BitOpStore: fn bitop<'a, D: Key, K: Key>(op: BitOp, destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::String), keys, Some(Kind::String)),
+        sends |r| {
+            _ = check_operands(op, keys.len()).map_err(|error| r.fail(error));
+            r.name("BITOP").bit_op(op).key(&destination).keys(keys).or("DEL", 0).ask()
+        },
         runs |a| bitop(a, op, destination.as_ref(), keys);
 }
 
@@ -104,10 +115,10 @@ fn setbit(access: &mut Access<'_>, key: &[u8], offset: u64, bit: bool) -> Result
     })
 }
 
-fn bits_in(bytes: &[u8], span: Span, unit: BitUnit) -> Range<usize> {
-    match (unit, span.of_string(bytes.len())) {
+fn bits_in(len: usize, span: Span, unit: BitUnit) -> Range<usize> {
+    match (unit, span.of_string(len)) {
         (BitUnit::Byte, range) => range.start * 8..range.end * 8,
-        (BitUnit::Bit, _) => span.of_string(bytes.len() * 8),
+        (BitUnit::Bit, _) => span.of_string(len * 8),
     }
 }
 
@@ -122,7 +133,7 @@ fn count(bytes: &[u8], span: Span, unit: BitUnit) -> u64 {
     if span.is_reversed_from_end() {
         return 0;
     }
-    let (head, whole, tail) = split(bits_in(bytes, span, unit));
+    let (head, whole, tail) = split(bits_in(bytes.len(), span, unit));
     let (words, rest) = bytes[whole].as_chunks();
     let loose = head.chain(tail).filter(|&at| is_set(bytes.get(at / 8), at as u64)).count() as u64;
     let in_words = words.iter().map(|word| u64::from(u64::from_ne_bytes(*word).count_ones()));
@@ -132,14 +143,34 @@ fn count(bytes: &[u8], span: Span, unit: BitUnit) -> u64 {
 }
 
 fn find(bytes: &[u8], bit: bool, (start, stop): (i64, Option<i64>), unit: BitUnit) -> Option<u64> {
-    let bits = bits_in(bytes, Span { start, stop: stop.unwrap_or(-1) }, unit);
-    let past_end = (!bit && stop.is_none() && !bits.is_empty()).then_some(bits.end);
+    let bits = bits_in(bytes.len(), Span { start, stop: stop.unwrap_or(-1) }, unit);
     let (head, whole, _) = split(bits.clone());
     let other = [if bit { 0 } else { 0xFF }; 32];
     let skipped = bytes[whole].as_chunks().0.iter().take_while(|&&chunk| chunk == other).count();
     let mut candidates = head.clone().chain(head.end + skipped * other.len() * 8..bits.end);
     let found = candidates.find(|&at| is_set(bytes.get(at / 8), at as u64) == bit);
-    found.or(past_end).map(|at| at as u64)
+    found.map(|at| at as u64).or_else(|| past_end(bytes.len(), bit, (start, stop), unit))
+}
+
+/// Where a search that found nothing in a string of `len` ends.
+fn past_end(
+    len: usize,
+    bit: bool,
+    (start, stop): (i64, Option<i64>),
+    unit: BitUnit,
+) -> Option<u64> {
+    let bits = bits_in(len, Span { start, stop: -1 }, unit);
+    (!bit && stop.is_none() && !bits.is_empty()).then_some(bits.end as u64)
+}
+
+fn check_operands(op: BitOp, keys: usize) -> Result<()> {
+    match (op, keys) {
+        (BitOp::Not, 0 | 2..) => Err(Error::InvalidArgument("NOT takes exactly one key")),
+        (BitOp::Diff | BitOp::Diff1 | BitOp::AndOr, ..2) => {
+            Err(Error::InvalidArgument("DIFF, DIFF1 and ANDOR take at least two keys"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn bitop(
@@ -148,13 +179,7 @@ fn bitop(
     destination: &[u8],
     keys: &[impl Key],
 ) -> Result<usize> {
-    match (op, keys.len()) {
-        (BitOp::Not, 0 | 2..) => return Err(Error::InvalidArgument("NOT takes exactly one key")),
-        (BitOp::Diff | BitOp::Diff1 | BitOp::AndOr, ..2) => {
-            return Err(Error::InvalidArgument("DIFF, DIFF1 and ANDOR take at least two keys"));
-        }
-        _ => {}
-    }
+    check_operands(op, keys.len())?;
     access.lock(keys.iter().map(AsRef::as_ref).chain([destination]), |access| {
         let result = access.read_many(keys, |reader| {
             let mut sources = Vec::with_capacity(keys.len());

@@ -15,6 +15,7 @@ commands! {
     /// `BF.RESERVE`: makes an empty filter at `key`, which must be absent.
     BfReserve: fn bf_reserve<K: Key>(key: K, options: Options) -> (),
         uses |f| f.grows(key, Kind::String, options.bytes().unwrap_or(0)),
+        sends |r| r.on("BF.RESERVE", &key).arg(options.error_rate).arg(options.capacity).scaling(options).ask(),
         runs |a| a.write(key.as_ref(), |slot| match slot.exists() {
             true => Err(slot.string().err().unwrap_or(Error::KeyExists)),
             false => add(slot, &[] as &[&[u8]], Some(options), |_| {}),
@@ -23,6 +24,7 @@ commands! {
     /// `BF.ADD`: adds an item. Returns false if it was probably there already.
     BfAdd: fn bf_add<K: Key, V: ToValue>(key: K, item: V) -> bool,
         uses |f| f.grows(key, Kind::String, Options::default().bytes().unwrap_or(0)),
+        sends |r| r.on("BF.ADD", &key).arg(item).ask(),
         runs |a| {
             let (items, mut answer) = ([&*item.to_bytes()], Ok(false));
             a.write(key.as_ref(), |slot| add(slot, &items, Some(Options::default()), |it| answer = it))?;
@@ -32,21 +34,29 @@ commands! {
     /// `BF.MADD`: as `bf_add` for each item. An item fails only if a non-scaling filter is full.
     BfMAdd: fn bf_madd<'a, K: Key, V: ToValue>(key: K, items: &'a [V]) -> Vec<Result<bool>>,
         uses |f| f.grows(key, Kind::String, Options::default().bytes().unwrap_or(0)),
+        sends |r| r.on("BF.MADD", &key).args(items).ask(),
         runs |a| add_many(a, key.as_ref(), items, Some(Options::default()));
 
     /// `BF.INSERT`: as `bf_madd`. An absent filter is made with `options`, or with none is an error.
     BfInsert: fn bf_insert<'a, K: Key, V: ToValue>(key: K, items: &'a [V], options: Option<Options>) -> Vec<Result<bool>>,
         uses |f| f.grows(key, Kind::String, options.and_then(|it| it.bytes().ok()).unwrap_or(0)),
+        sends |r| {
+            r.on("BF.INSERT", &key).flag(options.is_none(), "NOCREATE");
+            options.iter().for_each(|it| _ = r.arg("CAPACITY").arg(it.capacity).arg("ERROR").arg(it.error_rate).scaling(*it));
+            r.arg("ITEMS").args(items).ask()
+        },
         runs |a| add_many(a, key.as_ref(), items, options);
 
     /// `BF.EXISTS`: whether an item may have been added. False is certain.
     BfExists: fn bf_exists<K: Key, V: ToValue>(key: K, item: V) -> bool,
         uses |f| f.reads(key, Kind::String),
+        sends |r| r.on("BF.EXISTS", &key).arg(item).ask(),
         runs |a| Ok(view(a, key.as_ref(), |filter| filter.contains(&*item.to_bytes()))?.unwrap_or(false));
 
     /// `BF.MEXISTS`: as `bf_exists` for each item.
     BfMExists: fn bf_mexists<'a, K: Key, V: ToValue>(key: K, items: &'a [V]) -> Vec<bool>,
         uses |f| f.reads(key, Kind::String),
+        sends |r| r.on("BF.MEXISTS", &key).args(items).or_empty("EXISTS").ask(),
         runs |a| with_bytes(items, |items| {
             let mut answers = Vec::with_capacity(items.len());
             view(a, key.as_ref(), |filter| filter.contains_many(items, |it| answers.push(it)))?;
@@ -57,6 +67,7 @@ commands! {
     /// `BF.INFO` or `BF.CARD`: a filter's settings, and how full it is.
     BfInfo: fn bf_info<K: Key>(key: K) -> Option<Info>,
         uses |f| f.reads(key, Kind::String),
+        sends |r| r.on("BF.INFO", &key).lack("a way to tell a filter's error rate").then(|()| None),
         runs |a| view(a, key.as_ref(), |filter| filter.info());
 }
 

@@ -2,7 +2,7 @@
 
 use shardis_keyspace::{Access, Keyspace, Result};
 
-use crate::Footprint;
+use crate::{Footprint, Frame, Request};
 
 /// One Redis command with its arguments. The functions in [`cmd`](crate::cmd) make them.
 pub trait Command {
@@ -11,6 +11,10 @@ pub trait Command {
 
     /// Notes the keys that it uses, and how.
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>);
+
+    /// Puts it as a server takes it, and returns the function that reads the reply.
+    #[doc(hidden)]
+    fn send(self, request: &mut Request) -> impl FnOnce(Frame) -> Result<Self::Output> + use<Self>;
 
     /// Does the work.
     fn apply(self, access: &mut Access<'_>) -> Result<Self::Output>;
@@ -30,7 +34,7 @@ impl Run for Keyspace {
 }
 
 /// Declares a family's trait and, for each entry, its method, its type and constructor in a module
-/// `cmd`, and its [`Command`] impl. `uses` sees the arguments by reference, and `runs` by value.
+/// `cmd`, and its [`Command`] impl. `uses` sees the arguments by reference, and `sends` and `runs` by value.
 macro_rules! commands {
     (
         $(#[$family_doc:meta])*
@@ -41,6 +45,7 @@ macro_rules! commands {
                 $(<$($lifetime:lifetime,)? $($generic:ident $(: $bound:path)?),*>)?
                 ($($argument:ident: $type:ty),*) -> $output:ty,
                 uses |$footprint:ident| $uses:expr,
+                sends |$request:ident| $sends:expr,
                 runs |$access:ident| $runs:expr;
         )*
     ) => {
@@ -90,6 +95,17 @@ macro_rules! commands {
                 fn footprint<'f>(&'f self, $footprint: &mut $crate::Footprint<'f>) {
                     let Self { $($argument,)* .. } = self;
                     $uses;
+                }
+
+                #[inline]
+                fn send(
+                    self,
+                    $request: &mut $crate::Request,
+                ) -> impl FnOnce($crate::Frame) -> shardis_keyspace::Result<$output>
+                    + use<$($($lifetime,)? $($generic),*)?>
+                {
+                    let Self { $($argument,)* .. } = self;
+                    $sends
                 }
 
                 #[inline(always)]

@@ -11,7 +11,10 @@ use crate::{Key, LongDouble, NewTtl, SetOptions, ToValue};
 pub(crate) const NUMBER_BYTES: usize = 40;
 
 /// What a counter can count in: `i64` or [`LongDouble`].
-pub trait Number: Copy + Default + PartialOrd + ToValue {
+pub trait Number: Copy + Default + PartialOrd + ToValue + crate::FromFrame {
+    /// The option of `INCREX` that counts in it.
+    const STEP_WORD: &str;
+
     /// Reads a stored value.
     fn parse(text: &[u8]) -> Result<Self>;
     /// The sum, or why there is none.
@@ -23,6 +26,8 @@ pub trait Number: Copy + Default + PartialOrd + ToValue {
 }
 
 impl Number for i64 {
+    const STEP_WORD: &str = "BYINT";
+
     #[inline]
     fn parse(text: &[u8]) -> Result<Self> {
         shardis_resp::parse_i64(text).ok_or(Error::NotAnInteger)
@@ -43,6 +48,8 @@ impl Number for i64 {
 }
 
 impl Number for LongDouble {
+    const STEP_WORD: &str = "BYFLOAT";
+
     fn parse(text: &[u8]) -> Result<Self> {
         Self::parse(text).ok_or(Error::NotAFloat)
     }
@@ -97,36 +104,44 @@ commands! {
     /// `INCR`: adds one, and returns the result.
     Incr: fn incr<K: Key>(key: K) -> i64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        sends |r| r.on("INCR", &key).ask(),
         runs |a| update(a, key.as_ref(), |old: i64| old.plus(1));
 
     /// `DECR`: subtracts one, and returns the result.
     Decr: fn decr<K: Key>(key: K) -> i64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        sends |r| r.on("DECR", &key).ask(),
         runs |a| update(a, key.as_ref(), |old: i64| old.minus(1));
 
     /// `INCRBY`: adds `by`, and returns the result.
     IncrBy: fn incr_by<K: Key>(key: K, by: i64) -> i64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        sends |r| r.on("INCRBY", &key).arg(by).ask(),
         runs |a| update(a, key.as_ref(), |old: i64| old.plus(by));
 
     /// `DECRBY`: subtracts `by`, and returns the result.
     DecrBy: fn decr_by<K: Key>(key: K, by: i64) -> i64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        sends |r| r.on("DECRBY", &key).arg(by).ask(),
         runs |a| update(a, key.as_ref(), |old: i64| old.minus(by));
 
     /// `INCRBYFLOAT`: adds `by`, and returns the result. It stores the digits that Redis does.
     IncrByFloat: fn incr_by_float<K: Key>(key: K, by: f64) -> f64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        sends |r| r.on("INCRBYFLOAT", &key).arg(by).then(LongDouble::to_f64),
         runs |a| update(a, key.as_ref(), |old: LongDouble| old.plus(by.into())).map(LongDouble::to_f64);
 
     /// `INCRBYFLOAT` at its full precision.
     IncrByLongDouble: fn incr_by_long_double<K: Key>(key: K, by: LongDouble) -> LongDouble,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        sends |r| r.on("INCRBYFLOAT", &key).arg(by).ask(),
         runs |a| update(a, key.as_ref(), |old: LongDouble| old.plus(by));
 
     /// `INCREX`: adds `by` within bounds, and changes the time to live in the same step.
     IncrEx: fn increx<K: Key, N: Number>(key: K, by: N, options: IncrOptions<N>) -> Incremented<N>,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        sends |r| r.on("INCREX", &key).incr_options(by, options)
+            .then(|(value, applied)| Incremented { value, applied }),
         runs |a| increx(a, key.as_ref(), by, options);
 }
 

@@ -13,12 +13,18 @@ commands! {
     /// `DUMP`: the value at `key` in Redis's format, without its time to live.
     Dump: fn dump<K: Key>(key: K) -> Option<Vec<u8>>,
         uses |f| f.reads(key, None),
+        sends |r| r.on("DUMP", &key).then(|payload: Option<shardis_keyspace::Value>| payload.map(Into::into)),
         runs |a| a.peek(key.as_ref(), |entry| Ok(entry.map(|entry| shardis_rdb::dump(entry.data()))));
 
     /// `RESTORE`: stores a value that `DUMP` gave, here or in Redis or Valkey. Unless `replace`,
     /// `key` must be absent. An expiry that has passed stores nothing.
     Restore: fn restore<'a, K: Key>(key: K, payload: &'a [u8], expiry: Option<Expiry>, replace: bool) -> (),
         uses |f| f.add(key, shardis_rdb::kind_of(payload).map_or(Effect::Retimes, Effect::Replaces), payload.len()),
+        sends |r| {
+            let at = expiry.map(|it| if it == Expiry::InMs(0) { Expiry::AtMs(0) } else { it });
+            r.on("RESTORE", &key).time(at.unwrap_or(Expiry::InMs(0))).arg(payload);
+            r.flag(replace, "REPLACE").flag(matches!(at, Some(Expiry::AtMs(_))), "ABSTTL").ask()
+        },
         runs |a| restore(a, key.as_ref(), payload, (expiry, replace));
 }
 

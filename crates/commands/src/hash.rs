@@ -20,106 +20,127 @@ commands! {
     /// `HSET`: sets a field and removes its time to live. Returns whether it is new.
     HSet: fn hset<K: Key, F: ToValue, V: ToValue>(key: K, field: F, value: V) -> bool,
         uses |f| f.grows(key, Kind::Hash, pair_growth(field, value)),
+        sends |r| r.on("HSET", &key).arg(field).arg(value).ask(),
         runs |a| hset(a, key.as_ref(), &field.to_bytes(), &value.to_bytes());
 
     /// `HSET` or `HMSET`: sets several fields, and returns how many are new.
     HSetMany: fn hset_many<'a, K: Key, F: ToValue, V: ToValue>(key: K, pairs: &'a [(F, V)]) -> usize,
         uses |f| f.grows(key, Kind::Hash, pairs_growth(pairs)),
+        sends |r| r.on("HSET", &key).pairs(pairs).or("HLEN", 0).ask(),
         runs |a| hset_many(a, key.as_ref(), pairs);
 
     /// `HSETNX`: sets a field if it is absent, and returns whether it was.
     HSetNx: fn hset_nx<K: Key, F: ToValue, V: ToValue>(key: K, field: F, value: V) -> bool,
         uses |f| f.grows(key, Kind::Hash, pair_growth(field, value)),
+        sends |r| r.on("HSETNX", &key).arg(field).arg(value).ask(),
         runs |a| hset_nx(a, key.as_ref(), &field.to_bytes(), &value.to_bytes());
 
     /// `HGET`: the value of a field.
     HGet: fn hget<K: Key, F: ToValue>(key: K, field: F) -> Option<Value>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HGET", &key).arg(field).ask(),
         runs |a| hget_with(a, key.as_ref(), &field.to_bytes(), Value::new);
 
     /// `HGET` with no copy: lends the value to `read`, which must not call a store.
     HGetWith: fn hget_with<K: Key, F: ToValue, R: FnOnce(&[u8]) -> T, T>(key: K, field: F, read: R) -> Option<T>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HGET", &key).arg(field).then(|value: Option<Value>| value.as_deref().map(read)),
         runs |a| hget_with(a, key.as_ref(), &field.to_bytes(), read);
 
     /// `HMGET`: the value of each field.
     HMGet: fn hmget<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Option<Value>>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HMGET", &key).args(fields).or_empty("HLEN").ask(),
         runs |a| view(a, key, |hash| fields.iter().map(|it| hash.get(&it.to_bytes()).map(Value::new)).collect());
 
     /// `HGETALL`: every field with its value.
     HGetAll: fn hgetall<K: Key>(key: K) -> Vec<(Value, Value)>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HGETALL", &key).ask(),
         runs |a| view(a, key, |hash| collect(hash, pair));
 
     /// `HGETALL` with no copy: lends the whole hash to `read`, which must not call a store.
     HGetAllWith: fn hgetall_with<K: Key, R: FnOnce(HashRef<'_>) -> T, T>(key: K, read: R) -> T,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HGETALL", &key).try_then(|pairs| Ok(read(rebuilt(pairs)?.view()))),
         runs |a| view(a, key, read);
 
     /// `HKEYS`: every field.
     HKeys: fn hkeys<K: Key>(key: K) -> Vec<Value>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HKEYS", &key).ask(),
         runs |a| view(a, key, |hash| collect(hash, |entry| entry.field.into()));
 
     /// `HVALS`: every value.
     HVals: fn hvals<K: Key>(key: K) -> Vec<Value>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HVALS", &key).ask(),
         runs |a| view(a, key, |hash| collect(hash, |entry| entry.value.into()));
 
     /// `HLEN`: how many fields there are.
     HLen: fn hlen<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HLEN", &key).ask(),
         runs |a| view(a, key, |hash| hash.len());
 
     /// `HEXISTS`: whether a field exists.
     HExists: fn hexists<K: Key, F: ToValue>(key: K, field: F) -> bool,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HEXISTS", &key).arg(field).ask(),
         runs |a| Ok(hget_with(a, key.as_ref(), &field.to_bytes(), |_| ())?.is_some());
 
     /// `HSTRLEN`: the length of a field's value, or zero.
     HStrLen: fn hstrlen<K: Key, F: ToValue>(key: K, field: F) -> usize,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HSTRLEN", &key).arg(field).ask(),
         runs |a| Ok(hget_with(a, key.as_ref(), &field.to_bytes(), <[u8]>::len)?.unwrap_or(0));
 
     /// `HDEL`: removes a field, and returns whether it existed.
     HDel: fn hdel<K: Key, F: ToValue>(key: K, field: F) -> bool,
         uses |f| f.edits(key, Kind::Hash),
+        sends |r| r.on("HDEL", &key).arg(field).ask(),
         runs |a| Ok(hdel(a, key.as_ref(), &[field])? > 0);
 
     /// `HDEL`: removes several fields, and returns how many existed.
     HDelMany: fn hdel_many<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> usize,
         uses |f| f.edits(key, Kind::Hash),
+        sends |r| r.on("HDEL", &key).args(fields).or("HLEN", 0).ask(),
         runs |a| hdel(a, key.as_ref(), fields);
 
     /// `HGETDEL`: removes several fields, and returns the value of each.
     HGetDel: fn hgetdel<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Option<Value>>,
         uses |f| f.edits(key, Kind::Hash),
+        sends |r| r.on("HGETDEL", &key).fields(fields).ask(),
         runs |a| crate::hash_expiry::hgetex(a, key.as_ref(), crate::Expiry::AtMs(0).into(), fields);
 
     /// `HINCRBY`: adds `by` to a field, which starts at zero, and returns the result.
     HIncrBy: fn hincr_by<K: Key, F: ToValue>(key: K, field: F, by: i64) -> i64,
         uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
+        sends |r| r.on("HINCRBY", &key).arg(field).arg(by).ask(),
         runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by);
 
     /// `HINCRBYFLOAT`: as `hincr_by`. It stores the digits that Redis does.
     HIncrByFloat: fn hincr_by_float<K: Key, F: ToValue>(key: K, field: F, by: f64) -> f64,
         uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
+        sends |r| r.on("HINCRBYFLOAT", &key).arg(field).arg(by).then(LongDouble::to_f64),
         runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by.into()).map(LongDouble::to_f64);
 
     /// `HINCRBYFLOAT` at its full precision.
     HIncrByLongDouble: fn hincr_by_long_double<K: Key, F: ToValue>(key: K, field: F, by: LongDouble) -> LongDouble,
         uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
+        sends |r| r.on("HINCRBYFLOAT", &key).arg(field).arg(by).ask(),
         runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by);
 
     /// `HRANDFIELD`: a field chosen uniformly.
     HRandField: fn hrandfield<K: Key>(key: K) -> Option<Value>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HRANDFIELD", &key).ask(),
         runs |a| view(a, key, |hash| hash.random(&mut rand::rng()).map(|entry| entry.field.into()));
 
     /// `HRANDFIELD` with a count: fields chosen uniformly, with their values.
     HRandFields: fn hrandfield_many<K: Key>(key: K, sample: Sample) -> Vec<(Value, Value)>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HRANDFIELD", &key).sample(sample).arg("WITHVALUES").ask(),
         runs |a| {
             let sampler = Sampler::new(a, sample)?;
             view(a, key, |hash| {
@@ -152,6 +173,14 @@ fn collect<T>(hash: HashRef<'_>, convert: impl Fn(Entry<'_>) -> T) -> Vec<T> {
     let mut items = Vec::with_capacity(hash.len());
     hash.iter().for_each(|entry| items.push(convert(entry)));
     items
+}
+
+fn rebuilt(pairs: Vec<(Value, Value)>) -> Result<Hash> {
+    let mut hash = Hash::new();
+    pairs
+        .iter()
+        .try_for_each(|(field, value)| hash.insert(field, value, &Default::default()).map(drop))?;
+    Ok(hash)
 }
 
 fn pair_growth(field: &impl ToValue, value: &impl ToValue) -> usize {

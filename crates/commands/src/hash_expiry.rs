@@ -38,31 +38,43 @@ commands! {
     /// `HEXPIRE` and its kin: gives fields a `Duration` to live, or a `SystemTime` to expire at.
     HExpire: fn hexpire<'a, K: Key, E: Into<Expiry>, F: ToValue>(key: K, expiry: E, condition: ExpireIf, fields: &'a [F]) -> Vec<FieldExpiry>,
         uses |f| f.edits(key, Kind::Hash),
+        sends |r| {
+            let at = expiry.into();
+            r.on(at.choose("HPEXPIRE", "HPEXPIREAT"), &key).time(at).expire_if(condition).fields(fields).ask()
+        },
         runs |a| retime(a, key.as_ref(), (expiry.into().into(), condition), fields, |_, outcome| outcome);
 
     /// `HPERSIST`: removes the times to live of fields.
     HPersist: fn hpersist<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<FieldExpiry>,
         uses |f| f.edits(key, Kind::Hash),
+        sends |r| r.on("HPERSIST", &key).fields(fields).ask(),
         runs |a| retime(a, key.as_ref(), (NewTtl::Clear, ExpireIf::Always), fields, |_, outcome| outcome);
 
     /// `HPTTL`: how long each field has left.
     HTtl: fn httl<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Ttl>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HPTTL", &key).fields(fields).ask(),
         runs |a| view(a, key, |hash| deadlines(hash, fields).map(|it| Ttl::new(it, || a.now_ms())).collect());
 
     /// `HPEXPIRETIME`: when each field expires.
     HExpireTime: fn hexpire_time<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<ExpireTime>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HPEXPIRETIME", &key).fields(fields).ask(),
         runs |a| view(a, key, |hash| deadlines(hash, fields).map(ExpireTime::new).collect());
 
     /// `HGETEX`: the value of each field, whose time to live is then changed.
     HGetEx: fn hgetex<'a, K: Key, T: Into<NewTtl>, F: ToValue>(key: K, ttl: T, fields: &'a [F]) -> Vec<Option<Value>>,
         uses |f| f.edits(key, Kind::Hash),
+        sends |r| r.on("HGETEX", &key).ttl(ttl.into(), crate::spelling::PERSIST).fields(fields).ask(),
         runs |a| hgetex(a, key.as_ref(), ttl.into(), fields);
 
     /// `HSETEX`: sets fields and their time to live. Returns whether the condition held.
     HSetEx: fn hsetex<'a, K: Key, T: Into<NewTtl>, F: ToValue, V: ToValue>(key: K, ttl: T, condition: FieldsIf, pairs: &'a [(F, V)]) -> bool,
         uses |f| f.grows(key, Kind::Hash, pairs_growth(pairs)),
+        sends |r| {
+            r.on("HSETEX", &key).flag(condition == FieldsIf::NoneExist, "FNX").flag(condition == FieldsIf::AllExist, "FXX");
+            r.ttl(ttl.into(), crate::spelling::KEEPTTL).arg("FIELDS").arg(pairs.len()).pairs(pairs).or("HLEN", 1).ask()
+        },
         runs |a| hsetex(a, key.as_ref(), (ttl.into(), condition), pairs);
 }
 

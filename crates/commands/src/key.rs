@@ -1,10 +1,10 @@
 //! Commands on keys of any kind, and on whole databases.
 
 use shardis_keyspace::{
-    Access, Data, Entry, Error, Kind, Origin, Pattern, Result, Room, Value, check_len,
+    Access, Data, Entry, Error, Kind, Origin, Pattern, RemoteError, Result, Room, Value, check_len,
 };
 
-use crate::{Effect, ExpireIf, ExpireTime, Expiry, Key, Ttl};
+use crate::{Effect, ExpireIf, ExpireTime, Expiry, Key, Spread, Ttl};
 
 commands! {
     /// Commands on keys of any kind, and on whole databases.
@@ -13,36 +13,43 @@ commands! {
     /// `DEL`: removes `key`, and returns whether it existed.
     Del: fn del<K: Key>(key: K) -> bool,
         uses |f| f.add(key, Effect::Removes, 0),
+        sends |r| r.on("DEL", &key).ask(),
         runs |a| del(a, key.as_ref());
 
     /// `DEL`: removes several keys in one step, and returns how many existed.
     DelMany: fn del_many<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Removes),
+        sends |r| r.name("DEL").keys(keys).or("", 0).ask(),
         runs |a| del_many(a, keys, false);
 
     /// `UNLINK`: as `del_many`, but huge values are freed in the background, after it returns.
     Unlink: fn unlink<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Removes),
+        sends |r| r.name("UNLINK").keys(keys).or("", 0).ask(),
         runs |a| del_many(a, keys, true);
 
     /// `EXISTS`: whether `key` exists.
     Exists: fn exists<K: Key>(key: K) -> bool,
         uses |f| f.reads(key, None),
+        sends |r| r.on("EXISTS", &key).ask(),
         runs |a| exists(a, key.as_ref());
 
     /// `EXISTS` or `TOUCH`: how many of `keys` exist. It counts as a use of each.
     ExistsMany: fn exists_many<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Reads(None)),
+        sends |r| r.name("TOUCH").keys(keys).or("", 0).ask(),
         runs |a| exists_many(a, keys);
 
     /// `TYPE`: what `key` holds.
     KeyType: fn key_type<K: Key>(key: K) -> Option<Kind>,
         uses |f| f.reads(key, None),
+        sends |r| r.on("TYPE", &key).try_then(|kind| kind),
         runs |a| a.peek(key.as_ref(), |entry| Ok(entry.map(Entry::kind)));
 
     /// `OBJECT ENCODING`: Redis's name for the form of the value, such as `listpack`.
     ObjectEncoding: fn object_encoding<K: Key>(key: K) -> Option<&'static str>,
         uses |f| f.reads(key, None),
+        sends |r| r.name("OBJECT").arg("ENCODING").key(&key).try_then(|name: Option<Value>| name.map(encoding_named).transpose()),
         runs |a| {
             let thresholds = a.thresholds()?;
             a.peek(key.as_ref(), |entry| Ok(entry.map(|entry| entry.encoding(&thresholds))))
@@ -51,48 +58,60 @@ commands! {
     /// `MEMORY USAGE`: the bytes that the key, its value and its share of the index take.
     MemoryUsage: fn memory_usage<K: Key>(key: K) -> Option<usize>,
         uses |f| f.reads(key, None),
+        sends |r| r.name("MEMORY").arg("USAGE").key(&key).ask(),
         runs |a| a.peek(key.as_ref(), |entry| Ok(entry.map(Entry::memory_usage)));
 
     /// `RENAME`: moves a value and its time to live to `to`, replacing what is there.
     Rename: fn rename<K: Key, L: Key>(from: K, to: L) -> (),
         uses |f| { f.add(to, Effect::Takes(from.as_ref()), 0); f.add(from, Effect::Retimes, 0) },
+        sends |r| r.on("RENAME", &from).key(&to).ask(),
         runs |a| rename(a, from.as_ref(), to.as_ref(), true).map(drop);
 
     /// `RENAMENX`: as `rename` if `to` is absent. Returns whether it was.
     RenameNx: fn rename_nx<K: Key, L: Key>(from: K, to: L) -> bool,
         uses |f| { f.add(to, Effect::Takes(from.as_ref()), 0); f.add(from, Effect::Retimes, 0) },
+        sends |r| r.on("RENAMENX", &from).key(&to).ask(),
         runs |a| rename(a, from.as_ref(), to.as_ref(), false);
 
     /// `COPY`: copies a value and its time to live, unless `from` is absent, or `to` exists and
     /// `replace` is false. Returns whether it did. A big value shares its memory until written.
     CopyKey: fn copy<K: Key, L: Key>(from: K, to: L, replace: bool) -> bool,
         uses |f| { f.reads(from, None); f.add(to, Effect::Copies(from.as_ref()), 0) },
+        sends |r| r.on("COPY", &from).key(&to).flag(replace, "REPLACE").ask(),
         runs |a| copy(a, from.as_ref(), (a.db(), to.as_ref()), replace);
 
     /// `COPY` with `DB`: as `copy`, into another database.
     CopyToDb: fn copy_to_db<K: Key, L: Key>(from: K, db: usize, to: L, replace: bool) -> bool,
         uses |f| { f.reads(from, None); f.add(to, Effect::Retimes, 0) },
+        sends |r| r.on("COPY", &from).key(&to).arg("DB").arg(db).flag(replace, "REPLACE").ask(),
         runs |a| copy(a, from.as_ref(), (db, to.as_ref()), replace);
 
     /// `MOVE`: moves `key` to another database, unless it exists there. Returns whether it did.
     MoveKey: fn move_key<K: Key>(key: K, db: usize) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
+        sends |r| r.on("MOVE", &key).arg(db).ask(),
         runs |a| move_key(a, key.as_ref(), db);
 
     /// `EXPIRE` or `EXPIREAT`: gives `key` a `Duration` to live, or a `SystemTime` to expire at.
     /// Returns whether it exists. A zero duration, or a time that has passed, deletes it.
     Expire: fn expire<K: Key, E: Into<Expiry>>(key: K, expiry: E) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
+        sends |r| { let at = expiry.into(); r.on(at.choose("PEXPIRE", "PEXPIREAT"), &key).time(at).ask() },
         runs |a| expire(a, key.as_ref(), expiry.into(), ExpireIf::Always);
 
     /// `EXPIRE` with `NX`, `XX`, `GT` or `LT`. Returns whether the key exists and the condition held.
     ExpireWhen: fn expire_if<K: Key, E: Into<Expiry>>(key: K, expiry: E, condition: ExpireIf) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
+        sends |r| {
+            let at = expiry.into();
+            r.on(at.choose("PEXPIRE", "PEXPIREAT"), &key).time(at).expire_if(condition).ask()
+        },
         runs |a| expire(a, key.as_ref(), expiry.into(), condition);
 
     /// `PERSIST`: removes the time to live of `key`, and returns whether it had one.
     Persist: fn persist<K: Key>(key: K) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
+        sends |r| r.on("PERSIST", &key).ask(),
         runs |a| a.write(key.as_ref(), |slot| match slot.deadline() {
             Some(_) => slot.set_deadline(None).map(|()| true),
             None => Ok(false),
@@ -101,42 +120,68 @@ commands! {
     /// `PTTL`: how long `key` has left.
     GetTtl: fn ttl<K: Key>(key: K) -> Ttl,
         uses |f| f.reads(key, None),
+        sends |r| r.on("PTTL", &key).ask(),
         runs |a| a.peek(key.as_ref(), |entry| Ok(Ttl::new(entry.map(Entry::deadline), || a.now_ms())));
 
     /// `PEXPIRETIME`: when `key` expires.
     GetExpireTime: fn expire_time<K: Key>(key: K) -> ExpireTime,
         uses |f| f.reads(key, None),
+        sends |r| r.on("PEXPIRETIME", &key).ask(),
         runs |a| a.peek(key.as_ref(), |entry| Ok(ExpireTime::new(entry.map(Entry::deadline))));
 
     /// `KEYS`: every key that matches a glob pattern. Writers wait for it; `scan` does not make them.
     Keys: fn keys<K: Key>(pattern: K) -> Vec<Value>,
         uses |f| f.unbounded(),
+        sends |r| r.whole("KEYS", Spread::Every, false).key(&pattern).ask(),
         runs |a| keys(a, Pattern(pattern.as_ref()));
 
     /// `RANDOMKEY`: a key chosen uniformly.
     RandomKey: fn random_key() -> Option<Value>,
         uses |f| f.unbounded(),
+        sends |r| r.whole("RANDOMKEY", Spread::First, false).ask(),
         runs |a| a.random_key();
 
     /// `DBSIZE`: how many keys there are, with any that have expired and are about to be reclaimed.
     DbSize: fn dbsize() -> usize,
         uses |f| f.unbounded(),
+        sends |r| r.whole("DBSIZE", Spread::Every, false).ask(),
         runs |a| Ok(a.db_stats()?.keys);
 
     /// `FLUSHDB`: removes every key of this database.
     FlushDb: fn flushdb() -> (),
         uses |f| f.unbounded(),
+        sends |r| r.whole("FLUSHDB", Spread::Every, true).ask(),
         runs |a| a.flush_db();
 
     /// `FLUSHALL`: removes every key of every database.
     FlushAll: fn flushall() -> (),
         uses |f| f.unbounded(),
+        sends |r| r.whole("FLUSHALL", Spread::Every, true).ask(),
         runs |a| a.flush_all();
 
     /// `SWAPDB`: exchanges the contents of two databases.
     SwapDb: fn swapdb(first: usize, second: usize) -> (),
         uses |f| f.unbounded(),
+        sends |r| r.whole("SWAPDB", Spread::Any, true).arg(first).arg(second).ask(),
         runs |a| a.swap_dbs(first, second);
+}
+
+fn encoding_named(name: Value) -> Result<&'static str> {
+    let known = [
+        "int",
+        "embstr",
+        "raw",
+        "listpack",
+        "listpackex",
+        "quicklist",
+        "intset",
+        "hashtable",
+        "skiplist",
+    ];
+    known
+        .into_iter()
+        .find(|known| name == known)
+        .ok_or_else(|| RemoteError::ForeignType(name.to_string()).into())
 }
 
 #[inline]

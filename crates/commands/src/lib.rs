@@ -15,22 +15,27 @@ mod counter;
 mod dump;
 mod expiry;
 mod footprint;
+mod frame;
 mod hash;
 mod hash_expiry;
 mod key;
 mod lcs;
+mod link;
 mod list;
 mod long_double;
+mod request;
 mod sample;
 mod scan;
 mod set;
 mod sort;
 mod span;
+mod spelling;
 mod string;
 mod transaction;
 mod zset;
 mod zset_algebra;
 mod zset_range;
+mod zset_range_request;
 
 pub use backend::Backend;
 pub use batch::{Batch, Reply};
@@ -56,10 +61,19 @@ pub use set::SetCommands;
 pub use sort::{SortCommands, SortOptions};
 pub use span::Span;
 pub use string::{Condition, SetOptions, StringCommands};
-pub use transaction::{Transaction, transact};
+pub use transaction::Transaction;
 pub use zset::{Extreme, ZAddOptions, ZAdded, ZSetCommands};
 pub use zset_algebra::{Aggregate, Combine, ZSetAlgebraCommands};
 pub use zset_range::{ZIter, ZRange, ZSetRangeCommands};
+
+// What a backend is made of. Applications need none of it.
+#[doc(hidden)]
+pub use {
+    frame::{Frame, FromFrame},
+    link::{Link, Watching},
+    request::{Request, Spread},
+    transaction::{transact, transact_remotely},
+};
 
 /// Commands as values, for batches and transactions. Each function takes the arguments of the
 /// method of the same name.

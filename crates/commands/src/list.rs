@@ -16,6 +16,12 @@ pub enum Side {
     After,
 }
 
+impl Side {
+    fn word(self) -> &'static [u8] {
+        if self == Self::After { b"AFTER" } else { b"BEFORE" }
+    }
+}
+
 /// The options of `LPOS`. The default finds every match, from the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PosOptions {
@@ -43,113 +49,135 @@ commands! {
     /// `LPUSH`: adds an element on the left, and returns the new length.
     LPush: fn lpush<K: Key, V: ToValue>(key: K, element: V) -> usize,
         uses |f| f.grows(key, Kind::List, growth([element])),
+        sends |r| r.on("LPUSH", &key).arg(element).ask(),
         runs |a| push(a, key.as_ref(), End::Left, &[&*element.to_bytes()], true);
 
     /// `RPUSH`: adds an element on the right, and returns the new length.
     RPush: fn rpush<K: Key, V: ToValue>(key: K, element: V) -> usize,
         uses |f| f.grows(key, Kind::List, growth([element])),
+        sends |r| r.on("RPUSH", &key).arg(element).ask(),
         runs |a| push(a, key.as_ref(), End::Right, &[&*element.to_bytes()], true);
 
     /// `LPUSH`: adds each element on the left in turn, and returns the new length.
     LPushMany: fn lpush_many<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.grows(key, Kind::List, growth(*elements)),
+        sends |r| r.on("LPUSH", &key).args(elements).or("LLEN", None).ask(),
         runs |a| push(a, key.as_ref(), End::Left, elements, true);
 
     /// `RPUSH`: adds each element on the right in turn, and returns the new length.
     RPushMany: fn rpush_many<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.grows(key, Kind::List, growth(*elements)),
+        sends |r| r.on("RPUSH", &key).args(elements).or("LLEN", None).ask(),
         runs |a| push(a, key.as_ref(), End::Right, elements, true);
 
     /// `LPUSHX`: as `lpush_many`, if the list exists.
     LPushX: fn lpushx<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth(*elements)),
+        sends |r| r.on("LPUSHX", &key).args(elements).or("LLEN", None).ask(),
         runs |a| push(a, key.as_ref(), End::Left, elements, false);
 
     /// `RPUSHX`: as `rpush_many`, if the list exists.
     RPushX: fn rpushx<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth(*elements)),
+        sends |r| r.on("RPUSHX", &key).args(elements).or("LLEN", None).ask(),
         runs |a| push(a, key.as_ref(), End::Right, elements, false);
 
     /// `LPOP`: removes and returns the leftmost element.
     LPop: fn lpop<K: Key>(key: K) -> Option<Value>,
         uses |f| f.edits(key, Kind::List),
+        sends |r| r.on("LPOP", &key).ask(),
         runs |a| pop(a, key.as_ref(), End::Left);
 
     /// `RPOP`: removes and returns the rightmost element.
     RPop: fn rpop<K: Key>(key: K) -> Option<Value>,
         uses |f| f.edits(key, Kind::List),
+        sends |r| r.on("RPOP", &key).ask(),
         runs |a| pop(a, key.as_ref(), End::Right);
 
     /// `LPOP` with a count: up to `count` elements, or `None` if there is no list.
     LPopMany: fn lpop_many<K: Key>(key: K, count: usize) -> Option<Vec<Value>>,
         uses |f| f.edits(key, Kind::List),
+        sends |r| r.on("LPOP", &key).count(count).ask(),
         runs |a| pop_many(a, key.as_ref(), End::Left, count);
 
     /// `RPOP` with a count: up to `count` elements, or `None` if there is no list.
     RPopMany: fn rpop_many<K: Key>(key: K, count: usize) -> Option<Vec<Value>>,
         uses |f| f.edits(key, Kind::List),
+        sends |r| r.on("RPOP", &key).count(count).ask(),
         runs |a| pop_many(a, key.as_ref(), End::Right, count);
 
     /// `LMPOP`: pops up to `count` elements from the first of `keys` that has a list, and names it.
     LMPop: fn lmpop<'a, K: Key>(keys: &'a [K], end: End, count: usize) -> Option<(Value, Vec<Value>)>,
         uses |f| f.add_each(keys, Effect::Edits(Kind::List)),
+        sends |r| r.name("LMPOP").counted(keys).end(end).arg("COUNT").count(count).ask(),
         runs |a| from_first(a, keys, |a, key| pop_many(a, key, end, count));
 
     /// `LMOVE` or `RPOPLPUSH`: pops an element from one list and pushes it on another, in one step.
     LMove: fn lmove<K: Key, L: Key>(source: K, destination: L, from: End, to: End) -> Option<Value>,
         uses |f| { f.edits(source, Kind::List); f.grows(destination, Kind::List, 0) },
+        sends |r| r.on("LMOVE", &source).key(&destination).end(from).end(to).ask(),
         runs |a| lmove(a, (source.as_ref(), from), (destination.as_ref(), to));
 
     /// `LLEN`: how many elements there are.
     LLen: fn llen<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::List),
+        sends |r| r.on("LLEN", &key).ask(),
         runs |a| view(a, key, |list| list.len());
 
     /// `LINDEX`: the element at `index`.
     LIndex: fn lindex<K: Key>(key: K, index: i64) -> Option<Value>,
         uses |f| f.reads(key, Kind::List),
+        sends |r| r.on("LINDEX", &key).arg(index).ask(),
         runs |a| view(a, key, |list| list.get(position(index, list.len())?).map(Value::new));
 
     /// `LRANGE`: the elements in a range of indexes, such as `..` or `-10..`.
     LRange: fn lrange<K: Key, R: Into<Span>>(key: K, range: R) -> Vec<Value>,
         uses |f| f.reads(key, Kind::List),
+        sends |r| r.on("LRANGE", &key).span(range).ask(),
         runs |a| lrange_with(a, key, range.into(), |elements| crate::convert::collect(elements, Value::new));
 
     /// `LRANGE` with no copy: lends the elements to `read`, which must not call a store.
     LRangeWith: fn lrange_with<K: Key, R: Into<Span>, F: FnOnce(Iter<'_>) -> T, T>(key: K, range: R, read: F) -> T,
         uses |f| f.reads(key, Kind::List),
+        sends |r| r.on("LRANGE", &key).span(range).then(|all: Vec<Value>| read(List::from_iter(all).view().iter())),
         runs |a| lrange_with(a, key, range.into(), read);
 
     /// `LPOS`: the index of the first element equal to `element`.
     LPos: fn lpos<K: Key, V: ToValue>(key: K, element: V) -> Option<usize>,
         uses |f| f.reads(key, Kind::List),
+        sends |r| r.on("LPOS", &key).arg(element).ask(),
         runs |a| { let wanted = &*element.to_bytes(); view(a, key, |list| list.iter().position(|it| it == wanted)) };
 
     /// `LPOS` with options: the indexes of elements equal to `element`.
     LPosMany: fn lpos_many<K: Key, V: ToValue>(key: K, element: V, options: PosOptions) -> Vec<usize>,
         uses |f| f.reads(key, Kind::List),
+        sends |r| r.on("LPOS", &key).arg(element).positions(options).ask(),
         runs |a| view(a, key, |list| positions(list, &element.to_bytes(), options));
 
     /// `LSET`: replaces the element at `index`, which must exist.
     LSet: fn lset<K: Key, V: ToValue>(key: K, index: i64, element: V) -> (),
         uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
+        sends |r| r.on("LSET", &key).arg(index).arg(element).ask(),
         runs |a| lset(a, key.as_ref(), index, &element.to_bytes());
 
     /// `LINSERT`: adds an element beside the first that equals `pivot`. Returns the new length, zero
     /// if there is no list, or `None` if it has no such pivot.
     LInsert: fn linsert<K: Key, P: ToValue, V: ToValue>(key: K, side: Side, pivot: P, element: V) -> Option<usize>,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
+        sends |r| r.on("LINSERT", &key).arg(side.word()).arg(pivot).arg(element).then(|len: i64| len.try_into().ok()),
         runs |a| linsert(a, key.as_ref(), (side, &pivot.to_bytes()), &element.to_bytes());
 
     /// `LREM`: removes `count` elements equal to `element` from the left, or from the right if it is
     /// negative, or all if it is zero. Returns how many it removed.
     LRem: fn lrem<K: Key, V: ToValue>(key: K, count: i64, element: V) -> usize,
         uses |f| f.edits(key, Kind::List),
+        sends |r| r.on("LREM", &key).arg(count.max(-i64::MAX)).arg(element).ask(),
         runs |a| lrem(a, key.as_ref(), count, &element.to_bytes());
 
     /// `LTRIM`: keeps only the elements in a range of indexes.
     LTrim: fn ltrim<K: Key, R: Into<Span>>(key: K, range: R) -> (),
         uses |f| f.edits(key, Kind::List),
+        sends |r| r.on("LTRIM", &key).span(range).ask(),
         runs |a| ltrim(a, key.as_ref(), range.into());
 }
 
@@ -306,8 +334,7 @@ fn linsert(
         };
         slot.edit(growth([&element]), |list: &mut List, _, log| {
             list.insert(index + usize::from(side == Side::After), element);
-            let side: &[u8] = if side == Side::After { b"AFTER" } else { b"BEFORE" };
-            log.command("LINSERT", [side, pivot, element].map(Arg::Bytes));
+            log.command("LINSERT", [side.word(), pivot, element].map(Arg::Bytes));
             Ok((Some(list.len()), true))
         })
     })

@@ -48,11 +48,13 @@ commands! {
     /// `SCAN`: a page of keys.
     ScanPage: fn scan_page<'a,>(cursor: u64, options: ScanOptions<'a>) -> Page<Value>,
         uses |f| f.unbounded(),
+        sends |r| r.whole("SCAN", crate::Spread::Scan(cursor), false).arg(0).scan_options(options).option("TYPE", options.kind.map(Kind::name)).ask(),
         runs |a| scan_keys(a, cursor, options);
 
     /// `HSCAN`: a page of fields, with their values.
     HScanPage: fn hscan_page<'a, K: Key>(key: K, cursor: u64, options: ScanOptions<'a>) -> Page<(Value, Value)>,
         uses |f| f.reads(key, Kind::Hash),
+        sends |r| r.on("HSCAN", &key).arg(cursor).scan_options(options).ask(),
         runs |a| a.view::<Hash, _>(key.as_ref(), |hash| fill(cursor, options, |at, page| {
             hash.scan(at, |entry| page.offer(entry.field, |field| (field, entry.value.into())))
         }));
@@ -60,6 +62,7 @@ commands! {
     /// `SSCAN`: a page of members.
     SScanPage: fn sscan_page<'a, K: Key>(key: K, cursor: u64, options: ScanOptions<'a>) -> Page<Value>,
         uses |f| f.reads(key, Kind::Set),
+        sends |r| r.on("SSCAN", &key).arg(cursor).scan_options(options).ask(),
         runs |a| a.view::<Set, _>(key.as_ref(), |set| fill(cursor, options, |at, page| {
             set.scan(at, |member| member.with_bytes(|bytes| page.offer(bytes, |member| member)))
         }));
@@ -67,6 +70,7 @@ commands! {
     /// `ZSCAN`: a page of members, with their scores.
     ZScanPage: fn zscan_page<'a, K: Key>(key: K, cursor: u64, options: ScanOptions<'a>) -> Page<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZSCAN", &key).arg(cursor).scan_options(options).ask(),
         runs |a| a.view::<ZSet, _>(key.as_ref(), |zset| fill(cursor, options, |at, page| {
             zset.scan(at, |member, score| page.offer(member, |member| (member, score)))
         }));

@@ -18,61 +18,73 @@ commands! {
     /// `SADD`: adds a member, and returns whether it is new.
     SAdd: fn sadd<K: Key, M: ToValue>(key: K, member: M) -> bool,
         uses |f| f.grows(key, Kind::Set, growth([member])),
+        sends |r| r.on("SADD", &key).arg(member).ask(),
         runs |a| Ok(sadd(a, key.as_ref(), &[&*member.to_bytes()])? > 0);
 
     /// `SADD`: adds several members, and returns how many are new.
     SAddMany: fn sadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> usize,
         uses |f| f.grows(key, Kind::Set, growth(*members)),
+        sends |r| r.on("SADD", &key).args(members).or("SCARD", 0).ask(),
         runs |a| sadd(a, key.as_ref(), members);
 
     /// `SREM`: removes a member, and returns whether it was there.
     SRem: fn srem<K: Key, M: ToValue>(key: K, member: M) -> bool,
         uses |f| f.edits(key, Kind::Set),
+        sends |r| r.on("SREM", &key).arg(member).ask(),
         runs |a| Ok(srem(a, key.as_ref(), &[&*member.to_bytes()])? > 0);
 
     /// `SREM`: removes several members, and returns how many were there.
     SRemMany: fn srem_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> usize,
         uses |f| f.edits(key, Kind::Set),
+        sends |r| r.on("SREM", &key).args(members).or("SCARD", 0).ask(),
         runs |a| srem(a, key.as_ref(), members);
 
     /// `SISMEMBER`: whether `member` is in the set.
     SIsMember: fn sismember<K: Key, M: ToValue>(key: K, member: M) -> bool,
         uses |f| f.reads(key, Kind::Set),
+        sends |r| r.on("SISMEMBER", &key).arg(member).ask(),
         runs |a| view(a, key, #[inline(always)] |set| set.contains(&*member.to_bytes()));
 
     /// `SMISMEMBER`: whether each of `members` is in the set.
     SMIsMember: fn smismember<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> Vec<bool>,
         uses |f| f.reads(key, Kind::Set),
+        sends |r| r.on("SMISMEMBER", &key).args(members).or_empty("SCARD").ask(),
         runs |a| view(a, key, |set| members.iter().map(|it| set.contains(&*it.to_bytes())).collect());
 
     /// `SCARD`: how many members there are.
     SCard: fn scard<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::Set),
+        sends |r| r.on("SCARD", &key).ask(),
         runs |a| view(a, key, |set| set.len());
 
     /// `SMEMBERS`: every member.
     SMembers: fn smembers<K: Key>(key: K) -> Vec<Value>,
         uses |f| f.reads(key, Kind::Set),
+        sends |r| r.on("SMEMBERS", &key).ask(),
         runs |a| view(a, key, members);
 
     /// `SMEMBERS` with no copy: lends the whole set to `read`, which must not call a store.
     SMembersWith: fn smembers_with<K: Key, F: FnOnce(SetRef<'_>) -> T, T>(key: K, read: F) -> T,
         uses |f| f.reads(key, Kind::Set),
+        sends |r| r.on("SMEMBERS", &key).try_then(|all| Ok(read(rebuilt(all)?.view()))),
         runs |a| view(a, key, read);
 
     /// `SRANDMEMBER`: a member chosen uniformly.
     SRandMember: fn srandmember<K: Key>(key: K) -> Option<Value>,
         uses |f| f.reads(key, Kind::Set),
+        sends |r| r.on("SRANDMEMBER", &key).ask(),
         runs |a| view(a, key, |set| set.random(&mut rand::rng()).map(value));
 
     /// `SRANDMEMBER` with a count: members chosen uniformly.
     SRandMembers: fn srandmember_many<K: Key>(key: K, sample: Sample) -> Vec<Value>,
         uses |f| f.reads(key, Kind::Set),
+        sends |r| r.on("SRANDMEMBER", &key).sample(sample).ask(),
         runs |a| srandmember_many(a, key.as_ref(), sample);
 
     /// `SPOP`: removes and returns a member chosen uniformly.
     SPop: fn spop<K: Key>(key: K) -> Option<Value>,
         uses |f| f.edits(key, Kind::Set),
+        sends |r| r.on("SPOP", &key).ask(),
         runs |a| a.edit(key.as_ref(), 0, |set: &mut Set, _, log| {
             let has_any = !set.is_empty();
             Ok((pop(set, log), has_any))
@@ -81,31 +93,39 @@ commands! {
     /// `SPOP` with a count: removes and returns up to `count` members.
     SPopMany: fn spop_many<K: Key>(key: K, count: usize) -> Vec<Value>,
         uses |f| f.edits(key, Kind::Set),
+        sends |r| r.on("SPOP", &key).count(count).ask(),
         runs |a| spop_many(a, key.as_ref(), count);
 
     /// `SMOVE`: moves a member from one set to another in one step. Returns whether it was there.
     SMove: fn smove<K: Key, L: Key, M: ToValue>(source: K, destination: L, member: M) -> bool,
         uses |f| { f.edits(source, Kind::Set); f.grows(destination, Kind::Set, growth([member])) },
+        sends |r| r.on("SMOVE", &source).key(&destination).arg(member).ask(),
         runs |a| smove(a, source.as_ref(), destination.as_ref(), &member.to_bytes());
 
     /// `SINTER`: the members that are in all the sets.
     SInter: fn sinter<'a, K: Key>(keys: &'a [K]) -> Vec<Value>,
         uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
+        sends |r| r.name("SINTER").keys(keys).or_empty("").ask(),
         runs |a| collect(a, keys, Algebra::Intersection);
 
     /// `SINTER` with no copy: lends each member in turn to `read`, which must not call a store.
     SInterWith: fn sinter_with<'a, K: Key, F: FnMut(&[u8])>(keys: &'a [K], read: F) -> (),
         uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
+        sends |r| r.name("SINTER").keys(keys).or_empty("")
+            .then(|all: Vec<Value>| all.iter().map(|it| &**it).for_each(read)),
         runs |a| { let mut read = read; combine(a, keys, Algebra::Intersection, |it| it.with_bytes(&mut read)) };
 
     /// `SINTERCARD`: how many members are in all the sets, counting no further than `limit`.
     SInterCard: fn sintercard<'a, K: Key>(keys: &'a [K], limit: Option<usize>) -> usize,
         uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
+        sends |r| r.name("SINTERCARD").counted(keys).arg("LIMIT").count(limit.unwrap_or(0)).or("", 0)
+            .then(move |count: usize| count.min(limit.unwrap_or(count))),
         runs |a| sintercard(a, keys, limit.unwrap_or(usize::MAX));
 
     /// `SUNION`: the members that are in any of the sets.
     SUnion: fn sunion<'a, K: Key>(keys: &'a [K]) -> Vec<Value>,
         uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
+        sends |r| r.name("SUNION").keys(keys).or_empty("").ask(),
         runs |a| {
             let limits = a.thresholds()?.set;
             with_sets(a, keys, |sets| Ok(members(shardis_set::union(sets, &limits)?.view())))
@@ -114,21 +134,25 @@ commands! {
     /// `SDIFF`: the members of the first set that are in none of the others.
     SDiff: fn sdiff<'a, K: Key>(keys: &'a [K]) -> Vec<Value>,
         uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
+        sends |r| r.name("SDIFF").keys(keys).or_empty("").ask(),
         runs |a| collect(a, keys, Algebra::Difference);
 
     /// `SINTERSTORE`: stores the intersection, and returns its size.
     SInterStore: fn sinterstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::Set), keys, Some(Kind::Set)),
+        sends |r| r.on("SINTERSTORE", &destination).keys(keys).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, Algebra::Intersection);
 
     /// `SUNIONSTORE`: stores the union, and returns its size.
     SUnionStore: fn sunionstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::Set), keys, Some(Kind::Set)),
+        sends |r| r.on("SUNIONSTORE", &destination).keys(keys).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, Algebra::Concatenation);
 
     /// `SDIFFSTORE`: stores the difference, and returns its size.
     SDiffStore: fn sdiffstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::Set), keys, Some(Kind::Set)),
+        sends |r| r.on("SDIFFSTORE", &destination).keys(keys).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, Algebra::Difference);
 }
 
@@ -150,6 +174,12 @@ pub(crate) fn members(set: SetRef<'_>) -> Vec<Value> {
     let mut all = Vec::with_capacity(set.len());
     set.iter().for_each(|member| all.push(value(member)));
     all
+}
+
+fn rebuilt(members: Vec<Value>) -> Result<Set> {
+    let mut set = Set::new();
+    members.iter().try_for_each(|member| set.insert(member, &Default::default()).map(drop))?;
+    Ok(set)
 }
 
 fn sadd(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {

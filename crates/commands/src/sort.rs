@@ -49,6 +49,7 @@ commands! {
     /// `SORT`: the elements in order, or what the `get` patterns name for each.
     Sort: fn sort<'a, K: Key>(key: K, options: SortOptions<'a>) -> Vec<Option<Value>>,
         uses |f| options.note(f, key),
+        sends |r| r.on("SORT_RO", &key).sort_options(options).ask(),
         runs |a| match options.reads_other_keys() {
             true => a.lock_all(|a| sort(a, key.as_ref(), options, false)),
             false => sort(a, key.as_ref(), options, false),
@@ -58,6 +59,7 @@ commands! {
     /// Returns its length.
     SortStore: fn sort_store<'a, K: Key, D: Key>(key: K, options: SortOptions<'a>, destination: D) -> usize,
         uses |f| { options.note(f, key); f.add(destination, Effect::Replaces(Kind::List), 0) },
+        sends |r| r.on("SORT", &key).sort_options(options).arg("STORE").key(&destination).ask(),
         runs |a| sort_store(a, [key.as_ref(), destination.as_ref()], options);
 }
 

@@ -101,57 +101,69 @@ commands! {
     /// `GET`: the string at `key`.
     Get: fn get<K: Key>(key: K) -> Option<Value>,
         uses |f| f.reads(key, Kind::String),
+        sends |r| r.on("GET", &key).ask(),
         runs |a| a.read(key.as_ref(), #[inline(always)] |entry| entry.map(Entry::value).transpose());
 
     /// `GET` with no copy: lends the string to `read`, which must not call a store.
     GetWith: fn get_with<K: Key, F: FnOnce(&[u8]) -> T, T>(key: K, read: F) -> Option<T>,
         uses |f| f.reads(key, Kind::String),
+        sends |r| r.on("GET", &key).then(|value: Option<Value>| value.as_deref().map(read)),
         runs |a| get_with(a, key.as_ref(), read);
 
     /// `MGET`: the string at each key, all at one instant. A key of another kind reads as absent.
     MGet: fn mget<'a, K: Key>(keys: &'a [K]) -> Vec<Option<Value>>,
         uses |f| f.add_each(keys, Effect::Reads(None)),
+        sends |r| r.name("MGET").keys(keys).or_empty("").ask(),
         runs |a| mget(a, keys);
 
     /// `MGET` with no copy: lends each string in turn to `read`, which must not call a store.
     MGetWith: fn mget_with<'a, K: Key, F: FnMut(Option<&[u8]>)>(keys: &'a [K], read: F) -> (),
         uses |f| f.add_each(keys, Effect::Reads(None)),
+        sends |r| r.name("MGET").keys(keys).or_empty("")
+            .then(|all: Vec<Option<Value>>| all.iter().map(Option::as_deref).for_each(read)),
         runs |a| mget_with(a, keys, read);
 
     /// `SET`: replaces whatever `key` holds, and removes its time to live.
     Set: fn set<K: Key, V: ToValue>(key: K, value: V) -> (),
         uses |f| uses_to_set(f, key, value, Condition::Always),
+        sends |r| r.on("SET", &key).arg(value).ask(),
         runs |a| set_plain(a, key.as_ref(), &value.to_bytes());
 
     /// `SETEX`: as `set`, with a `Duration` to live or a `SystemTime` to expire at.
     SetEx: fn set_ex<K: Key, V: ToValue, E: Into<Expiry>>(key: K, value: V, expiry: E) -> (),
         uses |f| uses_to_set(f, key, value, Condition::Always),
+        sends |r| r.on("SET", &key).arg(value).set_options(SetOptions::new().expire(expiry)).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), SetOptions::new().expire(expiry)).map(drop);
 
     /// `SETNX`: sets `key` if it is absent, and returns whether it was.
     SetNx: fn set_nx<K: Key, V: ToValue>(key: K, value: V) -> bool,
         uses |f| uses_to_set(f, key, value, Condition::Absent),
+        sends |r| r.on("SETNX", &key).arg(value).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), SetOptions::new().nx());
 
     /// `SET` with options. Returns whether the condition held.
     SetOpts: fn set_opts<'a, K: Key, V: ToValue>(key: K, value: V, options: SetOptions<'a>) -> bool,
         uses |f| uses_to_set(f, key, value, options.condition),
+        sends |r| r.on("SET", &key).arg(value).set_options(options).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), options);
 
     /// `SET` with options and `GET`, or `GETSET`. Returns the old string, whether or not the
     /// condition held.
     GetSet: fn getset<'a, K: Key, V: ToValue>(key: K, value: V, options: SetOptions<'a>) -> Option<Value>,
         uses |f| f.grows(key, Kind::String, value.to_bytes().len()),
+        sends |r| r.on("SET", &key).arg(value).set_options(options).arg("GET").ask(),
         runs |a| getset(a, key.as_ref(), &value.to_bytes(), options);
 
     /// `GETEX`: the string at `key`, whose time to live is then changed.
     GetEx: fn getex<K: Key, T: Into<NewTtl>>(key: K, ttl: T) -> Option<Value>,
         uses |f| f.edits(key, Kind::String),
+        sends |r| r.on("GETEX", &key).ttl(ttl.into(), crate::spelling::PERSIST).ask(),
         runs |a| getex(a, key.as_ref(), ttl.into());
 
     /// `GETDEL`: removes the string at `key`, and returns it.
     GetDel: fn getdel<K: Key>(key: K) -> Option<Value>,
         uses |f| { f.edits(key, Kind::String); f.add(key, Effect::Removes, 0) },
+        sends |r| r.on("GETDEL", &key).ask(),
         runs |a| getex(a, key.as_ref(), Expiry::AtMs(0).into());
 
     /// `DELEX`: removes `key` if `condition` holds, and returns whether it did.
@@ -160,46 +172,55 @@ commands! {
             Effect::Grows(kind) => f.edits(key, kind),
             _ => f.add(key, Effect::Retimes, 0),
         },
+        sends |r| r.delete_if(key.as_ref(), condition).ask(),
         runs |a| a.write(key.as_ref(), |slot| Ok(condition.holds(slot)? && slot.remove()));
 
     /// `DIGEST`: the XXH3 hash of the string at `key`.
     Digest: fn digest<K: Key>(key: K) -> Option<u64>,
         uses |f| f.reads(key, Kind::String),
+        sends |r| r.on("GET", &key).then(|value: Option<Value>| value.as_deref().map(digest)),
         runs |a| get_with(a, key.as_ref(), digest);
 
     /// `MSET`: sets every key, in one step.
     MSet: fn mset<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> (),
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, Condition::Always)),
+        sends |r| r.name("MSET").key_pairs(pairs).or("", 1).ask(),
         runs |a| mset(a, pairs, SetOptions::new()).map(drop);
 
     /// `MSETNX`: sets every key if all are absent, and returns whether they were.
     MSetNx: fn msetnx<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> bool,
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, Condition::Absent)),
+        sends |r| r.name("MSETNX").key_pairs(pairs).or("", 1).ask(),
         runs |a| mset(a, pairs, SetOptions::new().nx());
 
     /// `MSETEX`: sets every key if the condition holds for all, and returns whether it did.
     MSetEx: fn msetex<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)], options: SetOptions<'a>) -> bool,
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, options.condition)),
+        sends |r| r.name("MSETEX").arg(pairs.len()).key_pairs(pairs).set_options(options).or("", 1).ask(),
         runs |a| mset(a, pairs, options);
 
     /// `APPEND`: extends the string at `key`, and returns its new length.
     Append: fn append<K: Key, V: ToValue>(key: K, value: V) -> usize,
         uses |f| f.grows(key, Kind::String, value.to_bytes().len()),
+        sends |r| r.on("APPEND", &key).arg(value).ask(),
         runs |a| write_at(a, key.as_ref(), None, &value.to_bytes());
 
     /// `SETRANGE`: overwrites bytes from `offset`, padding with zeros, and returns the new length.
     SetRange: fn setrange<K: Key, V: ToValue>(key: K, offset: usize, value: V) -> usize,
         uses |f| f.grows(key, Kind::String, offset.saturating_add(value.to_bytes().len())),
+        sends |r| r.on("SETRANGE", &key).count(offset).arg(value).ask(),
         runs |a| write_at(a, key.as_ref(), Some(offset), &value.to_bytes());
 
     /// `GETRANGE`: some bytes of the string at `key`.
     GetRange: fn getrange<K: Key, R: Into<Span>>(key: K, range: R) -> Value,
         uses |f| f.reads(key, Kind::String),
+        sends |r| r.on("GETRANGE", &key).span(range).ask(),
         runs |a| getrange(a, key.as_ref(), range.into());
 
     /// `STRLEN`: the length of the string at `key`, or zero.
     StrLen: fn strlen<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::String),
+        sends |r| r.on("STRLEN", &key).ask(),
         runs |a| Ok(get_with(a, key.as_ref(), <[u8]>::len)?.unwrap_or(0));
 }
 

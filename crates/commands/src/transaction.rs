@@ -1,22 +1,32 @@
 //! Reading and writing several keys as one step.
 
 use ahash::{AHashMap, AHashSet};
-use shardis_keyspace::{Access, Entry, Error, Keyspace, Kind, Result, Room};
+use shardis_keyspace::{Access, Error, Keyspace, Kind, Result, Room};
 
 use crate::batch::{Queued, enqueue};
-use crate::{Command, Effect, Footprint, Key, Reply};
+use crate::{Command, Effect, Footprint, Key, Link, Reply, Request, Watching};
 
 /// A transaction under way, with its keys locked. Reads answer at once. Writes are queued, and run
 /// only if the closure returns `Ok`, so an error or a panic changes nothing.
 pub struct Transaction<'t, 'a> {
-    access: &'t mut Access<'a>,
+    place: Place<'t, 'a>,
     /// Each declared key, and whether a write to it is queued.
     keys: AHashMap<&'t [u8], bool>,
-    queue: Vec<Box<dyn Queued + 'a>>,
+    queue: Vec<Box<dyn Queued<'a> + 'a>>,
     mistake: Option<Error>,
 }
 
-impl<'a> Transaction<'_, 'a> {
+enum Place<'t, 'a> {
+    Local(&'t mut Access<'a>),
+    Remote(&'a dyn Link, &'t mut dyn Watching),
+}
+
+impl<'t, 'a> Transaction<'t, 'a> {
+    fn new(place: Place<'t, 'a>, keys: &'t [impl Key]) -> Self {
+        let keys = keys.iter().map(|key| (key.as_ref(), false)).collect();
+        Self { place, keys, queue: Vec::new(), mistake: None }
+    }
+
     /// Runs a command that only reads. A key to which a write is queued cannot be read.
     pub fn read<C: Command>(&mut self, command: C) -> Result<C::Output> {
         let mut footprint = Footprint::default();
@@ -29,7 +39,13 @@ impl<'a> Transaction<'_, 'a> {
             return Err(Error::ReadAfterWrite);
         }
         drop(footprint);
-        command.apply(self.access)
+        match &mut self.place {
+            Place::Local(access) => command.apply(access),
+            Place::Remote(link, watching) => {
+                let (request, read) = Request::of(command, link.is_valkey());
+                read(watching.read(&request?))
+            }
+        }
     }
 
     /// Queues a command to run at the commit, and returns the slot for its reply. If it uses a key
@@ -51,7 +67,10 @@ impl<'a> Transaction<'_, 'a> {
 
     /// The instant that the transaction sees, in milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> u64 {
-        self.access.now_ms()
+        match &self.place {
+            Place::Local(access) => access.now_ms(),
+            Place::Remote(_, watching) => watching.now_ms(),
+        }
     }
 
     fn check_declared(&self, footprint: &Footprint<'_>) -> Result<()> {
@@ -59,34 +78,59 @@ impl<'a> Transaction<'_, 'a> {
         if is_declared && !footprint.is_unbounded { Ok(()) } else { Err(Error::UndeclaredKey) }
     }
 
-    fn commit(self) -> Result<()> {
-        self.mistake.map_or(Ok(()), Err)?;
+    /// Returns false if nothing ran, since a server says that what was read has changed.
+    fn commit(self) -> Result<bool> {
         let mut footprint = Footprint::default();
         self.queue.iter().for_each(|command| command.footprint(&mut footprint));
-        let need = rehearse(self.access, &footprint)?;
-        if footprint.uses.iter().any(|used| used.writes()) {
-            self.access.check_writable()?;
-        }
+        let writes = footprint.uses.iter().any(|used| used.writes());
+        let need = self.mistake.map_or_else(|| rehearse(&self.place, &footprint), Err);
         drop(footprint);
-        self.access.commit_to(need)?;
-        let outcomes = self.queue.into_iter().enumerate().map(|(index, command)| {
-            command
-                .run(self.access)
-                .map_err(|cause| Error::PartlyApplied { index, cause: cause.into() })
-        });
-        outcomes.fold(Ok(()), Result::and)
+        let partly = |(index, outcome): (usize, Result<()>)| {
+            outcome.map_err(|cause| Error::PartlyApplied { index, cause: cause.into() })
+        };
+        let (link, watching) = match self.place {
+            Place::Local(access) => {
+                let need = need?;
+                writes.then(|| access.check_writable()).transpose()?;
+                access.commit_to(need)?;
+                let outcomes = self.queue.into_iter().map(|command| command.run(access));
+                return outcomes.enumerate().map(partly).fold(Ok(()), Result::and).map(|()| true);
+            }
+            Place::Remote(link, watching) => (link, watching),
+        };
+        let (requests, receivers): (Vec<_>, Vec<_>) =
+            self.queue.into_iter().map(|it| it.send(link)).unzip();
+        let replies = match need.and_then(|_| requests.into_iter().collect::<Result<Vec<_>>>()) {
+            Ok(requests) => watching.commit(&requests)?,
+            Err(error) => return watching.commit(&[])?.map_or(Ok(false), |_| Err(error)),
+        };
+        let Some(replies) = replies else { return Ok(false) };
+        let outcomes = receivers.into_iter().zip(replies).map(|(receive, reply)| receive(reply));
+        outcomes.enumerate().map(partly).fold(Ok(()), Result::and).map(|()| true)
+    }
+}
+
+impl Place<'_, '_> {
+    /// A key's kind and size. A server looks after its own memory.
+    fn look(&self, key: &[u8]) -> Result<Option<(Kind, usize)>> {
+        match self {
+            Self::Local(access) => {
+                access.peek(key, |entry| Ok(entry.map(|it| (it.kind(), it.memory_usage()))))
+            }
+            Self::Remote(_, watching) => Ok(watching.kind(key)?.map(|kind| (kind, 0))),
+        }
     }
 }
 
 /// Follows each key's kind through the queued commands, and returns the room that they may need.
 /// A collection that a command might empty is taken to remain.
-fn rehearse(access: &Access<'_>, footprint: &Footprint<'_>) -> Result<Room> {
+fn rehearse(place: &Place<'_, '_>, footprint: &Footprint<'_>) -> Result<Room> {
     let mut kinds = AHashMap::<&[u8], Option<Kind>>::new();
     let (mut need, mut counted) = (Room::default(), AHashSet::new());
     for used in &footprint.uses {
         let kind_of = |key| match kinds.get(key) {
             Some(&kind) => Ok(kind),
-            None => access.peek(key, |entry| Ok(entry.map(Entry::kind))),
+            None => place.look(key).map(|found| found.map(|(kind, _)| kind)),
         };
         let (old, mut bytes) = (kind_of(used.key)?, used.bytes);
         if let Effect::Reads(Some(expected)) | Effect::Grows(expected) | Effect::Edits(expected) =
@@ -101,7 +145,7 @@ fn rehearse(access: &Access<'_>, footprint: &Footprint<'_>) -> Result<Room> {
             Effect::Creates(kind) => old.or(Some(kind)),
             Effect::Removes => None,
             Effect::Copies(source) => {
-                bytes += access.peek(source, |entry| Ok(entry.map_or(0, Entry::memory_usage)))?;
+                bytes += place.look(source)?.map_or(0, |(_, bytes)| bytes);
                 kind_of(source)?.or(old)
             }
             Effect::Takes(source) => {
@@ -126,11 +170,36 @@ pub fn transact<'a, R, E: From<Error>>(
     mut body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
 ) -> Result<R, E> {
     keyspace.access().lock(keys, |access| {
-        let keys = keys.iter().map(|key| (key.as_ref(), false)).collect();
-        let mut transaction = Transaction { access, keys, queue: Vec::new(), mistake: None };
+        let mut transaction = Transaction::new(Place::Local(access), keys);
         match body(&mut transaction) {
-            Ok(result) => transaction.commit().map(|()| Ok(result)),
+            Ok(result) => transaction.commit().map(|_| Ok(result)),
             Err(error) => Ok(Err(error)),
         }
     })?
+}
+
+/// Runs `body` with `keys` watched, and then what it queued, again until they have not changed meanwhile.
+pub fn transact_remotely<'a, R, E: From<Error>>(
+    link: &'a dyn Link,
+    keys: &[impl Key],
+    mut body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
+) -> Result<R, E> {
+    let (names, start): (Vec<_>, _) =
+        (keys.iter().map(AsRef::as_ref).collect(), std::time::Instant::now());
+    let mut tries = 0;
+    loop {
+        let mut watching = link.watch(&names)?;
+        let mut transaction = Transaction::new(Place::Remote(link, &mut *watching), keys);
+        let outcome = body(&mut transaction);
+        // Reads that straddle a change can make the closure fail, so even its error is checked.
+        if outcome.is_err() {
+            (transaction.queue, transaction.mistake) = (Vec::new(), None);
+        }
+        if transaction.commit()? {
+            return outcome;
+        }
+        drop(watching);
+        tries += 1;
+        link.back_off(start, tries)?;
+    }
 }

@@ -1,12 +1,12 @@
 //! Sorted sets, member by member.
 
-use shardis_keyspace::{Access, Arg, Error, Kind, Log, Result, Value, check_len};
+use shardis_keyspace::{Access, Arg, Error, Kind, Log, RemoteError, Result, Value, check_len};
 use shardis_zset::{ZSet, ZSetRef};
 
 use crate::footprint::{ELEMENT_OVERHEAD, growth};
 use crate::list::from_first;
 use crate::sample::Sampler;
-use crate::{Effect, Key, Sample, ToValue};
+use crate::{Effect, Frame, Key, Request, Sample, ToValue};
 
 /// An end of a sorted set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,91 +55,109 @@ commands! {
     /// `ZADD`: adds a member or changes its score, and returns whether it is new.
     ZAdd: fn zadd<K: Key, M: ToValue>(key: K, member: M, score: f64) -> bool,
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
+        sends |r| r.on("ZADD", &key).score(score).arg(member).ask(),
         runs |a| Ok(zadd(a, key.as_ref(), &[(&*member.to_bytes(), score)], ZAddOptions::default())?.added > 0);
 
     /// `ZADD` for several members, with options.
     ZAddMany: fn zadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, f64)], options: ZAddOptions) -> ZAdded,
         uses |f| f.grows(key, Kind::ZSet, growth(members.iter().map(|(member, _)| member))),
+        sends |r| { send_zadd(r, key.as_ref(), members, options); r.try_then(read_zadd) },
         runs |a| zadd(a, key.as_ref(), members, options);
 
     /// `ZINCRBY`: adds `by` to a member's score, which starts at zero, and returns the result.
     ZIncrBy: fn zincr_by<K: Key, M: ToValue>(key: K, member: M, by: f64) -> f64,
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
+        sends |r| r.on("ZINCRBY", &key).score(by).arg(member).ask(),
         runs |a| Ok(zincr(a, key.as_ref(), (&member.to_bytes(), by), ZAddOptions::default())?.unwrap_or(by));
 
     /// `ZADD` with `INCR`: as `zincr_by`, or `None` if the options forbid it.
     ZAddIncr: fn zadd_incr<K: Key, M: ToValue>(key: K, member: M, by: f64, options: ZAddOptions) -> Option<f64>,
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
+        sends |r| match r.on("ZADD", &key).zadd_options(options) { true => r.arg("INCR").score(by).arg(member).ask(), false => r.instead("ZCARD", Some(Frame::Nil)).ask() },
         runs |a| zincr(a, key.as_ref(), (&member.to_bytes(), by), options);
 
     /// `ZSCORE`: a member's score.
     ZScore: fn zscore<K: Key, M: ToValue>(key: K, member: M) -> Option<f64>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZSCORE", &key).arg(member).ask(),
         runs |a| view(a, key, #[inline(always)] |zset| zset.score(&member.to_bytes()));
 
     /// `ZMSCORE`: each member's score.
     ZMScore: fn zmscore<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> Vec<Option<f64>>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZMSCORE", &key).args(members).or_empty("ZCARD").ask(),
         runs |a| view(a, key, |zset| members.iter().map(|it| zset.score(&it.to_bytes())).collect());
 
     /// `ZRANK`: how many members come before this one.
     ZRank: fn zrank<K: Key, M: ToValue>(key: K, member: M) -> Option<usize>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZRANK", &key).arg(member).ask(),
         runs |a| view(a, key, #[inline(always)] |zset| Some(rank(zset, &member.to_bytes(), Extreme::Min)?.0));
 
     /// `ZREVRANK`: how many members come after this one.
     ZRevRank: fn zrevrank<K: Key, M: ToValue>(key: K, member: M) -> Option<usize>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZREVRANK", &key).arg(member).ask(),
         runs |a| view(a, key, |zset| Some(rank(zset, &member.to_bytes(), Extreme::Max)?.0));
 
     /// `ZRANK` or `ZREVRANK` with `WITHSCORE`: a member's rank, counted from one end, and its score.
     ZRankWithScore: fn zrank_withscore<K: Key, M: ToValue>(key: K, member: M, from: Extreme) -> Option<(usize, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on(if from == Extreme::Min { "ZRANK" } else { "ZREVRANK" }, &key).arg(member).arg("WITHSCORE").ask(),
         runs |a| view(a, key, |zset| rank(zset, &member.to_bytes(), from));
 
     /// `ZCARD`: how many members there are.
     ZCard: fn zcard<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZCARD", &key).ask(),
         runs |a| view(a, key, |zset| zset.len());
 
     /// `ZREM`: removes a member, and returns whether it was there.
     ZRem: fn zrem<K: Key, M: ToValue>(key: K, member: M) -> bool,
         uses |f| f.edits(key, Kind::ZSet),
+        sends |r| r.on("ZREM", &key).arg(member).ask(),
         runs |a| Ok(zrem(a, key.as_ref(), &[&*member.to_bytes()])? > 0);
 
     /// `ZREM`: removes several members, and returns how many were there.
     ZRemMany: fn zrem_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> usize,
         uses |f| f.edits(key, Kind::ZSet),
+        sends |r| r.on("ZREM", &key).args(members).or("ZCARD", 0).ask(),
         runs |a| zrem(a, key.as_ref(), members);
 
     /// `ZPOPMIN`: removes and returns the lowest member.
     ZPopMin: fn zpopmin<K: Key>(key: K) -> Option<(Value, f64)>,
         uses |f| f.edits(key, Kind::ZSet),
+        sends |r| r.on("ZPOPMIN", &key).then(|mut popped: Vec<_>| popped.pop()),
         runs |a| pop(a, key.as_ref(), Extreme::Min);
 
     /// `ZPOPMAX`: removes and returns the highest member.
     ZPopMax: fn zpopmax<K: Key>(key: K) -> Option<(Value, f64)>,
         uses |f| f.edits(key, Kind::ZSet),
+        sends |r| r.on("ZPOPMAX", &key).then(|mut popped: Vec<_>| popped.pop()),
         runs |a| pop(a, key.as_ref(), Extreme::Max);
 
     /// `ZPOPMIN` or `ZPOPMAX` with a count: removes and returns up to `count` members from one end.
     ZPopMany: fn zpop_many<K: Key>(key: K, from: Extreme, count: usize) -> Vec<(Value, f64)>,
         uses |f| f.edits(key, Kind::ZSet),
+        sends |r| r.on(if from == Extreme::Min { "ZPOPMIN" } else { "ZPOPMAX" }, &key).count(count).ask(),
         runs |a| Ok(pop_many(a, key.as_ref(), from, count)?.unwrap_or_default());
 
     /// `ZMPOP`: pops up to `count` members from the first of `keys` that has any, and names it.
     ZMPop: fn zmpop<'a, K: Key>(keys: &'a [K], from: Extreme, count: usize) -> Option<(Value, Vec<(Value, f64)>)>,
         uses |f| f.add_each(keys, Effect::Edits(Kind::ZSet)),
+        sends |r| r.name("ZMPOP").counted(keys).extreme(from).arg("COUNT").count(count).ask(),
         runs |a| from_first(a, keys, |a, key| pop_many(a, key, from, count));
 
     /// `ZRANDMEMBER`: a member chosen uniformly, with its score.
     ZRandMember: fn zrandmember<K: Key>(key: K) -> Option<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZRANDMEMBER", &key).arg(1).arg("WITHSCORES").then(|mut drawn: Vec<_>| drawn.pop()),
         runs |a| view(a, key, |zset| zset.random(&mut rand::rng()).map(owned));
 
     /// `ZRANDMEMBER` with a count: members chosen uniformly, with their scores.
     ZRandMembers: fn zrandmember_many<K: Key>(key: K, sample: Sample) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZRANDMEMBER", &key).sample(sample).arg("WITHSCORES").ask(),
         runs |a| {
             let sampler = Sampler::new(a, sample)?;
             view(a, key, |zset| {
@@ -200,6 +218,29 @@ fn zadd(
         }
         Ok((done, done != ZAdded::default()))
     })
+}
+
+/// Redis counts what was added or what was changed, so the size before and after tells them apart.
+fn send_zadd(
+    request: &mut Request,
+    key: &[u8],
+    members: &[(impl ToValue, f64)],
+    options: ZAddOptions,
+) {
+    let may_change = request.on("ZCARD", &key).on("ZADD", &key).zadd_options(options);
+    request
+        .arg("CH")
+        .each(members, |request, (member, score)| request.score(*score).arg(member))
+        .on("ZCARD", &key);
+    if !may_change || members.is_empty() {
+        request.instead("ZCARD", Some(Frame::List(vec![Frame::Int(0); 3])));
+    }
+}
+
+fn read_zadd(counts: Vec<usize>) -> Result<ZAdded> {
+    let [before, changed, after] = counts[..] else { return Err(RemoteError::Unexpected.into()) };
+    let added = after.saturating_sub(before);
+    Ok(ZAdded { added, updated: changed.saturating_sub(added) })
 }
 
 /// Adding zero turns a negative zero into the zero that is stored.

@@ -41,21 +41,26 @@ commands! {
     /// `ZUNION`: the members that are in any of the sets.
     ZUnion: fn zunion<'a, K: Key>(keys: &'a [K], options: Combine<'a>) -> Vec<(Value, f64)>,
         uses |f| f.add_each(keys, Effect::Reads(None)),
+        sends |r| r.name("ZUNION").counted(keys).combine(options, keys.len()).arg("WITHSCORES").or_empty("").ask(),
         runs |a| union(a, keys, options).map(sorted);
 
     /// `ZINTER`: the members that are in all the sets.
     ZInter: fn zinter<'a, K: Key>(keys: &'a [K], options: Combine<'a>) -> Vec<(Value, f64)>,
         uses |f| f.add_each(keys, Effect::Reads(None)),
+        sends |r| r.name("ZINTER").counted(keys).combine(options, keys.len()).arg("WITHSCORES").or_empty("").ask(),
         runs |a| intersection(a, keys, options).map(sorted);
 
     /// `ZDIFF`: the members of the first set that are in none of the others.
     ZDiff: fn zdiff<'a, K: Key>(keys: &'a [K]) -> Vec<(Value, f64)>,
         uses |f| f.add_each(keys, Effect::Reads(None)),
+        sends |r| r.name("ZDIFF").counted(keys).arg("WITHSCORES").or_empty("").ask(),
         runs |a| difference(a, keys).map(sorted);
 
     /// `ZINTERCARD`: how many members are in all the sets, counting no further than `limit`.
     ZInterCard: fn zintercard<'a, K: Key>(keys: &'a [K], limit: Option<usize>) -> usize,
         uses |f| f.add_each(keys, Effect::Reads(None)),
+        sends |r| r.name("ZINTERCARD").counted(keys).arg("LIMIT").count(limit.unwrap_or(0)).or("", 0)
+            .then(move |count: usize| count.min(limit.unwrap_or(count))),
         runs |a| with_inputs(a, keys, &[], |inputs| {
             common(inputs, Aggregate::Sum).take(limit.unwrap_or(usize::MAX)).count()
         });
@@ -63,16 +68,19 @@ commands! {
     /// `ZUNIONSTORE`: stores the union, and returns its size.
     ZUnionStore: fn zunionstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K], options: Combine<'a>) -> usize,
         uses |f| f.derives((destination, Kind::ZSet), keys, None),
+        sends |r| r.on("ZUNIONSTORE", &destination).counted(keys).combine(options, keys.len()).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, |a| union(a, keys, options).map(sorted));
 
     /// `ZINTERSTORE`: stores the intersection, and returns its size.
     ZInterStore: fn zinterstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K], options: Combine<'a>) -> usize,
         uses |f| f.derives((destination, Kind::ZSet), keys, None),
+        sends |r| r.on("ZINTERSTORE", &destination).counted(keys).combine(options, keys.len()).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, |a| intersection(a, keys, options).map(sorted));
 
     /// `ZDIFFSTORE`: stores the difference, and returns its size.
     ZDiffStore: fn zdiffstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::ZSet), keys, None),
+        sends |r| r.on("ZDIFFSTORE", &destination).counted(keys).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, |a| difference(a, keys));
 }
 
@@ -131,18 +139,20 @@ fn or_zero(score: f64) -> f64 {
     if score.is_nan() { 0.0 } else { score }
 }
 
+pub(crate) fn check_weights(weights: &[f64], keys: usize) -> Result<()> {
+    if !weights.is_empty() && weights.len() != keys {
+        return Err(Error::InvalidArgument("there must be one weight for each key"));
+    }
+    if weights.iter().any(|weight| weight.is_nan()) { Err(Error::ScoreIsNan) } else { Ok(()) }
+}
+
 fn with_inputs<T>(
     access: &Access<'_>,
     keys: &[impl Key],
     weights: &[f64],
     read: impl FnOnce(&mut [Input<'_>]) -> T,
 ) -> Result<T> {
-    if !weights.is_empty() && weights.len() != keys.len() {
-        return Err(Error::InvalidArgument("there must be one weight for each key"));
-    }
-    if weights.iter().any(|weight| weight.is_nan()) {
-        return Err(Error::ScoreIsNan);
-    }
+    check_weights(weights, keys.len())?;
     access.read_many(keys, |reader| {
         let mut inputs = Vec::with_capacity(keys.len());
         reader.try_for_each(|entry| {

@@ -13,14 +13,14 @@ use crate::{Key, Span};
 /// Some members of a sorted set, in an order.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ZRange<'a> {
-    by: By<'a>,
-    is_reversed: bool,
-    offset: usize,
-    count: usize,
+    pub(crate) by: By<'a>,
+    pub(crate) is_reversed: bool,
+    pub(crate) offset: usize,
+    pub(crate) count: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum By<'a> {
+pub(crate) enum By<'a> {
     Rank(Span),
     Score(Bound<f64>, Bound<f64>),
     Lex(Bound<&'a [u8]>, Bound<&'a [u8]>),
@@ -64,15 +64,14 @@ impl<'a> ZRange<'a> {
 
     #[inline]
     fn ranks_in(self, zset: ZSetRef<'_>) -> Result<Range<usize>> {
-        let is_nan =
-            |bound| matches!(bound, Bound::Included(at) | Bound::Excluded(at) if f64::is_nan(at));
         let all = match self.by {
             By::Rank(span) => match span.of_elements(zset.len()) {
                 ranks if self.is_reversed => zset.len() - ranks.end..zset.len() - ranks.start,
                 ranks => ranks,
             },
-            By::Score(min, max) if is_nan(min) || is_nan(max) => return Err(Error::ScoreIsNan),
-            By::Score(min, max) => zset.ranks_by_score((min, max)),
+            By::Score(min, max) => {
+                check_scores(min, max).map(|()| zset.ranks_by_score((min, max)))?
+            }
             By::Lex(min, max) => zset.ranks_by_lex((min, max)),
         };
         let offset = self.offset.min(all.len());
@@ -82,11 +81,18 @@ impl<'a> ZRange<'a> {
     }
 }
 
+#[inline]
+pub(crate) fn check_scores(min: Bound<f64>, max: Bound<f64>) -> Result<()> {
+    let is_nan =
+        |bound| matches!(bound, Bound::Included(at) | Bound::Excluded(at) if f64::is_nan(at));
+    if is_nan(min) || is_nan(max) { Err(Error::ScoreIsNan) } else { Ok(()) }
+}
+
 /// Borrowed members of a sorted set with their scores, in the order asked for.
 #[derive(Debug)]
 pub struct ZIter<'a> {
-    members: Iter<'a>,
-    is_reversed: bool,
+    pub(crate) members: Iter<'a>,
+    pub(crate) is_reversed: bool,
 }
 
 impl<'a> Iterator for ZIter<'a> {
@@ -121,46 +127,55 @@ commands! {
     /// `ZRANGE`: the members in a range of ranks, such as `0..10`, with their scores.
     ZRangeByRank: fn zrange<K: Key, R: Into<Span>>(key: K, ranks: R) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| ZRange::ranks(ranks).send(r, key.as_ref()),
         runs |a| zrange(a, key.as_ref(), ZRange::ranks(ranks));
 
     /// `ZREVRANGE`: as `zrange`, counting from the highest.
     ZRevRange: fn zrevrange<K: Key, R: Into<Span>>(key: K, ranks: R) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| ZRange::ranks(ranks).rev().send(r, key.as_ref()),
         runs |a| zrange(a, key.as_ref(), ZRange::ranks(ranks).rev());
 
     /// `ZRANGEBYSCORE`: the members in a range of scores, such as `1.0..=2.0`, with their scores.
     ZRangeByScore: fn zrangebyscore<K: Key, R: RangeBounds<f64>>(key: K, scores: R) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| ZRange::scores(scores).send(r, key.as_ref()),
         runs |a| zrange(a, key.as_ref(), ZRange::scores(scores));
 
     /// `ZRANGE` with any of its options, which cover `ZRANGEBYLEX` and the other reversed forms.
     ZRangeOpts: fn zrange_opts<'a, K: Key>(key: K, range: ZRange<'a>) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| range.send(r, key.as_ref()),
         runs |a| zrange(a, key.as_ref(), range);
 
     /// `ZRANGE` with no copy: lends the members to `read`, which must not call a store.
     ZRangeWith: fn zrange_with<'a, K: Key, F: FnOnce(ZIter<'_>) -> T, T>(key: K, range: ZRange<'a>, read: F) -> T,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| { let members = range.send(r, key.as_ref()); move |frame| range.lend(members(frame)?, read) },
         runs |a| zrange_with(a, key.as_ref(), range, read);
 
     /// `ZRANGESTORE`: stores a range as a sorted set, and returns its size.
     ZRangeStore: fn zrangestore<'a, D: Key, K: Key>(destination: D, source: K, range: ZRange<'a>) -> usize,
         uses |f| f.derives((destination, Kind::ZSet), std::slice::from_ref(source), Some(Kind::ZSet)),
+        sends |r| range.spell(r.on("ZRANGESTORE", &destination).key(&source), true).ask(),
         runs |a| store(a, destination.as_ref(), &[&source], |a| zrange(a, source.as_ref(), range));
 
     /// `ZCOUNT`: how many members have a score in a range.
     ZCount: fn zcount<K: Key, R: RangeBounds<f64>>(key: K, scores: R) -> usize,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| ZRange::scores(scores).send_count(r, key.as_ref()),
         runs |a| count(a, key.as_ref(), ZRange::scores(scores));
 
     /// `ZLEXCOUNT`: how many members are in a range of any kind.
     ZCountRange: fn zcount_range<'a, K: Key>(key: K, range: ZRange<'a>) -> usize,
         uses |f| f.reads(key, Kind::ZSet),
+        sends |r| range.send_count(r, key.as_ref()),
         runs |a| count(a, key.as_ref(), range);
 
     /// `ZREMRANGEBYRANK`, `BYSCORE` or `BYLEX`: removes a range, and returns how many members it had.
     ZRemRange: fn zremrange<'a, K: Key>(key: K, range: ZRange<'a>) -> usize,
         uses |f| f.edits(key, Kind::ZSet),
+        sends |r| range.send_removal(r, key.as_ref()).ask(),
         runs |a| zremrange(a, key.as_ref(), range);
 }
 

@@ -8,8 +8,8 @@ use crate::{DATABASES, Kind, MAX_SHARDS, MIN_MEMORY_LIMIT, Value};
 /// The result of a call on a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a call failed. Except for [`Error::PartlyApplied`] and [`Error::NotLogged`], a call that fails
-/// changes nothing.
+/// Why a call failed. Except for [`Error::PartlyApplied`], [`Error::NotLogged`] and
+/// [`RemoteError::OutcomeUnknown`], a call that fails changes nothing.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
@@ -86,6 +86,43 @@ pub enum Error {
     Unrestorable(Box<FileProblem>),
     #[error(transparent)]
     Key(Box<KeyError>),
+    #[error(transparent)]
+    Remote(Box<RemoteError>),
+}
+
+/// What can go wrong only with a server. No message has a password in it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum RemoteError {
+    #[error("the URL is not valid: {0}")]
+    BadUrl(&'static str),
+    #[error("cannot reach {address}: {cause}")]
+    Unreachable { address: String, cause: String },
+    #[error("the write may or may not have been applied, since {address} did not answer: {cause}")]
+    OutcomeUnknown { address: String, cause: String },
+    #[error("keys {first:?} and {second:?} are in different Cluster slots: give them one {{tag}}")]
+    CrossSlot { first: Value, second: Value },
+    #[error("the server lacks {0}")]
+    Unsupported(String),
+    #[error("the key holds a {0}, which shardis does not have")]
+    ForeignType(String),
+    #[error("the server refused: {0}")]
+    Refused(String),
+    #[error(
+        "the transaction's keys kept changing, or their server kept failing, and nothing was applied"
+    )]
+    Contended,
+    #[error("the keys moved to other servers during the scan: start it again")]
+    ScanDisturbed,
+    #[error("the server's reply has an unexpected form")]
+    Unexpected,
+}
+
+impl From<RemoteError> for Error {
+    fn from(error: RemoteError) -> Self {
+        Self::Remote(error.into())
+    }
 }
 
 /// What is wrong with one key, such as that of a lock or a cached value.

@@ -43,7 +43,7 @@ pub use budget::Room;
 pub use clock::{Clock, ManualClock};
 pub use data::{Collection, Data, DataRef, Kind};
 pub use entry::Entry;
-pub use error::{Error, FileError, FileProblem, KeyError, KeyProblem, Result};
+pub use error::{Error, FileError, FileProblem, KeyError, KeyProblem, RemoteError, Result};
 pub use events::{Event, EventKind, Interest};
 pub use glob::Pattern;
 pub use journal::{Effects, Journal};

@@ -220,10 +220,16 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
 
     #[inline(always)]
     fn fresh(&self, key: &[u8]) -> Result<Option<Option<V>>> {
-        // Decoding is the caller's code and may be slow, so it runs on a copy, with no lock held.
-        let Some(stored) = self.backend.get(key).map_err(naming(key))? else { return Ok(None) };
-        match Stored::parse(&stored) {
-            Stored::Answer(answer) if !self.is_stale(key)? => Self::decode(key, answer).map(Some),
+        let decode = |bytes: &[u8]| match Stored::parse(bytes) {
+            Stored::Answer(answer) => Some(Self::decode(key, answer)),
+            Stored::Loading { .. } => None,
+        };
+        let found = match C::IS_CHEAP {
+            true => self.backend.get_with(key, decode),
+            false => self.backend.get(key).map(|stored| stored.as_deref().map(decode)),
+        };
+        match found.map_err(naming(key))?.flatten() {
+            Some(answer) if !self.is_stale(key)? => answer.map(Some),
             _ => Ok(None),
         }
     }

@@ -4,6 +4,9 @@ use shardis_commands::{FromValue, ToValue};
 
 /// Turns values into bytes and back. An error is the reason, in words.
 pub trait Codec<V> {
+    /// Whether decoding is about as fast as copying. It then runs under a store's lock, which saves the copy.
+    const IS_CHEAP: bool = false;
+
     /// The bytes to store.
     fn encode(value: &V) -> Result<Vec<u8>, String>;
 
@@ -16,6 +19,8 @@ pub trait Codec<V> {
 pub struct Plain;
 
 impl<V: ToValue + FromValue> Codec<V> for Plain {
+    const IS_CHEAP: bool = true;
+
     fn encode(value: &V) -> Result<Vec<u8>, String> {
         Ok(value.to_bytes().to_vec())
     }

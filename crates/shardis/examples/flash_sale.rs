@@ -1,6 +1,7 @@
 //! A flash sale: a window of time, a semaphore against the rush, a stock, and one item a buyer.
 //!
 //! 100,000 attempts from 64 threads compete for 100 items, while other keys are being evicted.
+//! Given the URL of a Redis server or Cluster, it sells there instead, beside any other such process.
 
 use std::time::Duration;
 
@@ -67,7 +68,7 @@ impl<B: Backend> Sale<B> {
 /// Returns how many items this process sold.
 fn run(backend: &impl Backend, browse: impl Fn(usize) -> Result<()> + Sync) -> Result<usize> {
     let sale = Sale::new(backend, "phone")?;
-    assert!(backend.exists(&sale.keys[1])? || !sale.buy(0)?, "nothing sells before the sale opens");
+    assert!(!Sale::new(backend, "tablet")?.buy(0)?, "nothing sells before its sale opens");
     sale.open(Duration::from_secs(600))?;
     let shop = |thread| {
         // Every thread tries the same buyers at about the same time.
@@ -87,6 +88,9 @@ fn run(backend: &impl Backend, browse: impl Fn(usize) -> Result<()> + Sync) -> R
 }
 
 fn main() -> Result<()> {
+    if let Some(url) = std::env::args().nth(1) {
+        return run(&shardis::Remote::connect(&url)?, |_| Ok(())).map(drop);
+    }
     let store = Store::builder().max_memory(1 << 20, Eviction::AllKeys).protect("sale:").open()?;
     assert_eq!(run(&store, |at| store.set(format!("page:{at}"), [0; 1000]))?, STOCK);
     assert!(store.stats()?.evictions > 90_000);

@@ -8,6 +8,8 @@ mod events;
 mod files;
 mod inspect;
 mod metrics;
+#[cfg(feature = "redis")]
+mod migration;
 #[cfg(feature = "server")]
 mod server;
 mod store;
@@ -25,11 +27,16 @@ pub use shardis_commands::*;
 pub use shardis_hash::{Entry as HashEntry, HashRef};
 pub use shardis_keyspace::{
     Bound, Clock, Error, Event, EventKind, Eviction, FileError, FileProblem, KeyError, KeyProblem,
-    Kind, ManualClock, Result, Stats, Thresholds, Value, WaitFuture,
+    Kind, ManualClock, RemoteError, Result, Stats, Thresholds, Value, WaitFuture,
 };
 pub use shardis_list::{End, Iter as ListIter};
 pub use shardis_pubsub::{Lagged, Message, Subscriber, Topic};
 pub use shardis_recipes as recipes;
+#[cfg(feature = "redis")]
+pub use shardis_remote::{
+    MigrateError, MigrateOptions, Migration, Phase, Progress, Remote, Side as MigrationSide,
+    Warning as MigrationWarning, migrate,
+};
 pub use shardis_set::{Member as SetMember, SetRef};
 pub use shardis_table::mapped_bytes;
 pub use store::Store;
@@ -41,5 +48,6 @@ pub use store::Store;
 #[doc = include_str!("../../../docs/persistence.md")]
 #[doc = include_str!("../../../docs/recipes.md")]
 #[doc = include_str!("../../../docs/monitoring.md")]
+#[doc = include_str!("../../../docs/scaling.md")]
 #[doc = include_str!("../../../docs/server.md")]
 struct Manual;

@@ -20,6 +20,8 @@ pub enum Program {
     Redis,
     /// Redis 6, for its older files.
     OldRedis,
+    /// Redis's Sentinel, whose first argument is its file of settings.
+    Sentinel,
     /// Valkey, as `scripts/install-servers` installs it.
     Valkey,
     /// The `shardis` binary at this path.
@@ -36,6 +38,7 @@ impl Program {
         match self {
             Self::Redis => (Self::redis_tool("redis-server"), &["--save", ""]),
             Self::OldRedis => (installed("redis6").join("redis-server"), &["--save", ""]),
+            Self::Sentinel => (Self::redis_tool("redis-sentinel"), &[]),
             Self::Valkey => (installed("valkey").join("valkey-server"), &["--save", ""]),
             Self::Shardis(path) => (path.clone(), &["serve"]),
         }
@@ -45,13 +48,16 @@ impl Program {
     fn ready_text(&self) -> &'static str {
         match self {
             Self::Redis | Self::OldRedis | Self::Valkey => "Ready to accept connections",
+            Self::Sentinel => "Sentinel ID is",
             Self::Shardis(_) => "127.0.0.1:",
         }
     }
 
     fn how_to_get(&self) -> &'static str {
         match self {
-            Self::Redis | Self::OldRedis | Self::Valkey => "scripts/install-servers",
+            Self::Redis | Self::OldRedis | Self::Sentinel | Self::Valkey => {
+                "scripts/install-servers"
+            }
             Self::Shardis(_) => "cargo build --release -p shardis-cli",
         }
     }
@@ -126,6 +132,11 @@ impl Server {
     /// Opens a new connection.
     pub fn connect(&self) -> io::Result<Client> {
         Client::connect(self.address)
+    }
+
+    /// Its URL.
+    pub fn url(&self) -> String {
+        format!("redis://{}", self.address)
     }
 
     /// Where the server listens.

@@ -1,0 +1,86 @@
+//! `shardis migrate`: copies data between files, folders and servers.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use shardis::{
+    Fsync, MigrateError, MigrateOptions, Migration, MigrationSide, Remote, Store, migrate,
+};
+
+/// Copy all keys from one place to another, and compare the two
+///
+/// Each place is an RDB file, a data folder, or a URL such as redis://host:6379 or
+/// redis+sentinel://host:26379/group. A new path that ends in .rdb is a file, and any other a folder.
+#[derive(clap::Args)]
+pub struct Migrate {
+    /// Where the data is. It is only read
+    #[arg(env = "SHARDIS_FROM", hide_env_values = true)]
+    from: String,
+    /// Where it goes
+    #[arg(env = "SHARDIS_TO", hide_env_values = true)]
+    to: String,
+    /// Replace keys that the destination has with other contents
+    #[arg(long)]
+    overwrite: bool,
+}
+
+/// A mistyped URL must not become the name of a folder, or be shown as one, with its password.
+fn is_url(place: &str) -> bool {
+    place.contains(":/") || place.contains('@') && place.contains(':') && !Path::new(place).exists()
+}
+
+impl Migrate {
+    pub fn run(self) -> Result<()> {
+        let migration = if is_url(&self.from) {
+            self.send(&Remote::connect(&self.from).context("cannot read the source")?)?
+        } else {
+            self.send(&crate::load(self.from.as_ref())?)?
+        };
+        migration.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        println!(
+            "copied {} keys; {} are the same on both sides",
+            migration.copied, migration.compared
+        );
+        let left_out = migration.warnings.iter().filter(|warning| !warning.was_copied).count();
+        ensure!(left_out == 0, "{left_out} keys could not be copied");
+        Ok(())
+    }
+
+    fn send(&self, from: &impl MigrationSide) -> Result<Migration> {
+        let path = Path::new(&self.to);
+        if is_url(&self.to) {
+            self.copy(from, &Remote::connect(&self.to).context("cannot reach the destination")?)
+        } else if path.is_file() || !path.exists() && path.extension().is_some_and(|it| it == "rdb")
+        {
+            let store = if path.exists() { crate::load(path)? } else { Store::new() };
+            let migration = self.copy(from, &store)?;
+            store.save_rdb(path)?;
+            // Nothing is missing from the file if nothing has to be copied to what it reads back as.
+            let again = migrate(&store, &crate::load(path)?, MigrateOptions::default(), |_| {})?;
+            ensure!(again.copied == 0, "{} does not read back as it was written", path.display());
+            Ok(migration)
+        } else {
+            let store = Store::builder().persist(path, Fsync::EverySecond).open()?;
+            self.copy(from, &store).and_then(|migration| Ok(store.sync().map(|()| migration)?))
+        }
+    }
+
+    fn copy(&self, from: &impl MigrationSide, to: &impl MigrationSide) -> Result<Migration> {
+        let style =
+            ProgressStyle::with_template("{msg:9} {wide_bar} {human_pos}/{human_len} keys")?;
+        let bar = ProgressBar::no_length().with_style(style);
+        let outcome = migrate(from, to, MigrateOptions { overwrite: self.overwrite }, |progress| {
+            bar.set_message(format!("{:?}", progress.phase));
+            bar.set_length(progress.total as u64);
+            bar.set_position(progress.done as u64);
+        });
+        bar.finish_and_clear();
+        match outcome {
+            Err(error @ (MigrateError::WouldOverwrite { .. } | MigrateError::Differs { .. })) => {
+                bail!("{error}; --overwrite replaces them")
+            }
+            outcome => Ok(outcome?),
+        }
+    }
+}

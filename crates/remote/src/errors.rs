@@ -1,0 +1,112 @@
+//! What a server's error replies mean.
+
+use shardis_commands::{Frame, Request, cmd};
+use shardis_keyspace::{Error, FileProblem, Kind, RemoteError};
+
+use crate::remote::Inner;
+use crate::url::{Address, address};
+
+/// The server did not run the command, and another try may succeed.
+pub(crate) enum Redirect {
+    /// To the server that is importing the key's slot.
+    Ask(Address),
+    /// The keys have another server now.
+    Moved,
+    Later,
+}
+
+fn refusal(frame: &Frame) -> Option<&str> {
+    let Frame::Failed(Error::Remote(error)) = frame else { return None };
+    if let RemoteError::Refused(text) = &**error { Some(text) } else { None }
+}
+
+pub(crate) fn is_unreachable(error: &Error) -> bool {
+    matches!(error, Error::Remote(error) if matches!(**error, RemoteError::Unreachable { .. }))
+}
+
+impl Inner {
+    #[inline]
+    pub fn redirect(&self, frame: &Frame) -> Option<Redirect> {
+        let mut words = refusal(frame)?.split(' ');
+        match words.next()? {
+            "ASK" => address(words.nth(1)?, 0).map(Redirect::Ask),
+            "MOVED" => Some(Redirect::Moved),
+            "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "MASTERDOWN" | "BUSY" => Some(Redirect::Later),
+            // A replica that was named on its own will never take the write.
+            "READONLY" if self.settings.group.is_some() || self.topology().is_cluster() => {
+                Some(Redirect::Later)
+            }
+            _ => None,
+        }
+    }
+
+    /// Gives an error reply the variant that a store would.
+    #[inline]
+    pub fn translate(&self, request: &Request, frame: Frame) -> Frame {
+        match refusal(&frame).and_then(|text| self.meaning(request, text)) {
+            Some(error) => Frame::Failed(error),
+            None => frame,
+        }
+    }
+
+    #[cold]
+    fn meaning(&self, request: &Request, text: &str) -> Option<Error> {
+        let has = |words: &[&str]| words.iter().any(|words| text.contains(words));
+        Some(match text.split(' ').next()? {
+            // The arguments that it quotes may be secret.
+            _ if has(&["unknown command", "unknown subcommand"]) => {
+                let name = text.split(['\'', '`']).nth(1).unwrap_or(request.name).to_uppercase();
+                RemoteError::Unsupported(format!("the command {name}")).into()
+            }
+            "WRONGTYPE" => self.wrong_type(request)?,
+            "OOM" => Error::OutOfMemory { limit_bytes: self.topology().max_memory },
+            "BUSYKEY" => Error::KeyExists,
+            "ERR" if has(&["must contain string values"]) => self.wrong_type(request)?,
+            "ERR" if has(&["bit offset"]) => Error::IndexOutOfRange,
+            "ERR" if has(&["not an integer"]) => Error::NotAnInteger,
+            "ERR" if has(&["not a valid float", "not a float", "converted into double"]) => {
+                Error::NotAFloat
+            }
+            "ERR" if has(&["would overflow"]) => Error::Overflow,
+            "ERR" if has(&["score is not a number"]) => Error::ScoreIsNan,
+            "ERR" if has(&["Infinity"]) => Error::NotFinite,
+            "ERR" if has(&["no such key", "not found"]) => Error::NoSuchKey,
+            "ERR" if has(&["DB index is out of range"]) => return None,
+            "ERR" if has(&["index out of range"]) => Error::IndexOutOfRange,
+            "ERR" if has(&["objects are the same"]) => Error::SameKey,
+            "ERR" if has(&["invalid expire time"]) => Error::InvalidExpiry,
+            "ERR" if has(&["item exists"]) => Error::KeyExists,
+            "ERR" if has(&["payload version or checksum"]) => Error::BadPayload,
+            "ERR" if has(&["Bad data format"]) => {
+                Error::Unrestorable(FileProblem::Damaged(text.into()).into())
+            }
+            "ERR" if has(&["syntax error", "cluster mode", "Cluster mode"]) => {
+                RemoteError::Unsupported(format!("this form of {} ({text})", request.name)).into()
+            }
+            _ => return None,
+        })
+    }
+
+    /// The reply does not say what the key holds, so that is asked afterwards.
+    fn wrong_type(&self, request: &Request) -> Option<Error> {
+        request.keys.iter().find_map(|(key, expected)| {
+            match (self.run(cmd::key_type(key)), *expected) {
+                (Ok(Some(found)), Some(expected)) if found != expected => {
+                    Some(Error::WrongType { expected, found })
+                }
+                // These two families take keys of more than one kind.
+                (Ok(Some(found @ (Kind::String | Kind::Hash))), None)
+                    if request.name.starts_with("SORT") =>
+                {
+                    Some(Error::WrongType { expected: Kind::List, found })
+                }
+                (Ok(Some(found @ (Kind::String | Kind::Hash | Kind::List))), None)
+                    if request.name.starts_with('Z') =>
+                {
+                    Some(Error::WrongType { expected: Kind::ZSet, found })
+                }
+                (outcome, _) => outcome.err(),
+            }
+        })
+    }
+}

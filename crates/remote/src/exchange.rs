@@ -1,0 +1,230 @@
+//! Sends requests to their servers, and follows redirections.
+//!
+//! A request is sent again only if its server said that it did not run it, or if nothing in flight
+//! could write. Any other lost reply is an error that says so.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use redis::RedisResult;
+use shardis_commands::{Frame, Request};
+use shardis_keyspace::Error;
+
+use crate::errors::{Redirect, is_unreachable};
+use crate::node::{Line, Node};
+use crate::remote::Inner;
+use crate::topology::Topology;
+
+/// Bounds what a server has to buffer, and how long a reply can be in coming.
+const MAX_IN_FLIGHT: usize = 1024;
+pub(crate) const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
+pub(crate) const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
+const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
+
+/// A request that has no reply yet.
+struct Job {
+    at: usize,
+    /// Where it must go, if not to its slot's owner.
+    node: Option<Arc<Node>>,
+    is_asking: bool,
+}
+
+/// What one round of sending has taught.
+#[derive(Default)]
+struct Round {
+    again: Vec<Job>,
+    must_look: bool,
+    must_pause: bool,
+}
+
+impl Inner {
+    pub fn exchange(&self, requests: &[Request]) -> Vec<Frame> {
+        let (mut replies, is_cluster) =
+            (Vec::with_capacity(requests.len()), self.topology().is_cluster());
+        // A cluster may turn back a command on several keys and run the next, which must not overtake it.
+        let may_follow = |first: &Request, next: &Request| {
+            (first.keys.len() == 1 || first.keys.len() > 1 && !is_cluster) && !next.keys.is_empty()
+        };
+        for run in requests.chunk_by(may_follow).flat_map(|run| run.chunks(MAX_IN_FLIGHT)) {
+            match run {
+                [request] if request.keys.is_empty() => replies.push(self.spread(request)),
+                _ => replies.append(&mut self.deliver(run, None)),
+            }
+        }
+        replies
+    }
+
+    /// Sends each request to `node`, or else to the owner of its keys.
+    pub fn deliver(&self, requests: &[Request], node: Option<&Arc<Node>>) -> Vec<Frame> {
+        let (mut replies, mut began) = (vec![Frame::Nil; requests.len()], None);
+        let mut jobs: Vec<_> = (0..requests.len())
+            .map(|at| Job { at, node: node.cloned(), is_asking: false })
+            .collect();
+        for tries in 0.. {
+            let topology = self.topology();
+            let round = self.round(&topology, requests, jobs, &mut replies);
+            if round.must_look {
+                self.look_again(&topology);
+            }
+            jobs = round.again;
+            let mut is_late =
+                || began.get_or_insert_with(Instant::now).elapsed() >= self.settings.retry_for;
+            let is_first_redirect = !round.must_pause && tries < 3;
+            if jobs.is_empty() || !is_first_redirect && (node.is_some() && tries > 0 || is_late()) {
+                break;
+            }
+            if !is_first_redirect {
+                std::thread::sleep(crate::remote::pause(tries));
+            }
+            jobs.sort_by_key(|job| job.at);
+        }
+        requests
+            .iter()
+            .zip(replies)
+            .map(|(request, reply)| self.translate(request, reply))
+            .collect()
+    }
+
+    /// Writes to every server before it reads from any.
+    fn round(
+        &self,
+        topology: &Topology,
+        requests: &[Request],
+        jobs: Vec<Job>,
+        replies: &mut [Frame],
+    ) -> Round {
+        let (mut groups, mut round) = (Vec::<(Arc<Node>, Vec<Job>)>::new(), Round::default());
+        for job in jobs {
+            let keys = requests[job.at].keys.iter().map(|(key, _)| &**key);
+            match job.node.as_ref().map_or_else(|| topology.owner(keys), Ok) {
+                Ok(node) => {
+                    match groups.iter_mut().find(|(other, _)| other.address == node.address) {
+                        Some((_, group)) => group.push(job),
+                        None => groups.push((node.clone(), vec![job])),
+                    }
+                }
+                Err(error) => replies[job.at] = Frame::Failed(error),
+            }
+        }
+        let send = |(node, jobs): (Arc<Node>, Vec<Job>)| {
+            let writes = jobs.iter().any(|job| requests[job.at].writes);
+            let line =
+                node.line(writes).map(|mut line| (send_all(&mut line, requests, &jobs), line));
+            (jobs, line, writes)
+        };
+        for (jobs, line, writes) in groups.into_iter().map(send).collect::<Vec<_>>() {
+            let mut jobs = jobs.into_iter().peekable();
+            let (failure, may_repeat): (Box<dyn Fn(bool) -> Error>, _) = match line {
+                Err(error) => {
+                    let may_repeat = is_unreachable(&error);
+                    (Box::new(move |_| error.clone()), may_repeat)
+                }
+                Ok((sent, mut line)) => {
+                    let received = sent.and_then(|()| {
+                        while let Some(job) = jobs.peek() {
+                            replies[job.at] = receive(&mut line, &requests[job.at], job.is_asking)?;
+                            let job = jobs.next().expect("it was just seen");
+                            self.follow(topology, (&line.node, &replies[job.at]), job, &mut round);
+                        }
+                        Ok(())
+                    });
+                    let Err(cause) = received else {
+                        line.give_back();
+                        continue;
+                    };
+                    (Box::new(move |writes| line.node.lost(&cause, writes)), !writes)
+                }
+            };
+            (round.must_look, round.must_pause) = (true, true);
+            for job in jobs {
+                replies[job.at] = Frame::Failed(failure(requests[job.at].writes));
+                round.again.extend(may_repeat.then(|| job.afresh()));
+            }
+        }
+        round
+    }
+
+    fn follow(
+        &self,
+        topology: &Topology,
+        (from, reply): (&Node, &Frame),
+        job: Job,
+        round: &mut Round,
+    ) {
+        match self.redirect(reply) {
+            None => {}
+            Some(Redirect::Ask((host, port))) => {
+                let host = if host.is_empty() { from.address.0.clone() } else { host };
+                let known = round.again.iter().rev().find_map(|it| it.node.clone());
+                let node = known.filter(|node| node.address == (host.clone(), port));
+                let node = node.or_else(|| topology.node(&(host, port), &self.settings).ok());
+                round.again.push(Job { at: job.at, is_asking: node.is_some(), node });
+            }
+            Some(redirect) => {
+                round.must_look = true;
+                round.must_pause |= matches!(redirect, Redirect::Later);
+                round.again.push(job.afresh());
+            }
+        }
+    }
+}
+
+impl Job {
+    fn afresh(self) -> Self {
+        Self { at: self.at, node: self.node.filter(|_| !self.is_asking), is_asking: false }
+    }
+}
+
+fn send_all(line: &mut Line, requests: &[Request], jobs: &[Job]) -> RedisResult<()> {
+    if let [Job { at, is_asking: false, .. }] = *jobs
+        && requests[at].commands == 1
+    {
+        return line.send(requests[at].as_bytes());
+    }
+    let mut bytes = Vec::new();
+    for job in jobs {
+        let (request, when) =
+            (&requests[job.at], |is_sent, bytes| if is_sent { bytes } else { &[][..] });
+        let is_compound = request.commands > 1;
+        for part in [
+            when(job.is_asking, ASKING),
+            when(is_compound, MULTI),
+            request.as_bytes(),
+            when(is_compound, EXEC),
+        ] {
+            bytes.extend_from_slice(part);
+        }
+    }
+    line.send(&bytes)
+}
+
+fn receive(line: &mut Line, request: &Request, is_asking: bool) -> RedisResult<Frame> {
+    if is_asking {
+        line.receive()?;
+    }
+    if request.commands == 1 {
+        return line.receive();
+    }
+    Ok(match receive_exec(line, request.commands)? {
+        Frame::List(replies) => joined(replies),
+        other => other,
+    })
+}
+
+/// Reads the replies to `MULTI`, some commands and `EXEC`. Why one was not queued says more than the abort.
+pub(crate) fn receive_exec(line: &mut Line, commands: usize) -> RedisResult<Frame> {
+    let mut refusal = None;
+    for _ in 0..=commands {
+        let reply = line.receive()?;
+        refusal = refusal.or(Some(reply).filter(|reply| matches!(reply, Frame::Failed(_))));
+    }
+    line.receive().map(|reply| refusal.unwrap_or(reply))
+}
+
+/// The reply to a request of several commands: all of theirs, or the first error.
+pub(crate) fn joined(mut replies: Vec<Frame>) -> Frame {
+    match replies.iter().position(|reply| matches!(reply, Frame::Failed(_))) {
+        Some(at) => replies.swap_remove(at),
+        None => Frame::List(replies),
+    }
+}

@@ -1,0 +1,21 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod alarms;
+mod errors;
+mod exchange;
+mod migrate;
+mod node;
+mod remote;
+mod slot;
+mod spread;
+mod topology;
+mod url;
+mod watch;
+
+#[doc(hidden)]
+pub use migrate::{Held, page_of_keyspace};
+pub use migrate::{
+    MigrateError, MigrateOptions, Migration, Phase, Progress, Side, Warning, migrate,
+};
+pub use remote::Remote;

@@ -1,0 +1,243 @@
+//! Copies all keys from one backend to another, and compares the two.
+//!
+//! There are up to three passes over the source: a check for keys that would be overwritten, the copy,
+//! and the comparison. A key arrives whole or not at all, so after an interruption each is either absent
+//! or the same on both sides, and another run passes over it.
+
+mod read;
+mod side;
+mod write;
+
+use std::fmt;
+
+use parking_lot::Mutex;
+use shardis_commands::prelude::*;
+use shardis_keyspace::{Data, Error, Result, Value};
+
+pub use self::read::Held;
+pub use self::side::{Side, page_of_keyspace};
+use self::write::write_page;
+
+/// While one waits for its replies, the other prepares its next page.
+const WORKERS: usize = 2;
+const NAMED_KEYS: usize = 10;
+
+/// How [`migrate`] goes about it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MigrateOptions {
+    /// Replace keys that the destination has with other contents. Without this, they stop the migration
+    /// before anything is written.
+    pub overwrite: bool,
+}
+
+/// A pass over the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Looking for keys that would be overwritten.
+    Checking,
+    /// Writing.
+    Copying,
+    /// Reading both sides again.
+    Comparing,
+}
+
+/// How far a migration has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The pass.
+    pub phase: Phase,
+    /// The keys that it has seen.
+    pub done: usize,
+    /// The keys that the source had at the start.
+    pub total: usize,
+}
+
+/// What a migration did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Migration {
+    /// The keys written.
+    pub copied: usize,
+    /// The keys found to be the same on both sides at the end.
+    pub compared: usize,
+    /// The keys that will not work on the other side.
+    pub warnings: Vec<Warning>,
+}
+
+/// A key that will not work on the other side.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Warning {
+    /// Its database.
+    pub db: usize,
+    /// Its name.
+    pub key: Value,
+    /// Why not.
+    pub reason: String,
+    /// Whether it was copied all the same.
+    pub was_copied: bool,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fate = if self.was_copied { "was copied" } else { "was left out" };
+        write!(f, "key {:?} in database {} {fate}: {}", self.key, self.db, self.reason)
+    }
+}
+
+/// Why a migration failed. The lists name the first ten keys, with their databases.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum MigrateError {
+    #[error(transparent)]
+    Backend(#[from] Error),
+    #[error(
+        "nothing was written, since the destination has other contents for {count} keys: {}",
+        listed(keys)
+    )]
+    WouldOverwrite { count: usize, keys: Vec<(usize, Value)> },
+    #[error(
+        "{count} keys differ after the copy, since a side was written to or has evicted them: {}",
+        listed(keys)
+    )]
+    Differs { count: usize, keys: Vec<(usize, Value)> },
+}
+
+fn listed(keys: &[(usize, Value)]) -> String {
+    keys.iter().map(|(db, key)| format!("{key:?} in database {db}")).collect::<Vec<_>>().join(", ")
+}
+
+#[derive(Default)]
+struct Tally {
+    migration: Migration,
+    seen: usize,
+    differences: usize,
+    different: Vec<(usize, Value)>,
+}
+
+/// Copies every key of `from` to `to` with its type and deadlines, and then compares the two. The
+/// source is not changed, and is not stalled; but a key written meanwhile makes the comparison fail.
+///
+/// All databases are copied, unless either handle is on another than 0: then only that pair is.
+pub fn migrate<F: Side, T: Side>(
+    from: &F,
+    to: &T,
+    options: MigrateOptions,
+    progress: impl Fn(Progress) + Sync,
+) -> Result<Migration, MigrateError> {
+    let pairs = match (from.db_index(), to.db_index()) {
+        (0, 0) => from.used_dbs()?.into_iter().map(|db| (db, db)).collect(),
+        pair => vec![pair],
+    };
+    let pairs =
+        pairs.into_iter().map(|(source, target)| Ok((from.on_db(source)?, to.on_db(target)?)));
+    let pairs: Vec<(F, T)> = pairs.collect::<Result<_>>()?;
+    let total = pairs.iter().map(|(from, _)| from.dbsize()).sum::<Result<_>>()?;
+    let is_occupied = pairs.iter().map(|(_, to)| to.dbsize()).sum::<Result<usize>>()? > 0;
+    let (tally, evicts) = (Mutex::new(Tally::default()), to.may_evict_state()?);
+    for phase in [Phase::Checking, Phase::Copying, Phase::Comparing] {
+        if phase == Phase::Checking && (options.overwrite || !is_occupied) {
+            continue;
+        }
+        tally.lock().seen = 0;
+        progress(Progress { phase, done: 0, total });
+        for (from, to) in &pairs {
+            for_each_page(from, |mut page| {
+                let (db, seen) = (from.db_index(), page.len());
+                if phase == Phase::Copying {
+                    let warnings = page.iter().filter_map(|held| warning::<F, T>(db, held, evicts));
+                    tally.lock().migration.warnings.extend(warnings);
+                }
+                page.retain(|held| held.data.is_ok());
+                match phase {
+                    Phase::Copying => {
+                        let copied = write_page(to, &page, options.overwrite)?;
+                        tally.lock().migration.copied += copied;
+                    }
+                    _ => compare_page((db, to), &page, phase, &tally)?,
+                }
+                let mut tally = tally.lock();
+                tally.seen += seen;
+                progress(Progress { phase, done: tally.seen, total });
+                Ok(())
+            })?;
+        }
+        let Tally { differences: count, different: keys, .. } = &*tally.lock();
+        match (*count, phase, keys.clone()) {
+            (0, ..) => {}
+            (count, Phase::Checking, keys) => {
+                return Err(MigrateError::WouldOverwrite { count, keys });
+            }
+            (count, _, keys) => return Err(MigrateError::Differs { count, keys }),
+        }
+    }
+    Ok(tally.into_inner().migration)
+}
+
+fn warning<F: Side, T: Side>(db: usize, held: &Held, evicts: bool) -> Option<Warning> {
+    let reason = match &held.data {
+        Err(reason) => reason,
+        Ok(Data::String(bytes))
+            if T::IS_SERVER && !F::IS_SERVER && bytes.starts_with(b"SHBLOOM") =>
+        {
+            "it is a Bloom filter, which to Redis is only a string"
+        }
+        Ok(_) if evicts && held.key.starts_with(b"shardis:") => {
+            "a recipe needs it, and the server may evict it"
+        }
+        Ok(_) => return None,
+    };
+    Some(Warning {
+        db,
+        key: held.key.clone(),
+        reason: reason.into(),
+        was_copied: held.data.is_ok(),
+    })
+}
+
+fn compare_page(
+    (db, to): (usize, &impl Side),
+    page: &[Held],
+    phase: Phase,
+    tally: &Mutex<Tally>,
+) -> Result<()> {
+    let found = to.read_like(page)?;
+    // Whatever had expired when either side was read is left out on both.
+    let (now_ms, mut tally) = (to.now_ms()?, tally.lock());
+    for (held, other) in page.iter().zip(found) {
+        if held.is_same(other.as_ref(), now_ms) {
+            tally.migration.compared += usize::from(phase == Phase::Comparing);
+        } else if other.is_some() || phase == Phase::Comparing {
+            tally.differences += 1;
+            if tally.different.len() < NAMED_KEYS {
+                tally.different.push((db, held.key.clone()));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each worker takes the scan's next step in turn, and then reads and visits that page on its own.
+fn for_each_page(from: &impl Side, visit: impl Fn(Vec<Held>) -> Result<()> + Sync) -> Result<()> {
+    let next = Mutex::new(Some(0));
+    let step = || {
+        let mut next = next.lock();
+        let Some(cursor) = next.take() else { return Ok(false) };
+        let (cursor, read) = from.page(cursor)?;
+        *next = Some(cursor).filter(|&cursor| cursor != 0);
+        drop(next);
+        read().and_then(&visit).map(|()| true)
+    };
+    let work = || {
+        while step().inspect_err(|_| *next.lock() = None)? {}
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let workers = [(); WORKERS].map(|()| scope.spawn(work));
+        workers
+            .into_iter()
+            .try_for_each(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}

@@ -1,0 +1,84 @@
+//! What a migration needs of a backend.
+
+use shardis_commands::ScanOptions;
+use shardis_commands::prelude::*;
+use shardis_keyspace::{Keyspace, Result};
+
+use super::read::{Held, read_keys};
+use crate::Remote;
+
+const PAGE_KEYS: usize = 1000;
+
+/// A [`Remote`] or a store, as one side of a [migration](crate::migrate()).
+pub trait Side: Backend {
+    #[doc(hidden)]
+    const IS_SERVER: bool;
+
+    #[doc(hidden)]
+    fn db_index(&self) -> usize;
+
+    #[doc(hidden)]
+    fn on_db(&self, index: usize) -> Result<Self>;
+
+    #[doc(hidden)]
+    fn used_dbs(&self) -> Result<Vec<usize>>;
+
+    /// Whether a key under `shardis:` could be evicted.
+    #[doc(hidden)]
+    fn may_evict_state(&self) -> Result<bool>;
+
+    /// The next cursor, and the function that reads this step's keys.
+    #[doc(hidden)]
+    fn page(&self, cursor: u64) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)>;
+
+    /// What it holds under the names of these.
+    #[doc(hidden)]
+    fn read_like(&self, page: &[Held]) -> Result<Vec<Option<Held>>> {
+        let small: Vec<_> = page.iter().map(|held| (held.key.clone(), !held.is_big())).collect();
+        read_keys(self, small)
+    }
+}
+
+/// A step of a scan with the values, which share their memory if they are big.
+pub fn page_of_keyspace(keyspace: &Keyspace, cursor: u64) -> Result<(u64, Vec<Held>)> {
+    let mut page = Vec::with_capacity(PAGE_KEYS + 32);
+    let cursor = keyspace.access().scan(cursor, PAGE_KEYS, |entry| {
+        page.push(Held {
+            key: entry.key().into(),
+            data: Ok(entry.to_data()),
+            deadline: entry.deadline(),
+        });
+        Ok(())
+    })?;
+    Ok((cursor, page))
+}
+
+impl Side for Remote {
+    const IS_SERVER: bool = true;
+
+    fn db_index(&self) -> usize {
+        self.0.settings.db
+    }
+
+    fn on_db(&self, index: usize) -> Result<Self> {
+        self.db(index)
+    }
+
+    fn used_dbs(&self) -> Result<Vec<usize>> {
+        let infos = self.info("keyspace")?;
+        let lines = infos.iter().flat_map(|info| info.as_str().unwrap_or_default().lines());
+        let dbs = lines.filter_map(|line| line.strip_prefix("db")?.split_once(':')?.0.parse().ok());
+        Ok(dbs.collect::<std::collections::BTreeSet<_>>().into_iter().collect())
+    }
+
+    fn may_evict_state(&self) -> Result<bool> {
+        Ok(self.eviction_policy()?.is_some())
+    }
+
+    fn page(&self, cursor: u64) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)> {
+        let page =
+            self.scan_page(cursor, ScanOptions { count: PAGE_KEYS, ..ScanOptions::default() })?;
+        let keys = page.items.into_iter().map(|key| (key, false)).collect();
+        Ok((page.cursor, || Ok(read_keys(self, keys)?.into_iter().flatten().collect())))
+    }
+}

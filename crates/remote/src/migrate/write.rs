@@ -1,0 +1,134 @@
+//! Writing keys so that each arrives whole.
+
+use std::time::Duration;
+
+use shardis_commands::prelude::*;
+use shardis_commands::{Condition, ExpireIf, Expiry, NewTtl, SetOptions, ZAddOptions, cmd};
+use shardis_keyspace::{Data, DataRef, Error, KeyProblem, Result};
+
+use super::read::{BIG_BYTES, Held, PIECE_ELEMENTS};
+use crate::slot::tag_beside;
+
+/// How long the pieces of an interrupted migration stay, if it is never run again.
+const SCRATCH_TTL: Duration = Duration::from_secs(24 * 3600);
+
+/// Returns how many keys it wrote. Unless `overwrite`, those that exist are passed over.
+pub(super) fn write_page(to: &impl Backend, page: &[Held], overwrite: bool) -> Result<usize> {
+    // Valkey refuses a payload with field deadlines.
+    let is_whole = |held: &&Held| {
+        !held.is_big()
+            && !matches!(&held.data, Ok(Data::Hash(hash)) if hash.view().earliest_deadline().is_some())
+    };
+    let (whole, in_pieces): (Vec<_>, Vec<_>) = page.iter().partition(is_whole);
+    let payload = |held: &&Held| match held.data.as_ref().ok()? {
+        Data::String(_) => None,
+        data => Some(shardis_rdb::dump(data.view())),
+    };
+    let payloads: Vec<_> = whole.iter().map(payload).collect();
+    let (mut batch, mut strings, mut others) = (to.batch(), Vec::new(), Vec::new());
+    let condition = if overwrite { Condition::Always } else { Condition::Absent };
+    for (Held { key, data, deadline }, payload) in whole.into_iter().zip(&payloads) {
+        let expiry = deadline.map(Expiry::AtMs);
+        if let Ok(Data::String(value)) = data {
+            let options = SetOptions { condition, ttl: expiry.map_or(NewTtl::Clear, NewTtl::Set) };
+            strings.push((key, batch.push(cmd::set_opts(key, value, options))));
+        } else if let Some(payload) = payload {
+            others.push((key, batch.push(cmd::restore(key, payload, expiry, overwrite))));
+        }
+    }
+    if let Err(error @ Error::NotLogged(_)) = batch.run() {
+        return Err(error);
+    }
+    let outcomes = strings.into_iter().map(|(key, reply)| (key, reply.take()));
+    let outcomes =
+        outcomes.chain(others.into_iter().map(|(key, reply)| (key, reply.take().map(|()| true))));
+    let outcomes = outcomes
+        .chain(in_pieces.into_iter().map(|held| (&held.key, write_in_pieces(to, held, overwrite))));
+    let count = |(key, outcome): (_, Result<bool>)| match outcome {
+        Err(Error::KeyExists) => Ok(0),
+        outcome => outcome.map(usize::from).map_err(|error| KeyProblem::Failed(error).at(key)),
+    };
+    outcomes.map(count).sum()
+}
+
+/// Builds the value under another name in the same Cluster slot, and then renames it.
+fn write_in_pieces(to: &impl Backend, held: &Held, overwrite: bool) -> Result<bool> {
+    let key = &held.key;
+    let Some(data) = held.live(0).filter(|_| overwrite || to.exists(key) != Ok(true)) else {
+        return Ok(false);
+    };
+    let scratch = [format!("shardis:migrating:{{{}}}:", tag_beside(key)).as_bytes(), key].concat();
+    to.del(&scratch)?;
+    let keep =
+        |written: Result<()>| written.and_then(|()| to.expire(&scratch, SCRATCH_TTL).map(drop));
+    match data {
+        DataRef::String(bytes) => bytes
+            .chunks(BIG_BYTES)
+            .try_for_each(|piece| keep(to.append(&scratch, piece).map(drop)))?,
+        DataRef::List(list) => for_each_piece(
+            list.iter(),
+            |it| it.len(),
+            |piece| keep(to.rpush_many(&scratch, piece).map(drop)),
+        )?,
+        DataRef::Set(set) => {
+            for_each_piece(set.iter().map(|it| it.to_vec()), Vec::len, |piece| {
+                keep(to.sadd_many(&scratch, piece).map(drop))
+            })?;
+        }
+        DataRef::ZSet(zset) => for_each_piece(
+            zset.iter(),
+            |(member, _)| member.len(),
+            |piece| keep(to.zadd_many(&scratch, piece, ZAddOptions::default()).map(drop)),
+        )?,
+        DataRef::Hash(hash) => for_each_piece(
+            hash.iter(),
+            |it| it.field.len() + it.value.len(),
+            |piece| {
+                let pairs: Vec<_> = piece.iter().map(|entry| (entry.field, entry.value)).collect();
+                let mut batch = to.batch();
+                batch.push(cmd::hset_many(&scratch, &pairs));
+                for (entry, at) in piece.iter().filter_map(|entry| Some((entry, entry.deadline?))) {
+                    batch.push(cmd::hexpire(
+                        &scratch,
+                        Expiry::AtMs(at),
+                        ExpireIf::Always,
+                        std::slice::from_ref(&entry.field),
+                    ));
+                }
+                keep(batch.run())
+            },
+        )?,
+    }
+    to.transaction(&[&scratch[..], key], |tx| {
+        // A hash may have lost all its fields meanwhile.
+        let may_rename =
+            tx.read(cmd::exists(&scratch))? && (overwrite || !tx.read(cmd::exists(key))?);
+        if !may_rename {
+            tx.queue(cmd::del(&scratch));
+            return Ok(false);
+        }
+        tx.queue(cmd::rename(&scratch, key));
+        match held.deadline {
+            Some(at) => _ = tx.queue(cmd::expire(key, Expiry::AtMs(at))),
+            None => _ = tx.queue(cmd::persist(key)),
+        }
+        Ok(true)
+    })
+}
+
+fn for_each_piece<T>(
+    items: impl Iterator<Item = T>,
+    bytes_of: impl Fn(&T) -> usize,
+    mut send: impl FnMut(&[T]) -> Result<()>,
+) -> Result<()> {
+    let (mut piece, mut bytes) = (Vec::new(), 0);
+    for item in items {
+        bytes += bytes_of(&item);
+        piece.push(item);
+        if piece.len() == PIECE_ELEMENTS || bytes >= BIG_BYTES {
+            send(&piece)?;
+            (piece, bytes) = (Vec::new(), 0);
+        }
+    }
+    if piece.is_empty() { Ok(()) } else { send(&piece) }
+}

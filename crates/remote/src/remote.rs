@@ -1,0 +1,194 @@
+//! The handle on a server, a Sentinel group or a Cluster.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, RwLock};
+use shardis_commands::{
+    Backend, Batch, Command, Frame, Key, Link, Request, Run, ToValue, Transaction, Watching,
+    transact_remotely,
+};
+use shardis_keyspace::{Alarm, Error, KeyProblem, Keyspace, RemoteError, Result, Value};
+
+use crate::alarms::{CHANNEL, ServerClock};
+use crate::node::shown;
+use crate::topology::{Topology, fact};
+use crate::url::Settings;
+use crate::watch::Watch;
+
+/// Redis or Valkey behind the typed API of a store. Clones share their connections, across threads too.
+///
+/// Each call has a connection to itself, and blocks its thread until the reply has come.
+#[derive(Clone)]
+pub struct Remote(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub settings: Settings,
+    topology: RwLock<Arc<Topology>>,
+    /// Held by whoever is asking for the topology, so that the others need not.
+    looking: Mutex<()>,
+    pub clock: Arc<ServerClock>,
+    pub alarms: OnceLock<Keyspace>,
+    is_known_to_keep: OnceLock<()>,
+}
+
+/// Random, so that those who collided do not again.
+pub(crate) fn pause(tries: u32) -> Duration {
+    Duration::from_micros(rand::random_range(0..200 << tries.min(9)))
+}
+
+impl Remote {
+    /// Connects to one server, a Cluster or a Sentinel group:
+    ///
+    /// ```text
+    /// redis://[[user]:password@]host[:port][,host[:port]..][/db][?options]
+    /// redis+sentinel://[[user]:password@]host[:port][,host[:port]..]/group[/db][?options]
+    /// ```
+    /// `rediss` in place of `redis` means TLS. `docs/scaling.md` lists the options.
+    pub fn connect(url: &str) -> Result<Self> {
+        Self::with(Settings::parse(url)?)
+    }
+
+    fn with(settings: Settings) -> Result<Self> {
+        let topology = Arc::new(Topology::default().discover(&settings)?).into();
+        let (looking, clock, alarms, is_known_to_keep) = Default::default();
+        Ok(Self(Arc::new(Inner { settings, topology, looking, clock, alarms, is_known_to_keep })))
+    }
+
+    /// A handle on another database, with connections of its own. A Cluster has only database 0.
+    pub fn db(&self, index: usize) -> Result<Self> {
+        match index {
+            _ if index == self.0.settings.db => Ok(self.clone()),
+            _ if self.0.topology().is_cluster() => {
+                Err(RemoteError::Unsupported(format!("database {index}, since it is a Cluster"))
+                    .into())
+            }
+            db => Self::with(Settings { db, ..self.0.settings.clone() }),
+        }
+    }
+
+    /// `PUBLISH`: sends a message to a channel's subscribers, and returns how many one server reached.
+    pub fn publish(&self, channel: impl Key, message: impl ToValue) -> Result<usize> {
+        let mut request = Request::raw("PUBLISH", &[channel.as_ref(), &message.to_bytes()]);
+        request.writes = true;
+        self.0.spread(&request).read()
+    }
+
+    /// A section of `INFO` from each primary.
+    pub(crate) fn info(&self, section: &str) -> Result<Vec<Value>> {
+        self.0.topology().primaries.iter().map(|node| node.call("INFO", &[section])).collect()
+    }
+
+    /// The policy under which a primary evicts keys, if one does.
+    pub(crate) fn eviction_policy(&self) -> Result<Option<String>> {
+        let policy = |info: &Value| {
+            let policy =
+                fact(info, "maxmemory_policy").filter(|_| fact(info, "maxmemory") != Some("0"))?;
+            // A shardis server never evicts under `shardis:`.
+            (policy != "noeviction" && fact(info, "shardis_version").is_none())
+                .then(|| policy.into())
+        };
+        Ok(self.info("default")?.iter().find_map(policy))
+    }
+}
+
+impl Inner {
+    pub fn topology(&self) -> Arc<Topology> {
+        self.topology.read().clone()
+    }
+
+    /// Asks for the topology, unless another caller has since `seen`. If that fails, the old one stays.
+    pub fn look_again(&self, seen: &Arc<Topology>) -> Arc<Topology> {
+        let _looking = self.looking.lock();
+        if Arc::ptr_eq(seen, &self.topology()) {
+            let found = seen.discover(&self.settings).unwrap_or_else(|_| Topology::clone(seen));
+            *self.topology.write() = found.into();
+        }
+        self.topology()
+    }
+
+    #[inline]
+    pub fn run<C: Command>(&self, command: C) -> Result<C::Output> {
+        let (request, read) = Request::of(command, self.is_valkey());
+        read(self.exchange(&[request?]).remove(0))
+    }
+}
+
+impl Link for Inner {
+    fn is_valkey(&self) -> bool {
+        self.topology.read().is_valkey
+    }
+
+    fn exchange(&self, requests: &[Request]) -> Vec<Frame> {
+        self.exchange(requests)
+    }
+
+    fn watch(&self, keys: &[&[u8]]) -> Result<Box<dyn Watching + '_>> {
+        Ok(Box::new(Watch::start(self, keys).inspect(|watch| self.clock.set(watch.now_ms()))?))
+    }
+
+    fn back_off(&self, start: Instant, tries: u32) -> Result<()> {
+        if start.elapsed() >= self.settings.retry_for {
+            return Err(RemoteError::Contended.into());
+        }
+        std::thread::sleep(pause(tries.min(7)));
+        Ok(())
+    }
+}
+
+impl Run for Remote {
+    #[inline]
+    fn run<C: Command>(&self, command: C) -> Result<C::Output> {
+        self.0.run(command)
+    }
+}
+
+impl Backend for Remote {
+    fn batch(&self) -> Batch<'_> {
+        Batch::remote(&*self.0)
+    }
+
+    fn try_transaction<'a, R, E: From<Error>>(
+        &'a self,
+        keys: &[impl Key],
+        body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
+    ) -> Result<R, E> {
+        transact_remotely(&*self.0, keys, body)
+    }
+
+    fn now_ms(&self) -> Result<u64> {
+        let (seconds, micros): (u64, u64) =
+            self.0.spread(&Request::raw("TIME", &[] as &[&str])).read()?;
+        Ok(seconds * 1000 + micros / 1000)
+    }
+
+    fn alarm(&self, key: Option<&[u8]>) -> Result<Alarm> {
+        self.0.alarm(key)
+    }
+
+    /// Waiters look again by themselves if this fails.
+    fn announce(&self, key: &[u8]) {
+        let _ = self.publish(CHANNEL, key);
+    }
+
+    fn check_never_evicts(&self, key: &[u8]) -> Result<()> {
+        if self.0.is_known_to_keep.get().is_none() {
+            self.eviction_policy()?
+                .map_or(Ok(()), |policy| Err(KeyProblem::Evictable(policy).at(key)))?;
+            let _ = self.0.is_known_to_keep.set(());
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let primaries: Vec<_> =
+            self.0.topology().primaries.iter().map(|node| shown(&node.address)).collect();
+        f.debug_struct("Remote")
+            .field("primaries", &primaries)
+            .field("db", &self.0.settings.db)
+            .finish()
+    }
+}

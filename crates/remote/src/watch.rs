@@ -1,0 +1,133 @@
+//! A transaction's connection. It is never replaced, since a new one would watch nothing.
+
+use shardis_commands::{Frame, Request, Watching};
+use shardis_keyspace::{Kind, RemoteError, Result, Value};
+
+use crate::errors::is_unreachable;
+use crate::exchange::{EXEC, MULTI, joined, receive_exec};
+use crate::node::Line;
+use crate::remote::{Inner, pause};
+
+const UNWATCH: &[u8] = b"*1\r\n$7\r\nUNWATCH\r\n";
+
+pub(crate) struct Watch<'a> {
+    inner: &'a Inner,
+    /// Absent once it has failed or been redirected, after which the transaction starts again.
+    line: Option<Line>,
+    now_ms: u64,
+    kinds: Vec<(Value, Result<Option<Kind>>)>,
+    has_read: bool,
+}
+
+impl<'a> Watch<'a> {
+    /// While a slot is being moved, its transactions wait for that to end.
+    pub fn start(inner: &'a Inner, keys: &[&[u8]]) -> Result<Self> {
+        let (start, mut tries) = (std::time::Instant::now(), 0);
+        loop {
+            let topology = inner.topology();
+            let line = topology.owner(keys.iter().copied())?.line(false);
+            let error = match line.and_then(|line| Self::on(inner, line, keys)) {
+                Ok(watch) => return Ok(watch),
+                Err(error) => error,
+            };
+            let may_pass =
+                is_unreachable(&error) || inner.redirect(&Frame::Failed(error.clone())).is_some();
+            if !may_pass || tries > 1 && start.elapsed() >= inner.settings.retry_for {
+                return Err(error);
+            }
+            inner.look_again(&topology);
+            std::thread::sleep(pause(tries));
+            tries += 1;
+        }
+    }
+
+    fn on(inner: &'a Inner, mut line: Line, keys: &[&[u8]]) -> Result<Self> {
+        let mut requests = Vec::from_iter((!keys.is_empty()).then(|| Request::raw("WATCH", keys)));
+        requests.extend(keys.iter().map(|key| Request::raw("TYPE", &[key])));
+        requests.push(Request::raw("TIME", &[] as &[&str]));
+        let bytes: Vec<_> = requests.iter().map(Request::as_bytes).collect();
+        let replies = line
+            .send(&bytes.concat())
+            .and_then(|()| requests.iter().map(|_| line.receive()).collect());
+        let mut replies: Vec<Frame> =
+            joined(replies.map_err(|cause| line.node.lost(&cause, false))?).read()?;
+        let (seconds, micros): (u64, u64) = replies.pop().expect("TIME was sent").read()?;
+        let kinds = keys.iter().zip(replies.into_iter().skip(1));
+        let kinds =
+            kinds.map(|(&key, reply)| (key.into(), reply.read().and_then(|kind| kind))).collect();
+        Ok(Self {
+            inner,
+            line: Some(line),
+            now_ms: seconds * 1000 + micros / 1000,
+            kinds,
+            has_read: false,
+        })
+    }
+}
+
+impl Watching for Watch<'_> {
+    fn now_ms(&self) -> u64 {
+        self.now_ms
+    }
+
+    fn kind(&self, key: &[u8]) -> Result<Option<Kind>> {
+        self.kinds.iter().find(|(name, _)| *name == key).map_or(Ok(None), |(_, kind)| kind.clone())
+    }
+
+    fn read(&mut self, request: &Request) -> Frame {
+        self.has_read = true;
+        let Some(mut line) = self.line.take() else {
+            return Frame::Failed(RemoteError::Contended.into());
+        };
+        let replies = line
+            .send(request.as_bytes())
+            .and_then(|()| (0..request.commands).map(|_| line.receive()).collect());
+        match replies.map(|replies| one_reply(request, replies)) {
+            Err(cause) => Frame::Failed(line.node.lost(&cause, false)),
+            Ok(reply) if self.inner.redirect(&reply).is_some() => reply,
+            Ok(reply) => {
+                self.line = Some(line);
+                self.inner.translate(request, reply)
+            }
+        }
+    }
+
+    fn commit(&mut self, requests: &[Request]) -> Result<Option<Vec<Frame>>> {
+        let Some(mut line) = self.line.take() else { return Ok(None) };
+        // Writes that rest on no read cannot conflict.
+        let is_blind = !self.has_read && !requests.is_empty();
+        let mut parts = vec![if is_blind { UNWATCH } else { &[] }, MULTI];
+        parts.extend(requests.iter().map(Request::as_bytes).chain([EXEC]));
+        let reply = line.send(&parts.concat()).and_then(|()| {
+            is_blind.then(|| line.receive()).transpose()?;
+            receive_exec(&mut line, requests.iter().map(|request| request.commands).sum())
+        });
+        let reply = match reply {
+            Ok(reply) => reply,
+            Err(cause) if requests.iter().any(|request| request.writes) => {
+                return Err(line.node.lost(&cause, true));
+            }
+            Err(_) => return Ok(None),
+        };
+        if self.inner.redirect(&reply).is_some() {
+            self.inner.look_again(&self.inner.topology());
+            return Ok(None);
+        }
+        line.give_back();
+        let Some(replies) =
+            self.inner.translate(&Request::default(), reply).read::<Option<Vec<Frame>>>()?
+        else {
+            return Ok(None);
+        };
+        let mut replies = replies.into_iter();
+        let reply_to = |request: &Request| {
+            let reply = one_reply(request, replies.by_ref().take(request.commands).collect());
+            self.inner.translate(request, reply)
+        };
+        Ok(Some(requests.iter().map(reply_to).collect()))
+    }
+}
+
+fn one_reply(request: &Request, mut replies: Vec<Frame>) -> Frame {
+    if request.commands == 1 { replies.pop().unwrap_or(Frame::Nil) } else { joined(replies) }
+}

@@ -1,0 +1,34 @@
+//! A store as one side of a migration.
+
+use shardis_commands::KeyCommands;
+use shardis_keyspace::{DATABASES, Result};
+use shardis_remote::{Held, Side, page_of_keyspace};
+
+use crate::Store;
+
+impl Side for Store {
+    const IS_SERVER: bool = false;
+
+    fn db_index(&self) -> usize {
+        self.keyspace.db_index()
+    }
+
+    fn on_db(&self, index: usize) -> Result<Self> {
+        self.db(index)
+    }
+
+    fn used_dbs(&self) -> Result<Vec<usize>> {
+        let used = |db| {
+            self.db(db).and_then(|it| it.dbsize()).map(|keys| (keys > 0).then_some(db)).transpose()
+        };
+        (0..DATABASES).filter_map(used).collect()
+    }
+
+    fn may_evict_state(&self) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn page(&self, cursor: u64) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)> {
+        page_of_keyspace(&self.keyspace, cursor).map(|(cursor, page)| (cursor, || Ok(page)))
+    }
+}
