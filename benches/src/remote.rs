@@ -32,22 +32,39 @@ fn compare(name: &str, steps: [Step<'_>; 2]) -> Result<()> {
 
 pub fn run() -> Result<()> {
     let server = Server::start(&Program::Redis)?;
-    let (remote, mut plain) = (Remote::connect(&server.url())?, redis::Client::open(server.url())?.get_connection()?);
+    let (remote, mut plain) =
+        (Remote::connect(&server.url())?, redis::Client::open(server.url())?.get_connection()?);
     report::head("A call on one Redis, microseconds", &["call", "Remote", "redis-rs", "lead"]);
     for len in [16, 100_000] {
         let value = "x".repeat(len);
-        compare(&format!("set, {len} bytes"), [&mut || Ok(remote.set("key", &value)?), &mut || Ok(plain.set("key", &value)?)])?;
-        compare(&format!("get, {len} bytes"), [&mut || Ok(_ = remote.get("key")?), &mut || Ok(_ = redis::cmd("GET").arg("key").query::<Vec<u8>>(&mut plain)?)])?;
+        compare(
+            &format!("set, {len} bytes"),
+            [&mut || Ok(remote.set("key", &value)?), &mut || Ok(plain.set("key", &value)?)],
+        )?;
+        compare(
+            &format!("get, {len} bytes"),
+            [&mut || Ok(_ = remote.get("key")?), &mut || {
+                Ok(_ = redis::cmd("GET").arg("key").query::<Vec<u8>>(&mut plain)?)
+            }],
+        )?;
     }
     remote.rpush_many("list", &["0123456789abcdef"; 200])?;
-    compare("lrange of 200", [&mut || Ok(_ = remote.lrange("list", ..)?), &mut || Ok(_ = plain.lrange("list", 0, -1)?)])?;
+    compare(
+        "lrange of 200",
+        [&mut || Ok(_ = remote.lrange("list", ..)?), &mut || Ok(_ = plain.lrange("list", 0, -1)?)],
+    )?;
     let keys: Vec<_> = (0..100).map(|at| format!("count:{at}")).collect();
     let mut batch = || {
         let mut batch = remote.batch();
         keys.iter().for_each(|key| _ = batch.push(cmd::incr(key)));
         Ok(batch.run()?)
     };
-    let mut pipeline = || Ok(_ = keys.iter().fold(&mut redis::pipe(), |pipe, key| pipe.incr(key, 1)).query::<Vec<i64>>(&mut plain)?);
+    let mut pipeline = || {
+        Ok(_ = keys
+            .iter()
+            .fold(&mut redis::pipe(), |pipe, key| pipe.incr(key, 1))
+            .query::<Vec<i64>>(&mut plain)?)
+    };
     compare("a batch of 100", [&mut batch, &mut pipeline])?;
     migration(&server, &remote)
 }
@@ -87,7 +104,10 @@ fn migration(server: &Server, remote: &Remote) -> Result<()> {
         ensure!(remote.dbsize()? == KEYS);
     }
     let [whole, piped, copy] = samples.map(median);
-    report::head("A million mixed keys into one Redis, seconds", &["", "migrate", "redis-cli --pipe", "lead"]);
+    report::head(
+        "A million mixed keys into one Redis, seconds",
+        &["", "migrate", "redis-cli --pipe", "lead"],
+    );
     row("the copy", copy, piped);
     Ok(row("with the comparison", whole, piped))
 }

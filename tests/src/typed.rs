@@ -144,7 +144,7 @@ fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         b.getbit(&s, n as u64); b.setbit(&s, 9, flag); b.bitcount(&s, i..=j, unit); b.bitpos(&s, flag, i, nx.then_some(j), unit);
         b.bitop(op, &s, &ss); b.bitfield(&s, &[BitFieldOp::IncrBy(field, 9 * i, overflow), BitFieldOp::Get(field)]);
         b.del(&any); b.del_many(&ss); b.unlink(&ts); b.exists(&any); b.exists_many(&zs); b.key_type(&any);
-        b.object_encoding(&l); b.memory_usage(&any).map(|it| it.is_some()); b.rename(&s, &s2); b.rename_nx(&l, &l2);
+        b.object_encoding(&l).map(|it| it == Some("listpack")); b.memory_usage(&any).map(|it| it.is_some()); b.rename(&s, &s2); b.rename_nx(&l, &l2);
         b.copy(&t, &t2, flag); b.expire(&any, expiry); b.expire_if(&any, expiry, when); b.persist(&any); b.expire_time(&any);
         b.ttl(&any).map(|it| std::mem::discriminant(&it)); b.keys("*0").map(sorted); b.dbsize(); b.random_key().map(|it| it.is_some());
         b.scan("*1").collect::<Result<_>>().map(sorted); b.sort(&l, sort); b.sort_store(&t, sort, &l);

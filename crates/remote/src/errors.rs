@@ -61,7 +61,9 @@ impl Inner {
             "WRONGTYPE" => self.wrong_type(request)?,
             "OOM" => Error::OutOfMemory { limit_bytes: self.topology().max_memory },
             "BUSYKEY" => Error::KeyExists,
-            "ERR" if has(&["must contain string values"]) => self.wrong_type(request)?,
+            "ERR" if has(&["must contain string values", "should be of string type"]) => {
+                self.wrong_type(request)?
+            }
             "ERR" if has(&["bit offset"]) => Error::IndexOutOfRange,
             "ERR" if has(&["not an integer"]) => Error::NotAnInteger,
             "ERR" if has(&["not a valid float", "not a float", "converted into double"]) => {
