@@ -32,3 +32,16 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(2));
     }
 }
+
+/// Ends the process if `watch` panics. A watchdog cannot unwind past threads that are stuck.
+pub fn abort_on_panic(watch: impl FnOnce()) {
+    if std::panic::catch_unwind(std::panic::AssertUnwindSafe(watch)).is_err() {
+        std::process::abort();
+    }
+}
+
+/// The store's counts that differ from a recount.
+pub fn miscounts(store: &shardis::Store) -> Vec<String> {
+    let keyspace: &shardis_keyspace::Keyspace = store.as_ref();
+    keyspace.access().miscounts().unwrap()
+}

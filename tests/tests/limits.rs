@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use shardis::{Bound, End, Error, Eviction, ManualClock, Store, cmd, prelude::*};
+use shardis::{Bound, End, Error, Eviction, ExpireIf, ManualClock, Store, cmd, prelude::*};
+use shardis_tests::miscounts;
 
 const HOUR: Duration = Duration::from_secs(3600);
 const MIB: usize = 1 << 20;
@@ -143,5 +144,44 @@ fn lowering_a_limit_evicts_only_what_it_must() -> shardis::Result<()> {
         store.set_max_keys(Some(Bound { limit: 0, eviction: Eviction::Never })),
         Err(Error::LimitTooLow)
     );
+    Ok(())
+}
+
+#[test]
+fn an_index_that_grows_at_the_limit_evicts_a_little_at_a_time() -> shardis::Result<()> {
+    // Small values replace big ones, so the index must grow several times over in a full store.
+    let store = Store::builder().max_memory(4 * MIB, Eviction::AllKeys).shards(1).open()?;
+    (0..10_000).try_for_each(|id| store.set(format!("big{id}"), [0; 400]))?;
+    let (keys_before, mut evicted) = (store.dbsize()?, store.stats()?.evictions);
+    for id in 0..150_000 {
+        store.set(format!("k{id}"), "")?;
+        let stats = store.stats()?;
+        assert!(stats.evictions - evicted <= stats.keys as u64 / 50, "{evicted}, then {stats:?}");
+        evicted = stats.evictions;
+    }
+    assert!(store.dbsize()? > 4 * keys_before);
+    Ok(())
+}
+
+#[test]
+fn the_memory_count_matches_a_recount_and_returns_to_its_start() -> shardis::Result<()> {
+    let clock = ManualClock::new();
+    let store = Store::builder().clock(clock.clone()).open()?;
+    let start = store.stats()?.bytes;
+    for round in 1..=4 {
+        for id in 0..600 {
+            let (key, value) = (format!("k{id}"), vec![7; id * round * 7 % 9000]);
+            store.set(&key, &value)?;
+            store.append(&key, "more")?;
+            store.hset("fields", id, &value)?;
+            store.hexpire("fields", HOUR * (1 + id as u32 % 2), ExpireIf::Always, &[id])?;
+        }
+        assert_eq!(miscounts(&store), [""; 0]);
+        clock.advance(HOUR);
+        assert_eq!((store.hlen("fields")?, miscounts(&store)), (300, Vec::new()));
+        clock.advance(HOUR);
+        (0..600).try_for_each(|id| store.del(format!("k{id}")).map(drop))?;
+        assert_eq!(store.stats()?.bytes, start);
+    }
     Ok(())
 }

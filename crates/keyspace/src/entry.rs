@@ -251,6 +251,14 @@ impl<'a> Stored<'a> {
         }
     }
 
+    /// As [`Self::outside_bytes`], from the value as it is now rather than as it was last counted.
+    pub fn measure_outside(self) -> usize {
+        match self.object() {
+            Some(object) => Object::measure(object.data.heap_bytes()),
+            None => self.outside_bytes(),
+        }
+    }
+
     pub fn memory_usage(self) -> usize {
         self.0.slot_bytes() + INDEX_BYTES + self.outside_bytes()
     }

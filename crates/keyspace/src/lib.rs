@@ -27,6 +27,7 @@ mod place;
 mod policy;
 mod prefetch;
 mod records;
+mod recount;
 mod room;
 mod shard;
 mod slot;
