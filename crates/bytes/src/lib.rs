@@ -1,5 +1,5 @@
 //! Copying, comparing and prefetching short byte strings. A call to `memcpy` or `memcmp` costs more
-//! than doing either to a typical key.
+//! than doing either to a typical key. Also the counting of bits, which has code for each processor.
 
 /// Asks the processor to start loading the cache line at `address`, which need not be valid.
 #[inline(always)]
@@ -10,6 +10,14 @@ pub fn prefetch<T>(address: *const T) {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
     let _ = address;
+}
+
+/// How many bits are set. A plain build may not assume the instructions that count them.
+#[multiversion::multiversion(targets("x86_64+avx512f+avx512vpopcntdq", "x86_64+avx2+popcnt"))]
+pub fn count_ones(bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks();
+    let in_words = words.iter().map(|word| u64::from(u64::from_ne_bytes(*word).count_ones()));
+    in_words.sum::<u64>() + rest.iter().map(|byte| u64::from(byte.count_ones())).sum::<u64>()
 }
 
 /// As `copy_from_slice`.

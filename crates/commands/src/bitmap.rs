@@ -134,12 +134,8 @@ fn count(bytes: &[u8], span: Span, unit: BitUnit) -> u64 {
         return 0;
     }
     let (head, whole, tail) = split(bits_in(bytes.len(), span, unit));
-    let (words, rest) = bytes[whole].as_chunks();
     let loose = head.chain(tail).filter(|&at| is_set(bytes.get(at / 8), at as u64)).count() as u64;
-    let in_words = words.iter().map(|word| u64::from(u64::from_ne_bytes(*word).count_ones()));
-    loose
-        + in_words.sum::<u64>()
-        + rest.iter().map(|byte| u64::from(byte.count_ones())).sum::<u64>()
+    loose + shardis_bytes::count_ones(&bytes[whole])
 }
 
 fn find(bytes: &[u8], bit: bool, (start, stop): (i64, Option<i64>), unit: BitUnit) -> Option<u64> {

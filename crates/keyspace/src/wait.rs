@@ -122,6 +122,16 @@ impl Shared {
 }
 
 impl Access<'_> {
+    /// Whether one of `keys` holds a value of `kind` that is due to a waiter.
+    pub fn is_awaited(&self, keys: &[Box<[u8]>], kind: Kind) -> Result<bool> {
+        for key in keys {
+            if self.first_in_line(key)?.is_some_and(|first| first.kind() == kind) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// The first waiter for the kind of value that `key` now holds.
     fn first_in_line(&self, key: &[u8]) -> Result<Option<Arc<dyn Waiter>>> {
         let route = self.shared.route(key);
@@ -194,10 +204,8 @@ impl<T: Send + 'static> Wait<T> {
         let (Some(mut attempt), ticket) = (self.unstarted.take(), &self.ticket) else { return };
         let mut first_try = || {
             let mut access = self.keyspace.access();
-            for key in &ticket.keys {
-                if access.first_in_line(key)?.is_some_and(|first| first.kind() == ticket.kind) {
-                    return Ok(None);
-                }
+            if access.is_awaited(&ticket.keys, ticket.kind)? {
+                return Ok(None);
             }
             attempt(&mut access)
         };

@@ -31,8 +31,12 @@ pub(super) fn wait<A: Answer>(
     attempt: impl Fn(&mut Access<'_>, &[Box<[u8]>]) -> Result<Option<A>> + Send + Sync + 'static,
 ) -> Outcome<bool> {
     let keys: Vec<Box<[u8]>> = keys.iter().map(|&key| key.into()).collect();
-    if cx.client.is_in_exec {
-        return Ok(attempt(cx.access, &keys)?.map(|answer| answer.write(cx.out)).is_some());
+    // Most pops need not wait, and are spared the cost of a place in line.
+    if cx.client.is_in_exec || !cx.access.is_awaited(&keys, kind)? {
+        let is_answered = attempt(cx.access, &keys)?.map(|answer| answer.write(cx.out)).is_some();
+        if is_answered || cx.client.is_in_exec {
+            return Ok(is_answered);
+        }
     }
     let (protocol, is_connected) = (cx.out.protocol(), cx.client.peer.is_connected.clone());
     let (keyspace, queues, mut has_waited) =
