@@ -18,8 +18,8 @@ pub use self::read::Held;
 pub use self::side::{Side, page_of_keyspace};
 use self::write::write_page;
 
-/// While one waits for its replies, the other prepares its next page.
-const WORKERS: usize = 2;
+/// While some wait for their replies, others prepare their next pages.
+const WORKERS: usize = 4;
 const NAMED_KEYS: usize = 10;
 
 /// How [`migrate`] goes about it.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use shardis_commands::prelude::*;
 use shardis_commands::{Condition, ExpireIf, Expiry, NewTtl, SetOptions, ZAddOptions, cmd};
-use shardis_keyspace::{Data, DataRef, Error, KeyProblem, Result};
+use shardis_keyspace::{Data, DataRef, Error, KeyProblem, Result, Value};
 
 use super::read::{BIG_BYTES, Held, PIECE_ELEMENTS};
 use crate::slot::tag_beside;
@@ -14,12 +14,34 @@ const SCRATCH_TTL: Duration = Duration::from_secs(24 * 3600);
 
 /// Returns how many keys it wrote. Unless `overwrite`, those that exist are passed over.
 pub(super) fn write_page(to: &impl Backend, page: &[Held], overwrite: bool) -> Result<usize> {
+    let plain: Vec<_> = page.iter().filter_map(as_plain_string).collect();
+    // One command costs a server much less than many. If it is refused, as it is across Cluster
+    // slots, the keys go one by one, and each error has its key.
+    let is_written = !plain.is_empty()
+        && if overwrite { to.mset(&plain).is_ok() } else { to.msetnx(&plain) == Ok(true) };
+    let rest = page.iter().filter(|held| !is_written || as_plain_string(held).is_none());
+    Ok(write_each(to, rest, overwrite)? + if is_written { plain.len() } else { 0 })
+}
+
+/// A short string with no deadline.
+fn as_plain_string(held: &Held) -> Option<(&Value, &Value)> {
+    match (&held.data, held.deadline) {
+        (Ok(Data::String(value)), None) if value.len() <= 1024 => Some((&held.key, value)),
+        _ => None,
+    }
+}
+
+fn write_each<'a>(
+    to: &impl Backend,
+    page: impl Iterator<Item = &'a Held>,
+    overwrite: bool,
+) -> Result<usize> {
     // Valkey refuses a payload with field deadlines.
     let is_whole = |held: &&Held| {
         !held.is_big()
             && !matches!(&held.data, Ok(Data::Hash(hash)) if hash.view().earliest_deadline().is_some())
     };
-    let (whole, in_pieces): (Vec<_>, Vec<_>) = page.iter().partition(is_whole);
+    let (whole, in_pieces): (Vec<_>, Vec<_>) = page.partition(is_whole);
     let payload = |held: &&Held| match held.data.as_ref().ok()? {
         Data::String(_) => None,
         data => Some(shardis_rdb::dump(data.view())),
