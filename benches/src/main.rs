@@ -5,6 +5,7 @@ mod deletion;
 mod persistence;
 mod recipes;
 mod remote;
+mod sweep;
 
 use std::path::PathBuf;
 
@@ -61,6 +62,8 @@ enum Compare {
     Recipes,
     /// `Remote` beside redis-rs, and `migrate` beside redis-cli
     Remote,
+    /// Every command by name, beside the time that Redis spends in it
+    Sweep(Cells),
     /// Hit ratios over a folder of access traces
     Hits {
         /// A folder of NAME.txt.xz files, each with one decimal key a line
@@ -102,6 +105,7 @@ fn main() -> anyhow::Result<()> {
         Compare::Persistence(cells) => persistence::run(&cells),
         Compare::Recipes => recipes::run(),
         Compare::Remote => remote::run(),
+        Compare::Sweep(cells) => sweep::run(&cells),
         Compare::Hits { traces, binary, selection } => {
             hits::run(&selection, &traces, &binary.binary)
         }

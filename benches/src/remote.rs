@@ -27,7 +27,8 @@ fn compare(name: &str, steps: [Step<'_>; 2]) -> Result<()> {
         samples[turn].push(start.elapsed().as_secs_f64() * 1e4);
     }
     let [ours, theirs] = samples.map(median);
-    Ok(row(name, ours, theirs))
+    row(name, ours, theirs);
+    Ok(())
 }
 
 pub fn run() -> Result<()> {

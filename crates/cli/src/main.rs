@@ -1,5 +1,7 @@
 //! The `shardis` command.
 
+#![forbid(unsafe_code)]
+
 mod inspect;
 mod migrate;
 mod replay;

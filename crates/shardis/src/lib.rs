@@ -1,4 +1,5 @@
-#![doc = include_str!("../../../README.md")]
+// A package has the README in another place than the checkout does.
+#![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
 #![forbid(unsafe_code)]
 
 mod builder;
