@@ -115,7 +115,10 @@ fn save_and_load(shape: Shape) -> Result<()> {
     store.load_rdb(dump(1))?;
     let times = medians(|turn| match turn {
         0 => seconds(|| Ok(store.save_rdb(dump(0))?)),
-        _ => seconds(|| Ok(ensure!(!peers[turn - 1].1.call(["save"])?.is_error()))),
+        _ => seconds(|| {
+            ensure!(!peers[turn - 1].1.call(["save"])?.is_error());
+            Ok(())
+        }),
     })?;
     row(&format!("{}: save, s", shape.0), times);
     let keys = store.dbsize()?;

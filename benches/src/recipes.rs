@@ -66,7 +66,10 @@ fn hits(size: usize, bytes: usize) -> Result<[f64; 2]> {
         ours.set(id, &vec![1; bytes].into())?;
         theirs.insert(id.clone(), std::sync::Arc::<[u8]>::from(vec![1; bytes]));
     }
-    let touch = |bytes: &[u8]| Ok(_ = black_box(harness::touch(bytes)));
+    let touch = |bytes: &[u8]| {
+        harness::touch(bytes);
+        Ok(())
+    };
     time(
         size,
         [

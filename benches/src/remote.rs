@@ -110,5 +110,6 @@ fn migration(server: &Server, remote: &Remote) -> Result<()> {
         &["", "migrate", "redis-cli --pipe", "lead"],
     );
     row("the copy", copy, piped);
-    Ok(row("with the comparison", whole, piped))
+    row("with the comparison", whole, piped);
+    Ok(())
 }

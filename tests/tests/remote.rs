@@ -287,7 +287,8 @@ fn a_transaction_does_not_commit_on_a_connection_that_has_lost_its_watch() {
             let is_left = tx.read(cmd::get("stock"))?.unwrap() != "0";
             runs += 1;
             if runs == 1 {
-                (other.say(disturbance), other.say("decr stock"));
+                other.say(disturbance);
+                other.say("decr stock");
             }
             reads_again.then(|| tx.read(cmd::get("stock"))).transpose()?;
             Ok(is_left.then(|| tx.queue(cmd::decr("stock"))).is_some())
@@ -330,7 +331,8 @@ fn tls_passwords_and_timeouts_work() {
     assert_eq!(remote_error(wrong), RemoteError::Refused("the password is wrong".into()));
 
     let mut other = server.connect().unwrap();
-    (other.say("auth s@cret"), other.say("client pause 60000 write"));
+    other.say("auth s@cret");
+    other.say("client pause 60000 write");
     assert!(matches!(remote_error(remote.incr("key")), RemoteError::OutcomeUnknown { .. }));
     assert_eq!(remote.get_as("key"), Ok(Some(1)));
 }
