@@ -1,6 +1,5 @@
 //! Each recipe, small and large, and a cache hit beside moka's.
 
-use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
