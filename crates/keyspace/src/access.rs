@@ -216,9 +216,7 @@ impl<'a> Access<'a> {
     ) -> Result<R> {
         let guard;
         let (shards, caller) = match &*self.held {
-            Some(held) if set.iter().all(|index| held.set().contains(index)) => {
-                (held.view(), &held.caller)
-            }
+            Some(held) if held.set().covers(set) => (held.view(), &held.caller),
             Some(_) => return Err(Error::UndeclaredKey),
             None => {
                 guard = self.shared.shards.read_many(Caller::enter()?, set);
@@ -384,7 +382,7 @@ impl<'a> Access<'a> {
         mut run: impl FnMut(&mut Self) -> Result<R>,
     ) -> Result<R> {
         if let Some(held) = &*self.held {
-            if !set.iter().all(|index| held.set().contains(index)) {
+            if !held.set().covers(&set) {
                 return Err(Error::UndeclaredKey);
             }
             let was_admitted = self.call.is_admitted;

@@ -14,6 +14,11 @@ impl ShardSet {
         self.words.get(index / 64).is_some_and(|word| word & 1 << (index % 64) != 0)
     }
 
+    #[inline]
+    pub fn covers(&self, other: &Self) -> bool {
+        other.iter().all(|index| self.contains(index))
+    }
+
     /// The numbers in ascending order, which is the order in which locks are taken.
     #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = usize> {
