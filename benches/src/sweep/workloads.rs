@@ -39,7 +39,7 @@ pub const WORKLOADS: &str = "\
     randomkey #S; rename H X; renamenx H X; restore X 0 P; scan 0 #S; sort L alpha; sort_ro T alpha; \
     touch S; ttl E; type S; unlink T; dbsize #S";
 
-/// Those that touch no key's data or the whole store, and the Bloom filter's, which Redis has only as a module.
+/// Those about connections, settings or the whole store, and the Bloom filter's, which Redis has only as a module.
 pub const UNTIMED: &str = "\
     auth bgrewriteaof bgsave client command config discard echo exec flushall flushdb hello info lastsave \
     memory multi object ping psubscribe publish pubsub punsubscribe quit reset save select spublish \
