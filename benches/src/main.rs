@@ -62,8 +62,10 @@ enum Compare {
     Recipes,
     /// `Remote` beside redis-rs, and `migrate` beside redis-cli
     Remote,
-    /// Every command by name, beside the time that Redis spends in it
+    /// Every command through every interface, beside Redis
     Sweep(Cells),
+    /// How each command's time and memory grow with ten times the data
+    Growth(Cells),
     /// Hit ratios over a folder of access traces
     Hits {
         /// A folder of NAME.txt.xz files, each with one decimal key a line
@@ -106,6 +108,7 @@ fn main() -> anyhow::Result<()> {
         Compare::Recipes => recipes::run(),
         Compare::Remote => remote::run(),
         Compare::Sweep(cells) => sweep::run(&cells),
+        Compare::Growth(cells) => sweep::growth::run(&cells),
         Compare::Hits { traces, binary, selection } => {
             hits::run(&selection, &traces, &binary.binary)
         }

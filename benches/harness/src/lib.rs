@@ -21,4 +21,4 @@ mod timing;
 
 pub use contender::{Contender, Kind, touch};
 pub use selection::{Cells, Selection};
-pub use timing::{Timing, median, on_threads, turns};
+pub use timing::{StartLine, Timing, median, on_threads, turns};

@@ -28,6 +28,18 @@ pub fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
     (values.map(f64::ln).sum::<f64>() / count).exp()
 }
 
+/// Prints the mean of the leads in some named cells, if there are any.
+pub fn summarise(label: &str, leads: &[(&str, f64)]) {
+    let Some((cell, least)) = leads.iter().min_by(|a, b| a.1.total_cmp(&b.1)) else { return };
+    println!(
+        "\n{label}: geometric mean **{}x** over {} cells, {} behind, least {}x in `{cell}`.",
+        figure(geometric_mean(leads.iter().map(|lead| lead.1))),
+        leads.len(),
+        leads.iter().filter(|lead| lead.1 < 1.0).count(),
+        figure(*least),
+    );
+}
+
 /// Which way a figure is good.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Better {
@@ -85,17 +97,8 @@ impl Comparison {
 
     /// Prints the mean lead over one kind of peer in the cells that `include` admits, if any.
     pub(crate) fn summarise(&self, label: &str, over: Kind, include: impl Fn(&str) -> bool) {
-        let leads: Vec<_> =
-            self.leads.iter().filter(|lead| lead.over == over && include(&lead.cell)).collect();
-        let Some(least) = leads.iter().min_by(|a, b| a.ratio.total_cmp(&b.ratio)) else { return };
-        println!(
-            "\n{label}: geometric mean **{}x** over {} cells, {} behind, least {}x in `{}`.",
-            figure(geometric_mean(leads.iter().map(|lead| lead.ratio))),
-            leads.len(),
-            leads.iter().filter(|lead| lead.ratio < 1.0).count(),
-            figure(least.ratio),
-            least.cell,
-        );
+        let leads = self.leads.iter().filter(|lead| lead.over == over && include(&lead.cell));
+        summarise(label, &leads.map(|lead| (&*lead.cell, lead.ratio)).collect::<Vec<_>>());
     }
 }
 

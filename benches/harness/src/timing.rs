@@ -87,15 +87,30 @@ pub fn turns(rounds: usize, contenders: usize) -> impl Iterator<Item = usize> {
     (0..rounds).flat_map(move |round| (0..contenders).map(move |turn| (round + turn) % contenders))
 }
 
-/// Runs `work(thread)` on this thread and `threads - 1` others, all starting together.
-pub fn on_threads<T: Send>(threads: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    let arrived = AtomicUsize::new(0);
-    let run = |thread| {
-        // Waking from a sleeping barrier takes a good part of the shortest passes.
-        arrived.fetch_add(1, Ordering::Relaxed);
-        while arrived.load(Ordering::Relaxed) < threads {
+/// A barrier for one use that does not sleep, since waking takes a good part of the shortest passes.
+#[derive(Debug)]
+pub struct StartLine(AtomicUsize);
+
+impl StartLine {
+    /// For this many threads.
+    pub fn new(threads: usize) -> Self {
+        Self(threads.into())
+    }
+
+    /// Returns once all have arrived.
+    pub fn wait(&self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+        while self.0.load(Ordering::Relaxed) > 0 {
             thread::yield_now();
         }
+    }
+}
+
+/// Runs `work(thread)` on this thread and `threads - 1` others, all starting together.
+pub fn on_threads<T: Send>(threads: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let start = StartLine::new(threads);
+    let run = |thread| {
+        start.wait();
         work(thread)
     };
     thread::scope(|scope| {
