@@ -1,8 +1,9 @@
 //! The loading cache.
 
+use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, mpsc};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use shardis::recipes::Cache;
@@ -189,6 +190,27 @@ fn a_full_store_still_gives_what_was_loaded() {
     let store = Store::builder().max_keys(1, Eviction::Never).open().unwrap();
     store.set("other", 1).unwrap();
     assert_eq!(Cache::new(&store, "user:").get_or_load(1, || text("Alice")), text("Alice"));
+}
+
+#[test]
+fn on_a_full_store_callers_share_only_a_load_that_began_after_them() {
+    let store = Store::builder().max_keys(1, Eviction::Never).open().unwrap();
+    store.set("other", 1).unwrap();
+    let (cache, context) = (Cache::new(&store, "user:"), &mut Context::from_waker(Waker::noop()));
+    let mut first = pin!(cache.get_or_load_async(1, async {
+        futures_lite::future::yield_now().await;
+        text("older")
+    }));
+    assert!(first.as_mut().poll(context).is_pending());
+    cache.delete(1).unwrap();
+    let mut second = pin!(cache.get_or_load_async(1, async { text("newer") }));
+    let mut third = pin!(cache.get_or_load_async(1, async { never() }));
+    assert!(
+        second.as_mut().poll(context).is_pending() && third.as_mut().poll(context).is_pending()
+    );
+    assert_eq!(first.poll(context), Poll::Ready(text("older")));
+    assert_eq!(second.poll(context), Poll::Ready(text("newer")));
+    assert_eq!(third.poll(context), Poll::Ready(text("newer")));
 }
 
 #[test]

@@ -303,6 +303,26 @@ fn the_single_file_of_an_old_redis_opens_and_its_relative_times_count_from_now()
     assert_eq!(store.log_status().unwrap().torn_tail.unwrap().offset, 37);
 }
 
+#[test]
+fn a_reader_of_a_live_folder_misses_no_write_before_a_rotation() {
+    let (fs, dir, store) = (SimFs::new(0), Path::new("/data/appendonlydir"), Store::new());
+    let set = |key: &str| format!("*3\r\n$3\r\nSET\r\n$1\r\n{key}\r\n$1\r\n1\r\n").into_bytes();
+    let manifest = "file 1.aof seq 1 type i\nfile 2.aof seq 2 type i\n";
+    fs.put(dir.join("appendonly.aof.manifest"), manifest.as_bytes());
+    fs.put(dir.join("1.aof"), &set("a"));
+    fs.put(dir.join("2.aof"), b"");
+    let replayer = |staging| -> Box<shardis_aof::Apply<'static>> {
+        let (fs, mut apply) = (fs.clone(), shardis_wire::replayer(staging, 0));
+        Box::new(move |command| {
+            fs.put(dir.join("1.aof"), &[set("a"), set("b")].concat());
+            fs.put(dir.join("2.aof"), &set("c"));
+            apply(command)
+        })
+    };
+    shardis_aof::load_folder(store.as_ref(), &fs, Path::new("/data"), replayer).unwrap();
+    assert_eq!(store.exists_many(&["a", "b", "c"]), Ok(3));
+}
+
 /// Written by format version 1, and never to be changed: every later version must open it.
 #[test]
 fn the_folder_of_the_first_format_opens() {

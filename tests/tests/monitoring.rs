@@ -1,5 +1,9 @@
 //! Events, inspection and metrics.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use shardis::{EventKind, Events, Eviction, InspectOptions, Store, prelude::*};
@@ -99,4 +103,41 @@ fn metrics_are_in_the_text_format_of_prometheus() {
         text.contains("\n# TYPE shardis_keys gauge\nshardis_keys 0\n")
             && !text.contains("limit_bytes")
     );
+}
+
+/// Runs its job on the thread that wakes it, as an inline executor does.
+struct Inline<F>(F);
+
+impl<F: Fn()> Wake for Inline<F> {
+    fn wake(self: Arc<Self>) {
+        self.0();
+    }
+}
+
+fn on_next_event(events: &mut Events, job: impl Fn() + Send + Sync + 'static) {
+    let waker = Waker::from(Arc::new(Inline(job)));
+    let next = pin!(events.recv_async()).poll(&mut Context::from_waker(&waker));
+    assert!(next.is_pending());
+}
+
+#[test]
+fn a_waker_may_write_while_another_call_makes_room() {
+    let big = || vec![0; 300 << 10];
+    let store = Store::builder().max_memory(1 << 20, Eviction::AllKeys).open().unwrap();
+    (0..20_000).for_each(|id| store.set(id.to_string(), [0; 100]).unwrap());
+    let (mut evictions, writer) = (store.events(&[EventKind::Evicted]).unwrap(), store.clone());
+    on_next_event(&mut evictions, move || writer.set("inner", big()).unwrap());
+    let outer = store.clone();
+    std::thread::spawn(move || outer.set("outer", big()));
+    shardis_tests::eventually("the waker has written", || store.exists("inner") == Ok(true));
+}
+
+#[test]
+fn events_go_on_after_a_waker_has_panicked() {
+    let store = Store::new();
+    let mut events = store.events(&[EventKind::Changed]).unwrap();
+    on_next_event(&mut events, || panic!("in a waker"));
+    assert!(catch_unwind(AssertUnwindSafe(|| store.set("a", 1))).is_err());
+    store.set("b", 1).unwrap();
+    assert_eq!(drain(&mut events), ["changed 0 a", "changed 0 b"]);
 }

@@ -133,6 +133,9 @@ fn a_limiter_allows_a_burst_and_then_its_rate() {
     assert_eq!((0..1000).filter(tick).count(), 40);
     clock.advance(SECOND);
     assert_eq!(store.dbsize(), Ok(0));
+    let spaced = limiter.with_burst(1).unwrap();
+    assert_eq!(spaced.check("alice"), Ok(Decision::Allowed { remaining: 0 }));
+    assert_eq!(spaced.check("alice"), Ok(Decision::Denied { retry_after: SECOND / 4 }));
 }
 
 #[test]
@@ -293,5 +296,31 @@ fn bad_input_names_the_key_and_the_cause() {
     ] {
         let error = outcome.unwrap_err().to_string();
         assert!(error.contains(words), "{error}");
+    }
+}
+
+#[test]
+fn a_full_store_lets_its_queue_drain_and_its_leases_end() {
+    for builder in [
+        Store::builder().max_memory(64 << 10, Eviction::AllKeys),
+        Store::builder().max_keys(6, Eviction::Never),
+    ] {
+        let (store, hour) = (builder.open().unwrap(), SECOND * 3600);
+        let (lock, queue) =
+            (Lock::new(&store, "a", hour).unwrap(), Queue::new(&store, "a", hour).unwrap());
+        let semaphore = Semaphore::new(&store, "a", 1, hour).unwrap();
+        let (guard, permit) =
+            (lock.try_acquire().unwrap().unwrap(), semaphore.try_acquire().unwrap().unwrap());
+        let pushed = (0..2000).take_while(|_| queue.push([0; 40]).is_ok()).count();
+        let refusal = (0..2000).find_map(|id| store.set(format!("shardis:{id}"), "").err());
+        assert!(pushed > 100 && refusal.unwrap().is_full());
+
+        assert_eq!(guard.extend(hour).and(guard.release()), Ok(()));
+        assert_eq!(permit.extend(hour).and(permit.release()), Ok(()));
+        for _ in 0..pushed {
+            let job = queue.try_reserve().unwrap().unwrap();
+            assert_eq!(queue.redeliver_in(&job, hour).and(queue.ack(&job)), Ok(()));
+        }
+        assert_eq!(queue.is_empty(), Ok(true));
     }
 }

@@ -20,7 +20,8 @@ pub fn save_rdb(keyspace: &Keyspace, fs: &dyn FileSystem, path: &Path) -> Result
     Ok(())
 }
 
-/// Adds the keys of an RDB file to a keyspace: all of them in one step, or none.
+/// Adds the keys of an RDB file to a keyspace: in one step, or on an error none. Under a limit that
+/// evicts, it keeps as many as fit.
 pub fn load_rdb(keyspace: &Keyspace, fs: &dyn FileSystem, path: &Path) -> Result<()> {
     let staging = keyspace.staging(true)?;
     read_rdb(fs, path, &staging, keyspace.now_ms())?;
@@ -29,12 +30,10 @@ pub fn load_rdb(keyspace: &Keyspace, fs: &dyn FileSystem, path: &Path) -> Result
 
 /// Names the file whose data a limit has refused.
 pub(crate) fn blame(path: &Path, error: shardis_keyspace::Error) -> shardis_keyspace::Error {
-    use shardis_keyspace::Error::{LargerThanLimit, OutOfMemory, TooManyKeys};
-    match error {
-        LargerThanLimit { .. } | OutOfMemory { .. } | TooManyKeys { .. } => {
-            FileError::new(path, FileProblem::DoesNotFit(error)).into()
-        }
-        error => error,
+    if error.is_full() {
+        FileError::new(path, FileProblem::DoesNotFit(error)).into()
+    } else {
+        error
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -28,6 +28,8 @@ pub(crate) struct Found {
     manifest: Option<Manifest>,
     /// For each log, the last of its whole commands, which may not be on disk.
     log_ends: Vec<Range<u64>>,
+    /// Each log that a later one follows on from, with the length that was read.
+    finished_logs: Vec<(PathBuf, u64)>,
     pub base_bytes: u64,
     pub torn_tail: Option<TornTail>,
     has_data: bool,
@@ -42,9 +44,14 @@ pub fn load_folder(
     replayer: impl Fn(Keyspace) -> Box<Apply<'static>>,
 ) -> Result<()> {
     let listing = || Manifest::read(fs, &dir.join(LOG_DIR)).map(|it| it.to_string());
+    let has_changed = |(path, len): &(PathBuf, u64)| {
+        read_file(fs, path, |input| Ok(input.remaining())).ok() != Some(*len)
+    };
     loop {
         let (before, staging) = (listing(), keyspace.staging(false)?);
         match read(fs, dir, &staging, &mut replayer(staging.clone())) {
+            // The writer added to a log after it was read, and then moved on to the next.
+            Ok(found) if found.finished_logs.iter().any(has_changed) => {}
             Ok(found) if found.has_data => {
                 return keyspace.absorb(staging).map_err(|error| blame(dir, error));
             }
@@ -88,6 +95,7 @@ pub(crate) fn read(
             torn_tail(&path, &base).map_or(Ok(()), |torn| Err(misplaced(torn)))?;
             found.base_bytes = base.len;
         }
+        let mut read_so_far = Vec::new();
         for path in manifest.logs.iter().map(|log| log_dir.join(&log.name)) {
             let log = read_log(&path, false)?;
             // A rewrite lists its new log before it moves on to it, so the last but one may be torn.
@@ -97,6 +105,10 @@ pub(crate) fn read(
                 .map_or(Ok(()), |it| Err(misplaced(it)))?;
             found.torn_tail = found.torn_tail.or_else(|| torn_tail(&path, &log));
             found.log_ends.push(log.unproven..log.end);
+            if log.has_commands {
+                found.finished_logs.append(&mut read_so_far);
+            }
+            read_so_far.push((path, log.len));
         }
         found.manifest = Some(manifest);
     } else if !has(&logs, FIRST_MANIFEST) && logs.iter().any(|name| is_data(name)) {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{HumanBytes, HumanCount};
 use shardis::{Group, InspectOptions, KeySize, Report};
@@ -37,6 +37,11 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn run(self) -> Result<()> {
+        let is_url = crate::is_url(&self.path.to_string_lossy());
+        ensure!(
+            !is_url,
+            "only a file or a folder can be inspected: `shardis migrate` copies a server to one"
+        );
         let mut options = InspectOptions::default();
         (options.top, options.prefix_parts) = (self.top, self.prefix_parts);
         (options.max_value_bytes, options.max_elements) = (self.max_value, self.max_elements);

@@ -7,6 +7,7 @@ mod migrate;
 mod replay;
 mod serve;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -33,8 +34,15 @@ fn main() -> ExitCode {
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
+/// A mistyped URL must not become the name of a folder, or be shown as one, with its password.
+fn is_url(place: &str) -> bool {
+    let has_port = place.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let has_login = place.contains('@') && !place.starts_with(['.', '/']);
+    place.contains(":/") || (has_port || has_login) && !Path::new(place).exists()
+}
+
 /// A store with what an RDB file or a data folder holds, which is only read.
-fn load(path: &std::path::Path) -> shardis::Result<shardis::Store> {
+fn load(path: &Path) -> shardis::Result<shardis::Store> {
     let store = shardis::Store::new();
     if path.is_dir() { store.load_folder(path) } else { store.load_rdb(path) }.map(|()| store)
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::is_url;
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use shardis::{
@@ -23,11 +24,6 @@ pub struct Migrate {
     /// Replace keys that the destination has with other contents
     #[arg(long)]
     overwrite: bool,
-}
-
-/// A mistyped URL must not become the name of a folder, or be shown as one, with its password.
-fn is_url(place: &str) -> bool {
-    place.contains(":/") || place.contains('@') && place.contains(':') && !Path::new(place).exists()
 }
 
 impl Migrate {
@@ -77,7 +73,9 @@ impl Migrate {
         });
         bar.finish_and_clear();
         match outcome {
-            Err(error @ (MigrateError::WouldOverwrite { .. } | MigrateError::Differs { .. })) => {
+            Err(error @ (MigrateError::WouldOverwrite { .. } | MigrateError::Differs { .. }))
+                if !self.overwrite =>
+            {
                 bail!("{error}; --overwrite replaces them")
             }
             outcome => Ok(outcome?),

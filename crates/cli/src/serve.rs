@@ -31,7 +31,7 @@ pub struct Serve {
     /// What to evict at the limit: noeviction, allkeys-lru, allkeys-lfu, volatile-lru or volatile-lfu
     #[arg(long, requires = "maxmemory", value_name = "POLICY", value_parser = |name: &str| shardis_wire::parse_policy(name.as_bytes()))]
     maxmemory_policy: Option<Eviction>,
-    /// The most memory that all clients' buffers take together [default: 640mb]
+    /// The most memory that all clients' buffers take together, or 0 for any amount [default: 640mb]
     #[arg(long, value_name = "SIZE", value_parser = crate::parse_bytes)]
     maxmemory_clients: Option<usize>,
 }
@@ -45,7 +45,7 @@ enum AppendFsync {
 impl Serve {
     fn open(&self) -> Result<Store> {
         let mut builder = Store::builder();
-        if let (Some(bytes @ 1..), Some(eviction)) = (self.maxmemory, self.maxmemory_policy) {
+        if let (Some(bytes), Some(eviction)) = (self.maxmemory, self.maxmemory_policy) {
             builder = builder.max_memory(bytes, eviction);
         }
         let Some(dir) = &self.dir else { return Ok(builder.open()?) };
@@ -64,7 +64,10 @@ impl Serve {
         let store = self.open()?;
         let mut options = ServerOptions::default();
         options.password = self.requirepass;
-        options.max_buffer_bytes = self.maxmemory_clients.unwrap_or(options.max_buffer_bytes);
+        options.max_buffer_bytes = match self.maxmemory_clients {
+            Some(0) => usize::MAX,
+            bytes => bytes.unwrap_or(options.max_buffer_bytes),
+        };
         rlimit::increase_nofile_limit(options.max_clients as u64 + 64)?;
 
         let (stop, stopped) = mpsc::channel();

@@ -48,11 +48,17 @@ fn bad_input_names_its_cause() {
         ("inspect Cargo.toml", "", "Cargo.toml, at offset 0: damaged: it does not start as an RDB"),
         ("inspect src", "", "src: the folder has no log and no dump.rdb"),
         ("serve --maxmemory 1mb", "", "--maxmemory-policy"),
+        ("serve --maxmemory 0 --maxmemory-policy allkeys-lru", "", "a limit must allow"),
+        ("serve --port 0 --maxmemory-clients 1kb", "", "at least 64 KiB"),
+        ("inspect redis://:secret@127.0.0.1", "", "only a file or a folder"),
+        ("migrate 127.0.0.1:1 out.rdb", "", "does not start with redis://"),
+        ("migrate secret@127.0.0.1 out.rdb", "", "does not start with redis://"),
         ("serve --port 0 --bind 0.0.0.0", "", "needs a password"),
     ] {
         let output = replay(args, log);
+        let said = String::from_utf8_lossy(&output.stderr);
         assert!(
-            !output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause),
+            !output.status.success() && said.contains(cause) && !said.contains("secret"),
             "{output:?}"
         );
     }

@@ -14,6 +14,7 @@ pub struct Transaction<'t, 'a> {
     keys: AHashMap<&'t [u8], bool>,
     queue: Vec<Box<dyn Queued<'a> + 'a>>,
     mistake: Option<Error>,
+    needs_room: bool,
 }
 
 enum Place<'t, 'a> {
@@ -24,7 +25,7 @@ enum Place<'t, 'a> {
 impl<'t, 'a> Transaction<'t, 'a> {
     fn new(place: Place<'t, 'a>, keys: &'t [impl Key]) -> Self {
         let keys = keys.iter().map(|key| (key.as_ref(), false)).collect();
-        Self { place, keys, queue: Vec::new(), mistake: None }
+        Self { place, keys, queue: Vec::new(), mistake: None, needs_room: true }
     }
 
     /// Runs a command that only reads. A key to which a write is queued cannot be read.
@@ -65,6 +66,12 @@ impl<'t, 'a> Transaction<'t, 'a> {
         reply
     }
 
+    /// Says that the queued commands only rearrange what is stored, so that a full store runs them.
+    #[doc(hidden)]
+    pub fn needs_no_room(&mut self) {
+        self.needs_room = false;
+    }
+
     /// The instant that the transaction sees, in milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> u64 {
         match &self.place {
@@ -92,7 +99,7 @@ impl<'t, 'a> Transaction<'t, 'a> {
             Place::Local(access) => {
                 let need = need?;
                 writes.then(|| access.check_writable()).transpose()?;
-                access.commit_to(need)?;
+                if self.needs_room { access.commit_to(need) } else { access.waive_room() }?;
                 let outcomes = self.queue.into_iter().map(|command| command.run(access));
                 return outcomes.enumerate().map(partly).fold(Ok(()), Result::and).map(|()| true);
             }

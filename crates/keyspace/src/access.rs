@@ -437,6 +437,11 @@ impl<'a> Access<'a> {
         Ok(())
     }
 
+    /// As [`Self::commit_to`], for commands that are not to be refused even if they pass a limit a little.
+    pub fn waive_room(&mut self) -> Result<()> {
+        self.admit(Room::default()).and_then(|()| self.commit_to(Room::default()))
+    }
+
     fn set_aside(&mut self, need: Room) -> Result<()> {
         let held = self.held.as_ref().ok_or(Error::UndeclaredKey)?;
         match held.set().iter().next().and_then(|index| held.view().get(index)) {
@@ -472,9 +477,10 @@ impl<'a> Access<'a> {
         }
         let must_retry = has_failed && later.wanted != Room::default();
         if must_retry || later.is_overdrawn {
-            let turn = turn.get_or_insert_with(|| shared.budget.turn.lock());
+            let held = turn.get_or_insert_with(|| shared.budget.turn.lock());
             let wanted = if must_retry { later.wanted } else { Room::default() };
-            self.call.reserved += shared.make_room(turn, wanted, spared)?;
+            let room = shared.make_room(held, wanted, spared, &mut later.notices);
+            self.call.reserved += room.inspect_err(|_| *turn = None)?;
         }
         if !must_retry {
             *turn = None;
@@ -485,9 +491,10 @@ impl<'a> Access<'a> {
             shared.serve(mem::take(&mut later.ready));
         }
         if must_retry {
+            self.call.later().notices.absorb(&mut later.notices);
             return Ok(true);
         }
-        (later.delivery, later.wakes) = Default::default();
+        later.notices = Default::default();
         later.full_outlet.iter().for_each(|outlet| outlet.wait_for_room());
         match &mut self.deferred {
             Some(position) => *position = later.log_position.max(*position),

@@ -46,15 +46,31 @@ pub(crate) struct Later {
     pub log_admission: Option<Result<u64>>,
     /// How much of the log must be safe before the call returns.
     pub log_position: u64,
-    pub delivery: Option<Delivery>,
+    pub notices: Notices,
     /// A bit for each database whose replacement has been announced.
     pub replaced_dbs: u16,
-    pub wakes: Vec<Wake>,
     /// A snapshot that has fallen behind.
     pub full_outlet: Option<Arc<Outlet>>,
 }
 
-/// Wakes a task when dropped, as a call's leftovers are once its locks are released.
+/// What runs other people's code when it is dropped, and so must outlive every lock and the budget's turn.
+#[derive(Default)]
+pub(crate) struct Notices {
+    pub delivery: Option<Delivery>,
+    pub wakes: Vec<Wake>,
+}
+
+impl Notices {
+    pub fn absorb(&mut self, other: &mut Self) {
+        // A second delivery has nothing of its own: the first takes the whole queue.
+        if let Some(spare) = other.delivery.take().and_then(|it| self.delivery.replace(it)) {
+            spare.cancel();
+        }
+        self.wakes.append(&mut other.wakes);
+    }
+}
+
+/// Wakes a task when dropped.
 pub(crate) struct Wake(pub Waker);
 
 impl Drop for Wake {

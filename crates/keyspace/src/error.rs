@@ -90,6 +90,16 @@ pub enum Error {
     Remote(Box<RemoteError>),
 }
 
+impl Error {
+    /// Whether a limit on memory or keys refused the write.
+    pub fn is_full(&self) -> bool {
+        matches!(
+            self,
+            Self::LargerThanLimit { .. } | Self::OutOfMemory { .. } | Self::TooManyKeys { .. }
+        )
+    }
+}
+
 /// What can go wrong only with a server. No message has a password in it.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
@@ -159,6 +169,7 @@ pub enum KeyProblem {
 
 impl KeyProblem {
     /// The error that names the key.
+    #[doc(hidden)]
     pub fn at(self, key: impl AsRef<[u8]>) -> Error {
         Error::Key(KeyError { key: key.as_ref().into(), problem: self }.into())
     }
@@ -195,11 +206,13 @@ pub enum FileProblem {
 
 impl FileError {
     /// A problem with no particular place in the file.
+    #[doc(hidden)]
     pub fn new(path: &Path, problem: impl Into<FileProblem>) -> Self {
         Self { path: path.into(), offset: None, problem: problem.into() }
     }
 
     /// The same problem, at an offset.
+    #[doc(hidden)]
     pub fn at(self, offset: u64) -> Self {
         Self { offset: Some(offset), ..self }
     }

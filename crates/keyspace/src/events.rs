@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::call::Call;
 use crate::keyspace::Shared;
@@ -108,28 +108,36 @@ impl Feed {
             return;
         }
         let (event, mut queue) = (Event { kind, db, key: key.into() }, self.queue.lock());
-        let is_repeat = call.later().delivery.is_some() && queue.events.last() == Some(&event);
+        let is_repeat =
+            call.later().notices.delivery.is_some() && queue.events.last() == Some(&event);
         if !is_repeat {
             queue.events.push(event);
         }
-        call.later().delivery.get_or_insert_with(|| Delivery(self.clone()));
+        call.later().notices.delivery.get_or_insert_with(|| Delivery(Some(self.clone())));
     }
 }
 
-/// Delivers the queue when dropped, as a call's leftovers are once its locks are released.
-pub(crate) struct Delivery(Arc<Feed>);
+/// Delivers the queue when dropped.
+pub(crate) struct Delivery(Option<Arc<Feed>>);
+
+impl Delivery {
+    pub fn cancel(mut self) {
+        self.0 = None;
+    }
+}
 
 impl Drop for Delivery {
     fn drop(&mut self) {
-        let mut queue = self.0.queue.lock();
-        if !std::mem::replace(&mut queue.is_being_delivered, true) {
-            while !queue.events.is_empty() {
-                let events = std::mem::take(&mut queue.events);
-                parking_lot::MutexGuard::unlocked(&mut queue, || {
-                    events.into_iter().for_each(&self.0.deliver)
-                });
-            }
-            queue.is_being_delivered = false;
+        let Some(feed) = &self.0 else { return };
+        let mut queue = feed.queue.lock();
+        if std::mem::replace(&mut queue.is_being_delivered, true) {
+            return;
+        }
+        // A waker that panics must not leave the queue to nobody.
+        let mut queue = scopeguard::guard(queue, |mut queue| queue.is_being_delivered = false);
+        while !queue.events.is_empty() {
+            let events = std::mem::take(&mut queue.events);
+            MutexGuard::unlocked(&mut queue, || events.into_iter().for_each(&feed.deliver));
         }
     }
 }

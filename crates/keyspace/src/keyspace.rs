@@ -153,6 +153,7 @@ impl Keyspace {
     pub(crate) fn change_bounds(&self, change: impl FnOnce(&mut [Option<Bound>; 2])) -> Result<()> {
         let shared = &*self.shared;
         self.check_unlocked()?;
+        let (mut call, mut notices) = (Call::default(), Default::default());
         let mut turn = shared.budget.turn.lock();
         let mut bounds = [Resource::Bytes, Resource::Keys].map(|of| turn.rules.bound(of));
         change(&mut bounds);
@@ -160,7 +161,6 @@ impl Keyspace {
         let (protected, shards) = (turn.rules.protected.clone(), shared.shards.len());
         turn.rules = Rules::new(bounds, protected, shards, shared.fixed_bytes()).into();
         for index in 0..shards {
-            let mut call = Call::default();
             let mut shard = shared.shards.write(Caller::enter()?, index);
             if shard.state.rules.eviction != turn.rules.eviction {
                 shard.dbs.iter_mut().for_each(|db: &mut Db| db.reclassify(&turn.rules));
@@ -174,7 +174,7 @@ impl Keyspace {
             }
             shared.settle_last(&mut shard, KeyHash::default(), &mut call);
         }
-        shared.make_room(&mut turn, Room::default(), KeyHash::default()).map(drop)
+        shared.make_room(&mut turn, Room::default(), KeyHash::default(), &mut notices).map(drop)
     }
 }
 

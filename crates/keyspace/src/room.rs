@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use shardis_table::KeyHash;
 
 use crate::budget::{Quota, Resource, Turn};
-use crate::call::Call;
+use crate::call::{Call, Notices};
 use crate::caller::Caller;
 use crate::clock::Now;
 use crate::keyspace::Shared;
@@ -41,10 +41,7 @@ impl Shared {
                 quota.check_fits(amount.saturating_add(held))?;
                 got = self.obtain(quota, short, call);
                 *shard.ledger.leased.of(quota.resource) += got;
-                let evictable = shard.ledger.evictable;
-                if got < short
-                    && !(short <= quota.small && self.should_evict(shard, evictable, quota))
-                {
+                if got < short && !self.may_go_ahead(shard, short, quota) {
                     fall_short(quota, need, call)?;
                 }
             }
@@ -66,9 +63,7 @@ impl Shared {
             let short = amount.saturating_sub(*call.reserved.of(quota.resource));
             if short == 0 || self.budget.try_take(quota, short) {
                 *call.reserved.of(quota.resource) += short;
-            } else if !(short <= quota.small
-                && self.should_evict(shard, shard.ledger.evictable, quota))
-            {
+            } else if !self.may_go_ahead(shard, short, quota) {
                 fall_short(quota, need, call)?;
             }
         }
@@ -91,6 +86,12 @@ impl Shared {
         } else {
             drawn
         }
+    }
+
+    /// Whether a write that is `short` of room may be made, and its shard evict afterwards.
+    #[inline(always)]
+    fn may_go_ahead(&self, shard: &ShardState, short: usize, quota: &Quota) -> bool {
+        short <= quota.small && self.should_evict(shard, shard.ledger.evictable, quota)
     }
 
     /// Whether a shard with `evictable` keys has nearly its share of them, or more.
@@ -176,6 +177,7 @@ impl Shared {
         turn: &mut Turn,
         mut wanted: Room,
         spared: KeyHash,
+        notices: &mut Notices,
     ) -> Result<Room> {
         let mut taken = Room::default();
         for quota in &turn.rules.clone().quotas {
@@ -183,7 +185,7 @@ impl Shared {
             let amount = *wanted.of(quota.resource);
             self.budget.force(quota.resource, amount);
             *taken.of(quota.resource) = amount;
-            if !self.free_excess(turn, quota, amount, spared)? && amount > 0 {
+            if !self.free_excess(turn, quota, amount, spared, notices)? && amount > 0 {
                 self.budget.give_back_all(taken);
                 return Err(quota.exhausted());
             }
@@ -198,6 +200,7 @@ impl Shared {
         quota: &Quota,
         wanted: usize,
         spared: KeyHash,
+        notices: &mut Notices,
     ) -> Result<bool> {
         let (shards, excess) = (self.shards.len(), self.budget.excess(quota));
         // A write that is going to be refused must not empty the store first.
@@ -232,8 +235,8 @@ impl Shared {
             *call.reserved.of(quota.resource) += before - usage;
             self.take_stock(&mut shard, &mut call);
             drop(shard);
-            // Huge values are freed before their room is offered again.
-            drop(call.later);
+            // Huge values are freed here, before their room is offered again.
+            call.later.into_iter().for_each(|mut later| notices.absorb(&mut later.notices));
             self.budget.give_back_all(call.reserved);
             fruitless = if is_fruitful || usage < before { 0 } else { fruitless + 1 };
         }

@@ -29,7 +29,7 @@ impl Flag {
     pub fn raise(&self, call: &mut Call) {
         self.is_dirty.store(true, Ordering::Relaxed);
         if let Some(waker) = self.waker.lock().take() {
-            call.later().wakes.push(Wake(waker));
+            call.later().notices.wakes.push(Wake(waker));
         }
     }
 }

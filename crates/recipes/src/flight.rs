@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -10,11 +11,14 @@ const GROUPS: usize = 16;
 static FLIGHTS: [Mutex<BTreeMap<u128, Weak<Flight>>>; GROUPS] =
     [const { Mutex::new(BTreeMap::new()) }; GROUPS];
 
+/// When a load began, and what it found.
+type Loaded = (Instant, Option<Arc<[u8]>>);
+
 /// Whoever holds the lock and finds no answer runs its loader. If that fails, panics or is cancelled,
 /// the next in line does.
 pub(crate) struct Flight {
     token: u128,
-    pub answer: async_lock::Mutex<Option<Option<Arc<[u8]>>>>,
+    pub answer: async_lock::Mutex<Option<Loaded>>,
 }
 
 impl Flight {

@@ -4,7 +4,7 @@
 //! its answer is stored only if the token is still there. So a set or a delete from anywhere, even
 //! another process, wins over a load that began before it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use shardis_commands::prelude::*;
 use shardis_commands::{Condition, NewTtl, SetOptions, Ttl};
@@ -21,9 +21,7 @@ const TOKEN_TTL: Duration = Duration::from_secs(600);
 /// A cache that is full still gives its answers.
 fn unless_full<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
-        Err(
-            Error::OutOfMemory { .. } | Error::TooManyKeys { .. } | Error::LargerThanLimit { .. },
-        ) => Ok(None),
+        Err(error) if error.is_full() => Ok(None),
         outcome => outcome.map(Some),
     }
 }
@@ -41,6 +39,7 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         key: &[u8],
         load: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Option<V>, E> {
+        let arrived = Instant::now();
         loop {
             let found = self.backend.get(key).map_err(naming(key))?;
             let (token, marker) = match found.as_deref().map(Stored::parse) {
@@ -61,7 +60,10 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
                 (None, Some(stale)) => return Ok(Self::decode(key, stale)?),
                 (None, None) => flight.answer.lock().await,
             };
-            if let Some(answer) = shared.clone() {
+            // With no token in the store, only a load that began after this call is known to be current.
+            if let Some((_, answer)) =
+                shared.clone().filter(|it| marker.is_some() || it.0 > arrived)
+            {
                 drop(shared);
                 return Ok(Self::decode(key, answer.as_deref())?);
             }
@@ -69,12 +71,12 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
             if marker.is_some() && self.backend.get(key)? != marker {
                 continue;
             }
-            let value = load.await?;
+            let (began, value) = (Instant::now(), load.await?);
             let bytes = value.as_ref().map(|value| Self::encode(key, value)).transpose()?;
             if let Some(marker) = marker {
                 self.store(key, &marker, bytes.as_deref())?;
             }
-            *shared = Some(bytes.map(Into::into));
+            *shared = Some((began, bytes.map(Into::into)));
             return Ok(value);
         }
     }

@@ -13,7 +13,7 @@ use shardis_keyspace::{KeyProblem, Result};
 use crate::state::{key_for, lease_ms, naming, numbers};
 use crate::waiting::{Attempt, Line};
 
-/// More than can be handed out, and few enough that a token is exact as a double.
+/// More than can be handed out.
 const TOKENS_PER_MS: u64 = 4096;
 /// How long the last token is remembered, which is how far the clock may be set back.
 const KEPT_MS: u64 = 10 * 60 * 1000;
@@ -128,6 +128,7 @@ impl<B: Backend> LockGuard<B> {
             if (token, owner) != (self.token, self.owner) || deadline <= now {
                 return Err(KeyProblem::LeaseExpired.at(&*lock.key));
             }
+            tx.needs_no_room();
             lock.write(tx, [token, owner, ms.map_or(0, |ms| now + ms)]);
             Ok(())
         })?;

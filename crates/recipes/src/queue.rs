@@ -183,6 +183,7 @@ impl<B: Backend> Queue<B> {
         if self.attempts(tx, name)? != Some(job.attempt) {
             return Err(KeyProblem::LeaseExpired.at(&self.keys.name));
         }
+        tx.needs_no_room();
         tx.queue(cmd::zrem(&self.keys.ready, name));
         Ok(())
     }
@@ -198,6 +199,8 @@ impl<B: Backend> Queue<B> {
     /// Moves some jobs that have fallen due among the ready ones, or if there are none takes the first of those.
     fn step<'a>(&'a self, tx: &mut Transaction<'_, 'a>) -> Result<Option<Attempt<Job>>> {
         let (keys, now) = (&*self.keys, tx.now_ms());
+        // Or a queue that has filled its store could never be drained.
+        tx.needs_no_room();
         let parse = |name: &Value| {
             numbers::<i64, 2>(name, &keys.name).map(|[id, priority]| (id as u64, priority as i32))
         };

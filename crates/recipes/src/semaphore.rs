@@ -120,6 +120,7 @@ impl<B: Backend> Permit<B> {
             if tx.read(cmd::zscore(key, id))?.is_none_or(|deadline| deadline as u64 <= now) {
                 return Err(KeyProblem::LeaseExpired.at(key));
             }
+            tx.needs_no_room();
             match ms {
                 Some(ms) => self.semaphore.hold(tx, id, now + ms),
                 None => _ = tx.queue(cmd::zrem(key, id)),

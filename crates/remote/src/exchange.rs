@@ -124,7 +124,14 @@ impl Inner {
                         while let Some(job) = jobs.peek() {
                             replies[job.at] = receive(&mut line, &requests[job.at], job.is_asking)?;
                             let job = jobs.next().expect("it was just seen");
-                            self.follow(topology, (&line.node, &replies[job.at]), job, &mut round);
+                            match self.redirect(&replies[job.at]) {
+                                Some(to) => {
+                                    self.follow(topology, (&line.node, to), job, &mut round)
+                                }
+                                None => round.again.retain(|turned_back| {
+                                    !is_overtaken(&requests[turned_back.at], &requests[job.at])
+                                }),
+                            }
                         }
                         Ok(())
                     });
@@ -147,20 +154,19 @@ impl Inner {
     fn follow(
         &self,
         topology: &Topology,
-        (from, reply): (&Node, &Frame),
+        (from, redirect): (&Node, Redirect),
         job: Job,
         round: &mut Round,
     ) {
-        match self.redirect(reply) {
-            None => {}
-            Some(Redirect::Ask((host, port))) => {
+        match redirect {
+            Redirect::Ask((host, port)) => {
                 let host = if host.is_empty() { from.address.0.clone() } else { host };
                 let known = round.again.iter().rev().find_map(|it| it.node.clone());
                 let node = known.filter(|node| node.address == (host.clone(), port));
                 let node = node.or_else(|| topology.node(&(host, port), &self.settings).ok());
                 round.again.push(Job { at: job.at, is_asking: node.is_some(), node });
             }
-            Some(redirect) => {
+            redirect => {
                 round.must_look = true;
                 round.must_pause |= matches!(redirect, Redirect::Later);
                 round.again.push(job.afresh());
@@ -173,6 +179,12 @@ impl Job {
     fn afresh(self) -> Self {
         Self { at: self.at, node: self.node.filter(|_| !self.is_asking), is_asking: false }
     }
+}
+
+/// Whether a request that was turned back must keep its error, since `later` has run before it.
+fn is_overtaken(earlier: &Request, later: &Request) -> bool {
+    let is_shared = |(key, _): &(_, _)| later.keys.iter().any(|(other, _)| key == other);
+    (earlier.writes || later.writes) && earlier.keys.iter().any(is_shared)
 }
 
 fn send_all(line: &mut Line, requests: &[Request], jobs: &[Job]) -> RedisResult<()> {

@@ -1,7 +1,7 @@
 //! What a URL says. No error quotes it, since it may have a password.
 //!
 //! ```text
-//! redis[s][+cluster]://[[user]:password@]host[:port][,host[:port]..][/db][?options]
+//! redis[s]://[[user]:password@]host[:port][,host[:port]..][/db][?options]
 //! redis[s]+sentinel://[[user]:password@]host[:port][,host[:port]..]/name[/db][?options]
 //! ```
 
@@ -49,12 +49,9 @@ impl Settings {
         let bad = RemoteError::BadUrl;
         let (scheme, rest) =
             url.trim().split_once("://").ok_or(bad("it does not start with redis://"))?;
-        let (base, kind) = scheme.split_once('+').unwrap_or((scheme, "cluster"));
-        if !["redis", "rediss"].contains(&base) || !["cluster", "sentinel"].contains(&kind) {
-            return Err(bad(
-                "its scheme is not redis or rediss, alone or with +sentinel or +cluster",
-            )
-            .into());
+        let (base, kind) = scheme.split_once('+').unwrap_or((scheme, ""));
+        if !["redis", "rediss"].contains(&base) || !["", "sentinel"].contains(&kind) {
+            return Err(bad("its scheme is not redis or rediss, alone or with +sentinel").into());
         }
         let (rest, options) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));

@@ -15,7 +15,8 @@ impl Store {
     }
 
     /// Adds the keys of an RDB file from Redis, Valkey or [`Self::save_rdb`] to their databases, in
-    /// place of any of the same name: all in one step, or on an error none.
+    /// place of any of the same name: all in one step, or on an error none. Under a limit that evicts,
+    /// it keeps as many as fit.
     pub fn load_rdb(&self, path: impl AsRef<Path>) -> Result<()> {
         shardis_aof::load_rdb(&self.keyspace, &*self.services.files.fs, path.as_ref())
     }

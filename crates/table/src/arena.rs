@@ -282,11 +282,14 @@ impl Arena {
         self.pages[number].start = self.blocks[number].start();
     }
 
-    /// A record that may be written to until the arena next changes.
+    /// A record that may be written to.
+    ///
+    /// # Safety
+    /// It is used only until the arena next changes.
     #[inline(always)]
-    pub fn own_record<'a>(&mut self, handle: Handle) -> Record<'a> {
+    pub unsafe fn own_record<'a>(&mut self, handle: Handle) -> Record<'a> {
         self.own_page(handle.page());
-        // SAFETY: callers in this crate keep to what the line above says.
+        // SAFETY: the caller's promise.
         unsafe { self.record::<false>(handle).detach() }
     }
 
@@ -296,9 +299,12 @@ impl Arena {
         unsafe { self.own_record(handle).value_unchecked_mut() }
     }
 
-    /// Adds a record, which is as [`Self::own_record`] gives it.
+    /// Adds a record.
+    ///
+    /// # Safety
+    /// As for [`Self::own_record`].
     #[inline(always)]
-    pub fn insert<'a>(
+    pub unsafe fn insert<'a>(
         &mut self,
         key: &[u8],
         (mark, flags): (u8, u8),

@@ -10,8 +10,16 @@
 use std::hash::{BuildHasher, Hasher};
 
 /// The hash of a key under one [`KeyHasher`]. Scans run in its order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyHash(pub(crate) u32);
+
+impl Default for KeyHash {
+    /// The lowest. Not zero, since that tag would match empty slots, whose handles name no record.
+    #[inline]
+    fn default() -> Self {
+        Self(1)
+    }
+}
 
 impl KeyHash {
     /// The hash as a number. Its high bits are not uniform.

@@ -13,8 +13,8 @@ use crate::{Full, Handle, KeyHash, KeyHasher, Record};
 /// A map from byte keys to byte values.
 ///
 /// A plain table can be cloned, copy-on-write. A `MARKED` one cannot; it gives each record a
-/// [mark](Record::mark) instead. Methods that take a [`KeyHash`] or a [`Handle`] panic on one that does not
-/// belong to the record.
+/// [mark](Record::mark) instead. A [`Handle`] that names no record makes a method panic, and so does
+/// moving or removing a record under a [`KeyHash`] that is not its key's.
 #[repr(C)]
 pub struct Table<const MARKED: bool = false> {
     index: Index,
@@ -189,14 +189,17 @@ impl<const MARKED: bool> Table<MARKED> {
         flags: u8,
         value_len: usize,
     ) -> Result<(Handle, &mut [u8]), Full> {
-        let (handle, record) = self.insert_record(hash, key, flags, value_len)?;
-        // SAFETY: the record is new, and `&mut self` is held.
-        Ok((handle, unsafe { record.value_unchecked_mut() }))
+        // SAFETY: the record is new, and its value is lent only while `&mut self` is held.
+        unsafe {
+            let (handle, record) = self.insert_record(hash, key, flags, value_len)?;
+            Ok((handle, record.value_unchecked_mut()))
+        }
     }
 
-    /// The record may be written to until the table next changes.
+    /// # Safety
+    /// The record, which may be written to, is used only until the table next changes.
     #[inline(always)]
-    pub(crate) fn insert_record<'a>(
+    pub(crate) unsafe fn insert_record<'a>(
         &mut self,
         hash: KeyHash,
         key: &[u8],
@@ -204,7 +207,8 @@ impl<const MARKED: bool> Table<MARKED> {
         value_len: usize,
     ) -> Result<(Handle, Record<'a>), Full> {
         self.index.reserve(hash, &(&self.arena, &self.hasher))?;
-        let (handle, record) = self.arena.insert(key, (0, flags), value_len)?;
+        // SAFETY: the caller's promise.
+        let (handle, record) = unsafe { self.arena.insert(key, (0, flags), value_len) }?;
         self.index.insert(hash, handle);
         self.len += 1;
         Ok((handle, record))
@@ -219,10 +223,11 @@ impl<const MARKED: bool> Table<MARKED> {
     /// Replaces a record's four flag bits.
     #[inline]
     pub fn set_flags(&mut self, handle: Handle, flags: u8) {
-        let old = self.arena.own_record(handle);
-        // SAFETY: the record was just read.
-        let same =
-            unsafe { self.arena.reshape((handle, old), flags, (old.value().len(), 0), true) };
+        // SAFETY: the record is read just before its one use.
+        let same = unsafe {
+            let old = self.arena.own_record(handle);
+            self.arena.reshape((handle, old), flags, (old.value().len(), 0), true)
+        };
         debug_assert!(same.is_ok_and(|(same, _)| same == handle));
     }
 
@@ -236,9 +241,11 @@ impl<const MARKED: bool> Table<MARKED> {
         value_len: usize,
         kept: usize,
     ) -> Result<Handle, Full> {
-        let old = self.arena.own_record(handle);
-        // SAFETY: the record was just read.
-        Ok(unsafe { self.reshape_record(hash, (handle, old), old.flags(), (value_len, kept)) }?.0)
+        // SAFETY: the record is read just before its one use.
+        unsafe {
+            let old = self.arena.own_record(handle);
+            Ok(self.reshape_record(hash, (handle, old), old.flags(), (value_len, kept))?.0)
+        }
     }
 
     /// The record may be written to until the table next changes.
@@ -305,10 +312,12 @@ impl<const MARKED: bool> Table<MARKED> {
         for group in records.chunks(16) {
             group.iter().for_each(|&(_, hash)| self.index.prefetch(hash));
             for &(from, hash) in group {
-                let old = self.arena.own_record(from);
-                let lens = (old.value().len(), old.value().len());
-                // SAFETY: the record was just read.
-                let copy = unsafe { self.arena.reshape((from, old), old.flags(), lens, false) };
+                // SAFETY: the record is read just before its one use.
+                let copy = unsafe {
+                    let old = self.arena.own_record(from);
+                    let len = old.value().len();
+                    self.arena.reshape((from, old), old.flags(), (len, len), false)
+                };
                 let (to, _) = copy.expect("an evacuation starts with pages to spare");
                 self.index.replace(hash, from, to);
                 moved(self, from, to);

@@ -105,3 +105,8 @@ fn a_table_sized_ahead_is_like_one_that_grew() {
         assert_eq!(sized.heap_bytes(), 0);
     }
 }
+
+#[test]
+fn the_default_hash_matches_no_empty_slot() {
+    assert!(Table::for_len(10_000).find(Default::default(), b"key").is_none());
+}

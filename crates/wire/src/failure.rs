@@ -106,9 +106,7 @@ fn wording(error: &Error) -> Option<&'static str> {
         Error::IndexOutOfRange => "ERR index out of range",
         Error::SameKey => "ERR source and destination objects are the same",
         Error::NoSuchDatabase { .. } => "ERR DB index is out of range",
-        Error::LargerThanLimit { .. } | Error::OutOfMemory { .. } | Error::TooManyKeys { .. } => {
-            OUT_OF_MEMORY
-        }
+        error if error.is_full() => OUT_OF_MEMORY,
         Error::BadPayload => "ERR DUMP payload version or checksum are wrong",
         Error::KeyExists => "ERR item exists",
         Error::Bloom(BloomError::Full) => "ERR non scaling filter is full",

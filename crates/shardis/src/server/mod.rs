@@ -15,6 +15,7 @@ use crate::Store;
 
 /// Enough for thousands of clients that connect at once.
 const BACKLOG: i32 = 4096;
+const MIN_BUFFER_BYTES: usize = 64 << 10;
 
 /// How a store is served.
 #[derive(Clone)]
@@ -26,7 +27,7 @@ pub struct ServerOptions {
     pub max_clients: usize,
     /// The most memory that all clients' requests, replies, transactions and subscriptions take
     /// together. Past it, the client that holds the most is dropped. The default is 640 MiB, which
-    /// leaves room for the longest string.
+    /// leaves room for the longest string. The least is 64 KiB.
     pub max_buffer_bytes: usize,
 }
 
@@ -84,6 +85,12 @@ impl Store {
         let is_open = |address: &&SocketAddr| !address.ip().to_canonical().is_loopback();
         if options.password.as_deref() == Some("") {
             return Err(io::Error::new(ErrorKind::InvalidInput, "the password is empty"));
+        }
+        if options.max_buffer_bytes < MIN_BUFFER_BYTES {
+            return Err(io::Error::new(
+                ErrorKind::InvalidInput,
+                "clients need at least 64 KiB of memory",
+            ));
         }
         if let Some(open) = addresses.iter().find(is_open).filter(|_| options.password.is_none()) {
             let text = format!("{} is not a loopback address, so it needs a password", open.ip());
