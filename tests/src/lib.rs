@@ -2,6 +2,7 @@
 
 pub mod compare;
 pub mod contents;
+pub mod fill;
 pub mod generate;
 pub mod local;
 pub mod model;
@@ -42,6 +43,6 @@ pub fn abort_on_panic(watch: impl FnOnce()) {
 
 /// The store's counts that differ from a recount.
 pub fn miscounts(store: &shardis::Store) -> Vec<String> {
-    let keyspace: &shardis_keyspace::Keyspace = store.as_ref();
+    let keyspace = shardis_commands::InProcess::keyspace(store);
     keyspace.access().miscounts().unwrap()
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arbitrary::Unstructured;
-use shardis::{Eviction, ManualClock, Store};
-use shardis_keyspace::Keyspace;
+use shardis::{Eviction, ManualClock, Store, prelude::*};
+use shardis_commands::InProcess;
 use shardis_servers::Reply;
 use shardis_wire::{Host, Peer, Session};
 
@@ -16,9 +16,8 @@ pub struct Local(Session);
 impl Local {
     /// A new client of `store`, with a broker of its own.
     pub fn new(store: &Store) -> Self {
-        let keyspace: &Keyspace = store.as_ref();
         Self(Session::new(
-            Arc::new(Host::new(keyspace.clone(), Arc::default(), None)),
+            Arc::new(Host::new(store.keyspace().clone(), Arc::default(), None)),
             Peer::local(0),
         ))
     }
@@ -80,6 +79,6 @@ pub fn run(bytes: &[u8]) {
         assert!(store.stats().unwrap().bytes <= LIMIT + LIMIT / 20, "{request:?}");
     }
     drop(client);
-    shardis::KeyCommands::flushall(&store).unwrap();
+    store.flushall().unwrap();
     assert_eq!(store.stats().unwrap().bytes, empty_bytes);
 }

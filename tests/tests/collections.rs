@@ -13,7 +13,8 @@ fn names(members: Vec<(Value, f64)>) -> String {
 
 #[test]
 fn thresholds_are_set_in_the_builder_and_changed_live() -> shardis::Result<()> {
-    let store = Store::builder().hash_max_listpack_entries(100).open()?;
+    let store =
+        Store::builder().hash_max_listpack_entries(100).hash_max_listpack_value(70).open()?;
     let fields: Vec<_> = (0..200).map(|id| (id, id)).collect();
     store.hset_many("before", &fields)?;
     store.change_thresholds(|thresholds| thresholds.hash.max_listpack_entries = 200)?;
@@ -21,7 +22,9 @@ fn thresholds_are_set_in_the_builder_and_changed_live() -> shardis::Result<()> {
     assert_eq!(store.object_encoding("before")?, Some("hashtable"));
     assert_eq!(store.object_encoding("after")?, Some("listpack"));
     assert!(store.memory_usage("after")? < store.memory_usage("before")?);
-    store.hset("after", 0, [b'x'; 65])?;
+    store.hset("after", 0, [b'x'; 70])?;
+    assert_eq!(store.object_encoding("after")?, Some("listpack"));
+    store.hset("after", 0, [b'x'; 71])?;
     assert_eq!(store.object_encoding("after")?, Some("hashtable"));
     Ok(())
 }

@@ -36,11 +36,11 @@ fn real_redis_gives_the_same_answers() {
 #[test]
 fn both_encodings_give_the_same_answers() {
     let unpacked = Store::builder().shards(3).thresholds(|it| {
-        (it.hash.max_listpack_entries, it.zset.max_entries) = (0, 0);
+        (it.hash.max_listpack_entries, it.zset.max_listpack_entries) = (0, 0);
         (it.set.max_intset_entries, it.set.max_listpack_entries) = (0, 0);
     });
     let packed = Store::builder().thresholds(|it| {
-        (it.hash.max_listpack_value, it.zset.max_value, it.set.max_listpack_value) =
+        (it.hash.max_listpack_value, it.zset.max_listpack_value, it.set.max_listpack_value) =
             (999, 999, 999);
     });
     let servers =

@@ -8,7 +8,9 @@ use rand::{RngExt, SeedableRng};
 use shardis::{
     BloomOptions, Builder, Error, Eviction, FileProblem, Fsync, ManualClock, Store, prelude::*,
 };
-use shardis_tests::contents::{Calls, Contents, fill};
+use shardis_commands::InProcess;
+use shardis_tests::contents::{Calls, Contents};
+use shardis_tests::fill::fill;
 use shardis_tests::generate::Generator;
 use shardis_tests::local::Local;
 use shardis_tests::sim_fs::SimFs;
@@ -319,7 +321,7 @@ fn a_reader_of_a_live_folder_misses_no_write_before_a_rotation() {
             apply(command)
         })
     };
-    shardis_aof::load_folder(store.as_ref(), &fs, Path::new("/data"), replayer).unwrap();
+    shardis_aof::load_folder(store.keyspace(), &fs, Path::new("/data"), replayer).unwrap();
     assert_eq!(store.exists_many(&["a", "b", "c"]), Ok(3));
 }
 

@@ -7,8 +7,9 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use shardis::{Fsync, Store};
 use shardis_servers::{Client, Program, Server};
-use shardis_tests::contents::{Calls, Contents, fill};
+use shardis_tests::contents::{Calls, Contents};
 use shardis_tests::eventually;
+use shardis_tests::fill::fill;
 use shardis_tests::generate::Generator;
 use shardis_tests::local::Local;
 

@@ -14,7 +14,7 @@ fn commands_pipelines_and_scans() -> RedisResult<()> {
     let mut pipeline = redis::pipe();
     (0..3000).for_each(|id| _ = pipeline.set(id, "x".repeat(1000)).ignore().get(id));
     assert_eq!(pipeline.query::<Vec<String>>(&mut connection)?.len(), 3000);
-    assert_eq!(shardis::KeyCommands::dbsize(&store.db(2).unwrap()), Ok(3000));
+    assert_eq!(shardis::prelude::KeyCommands::dbsize(&store.db(2).unwrap()), Ok(3000));
     assert_eq!(connection.scan_match::<_, u32>("1*")?.count(), 1111);
     assert_eq!(connection.lpush::<_, _, ()>(7, 1).unwrap_err().code(), Some("WRONGTYPE"));
     assert_eq!(connection.blpop::<_, Option<(String, String)>>("none", 0.005)?, None);

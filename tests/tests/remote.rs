@@ -13,7 +13,8 @@ use shardis::{
     prelude::*,
 };
 use shardis_servers::{Cluster, Program, Reply, SentinelGroup, Server};
-use shardis_tests::contents::{Calls, Contents, fill};
+use shardis_tests::contents::{Calls, Contents};
+use shardis_tests::fill::fill;
 use shardis_tests::local::Local;
 use shardis_tests::{eventually, setting, typed};
 

@@ -7,8 +7,10 @@ use proptest::prelude::*;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use shardis::{Builder, Error, Eviction, FileProblem, Fsync, ManualClock, Store, cmd, prelude::*};
-use shardis_keyspace::{DataRef, Keyspace};
-use shardis_tests::contents::{Contents, fill};
+use shardis_commands::InProcess;
+use shardis_keyspace::DataRef;
+use shardis_tests::contents::Contents;
+use shardis_tests::fill::fill;
 use shardis_tests::local::Local;
 use shardis_tests::sim_fs::SimFs;
 use shardis_tests::{readers, seeded};
@@ -71,8 +73,7 @@ fn records_that_move_change_or_go_during_a_snapshot_are_in_it_once_as_they_were(
         (0..6000).for_each(|at| {
             store.set_ex(at.to_string(), value(at), Duration::from_secs(1 + at as u64)).unwrap()
         });
-        let mut snapshot =
-            AsRef::<Keyspace>::as_ref(&store).snapshot_turn().unwrap().cut(|| {}).unwrap();
+        let mut snapshot = store.keyspace().snapshot_turn().unwrap().cut(|| {}).unwrap();
         let (mut seen, mut round) = (Vec::new(), 0);
         while let Some(records) = snapshot.next_records().unwrap() {
             assert_eq!(records.db(), 0);
@@ -106,8 +107,7 @@ fn a_writer_does_not_wait_for_a_big_hash_to_be_saved() {
     let store = Store::new();
     let pairs: Vec<_> = (0..1_000_000).map(|field| (field, 0)).collect();
     store.hset_many("big", &pairs).unwrap();
-    let mut snapshot =
-        AsRef::<Keyspace>::as_ref(&store).snapshot_turn().unwrap().cut(|| {}).unwrap();
+    let mut snapshot = store.keyspace().snapshot_turn().unwrap().cut(|| {}).unwrap();
     // Nothing reads the snapshot yet, so a write that waited for it would never return.
     (0..10_000).for_each(|at| _ = store.hset("big", at * 100, 1).unwrap());
     let mut zeros = 0;
@@ -128,7 +128,7 @@ fn writers_go_on_when_a_snapshot_that_fell_behind_is_given_up() {
     let write_all =
         |byte| (0..10_000).for_each(|at| store.set(at.to_string(), [byte; 1000]).unwrap());
     write_all(0);
-    let snapshot = AsRef::<Keyspace>::as_ref(&store).snapshot_turn().unwrap().cut(|| {}).unwrap();
+    let snapshot = store.keyspace().snapshot_turn().unwrap().cut(|| {}).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| write_all(1));
         shardis_tests::eventually("the queue fills", || {

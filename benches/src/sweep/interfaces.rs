@@ -9,6 +9,7 @@ use harness::on_threads;
 use parking_lot::Mutex;
 use redis::{ConnectionLike, Pipeline};
 use shardis::{Eviction, Fsync, Store};
+use shardis_commands::InProcess;
 use shardis_keyspace::Keyspace;
 use shardis_servers::{Program, Server};
 use shardis_wire::{Host, Peer, Session};
@@ -104,7 +105,7 @@ impl Ours {
                     is_ok & batch.run().is_ok()
                 })
             }),
-            (Interface::ByName, _) => time_sessions(plan, store.as_ref()),
+            (Interface::ByName, _) => time_sessions(plan, store.keyspace()),
             _ => time_pipelines(plan, &self.connections),
         }?))
     }

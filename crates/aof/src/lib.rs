@@ -9,6 +9,7 @@ mod log;
 mod log_file;
 mod manifest;
 mod open;
+mod prepare;
 mod replay;
 mod rewrite;
 

@@ -1,5 +1,5 @@
 //! Copying, comparing and prefetching short byte strings. A call to `memcpy` or `memcmp` costs more
-//! than doing either to a typical key. Also the counting of bits, which has code for each processor.
+//! than doing either to a typical key. Also reading an integer, and counting bits.
 
 /// Asks the processor to start loading the cache line at `address`, which need not be valid.
 #[inline(always)]
@@ -18,6 +18,29 @@ pub fn count_ones(bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks();
     let in_words = words.iter().map(|word| u64::from(u64::from_ne_bytes(*word).count_ones()));
     in_words.sum::<u64>() + rest.iter().map(|byte| u64::from(byte.count_ones())).sum::<u64>()
+}
+
+/// Reads an integer in its one canonical spelling: no `+`, no spaces, no leading zeros, no `-0`.
+#[inline]
+pub fn parse_i64(text: &[u8]) -> Option<i64> {
+    let (negative, digits) = match text {
+        [b'0'] => return Some(0),
+        [b'-', digits @ ..] => (true, digits),
+        digits => (false, digits),
+    };
+    // Nineteen digits cannot overflow a `u64`, and twenty cannot fit an `i64`.
+    if digits.len() > 19 || !matches!(digits.first(), Some(b'1'..=b'9')) {
+        return None;
+    }
+    let mut magnitude = 0u64;
+    for byte in digits {
+        let digit = byte.wrapping_sub(b'0');
+        if digit > 9 {
+            return None;
+        }
+        magnitude = magnitude * 10 + u64::from(digit);
+    }
+    if negative { 0i64.checked_sub_unsigned(magnitude) } else { i64::try_from(magnitude).ok() }
 }
 
 /// As `copy_from_slice`.

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use crate::is_url;
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use shardis::{
     Fsync, MigrateError, MigrateOptions, Migration, MigrationSide, Remote, Store, migrate,
 };
+
+use crate::is_url;
 
 /// Copy all keys from one place to another, and compare the two
 ///

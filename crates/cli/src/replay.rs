@@ -40,7 +40,7 @@ impl Replay {
             builder = builder.max_memory(bytes, Eviction::AllKeys);
         }
         let store = builder.open()?;
-        ensure!(self.value_size <= 512 << 20, "a value can take at most 512 MiB");
+        ensure!(self.value_size <= shardis::MAX_STRING_BYTES, "a value can take at most 512 MiB");
         self.feed(&store).with_context(|| format!("cannot replay {}", self.file.display()))?;
 
         let stats = store.stats()?;

@@ -101,7 +101,7 @@ fn the_server_keeps_its_data_in_a_folder_and_saves_there() {
         assert!(matches!(call("lastsave"), Reply::Integer(1_700_000_000..)));
         let saved = shardis::Store::new();
         saved.load_rdb(dir.path().join("dump.rdb")).unwrap();
-        assert_eq!(shardis::StringCommands::get_as(&saved, "count"), Ok(Some(count)));
+        assert_eq!(shardis::prelude::StringCommands::get_as(&saved, "count"), Ok(Some(count)));
 
         let second = shardis("serve --port 0").args(args).output().unwrap();
         assert!(String::from_utf8_lossy(&second.stderr).contains("another store has it open"));
@@ -113,7 +113,7 @@ fn inspect_reads_a_file_or_a_live_folder_and_prints_no_control_bytes() {
     let dir = tempfile::tempdir().unwrap();
     let store =
         shardis::Store::builder().persist(&dir, shardis::Fsync::EverySecond).open().unwrap();
-    shardis::StringCommands::set(&store, "blob:\x1b[2J", [0; 20_000]).unwrap();
+    shardis::prelude::StringCommands::set(&store, "blob:\x1b[2J", [0; 20_000]).unwrap();
     store.save_rdb(dir.path().join("copy.rdb")).unwrap();
     for path in [dir.path().into(), dir.path().join("copy.rdb")] {
         let print =

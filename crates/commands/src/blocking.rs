@@ -24,6 +24,12 @@ fn any_of<T: 'static>(
     (keys.clone(), move |access: &mut Access<'_>| from_first(access, &keys, &pop))
 }
 
+/// What has a keyspace in this process.
+pub trait InProcess {
+    /// That keyspace.
+    fn keyspace(&self) -> &Keyspace;
+}
+
 /// Declares each command twice: as a method that blocks, and as one that returns a future.
 macro_rules! blocking {
     ($(
@@ -35,17 +41,17 @@ macro_rules! blocking {
         ///
         /// Waiters are served in order of arrival, and a push wakes only those that it serves. The
         /// futures need no particular runtime, and pop only while polled, so dropping one loses nothing.
-        pub trait BlockingCommands: AsRef<Keyspace> {$(
+        pub trait BlockingCommands: InProcess {$(
             $(#[$doc])*
             fn $name(&self, $($argument: $type,)* timeout: impl Into<Option<Duration>>) -> Result<Option<$output>> {
                 let (keys, attempt) = $plan;
-                self.as_ref().wait(keys, Kind::$kind, attempt).block(timeout.into())
+                self.keyspace().wait(keys, Kind::$kind, attempt).block(timeout.into())
             }
 
             #[doc = concat!("As [`Self::", stringify!($name), "`], as a future.")]
             fn $future(&self, $($argument: $type,)* timeout: impl Into<Option<Duration>>) -> WaitFuture<$output> {
                 let (keys, attempt) = $plan;
-                self.as_ref().wait_async(keys, Kind::$kind, timeout.into(), attempt)
+                self.keyspace().wait_async(keys, Kind::$kind, timeout.into(), attempt)
             }
         )*}
     };
@@ -83,4 +89,4 @@ blocking! {
         any_of(owned(keys), move |access, key| zset::pop_many(access, key, from, count));
 }
 
-impl<T: AsRef<Keyspace>> BlockingCommands for T {}
+impl<T: InProcess> BlockingCommands for T {}

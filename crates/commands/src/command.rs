@@ -10,6 +10,7 @@ pub trait Command {
     type Output;
 
     /// Notes the keys that it uses, and how.
+    #[doc(hidden)]
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>);
 
     /// Puts it as a server takes it, and returns the function that reads the reply.
@@ -17,6 +18,7 @@ pub trait Command {
     fn send(self, request: &mut Request) -> impl FnOnce(Frame) -> Result<Self::Output> + use<Self>;
 
     /// Does the work.
+    #[doc(hidden)]
     fn apply(self, access: &mut Access<'_>) -> Result<Self::Output>;
 }
 

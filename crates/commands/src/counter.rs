@@ -13,15 +13,20 @@ pub(crate) const NUMBER_BYTES: usize = 40;
 /// What a counter can count in: `i64` or [`LongDouble`].
 pub trait Number: Copy + Default + PartialOrd + ToValue + crate::FromFrame {
     /// The option of `INCREX` that counts in it.
+    #[doc(hidden)]
     const STEP_WORD: &str;
 
     /// Reads a stored value.
+    #[doc(hidden)]
     fn parse(text: &[u8]) -> Result<Self>;
     /// The sum, or why there is none.
+    #[doc(hidden)]
     fn plus(self, other: Self) -> Result<Self>;
     /// The difference, or why there is none.
+    #[doc(hidden)]
     fn minus(self, other: Self) -> Result<Self>;
     /// The least and the greatest value.
+    #[doc(hidden)]
     fn extremes() -> (Self, Self);
 }
 

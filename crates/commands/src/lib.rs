@@ -48,7 +48,6 @@ pub use convert::{FromValue, Key, ToValue};
 pub use counter::{CounterCommands, IncrOptions, Incremented, Number};
 pub use dump::DumpCommands;
 pub use expiry::{ExpireIf, ExpireTime, Expiry, NewTtl, Ttl};
-pub use footprint::{Effect, Footprint};
 pub use hash::HashCommands;
 pub use hash_expiry::{FieldExpiry, FieldsIf, HashExpiryCommands};
 pub use key::KeyCommands;
@@ -69,6 +68,8 @@ pub use zset_range::{ZIter, ZRange, ZSetRangeCommands};
 // What a backend is made of. Applications need none of it.
 #[doc(hidden)]
 pub use {
+    blocking::InProcess,
+    footprint::{Effect, Footprint},
     frame::{Frame, FromFrame},
     link::{Link, Watching},
     request::{Request, Spread},

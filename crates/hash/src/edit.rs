@@ -134,8 +134,8 @@ impl Hash {
         if limits.allow(fields, longest) { Ok(()) } else { self.make_hashed().map(drop) }
     }
 
-    /// Turns a `listpack` into a `listpackex` now, rather than on its first deadline.
-    pub fn prepare_for_deadlines(&mut self) {
+    /// Turns a `listpack` into a `listpackex`.
+    fn prepare_for_deadlines(&mut self) {
         self.0 = Form::Timed(match &self.0 {
             Form::Packed(pairs) => Timed::new(pairs.view()),
             Form::Indexed(pairs) => Timed::new(pairs.view()),
@@ -210,8 +210,8 @@ impl Hash {
         self.remove_expired_up_to(now, usize::MAX, |_| {})
     }
 
-    /// Removes at most `max` expired fields, earliest first, and names each to `removed`. The cost
-    /// follows the number removed, not the size of the hash.
+    /// Removes at most `max` expired fields, earliest first, and names each to `removed`. In a table
+    /// the cost follows the number removed, not the size of the hash.
     pub fn remove_expired_up_to(
         &mut self,
         now: u64,

@@ -35,6 +35,7 @@ impl<'a> HashRef<'a> {
     /// Views bytes that [`Hash::as_packed`](crate::Hash::as_packed) gave. Other bytes may make
     /// readers panic.
     #[inline]
+    #[doc(hidden)]
     pub fn from_packed(bytes: &'a [u8]) -> Self {
         Self::new(match TimedRef::from_bytes(bytes) {
             Some(timed) => FormRef::Timed(timed),
@@ -44,6 +45,7 @@ impl<'a> HashRef<'a> {
 
     /// The same hash without the fields whose deadline is `now` or earlier.
     #[inline]
+    #[doc(hidden)]
     pub fn at(self, now: u64) -> Self {
         Self { now: Some(now), ..self }
     }
@@ -74,11 +76,13 @@ impl<'a> HashRef<'a> {
 
     /// The table whose keys are the fields, once there is one, for a caller that prefetches.
     #[inline]
+    #[doc(hidden)]
     pub fn table(self) -> Option<&'a shardis_table::Table> {
         if let FormRef::Hashed(hashed) = self.form { Some(&hashed.table) } else { None }
     }
 
     /// How the hash is stored.
+    #[doc(hidden)]
     pub fn encoding(self) -> Encoding {
         match self.form {
             FormRef::Packed(_) | FormRef::Indexed(_) => Encoding::Listpack,
@@ -89,6 +93,7 @@ impl<'a> HashRef<'a> {
 
     /// The earliest deadline of any stored field, hidden ones included.
     #[inline]
+    #[doc(hidden)]
     pub fn earliest_deadline(self) -> Option<u64> {
         match self.form {
             FormRef::Packed(_) | FormRef::Indexed(_) => None,
@@ -133,6 +138,7 @@ impl<'a> HashRef<'a> {
     ///
     /// A scan starts and ends at cursor 0. It visits every field that is present throughout, whatever
     /// edits happen between its steps.
+    #[doc(hidden)]
     pub fn scan(self, cursor: u32, mut visit: impl FnMut(Entry<'_>)) -> u32 {
         let FormRef::Hashed(hashed) = self.form else {
             self.iter().for_each(visit);
@@ -146,6 +152,7 @@ impl<'a> HashRef<'a> {
     }
 
     /// A field chosen uniformly.
+    #[doc(hidden)]
     pub fn random(self, rng: &mut impl Rng) -> Option<Entry<'a>> {
         if self.is_empty() {
             return None;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::cut::Outlet;
 use crate::db::Db;
 use crate::entry::Outside;
 use crate::events::Delivery;
+use crate::outlet::Outlet;
 use crate::shard::ShardState;
 use crate::{Effects, Error, EventKind, Log, Result, Room};
 

@@ -22,6 +22,7 @@ pub trait Clock: Send + Sync + 'static {
 
     /// Offers a function that reclaims a store's expired keys at once, for a clock that jumps.
     /// The function returns false once the store is gone.
+    #[doc(hidden)]
     fn attach(&self, _reclaim: Reclaim) {}
 }
 

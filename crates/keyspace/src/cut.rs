@@ -4,16 +4,14 @@
 //! arena in memory order, or by whoever is about to change, move or remove it. A slot that has been
 //! written since the cut is not pending. That takes one bit a slot.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::{Condvar, Mutex};
 use shardis_table::Handle;
 
 use crate::Records;
 use crate::db::Db;
 use crate::entry::Stored;
+use crate::outlet::Outlet;
 
 /// How much a shard gathers from writers before it queues it.
 const HANDOVER_BYTES: usize = 8 << 10;
@@ -80,59 +78,5 @@ impl Db {
         }
         self.books.cut = (cut.next_page < cut.pages).then_some(cut);
         Some(records)
-    }
-}
-
-/// What writers have handed over, and the snapshot has yet to take.
-pub(crate) struct Outlet {
-    queue: Mutex<Queue>,
-    weight: AtomicUsize,
-    max_weight: usize,
-    has_room: Condvar,
-}
-
-#[derive(Default)]
-struct Queue {
-    records: VecDeque<Records>,
-    /// Flushed while they still had pending records.
-    orphans: Vec<Db>,
-}
-
-impl Outlet {
-    pub fn new(max_weight: usize) -> Self {
-        Self { queue: Mutex::default(), weight: 0.into(), max_weight, has_room: Condvar::new() }
-    }
-
-    fn push(&self, records: Records) {
-        let mut queue = self.queue.lock();
-        self.weight.fetch_add(records.weight(), Relaxed);
-        queue.records.push_back(records);
-    }
-
-    pub fn adopt(&self, db: Db) {
-        self.queue.lock().orphans.push(db);
-    }
-
-    pub fn pop(&self) -> Option<Records> {
-        let mut queue = self.queue.lock();
-        let records = queue.records.pop_front()?;
-        self.weight.fetch_sub(records.weight(), Relaxed);
-        if !self.is_full() {
-            self.has_room.notify_all();
-        }
-        Some(records)
-    }
-
-    pub fn pop_orphan(&self) -> Option<Db> {
-        self.queue.lock().orphans.pop()
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.weight.load(Relaxed) > self.max_weight
-    }
-
-    /// No shard may be locked.
-    pub fn wait_for_room(&self) {
-        self.has_room.wait_while(&mut self.queue.lock(), |_| self.is_full());
     }
 }

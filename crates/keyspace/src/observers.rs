@@ -4,7 +4,9 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use crate::call::Call;
+use crate::caller::Caller;
 use crate::events::Feed;
+use crate::keyspace::Shared;
 use crate::wait::Waiter;
 use crate::watch::Flag;
 use crate::{DATABASES, EventKind};
@@ -97,5 +99,18 @@ impl Observers {
             dbs[db].remove(key);
             self.drop_if_empty();
         }
+    }
+}
+
+impl Shared {
+    /// No lock may be held.
+    pub(crate) fn change_observers(
+        &self,
+        db: usize,
+        key: &[u8],
+        change: impl FnOnce(&mut Observed),
+    ) {
+        let caller = Caller::enter().expect("no lock is held");
+        self.shards.write(caller, self.shard_of(key)).state.observers.change(db, key, change);
     }
 }

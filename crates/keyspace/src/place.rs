@@ -6,9 +6,9 @@ use shardis_bytes::copy_bytes;
 use shardis_table::{Cursor, KeyHash};
 
 use crate::budget::Rules;
-use crate::cut::Outlet;
 use crate::db::Books;
 use crate::entry::{DEADLINE_BYTES, HAS_DEADLINE, Object, Outside, Stored, TEXT};
+use crate::outlet::Outlet;
 use crate::{Kind, Result};
 
 /// Invariant: every record of the table has the layout that `entry` describes, and owns what it

@@ -6,9 +6,10 @@ use parking_lot::MutexGuard;
 
 use crate::budget::Resource;
 use crate::caller::Caller;
-use crate::cut::{Cut, Outlet};
+use crate::cut::Cut;
 use crate::db::Db;
 use crate::keyspace::Shared;
+use crate::outlet::Outlet;
 use crate::{Access, DATABASES, DbStats, Keyspace, Records, Result};
 
 /// Writers wait while what they have handed over is more than this, or this share of the store.

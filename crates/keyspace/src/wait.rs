@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::caller::Caller;
 use crate::keyspace::Shared;
-use crate::maintenance::TimerId;
+use crate::timers::TimerId;
 use crate::{Access, Keyspace, Kind, Result};
 
 /// Keys that may have something for their waiters, with their databases.

@@ -7,8 +7,6 @@ use std::task::Waker;
 use parking_lot::Mutex;
 
 use crate::call::{Call, Wake};
-use crate::caller::Caller;
-use crate::keyspace::Shared;
 use crate::{Access, Keyspace, Result};
 
 /// Notices whether any of some keys changes, expires or is evicted. Dropping it ends the watch.
@@ -93,23 +91,5 @@ impl Drop for Watch {
                 });
             }
         });
-    }
-}
-
-impl Shared {
-    /// Runs a job that takes locks: now, unless this thread holds one, as it may in a destructor.
-    pub(crate) fn when_unlocked(&self, job: impl FnOnce(&Shared) + Send + 'static) {
-        if Caller::enter().is_ok() { job(self) } else { self.in_background(job) }
-    }
-
-    /// No lock may be held.
-    pub(crate) fn change_observers(
-        &self,
-        db: usize,
-        key: &[u8],
-        change: impl FnOnce(&mut crate::observers::Observed),
-    ) {
-        let caller = Caller::enter().expect("no lock is held");
-        self.shards.write(caller, self.shard_of(key)).state.observers.change(db, key, change);
     }
 }

@@ -11,7 +11,7 @@
 use std::iter;
 use std::ops::Range;
 
-use shardis_listpack::Rows;
+use shardis_listpack::{Rows, read_length, width, write_length};
 use triomphe::Arc;
 
 use crate::End;
@@ -35,11 +35,6 @@ pub(crate) struct Chunk {
 #[inline]
 pub(crate) fn is_long(element: &[u8]) -> bool {
     element.len() > usize::from(u8::MAX)
-}
-
-#[inline]
-fn width(wide: bool) -> usize {
-    if wide { 4 } else { 1 }
 }
 
 impl Chunk {
@@ -127,11 +122,7 @@ impl Chunk {
         };
         let (at, wide) = (self.at(slot), self.wide);
         let bytes = self.bytes_mut();
-        if wide {
-            bytes[at..at + 4].copy_from_slice(&(element.len() as u32).to_le_bytes());
-        } else {
-            bytes[at] = element.len() as u8;
-        }
+        write_length(bytes, at, wide, element.len());
         bytes[start..][..element.len()].copy_from_slice(element);
     }
 
@@ -207,11 +198,7 @@ impl Chunk {
 
     #[inline]
     fn length(&self, slot: u16) -> usize {
-        match self.bytes[self.at(slot)..] {
-            [a, b, c, d, ..] if self.wide => u32::from_le_bytes([a, b, c, d]) as usize,
-            [length, ..] => length.into(),
-            [] => unreachable!("slots lie within the chunk"),
-        }
+        read_length(&self.bytes, self.at(slot), self.wide)
     }
 
     #[inline]

@@ -31,13 +31,6 @@ impl<'a> Iter<'a> {
     ) -> Self {
         Self { between_len: len - front.len() - back.len(), front, between, back }
     }
-
-    /// The total length of the elements not yet returned, in time proportional to their chunks.
-    #[inline]
-    pub fn element_bytes(&self) -> usize {
-        let between: usize = self.between.clone().map(Chunk::string_bytes).sum();
-        self.front.string_bytes() + between + self.back.string_bytes()
-    }
 }
 
 impl<'a> Iterator for Iter<'a> {

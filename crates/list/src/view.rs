@@ -4,7 +4,7 @@ use std::ops::Range;
 use shardis_listpack::SequenceRef;
 
 use crate::chunks::Chunks;
-use crate::{Encoding, End, Iter, Limits};
+use crate::{Encoding, Iter, Limits};
 
 /// A borrowed list, which has all the readers.
 #[derive(Clone, Copy)]
@@ -55,12 +55,6 @@ impl<'a> ListRef<'a> {
             Form::Packed(packed) => packed.get(index).map(|[element]| element),
             Form::Chunked(chunks) => (index < chunks.len()).then(|| chunks.get(index)),
         }
-    }
-
-    /// The element at `end`.
-    #[inline]
-    pub fn peek(self, end: End) -> Option<&'a [u8]> {
-        self.get(if end == End::Left { 0 } else { self.len().checked_sub(1)? })
     }
 
     /// All elements, from left to right.

@@ -76,11 +76,6 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         self.bytes.capacity()
     }
 
-    /// Frees the unused part of the buffer.
-    pub fn shrink_to_fit(&mut self) {
-        self.bytes.shrink_to_fit();
-    }
-
     /// Adds a row at the back. It panics as [`insert_all`](Self::insert_all) does.
     #[inline]
     pub fn push(&mut self, row: [&[u8]; N]) {
@@ -221,17 +216,6 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         end = self.shift(old.lengths..old.length_at(kept * N), end);
         self.finish(end, kept, old.wide);
         self.release_slack();
-    }
-
-    /// Moves the rows from `index` on into a new listpack.
-    ///
-    /// # Panics
-    /// If `index` passes the end.
-    pub fn split_off(&mut self, index: usize) -> Self {
-        let mut back = Self::new();
-        back.insert_all(0, self.view().range(index..self.len()));
-        self.remove_range(index..self.len());
-        back
     }
 
     /// Makes the `string`th string, now at `old`, `length` bytes long.

@@ -53,7 +53,7 @@ impl Layout {
 
 /// The bytes that one length takes.
 #[inline(always)]
-pub(crate) fn width(wide: bool) -> usize {
+pub fn width(wide: bool) -> usize {
     if wide { 4 } else { 1 }
 }
 
@@ -62,8 +62,9 @@ pub(crate) fn trailer(rows: usize, wide: bool) -> [u8; TRAILER_BYTES] {
     (rows as u16 | if wide { WIDE_FLAG } else { 0 }).to_le_bytes()
 }
 
+/// The length that starts at `at`.
 #[inline(always)]
-pub(crate) fn read_length(bytes: &[u8], at: usize, wide: bool) -> usize {
+pub fn read_length(bytes: &[u8], at: usize, wide: bool) -> usize {
     if wide { read_wide_length(bytes, at) } else { usize::from(bytes[at]) }
 }
 
@@ -72,8 +73,9 @@ fn read_wide_length(bytes: &[u8], at: usize) -> usize {
     u32::from_le_bytes(*bytes[at..].first_chunk().expect("a whole length")) as usize
 }
 
+/// Writes a length at `at`.
 #[inline(always)]
-pub(crate) fn write_length(bytes: &mut [u8], at: usize, wide: bool, length: usize) {
+pub fn write_length(bytes: &mut [u8], at: usize, wide: bool, length: usize) {
     if wide {
         bytes[at..at + 4].copy_from_slice(&(length as u32).to_le_bytes());
     } else {

@@ -9,7 +9,7 @@ mod view;
 
 pub use edit::Listpack;
 pub use indexed::IndexedPairs;
-pub use layout::{MAX_ROWS, MAX_STRING_BYTES};
+pub use layout::{MAX_ROWS, MAX_STRING_BYTES, read_length, width, write_length};
 pub use rows::Rows;
 pub use view::{ListpackRef, Position};
 

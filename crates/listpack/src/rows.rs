@@ -20,12 +20,6 @@ impl<'a, const N: usize> Rows<'a, N> {
     pub fn new(strings: &'a [u8], lengths: &'a [u8], wide: bool) -> Self {
         Self { strings, lengths, wide }
     }
-
-    /// The total length of the strings not yet returned.
-    #[inline]
-    pub fn string_bytes(&self) -> usize {
-        self.strings.len()
-    }
 }
 
 impl<'a, const N: usize> Iterator for Rows<'a, N> {

@@ -64,6 +64,7 @@ impl Subscriber {
     }
 
     /// The bytes of the messages that wait to be received.
+    #[doc(hidden)]
     pub fn unread_bytes(&self) -> usize {
         self.inbox.queue.lock().bytes
     }
@@ -97,6 +98,7 @@ impl Subscriber {
     }
 
     /// The next message, if one has come. Otherwise `waker` is woken when one does.
+    #[doc(hidden)]
     pub fn poll_recv(&mut self, waker: &Waker) -> Poll<Result<Message, Lagged>> {
         let mut queue = self.inbox.queue.lock();
         let next = queue.pop().transpose();
@@ -107,6 +109,7 @@ impl Subscriber {
     }
 
     /// Has `waker` woken when the next message comes, whether or not others are waiting.
+    #[doc(hidden)]
     pub fn wake_on_arrival(&mut self, waker: &Waker) {
         self.inbox.queue.lock().waker = Some(waker.clone());
     }

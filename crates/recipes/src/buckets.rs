@@ -6,15 +6,11 @@ use std::sync::Arc;
 use shardis_commands::prelude::*;
 use shardis_commands::{SetOptions, ToValue, cmd};
 use shardis_keyspace::{KeyProblem, Result, Value};
-use smallvec::SmallVec;
 
-use crate::namespace::{delete_all, escaped};
-use crate::state::{naming, numbers, require};
+use crate::state::{Key, delete_all, escaped, naming, numbers, require};
 
 const MAX_BUCKETS: u32 = 1 << 24;
 const BUCKETS_PER_BATCH: usize = 1024;
-
-type Key = SmallVec<[u8; 64]>;
 
 /// A hash spread over buckets by the CRC-32 of each field modulo their number, so that it stays packed
 /// and off any one shard. Aim for about a hundred fields a bucket.

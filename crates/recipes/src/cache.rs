@@ -9,16 +9,12 @@ use shardis_bloom::Options as BloomOptions;
 use shardis_commands::prelude::*;
 use shardis_commands::{Expiry, NewTtl, SetOptions, ToValue};
 use shardis_keyspace::{Error, KeyProblem, Result};
-use smallvec::SmallVec;
 
-use crate::namespace::escaped;
-use crate::state::{millis, naming, require};
+use crate::state::{Key, escaped, millis, naming, require};
 use crate::stored::Stored;
 use crate::{Codec, Plain};
 
 const IDS_PER_BATCH: usize = 256;
-
-pub(crate) type Key = SmallVec<[u8; 64]>;
 
 /// Values of one type, each under the prefix and its id, which are loaded when they are missing.
 pub struct Cache<B, V, C = Plain> {

@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 use shardis_commands::{Backend, Expiry, cmd};
 use shardis_keyspace::Result;
 
-use crate::namespace::escaped;
-use crate::state::{millis, naming, numbers, require};
+use crate::state::{escaped, millis, naming, numbers, require};
 use crate::waiting::limit_of;
 
 const NS_PER_MS: u128 = 1_000_000;

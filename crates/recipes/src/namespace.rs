@@ -1,30 +1,12 @@
 //! Keys made of parts that cannot run into each other.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
+use shardis_commands::ScanOptions;
 use shardis_commands::prelude::*;
-use shardis_commands::{ScanOptions, cmd};
 use shardis_keyspace::{Result, Value};
 
-/// What separates parts, makes a Cluster hash tag, means something in a glob, or escapes.
-const SPECIAL: [char; 9] = [':', '{', '}', '*', '?', '[', ']', '\\', '%'];
-const KEYS_PER_BATCH: usize = 256;
-
-/// Special characters become `%` and two hex digits, as in a URL.
-pub(crate) fn escaped(part: impl Display) -> String {
-    let part = part.to_string();
-    if !part.contains(SPECIAL) {
-        return part;
-    }
-    part.chars().fold(String::new(), |mut text, c| {
-        let _ = if SPECIAL.contains(&c) {
-            write!(text, "%{:02X}", c as u8)
-        } else {
-            text.write_char(c)
-        };
-        text
-    })
-}
+use crate::state::{delete_all, escaped};
 
 /// A prefix for keys such as `SHOP:DEVICE:{42}:STATUS`. A part may be any text: `:`, braces, glob
 /// characters and `%` are escaped, so one id never reaches another's keys.
@@ -60,11 +42,6 @@ impl<B: Backend> Namespace<B> {
         [&*self.prefix, &escaped(part)].concat()
     }
 
-    /// What its keys start with.
-    pub fn prefix(&self) -> &str {
-        &self.prefix
-    }
-
     /// Its keys, and those of the namespaces within it. It scans the whole database.
     pub fn scan(&self) -> impl Iterator<Item = Result<Value>> {
         let pattern = format!("{}*", self.prefix);
@@ -76,24 +53,5 @@ impl<B: Backend> Namespace<B> {
     /// Deletes what [`Self::scan`] finds, a few keys at a time, and returns how many there were.
     pub fn clear(&self) -> Result<usize> {
         delete_all(&self.backend, self.scan())
-    }
-}
-
-/// Each on its own, since they may lie in different Cluster slots.
-pub(crate) fn delete_all<K: AsRef<[u8]>>(
-    backend: &impl Backend,
-    mut keys: impl Iterator<Item = Result<K>>,
-) -> Result<usize> {
-    let mut deleted = 0;
-    loop {
-        let mut batch = backend.batch();
-        let replies = keys.by_ref().take(KEYS_PER_BATCH).map(|key| Ok(batch.push(cmd::del(key?))));
-        let replies = replies.collect::<Result<Vec<_>>>()?;
-        if replies.is_empty() {
-            return Ok(deleted);
-        }
-        batch.run()?;
-        deleted +=
-            replies.into_iter().map(|it| it.take().map(usize::from)).sum::<Result<usize>>()?;
     }
 }

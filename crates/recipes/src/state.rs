@@ -1,16 +1,20 @@
-//! Where a recipe keeps its state, and how its errors name that key.
+//! The keys that recipes keep their state in: naming, parsing and deleting them.
 
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 use std::str::FromStr;
 use std::time::Duration;
 
-use shardis_commands::Backend;
+use shardis_commands::{Backend, cmd};
 use shardis_keyspace::{Error, KeyProblem, Result, Value};
+use smallvec::SmallVec;
 
-use crate::namespace::escaped;
-
+/// What separates parts, makes a Cluster hash tag, means something in a glob, or escapes.
+const SPECIAL: [char; 9] = [':', '{', '}', '*', '?', '[', ']', '\\', '%'];
+const KEYS_PER_BATCH: usize = 256;
 /// Over a thousand years, and far from overflow.
 const MAX_MS: u64 = 1 << 45;
+
+pub(crate) type Key = SmallVec<[u8; 64]>;
 
 /// The key of a recipe. It is never evicted, and keys that start with it share its Cluster slot.
 pub(crate) fn key_for(backend: &impl Backend, kind: &str, name: impl Display) -> Result<String> {
@@ -46,5 +50,40 @@ pub(crate) fn naming(key: impl AsRef<[u8]>) -> impl FnOnce(Error) -> Error {
     move |error| match error {
         Error::WrongType { .. } | Error::NotAnInteger => KeyProblem::Failed(error).at(key),
         error => error,
+    }
+}
+
+/// Special characters become `%` and two hex digits, as in a URL.
+pub(crate) fn escaped(part: impl Display) -> String {
+    let part = part.to_string();
+    if !part.contains(SPECIAL) {
+        return part;
+    }
+    part.chars().fold(String::new(), |mut text, c| {
+        let _ = if SPECIAL.contains(&c) {
+            write!(text, "%{:02X}", c as u8)
+        } else {
+            text.write_char(c)
+        };
+        text
+    })
+}
+
+/// Each on its own, since they may lie in different Cluster slots.
+pub(crate) fn delete_all<K: AsRef<[u8]>>(
+    backend: &impl Backend,
+    mut keys: impl Iterator<Item = Result<K>>,
+) -> Result<usize> {
+    let mut deleted = 0;
+    loop {
+        let mut batch = backend.batch();
+        let replies = keys.by_ref().take(KEYS_PER_BATCH).map(|key| Ok(batch.push(cmd::del(key?))));
+        let replies = replies.collect::<Result<Vec<_>>>()?;
+        if replies.is_empty() {
+            return Ok(deleted);
+        }
+        batch.run()?;
+        deleted +=
+            replies.into_iter().map(|it| it.take().map(usize::from)).sum::<Result<usize>>()?;
     }
 }

@@ -158,9 +158,7 @@ impl Backend for Remote {
     }
 
     fn now_ms(&self) -> Result<u64> {
-        let (seconds, micros): (u64, u64) =
-            self.0.spread(&Request::raw("TIME", &[] as &[&str])).read()?;
-        Ok(seconds * 1000 + micros / 1000)
+        read_time_ms(self.0.spread(&Request::raw("TIME", &[] as &[&str])))
     }
 
     fn alarm(&self, key: Option<&[u8]>) -> Result<Alarm> {
@@ -191,4 +189,9 @@ impl fmt::Debug for Remote {
             .field("db", &self.0.settings.db)
             .finish()
     }
+}
+
+/// Reads the reply to `TIME`.
+pub(crate) fn read_time_ms(reply: Frame) -> Result<u64> {
+    reply.read().map(|(seconds, micros): (u64, u64)| seconds * 1000 + micros / 1000)
 }

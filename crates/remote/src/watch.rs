@@ -6,7 +6,7 @@ use shardis_keyspace::{Kind, RemoteError, Result, Value};
 use crate::errors::is_unreachable;
 use crate::exchange::{EXEC, MULTI, joined, receive_exec};
 use crate::node::Line;
-use crate::remote::{Inner, pause};
+use crate::remote::{Inner, pause, read_time_ms};
 
 const UNWATCH: &[u8] = b"*1\r\n$7\r\nUNWATCH\r\n";
 
@@ -51,17 +51,11 @@ impl<'a> Watch<'a> {
             .and_then(|()| requests.iter().map(|_| line.receive()).collect());
         let mut replies: Vec<Frame> =
             joined(replies.map_err(|cause| line.node.lost(&cause, false))?).read()?;
-        let (seconds, micros): (u64, u64) = replies.pop().expect("TIME was sent").read()?;
+        let now_ms = read_time_ms(replies.pop().expect("TIME was sent"))?;
         let kinds = keys.iter().zip(replies.into_iter().skip(1));
         let kinds =
             kinds.map(|(&key, reply)| (key.into(), reply.read().and_then(|kind| kind))).collect();
-        Ok(Self {
-            inner,
-            line: Some(line),
-            now_ms: seconds * 1000 + micros / 1000,
-            kinds,
-            has_read: false,
-        })
+        Ok(Self { inner, line: Some(line), now_ms, kinds, has_read: false })
     }
 }
 

@@ -1,27 +1,6 @@
 //! Numeric arguments, accepted and refused exactly as Redis does.
 
-/// Reads an integer in its one canonical spelling: no `+`, no spaces, no leading zeros, no `-0`.
-#[inline]
-pub fn parse_i64(text: &[u8]) -> Option<i64> {
-    let (negative, digits) = match text {
-        [b'0'] => return Some(0),
-        [b'-', digits @ ..] => (true, digits),
-        digits => (false, digits),
-    };
-    // Nineteen digits cannot overflow a `u64`, and twenty cannot fit an `i64`.
-    if digits.len() > 19 || !matches!(digits.first(), Some(b'1'..=b'9')) {
-        return None;
-    }
-    let mut magnitude = 0u64;
-    for byte in digits {
-        let digit = byte.wrapping_sub(b'0');
-        if digit > 9 {
-            return None;
-        }
-        magnitude = magnitude * 10 + u64::from(digit);
-    }
-    if negative { 0i64.checked_sub_unsigned(magnitude) } else { i64::try_from(magnitude).ok() }
-}
+pub use shardis_bytes::parse_i64;
 
 /// Reads a score or a weight: decimal, hexadecimal (`0x1.8p1`) or `inf`.
 ///

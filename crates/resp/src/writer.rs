@@ -88,11 +88,6 @@ impl Writer {
         self.bytes.shrink_to(keep_bytes);
     }
 
-    /// Drops the first `len` bytes, once they are sent. Earlier marks lose their meaning.
-    pub fn consume(&mut self, len: usize) {
-        self.bytes.drain(..len);
-    }
-
     /// The current position.
     #[inline]
     pub fn mark(&self) -> Mark {

@@ -30,22 +30,9 @@ impl Member<'_> {
     pub fn to_integer(self) -> Option<i64> {
         match self {
             Self::Integer(integer) => Some(integer),
-            Self::Bytes(b"0") => Some(0),
-            Self::Bytes([b'-', digits @ ..]) => 0i64.checked_sub_unsigned(magnitude(digits)?),
-            Self::Bytes(digits) => magnitude(digits)?.try_into().ok(),
+            Self::Bytes(bytes) => shardis_bytes::parse_i64(bytes),
         }
     }
-}
-
-#[inline]
-fn magnitude(digits: &[u8]) -> Option<u64> {
-    // Nineteen digits hold any `i64` and cannot overflow a `u64`.
-    if digits.len() > 19 || !matches!(digits.first(), Some(b'1'..=b'9')) {
-        return None;
-    }
-    digits.iter().try_fold(0, |sum, digit| {
-        digit.is_ascii_digit().then(|| sum * 10 + u64::from(digit - b'0'))
-    })
 }
 
 impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Member<'a> {

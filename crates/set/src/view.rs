@@ -25,6 +25,7 @@ impl<'a> SetRef<'a> {
     /// Views bytes that [`Set::as_packed`](crate::Set::as_packed) gave. Other bytes may make readers
     /// panic.
     #[inline]
+    #[doc(hidden)]
     pub fn from_packed(bytes: &'a [u8]) -> Self {
         Self(match IntegersRef::from_bytes(bytes) {
             Some(integers) => FormRef::Integers(integers),
@@ -50,11 +51,13 @@ impl<'a> SetRef<'a> {
 
     /// The table whose keys are the members, once there is one, for a caller that prefetches.
     #[inline]
+    #[doc(hidden)]
     pub fn table(self) -> Option<&'a shardis_table::Table> {
         if let FormRef::Hashed(table) = self.0 { Some(table) } else { None }
     }
 
     /// How the set is stored.
+    #[doc(hidden)]
     pub fn encoding(self) -> Encoding {
         match self.0 {
             FormRef::Integers(_) => Encoding::Intset,
@@ -96,6 +99,7 @@ impl<'a> SetRef<'a> {
     ///
     /// A scan starts and ends at cursor 0. It visits every member that is present throughout,
     /// whatever edits happen between its steps.
+    #[doc(hidden)]
     pub fn scan(self, cursor: u32, mut visit: impl FnMut(Member<'_>)) -> u32 {
         let FormRef::Hashed(table) = self.0 else {
             self.iter().for_each(visit);
@@ -105,6 +109,7 @@ impl<'a> SetRef<'a> {
     }
 
     /// A member chosen uniformly.
+    #[doc(hidden)]
     pub fn random(self, rng: &mut impl Rng) -> Option<Member<'a>> {
         let mut index = || (!self.is_empty()).then(|| rng.random_range(0..self.len()));
         Some(match self.0 {

@@ -24,13 +24,19 @@ pub use inspect::{Group, InspectOptions, KeySize, Report, Warning};
 pub use server::{Server, ServerOptions};
 pub use shardis_aof::{Fsync, LogStatus, TornTail};
 pub use shardis_bloom::{Error as BloomError, Info as BloomInfo, Options as BloomOptions};
-pub use shardis_commands::*;
-pub use shardis_hash::{Entry as HashEntry, HashRef};
+pub use shardis_commands::{
+    Aggregate, Backend, Batch, BitField, BitFieldOp, BitOp, BitUnit, Combine, Command, Condition,
+    ExpireIf, ExpireTime, Expiry, Extreme, FieldExpiry, FieldsIf, FromValue, IncrOptions,
+    Incremented, Key, Lcs, LcsMatch, LongDouble, NewTtl, Number, Overflow, Page, PosOptions, Reply,
+    Sample, ScanOptions, SetOptions, Side, SortOptions, Span, ToValue, Transaction, Ttl,
+    ZAddOptions, ZAdded, ZIter, ZRange, cmd, prelude,
+};
+pub use shardis_hash::{Entry as HashEntry, HashRef, Limits as HashLimits};
 pub use shardis_keyspace::{
     Bound, Clock, Error, Event, EventKind, Eviction, FileError, FileProblem, KeyError, KeyProblem,
-    Kind, ManualClock, RemoteError, Result, Stats, Thresholds, Value, WaitFuture,
+    Kind, MAX_STRING_BYTES, ManualClock, RemoteError, Result, Stats, Thresholds, Value, WaitFuture,
 };
-pub use shardis_list::{End, Iter as ListIter};
+pub use shardis_list::{End, Iter as ListIter, Limits as ListLimits};
 pub use shardis_pubsub::{Lagged, Message, Subscriber, Topic};
 pub use shardis_recipes as recipes;
 #[cfg(feature = "redis")]
@@ -38,8 +44,9 @@ pub use shardis_remote::{
     MigrateError, MigrateOptions, Migration, Phase, Progress, Remote, Side as MigrationSide,
     Warning as MigrationWarning, migrate,
 };
-pub use shardis_set::{Member as SetMember, SetRef};
+pub use shardis_set::{Limits as SetLimits, Member as SetMember, SetRef};
 pub use shardis_table::mapped_bytes;
+pub use shardis_zset::Limits as ZSetLimits;
 pub use store::Store;
 
 /// Has `cargo test` run the examples in the manual.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use shardis_aof::{Folder, Settings};
-use shardis_commands::{Backend, Batch, Command, Key, Run, ToValue, Transaction, transact};
+use shardis_commands::{
+    Backend, Batch, Command, InProcess, Key, Run, ToValue, Transaction, transact,
+};
 use shardis_keyspace::{Alarm, Bound, Error, Keyspace, Result, Stats, Thresholds};
 use shardis_pubsub::{Broker, Subscriber, Topic};
 
@@ -210,8 +212,8 @@ impl Backend for Store {
     }
 }
 
-impl AsRef<Keyspace> for Store {
-    fn as_ref(&self) -> &Keyspace {
+impl InProcess for Store {
+    fn keyspace(&self) -> &Keyspace {
         &self.keyspace
     }
 }

@@ -4,6 +4,7 @@ mod arena;
 mod block;
 mod bucket;
 mod cursor;
+mod handle;
 mod hash;
 mod index;
 #[cfg_attr(any(not(target_os = "linux"), shardis_portable), path = "no_pool.rs")]
@@ -12,8 +13,8 @@ mod record;
 mod size_class;
 mod table;
 
-pub use arena::Handle;
 pub use cursor::Cursor;
+pub use handle::Handle;
 pub use hash::{KeyHash, KeyHasher};
 pub use pool::mapped_bytes;
 pub use record::Record;

@@ -141,6 +141,12 @@ answers! {
     String => |text, out| out.bulk(text.as_bytes());
 }
 
+impl Answer for &dyn Answer {
+    fn write(&self, out: &mut Writer) {
+        (**self).write(out);
+    }
+}
+
 impl<T: Answer> Answer for Option<T> {
     #[inline]
     fn write(&self, out: &mut Writer) {
@@ -176,6 +182,15 @@ impl<T: Answer> Answer for OrNullArray<T> {
             None => out.null_array(),
         }
     }
+}
+
+pub(crate) fn write_map<I, K: Answer, V: Answer>(out: &mut Writer, pairs: I)
+where
+    I: IntoIterator<Item = (K, V), IntoIter: ExactSizeIterator>,
+{
+    let pairs = pairs.into_iter();
+    out.map(pairs.len());
+    pairs.for_each(|(name, value)| (name.write(out), value.write(out)).1);
 }
 
 /// Writes names, each with its score or value if `with_seconds`.

@@ -14,22 +14,22 @@ use crate::view::{FormRef, ZSetRef};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// The most members, as `zset-max-listpack-entries`. Above 32,000 it counts as 32,000.
-    pub max_entries: usize,
+    pub max_listpack_entries: usize,
     /// The longest member in bytes, as `zset-max-listpack-value`.
-    pub max_value: usize,
+    pub max_listpack_value: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_entries: 128, max_value: 64 }
+        Self { max_listpack_entries: 128, max_listpack_value: 64 }
     }
 }
 
 impl Limits {
     #[inline]
     fn allow(self, entries: usize, member_bytes: usize) -> bool {
-        entries <= self.max_entries.min(MAX_ROWS)
-            && member_bytes <= self.max_value.min(MAX_STRING_BYTES)
+        entries <= self.max_listpack_entries.min(MAX_ROWS)
+            && member_bytes <= self.max_listpack_value.min(MAX_STRING_BYTES)
     }
 }
 

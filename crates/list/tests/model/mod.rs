@@ -47,7 +47,6 @@ fn push(list: &mut List, model: &mut Model, left: bool, element: Element) {
 
 fn pop(list: &mut List, model: &mut Model, left: bool) {
     let expected = if left { model.pop_front() } else { model.pop_back() };
-    assert_eq!(list.view().peek(end(left)), expected.as_deref());
     assert_eq!(list.pop(end(left), <[u8]>::to_vec), expected);
 }
 
@@ -66,7 +65,6 @@ fn read(list: ListRef, model: &Model, start: usize, len: usize, mut turns: u64) 
     assert_eq!(list.get(start), model.get(start).map(Vec::as_slice));
     let mut expected = model.iter().map(Vec::as_slice).skip(start).take(len);
     let mut actual = list.range(start..start + len);
-    assert_eq!(actual.element_bytes(), expected.clone().map(<[u8]>::len).sum());
     let mut folded = Vec::new();
     actual.clone().for_each(|element| folded.push(element));
     assert!(expected.clone().eq(folded));

@@ -152,7 +152,9 @@ fn apply<const N: usize, const KEYED: bool>(
             model.retain(|row| row[0].len() != usize::from(length % 23));
         }
         Op::SplitAndRejoin(at) => {
-            let back = pack.split_off(gap(at));
+            let mut back = Listpack::<N, KEYED>::new();
+            back.insert_all(0, pack.view().range(gap(at)..pack.len()));
+            pack.remove_range(gap(at)..pack.len());
             pack.insert_all(0, back.view().iter());
             model.rotate_left(gap(at));
         }

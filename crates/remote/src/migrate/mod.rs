@@ -4,6 +4,7 @@
 //! and the comparison. A key arrives whole or not at all, so after an interruption each is either absent
 //! or the same on both sides, and another run passes over it.
 
+mod held;
 mod read;
 mod side;
 mod write;
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 use shardis_commands::prelude::*;
 use shardis_keyspace::{Data, Error, Result, Value};
 
-pub use self::read::Held;
+pub use self::held::Held;
 pub use self::side::{Side, page_of_keyspace};
 use self::write::write_page;
 
@@ -180,7 +181,7 @@ fn warning<F: Side, T: Side>(db: usize, held: &Held, evicts: bool) -> Option<War
     let reason = match &held.data {
         Err(reason) => reason,
         Ok(Data::String(bytes))
-            if T::IS_SERVER && !F::IS_SERVER && bytes.starts_with(b"SHBLOOM") =>
+            if T::IS_SERVER && !F::IS_SERVER && shardis_bloom::Filter::open(&**bytes).is_ok() =>
         {
             "it is a Bloom filter, which to Redis is only a string"
         }

@@ -4,7 +4,8 @@ use shardis_commands::ScanOptions;
 use shardis_commands::prelude::*;
 use shardis_keyspace::{Keyspace, Result};
 
-use super::read::{Held, read_keys};
+use super::held::Held;
+use super::read::read_keys;
 use crate::Remote;
 
 const PAGE_KEYS: usize = 1000;

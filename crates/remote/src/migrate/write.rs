@@ -6,7 +6,8 @@ use shardis_commands::prelude::*;
 use shardis_commands::{Condition, ExpireIf, Expiry, NewTtl, SetOptions, ZAddOptions, cmd};
 use shardis_keyspace::{Data, DataRef, Error, KeyProblem, Result, Value};
 
-use super::read::{BIG_BYTES, Held, PIECE_ELEMENTS};
+use super::held::{BIG_BYTES, Held};
+use super::read::PIECE_ELEMENTS;
 use crate::slot::tag_beside;
 
 /// How long the pieces of an interrupted migration stay, if it is never run again.

@@ -6,7 +6,7 @@ use shardis_resp::parse_i64;
 
 use super::{help, needs_subcommand};
 use crate::args::{Args, choice, is, parse_memory};
-use crate::context::{Answer, Context};
+use crate::context::{Context, write_map};
 use crate::failure::{Failure, Outcome, SYNTAX};
 use crate::table::*;
 
@@ -49,7 +49,7 @@ impl Default for Remembered {
         Self {
             policy: "noeviction",
             compress_depth: 0,
-            max_bulk_len: 512 << 20,
+            max_bulk_len: shardis_keyspace::MAX_STRING_BYTES,
             sanitize_payload: "no",
         }
     }
@@ -89,11 +89,11 @@ const SETTINGS: &[(&[&str], Setting)] = &[
     ),
     (
         &["zset-max-listpack-entries", "zset-max-ziplist-entries"],
-        Setting::Count(|it| &mut it.thresholds.zset.max_entries),
+        Setting::Count(|it| &mut it.thresholds.zset.max_listpack_entries),
     ),
     (
         &["zset-max-listpack-value", "zset-max-ziplist-value"],
-        Setting::Bytes(|it| &mut it.thresholds.zset.max_value),
+        Setting::Bytes(|it| &mut it.thresholds.zset.max_listpack_value),
     ),
     (&["set-max-intset-entries"], Setting::Count(|it| &mut it.thresholds.set.max_intset_entries)),
     (
@@ -198,15 +198,10 @@ fn get(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             names
                 .iter()
                 .filter(|name| is_wanted(name))
-                .filter_map(|name| Some((name, settings.get(setting)?))),
+                .filter_map(|&name| Some((name, settings.get(setting)?))),
         );
     }
-    cx.out.map(found.len());
-    for (name, value) in found {
-        name.write(cx.out);
-        value.write(cx.out);
-    }
-    Ok(())
+    cx.reply_with(|out| write_map(out, found))
 }
 
 fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {

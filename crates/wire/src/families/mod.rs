@@ -4,9 +4,11 @@
 mod bitmap;
 mod blocking;
 mod bloom;
+mod client;
 pub(crate) mod config;
 mod connection;
 mod counter;
+mod dump;
 mod generic;
 mod hash;
 mod hash_expiry;
@@ -37,11 +39,12 @@ pub(crate) const FAMILIES: &[Family] = &[
     Family { name: "sorted-set", specs: zset::SPECS },
     Family { name: "sorted-set", specs: zset_range::SPECS },
     Family { name: "generic", specs: generic::SPECS },
-    Family { name: "generic", specs: persistence::KEY_SPECS },
+    Family { name: "generic", specs: dump::SPECS },
     Family { name: "bf", specs: bloom::SPECS },
     Family { name: "transactions", specs: crate::multi::SPECS },
     Family { name: "pubsub", specs: pubsub::SPECS },
     Family { name: "connection", specs: connection::SPECS },
+    Family { name: "connection", specs: client::SPECS },
     Family { name: "server", specs: generic::DATABASE_SPECS },
     Family { name: "server", specs: persistence::SPECS },
     Family { name: "server", specs: config::SPECS },

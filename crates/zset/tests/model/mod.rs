@@ -75,7 +75,7 @@ struct Both {
 pub fn run(bytes: &[u8]) {
     let mut input = Unstructured::new(bytes);
     let (entries, value): (u8, u8) = input.arbitrary().unwrap_or_default();
-    let limits = Limits { max_entries: entries.into(), max_value: value.into() };
+    let limits = Limits { max_listpack_entries: entries.into(), max_listpack_value: value.into() };
     let mut both = Both { limits, ..Both::default() };
     while !input.is_empty() {
         let Ok(op) = input.arbitrary() else { break };
@@ -151,7 +151,7 @@ impl Both {
             }
             Op::Repack => {
                 if let Some(bytes) = self.zset.as_packed() {
-                    assert!(len <= self.limits.max_entries);
+                    assert!(len <= self.limits.max_listpack_entries);
                     assert_holds(ZSetRef::from_packed(bytes), &self.plain);
                     self.zset = ZSet::from_packed(bytes.to_vec());
                 }

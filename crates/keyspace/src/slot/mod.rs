@@ -1,32 +1,24 @@
 //! The gate that every change to a key passes.
 
-use std::cell::Cell;
-use std::sync::Arc;
+mod collection;
+mod string;
 
 use shardis_hash::Hash;
 use shardis_table::KeyHash;
 
-use crate::call::{Call, HUGE_BYTES};
+use crate::call::Call;
 use crate::clock::Now;
-use crate::entry::{DEADLINE_BYTES, Object, Outside, Stored};
+use crate::entry::{Outside, Stored};
 use crate::keyspace::Shared;
 use crate::place::{Place, Terms};
 use crate::records::Flat;
 use crate::shard::{Shard, ShardState};
 use crate::{
-    Arg, Collection, Data, Entry, Error, EventKind, Kind, Log, MAX_STRING_BYTES, Result, Room,
-    Thresholds, Value,
+    Arg, Collection, Data, Entry, Error, EventKind, Kind, MAX_STRING_BYTES, Result, Room, Value,
 };
 
 /// A longer string is shared with its readers rather than copied for them.
 pub(crate) const MAX_INLINE_STRING_BYTES: usize = 1536;
-/// A collection in the arena is copied out and back for each edit, which is cheap up to this size.
-const MAX_INLINE_PACKED_BYTES: usize = 512;
-
-thread_local! {
-    /// Where a collection from the arena is edited.
-    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 /// The key that a value comes from, in a rename, move or copy.
 #[derive(Clone, Copy, Debug)]
@@ -171,43 +163,6 @@ impl<'a> Slot<'a> {
         self.now.ms()
     }
 
-    /// Replaces the key's value, of any kind, and its deadline.
-    #[inline(always)]
-    pub fn put_string(&mut self, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
-        // Most overwrites keep the record's length, and so need no accounting.
-        if deadline.is_none() && self.place.overwrite(Kind::String, bytes) {
-            self.changed();
-        } else {
-            self.put_resized_string(bytes, deadline)?;
-        }
-        self.log_value();
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn put_resized_string(&mut self, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
-        if bytes.len() > MAX_INLINE_STRING_BYTES {
-            return self.put_long_string(bytes, deadline);
-        }
-        self.admit_replacement(bytes.len() + deadline.map_or(0, |_| DEADLINE_BYTES))?;
-        self.write(
-            deadline,
-            #[inline(always)]
-            |place, terms| place.put_inline(Kind::String, bytes, terms),
-        )
-    }
-
-    #[inline(never)]
-    fn put_long_string(&mut self, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
-        check_len(bytes.len())?;
-        self.admit_replacement(Outside::blob_bytes(bytes.len()))?;
-        // Holding two huge strings at once could pass the limit, and the copy takes longer anyway.
-        if bytes.len() >= HUGE_BYTES && self.deadline().is_some() == deadline.is_some() {
-            drop(self.take_blob());
-        }
-        self.put_outside(Outside::Blob(bytes.to_vec().into()), deadline)
-    }
-
     /// Replaces the key's value and its deadline. An empty collection removes the key.
     pub fn put(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
         self.admit_and_store(data, deadline).map(|()| self.log_value())
@@ -251,131 +206,6 @@ impl<'a> Slot<'a> {
             self.admit_replacement(data.heap_bytes())?;
         }
         self.store(data, deadline)
-    }
-
-    /// Lends the key's string to `edit`, after extending it with zeros to at least `len`. An absent
-    /// key starts as an empty string. `edit` logs each [range](Log::range) that it changes.
-    #[inline]
-    pub fn edit_string<R>(
-        &mut self,
-        len: usize,
-        edit: impl FnOnce(&mut [u8], &mut Log<'_>) -> R,
-    ) -> Result<R> {
-        let old_len = self.string()?.map(<[u8]>::len);
-        if old_len.is_none_or(|old_len| len > old_len) {
-            check_len(len.max(self.key.len()))?;
-            self.admit(len - old_len.unwrap_or(0))?;
-            self.is_unsettled = true;
-        }
-        let (deadline, len) = (self.deadline(), len.max(old_len.unwrap_or(0)));
-        let is_ready = Some(len) == old_len && self.place.unshared_blob().is_some();
-        let string = if !is_ready && len <= MAX_INLINE_STRING_BYTES {
-            self.place.text_mut(len, Terms { key: self.key, deadline, rules: &self.shard.rules })?
-        } else {
-            if !is_ready {
-                self.make_long_string(len)?;
-            }
-            self.place.unshared_blob().expect("no reader shares it")
-        };
-        let log = self.call.log(self.shard, self.db, self.key);
-        let result = log.edit_string((string, old_len), edit);
-        self.changed();
-        self.submit();
-        Ok(result)
-    }
-
-    /// Makes the key a long string of `len` that no reader shares.
-    fn make_long_string(&mut self, len: usize) -> Result<()> {
-        let mut blob = match self.take_blob() {
-            Some(blob) => blob,
-            None => Arc::new(self.string()?.unwrap_or_default().to_vec()),
-        };
-        // Readers that still hold the old bytes keep them.
-        let bytes = Arc::make_mut(&mut blob);
-        if len > bytes.capacity() {
-            let slack = (bytes.len() / 8).min(1 << 20);
-            bytes.reserve_exact(len - bytes.len() + slack);
-        }
-        bytes.resize(len, 0);
-        self.put_outside(Outside::Blob(blob), self.deadline())
-    }
-
-    fn take_blob(&mut self) -> Option<Arc<Vec<u8>>> {
-        self.place.take_blob(Terms { key: self.key, deadline: None, rules: &self.shard.rules })
-    }
-
-    /// Lends the key's collection to `edit`, which may add about `growth` bytes to it, logs what it
-    /// does, and returns its result and whether it changed anything. An absent key starts as an
-    /// empty collection.
-    #[inline(always)]
-    pub fn edit<C: Collection, R>(
-        &mut self,
-        growth: usize,
-        edit: impl FnOnce(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
-    ) -> Result<R> {
-        if let Some(entry) = self.entry().filter(|entry| entry.kind() != C::KIND) {
-            return Err(entry.wrong_type(C::KIND));
-        }
-        if growth > 0 {
-            self.admit(growth)?;
-        }
-        let mut copy = None;
-        let collection = match self.place.object_mut() {
-            Some(object) => C::in_data(&mut object.data).expect("the kind was checked"),
-            None => copy.insert(C::from_packed(scratch_copy(self.place.stored()))),
-        };
-        let mut log = self.call.log(self.shard, self.db, self.key);
-        let result = edit(collection, &self.shard.thresholds, &mut log);
-        drop(log);
-        let has_changed = result.as_ref().is_ok_and(|(_, has_changed)| *has_changed);
-        let (is_empty, heap_bytes) = (collection.is_empty(), collection.heap_bytes());
-        let due = collection.earliest_deadline();
-        match copy {
-            Some(copy) => self.finish_copy(copy, has_changed)?,
-            None if is_empty => _ = self.discard(),
-            None => {
-                self.is_unsettled |= self.place.recount(Object::measure(heap_bytes));
-                if has_changed {
-                    self.changed();
-                }
-            }
-        }
-        self.note_due(due);
-        self.submit();
-        result.map(|(result, _)| result)
-    }
-
-    /// Stores an edited copy, and keeps its buffer for the next edit.
-    #[inline]
-    fn finish_copy<C: Collection>(&mut self, copy: C, has_changed: bool) -> Result<()> {
-        match copy.as_packed() {
-            _ if !has_changed => {}
-            _ if copy.is_empty() => _ = self.discard(),
-            Some(bytes) => self.put_packed(C::KIND, bytes, self.deadline())?,
-            None => return self.store(copy.into(), self.deadline()),
-        }
-        if let Some(scratch) =
-            copy.into_packed().filter(|it| it.capacity() <= MAX_INLINE_PACKED_BYTES * 4)
-        {
-            let _ = SCRATCH.try_with(|cell| cell.set(scratch));
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn put_packed(&mut self, kind: Kind, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
-        if deadline.is_none() && self.place.overwrite(kind, bytes) {
-            self.changed();
-            Ok(())
-        } else if bytes.len() <= MAX_INLINE_PACKED_BYTES {
-            self.write(
-                deadline,
-                #[inline(always)]
-                |place, terms| place.put_inline(kind, bytes, terms),
-            )
-        } else {
-            self.put_outside(Outside::object(Data::from_packed(kind, bytes.to_vec())), deadline)
-        }
     }
 
     fn store(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
@@ -533,16 +363,6 @@ impl<'a> Slot<'a> {
         self.is_unsettled = true;
         self.shared.admit(self.shard, need, key_bytes, self.call)
     }
-}
-
-/// This thread's scratch buffer, holding the bytes of a collection from the arena, if there is one.
-#[inline]
-fn scratch_copy(stored: Option<Stored<'_>>) -> Vec<u8> {
-    let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
-    scratch.clear();
-    scratch.reserve(MAX_INLINE_PACKED_BYTES * 2);
-    scratch.extend_from_slice(stored.map_or(&[], Stored::payload));
-    scratch
 }
 
 /// Refuses a key, string or element of more than [`MAX_STRING_BYTES`].

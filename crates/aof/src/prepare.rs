@@ -1,0 +1,74 @@
+//! Readies a folder for writes, once all of it has been read.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use shardis_keyspace::{Keyspace, Result};
+
+use crate::FileSystem;
+use crate::files::{TEMPORARY_PREFIX, write_snapshot};
+use crate::fs::{Naming, create_dirs, sync_ancestors};
+use crate::log::Log;
+use crate::log_file::{self, LogFile};
+use crate::manifest::{LOG_DIR, Listed, MANIFEST, Manifest};
+use crate::open::{FIRST_MANIFEST, Found};
+use crate::rewrite::Files;
+
+impl Found {
+    /// Cuts off any torn tail, or makes the first files, and gives `log` the file to append to.
+    pub fn prepare(
+        &mut self,
+        fs: &Arc<dyn FileSystem>,
+        dir: &Path,
+        keyspace: &Keyspace,
+        log: &Log,
+    ) -> Result<Files> {
+        let manifest = self.manifest.clone().unwrap_or_default();
+        let (next_seq, log_dir) = (manifest.next_seq(), dir.join(LOG_DIR));
+        let mut files =
+            Files { fs: fs.clone(), dir: log_dir.clone(), manifest, next_seq, spare: None };
+        let fs = &**fs;
+        // A process that died may have left any of this in the system's cache only.
+        create_dirs(fs, &log_dir)?;
+        [dir, &log_dir].into_iter().try_for_each(|dir| fs.sync_dir(dir).naming(dir))?;
+        let mut logs =
+            files.manifest.logs.iter().map(|it| log_dir.join(&it.name)).zip(&self.log_ends);
+        let last = logs.next_back();
+        logs.try_for_each(|(path, end)| log_file::settle(fs, &path, end.clone()).map(drop))?;
+        let file = match last {
+            Some((path, end)) => LogFile::open(fs, &path, end.clone())?,
+            None if self.manifest.is_none() => self.create(&mut files, keyspace, log)?,
+            None => {
+                let (listed, file) = files.create_log()?;
+                files.manifest.logs.push(listed);
+                files.manifest.write(fs, &log_dir).map(|()| file)?
+            }
+        };
+        log.start(file);
+        files.manifest.remove_unlisted(fs, &log_dir);
+        for name in fs.list(dir).unwrap_or_default() {
+            if name.starts_with(TEMPORARY_PREFIX) {
+                let _ = fs.remove(&dir.join(name));
+            }
+        }
+        Ok(files)
+    }
+
+    fn create(&mut self, files: &mut Files, keyspace: &Keyspace, log: &Log) -> Result<LogFile> {
+        let (fs, dir, base) = (files.fs.clone(), files.dir.clone(), Listed::base(files.next_seq));
+        let (first, base_path) = (dir.join(FIRST_MANIFEST), dir.join(&base.name));
+        files.manifest = Manifest { logs: vec![Listed::log(base.seq)], base: Some(base) };
+        let marked = fs.write(&first).and_then(|mut file| {
+            file.write_all(files.manifest.to_string().as_bytes())?;
+            file.sync().and_then(|()| fs.sync_dir(&dir))
+        });
+        marked.naming(&first)?;
+        sync_ancestors(&*fs, &dir)?;
+        let snapshot = log.abandon(keyspace.snapshot_turn()?)?;
+        self.base_bytes = write_snapshot(&*fs, &base_path, snapshot, &AtomicBool::new(false))?;
+        let (_, file) = files.create_log()?;
+        fs.rename(&first, &dir.join(MANIFEST)).and_then(|()| fs.sync_dir(&dir)).naming(&first)?;
+        Ok(file)
+    }
+}

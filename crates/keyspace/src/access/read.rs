@@ -1,0 +1,162 @@
+//! Reading keys.
+
+use shardis_table::KeyHash;
+use smallvec::SmallVec;
+
+use crate::caller::Caller;
+use crate::db::Db;
+use crate::keyspace::Route;
+use crate::lock::{ShardSet, View};
+use crate::prefetch::PREFETCH_KEYS;
+use crate::shard::Shard;
+use crate::{Access, Collection, Entry, Error, Result};
+
+impl Access<'_> {
+    #[inline(always)]
+    pub(crate) fn with_shard<R>(
+        &self,
+        index: usize,
+        read: impl FnOnce(&Shard, &Caller) -> Result<R>,
+    ) -> Result<R> {
+        let guard;
+        let (shard, caller) = match &*self.held {
+            Some(held) => (held.view().get(index).ok_or(Error::UndeclaredKey)?, &held.caller),
+            None => {
+                guard = self.shared.shards.read(Caller::enter()?, index);
+                (&*guard, &guard.caller)
+            }
+        };
+        read(shard, caller)
+    }
+
+    /// Lends a key's entry, if it has one. This counts as a use of the key, and as a hit or a miss.
+    #[inline(always)]
+    pub fn read<R>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(Option<Entry<'_>>) -> Result<R>,
+    ) -> Result<R> {
+        let route = self.shared.route(key);
+        self.with_shard(
+            route.shard as usize,
+            #[inline(always)]
+            |shard, caller| read(self.use_key(shard.dbs.get(self.db), route.hash, key, caller)),
+        )
+    }
+
+    /// As [`Self::read`], for a collection. An absent key reads as an empty one.
+    #[inline(always)]
+    pub fn view<C: Collection, R>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(C::Ref<'_>) -> Result<R>,
+    ) -> Result<R> {
+        self.read(
+            key,
+            #[inline(always)]
+            |entry| read(entry.map_or(Ok(Default::default()), Entry::view::<C>)?),
+        )
+    }
+
+    /// As [`Self::read`], but it leaves no trace in the statistics or the eviction policy.
+    #[inline]
+    pub fn peek<R>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(Option<Entry<'_>>) -> Result<R>,
+    ) -> Result<R> {
+        let route = self.shared.route(key);
+        self.with_shard(route.shard as usize, |shard, _| {
+            let found = shard.dbs.get(self.db).and_then(|db| db.find(route.hash, key));
+            let live = found.filter(|stored| stored.is_live(&self.now));
+            read(live.map(|stored| stored.at(&self.now)))
+        })
+    }
+
+    #[inline(always)]
+    fn use_key<'s>(
+        &'s self,
+        db: Option<&'s Db>,
+        hash: KeyHash,
+        key: &[u8],
+        caller: &Caller,
+    ) -> Option<Entry<'s>> {
+        if let Some(db) = db
+            && let Some(stored) = db.find(hash, key)
+            && stored.is_live(&self.now)
+        {
+            db.policy().touch(stored.record().mark());
+            self.shared.shards.count_lookup(caller, true);
+            return Some(stored.at(&self.now));
+        }
+        self.shared.shards.count_lookup(caller, false);
+        None
+    }
+
+    /// Lends the entries of several keys, as they all are at one instant.
+    #[inline]
+    pub fn read_many<K: AsRef<[u8]>, R>(
+        &self,
+        keys: &[K],
+        read: impl FnOnce(Reader<'_, K>) -> Result<R>,
+    ) -> Result<R> {
+        let mut routes = SmallVec::<[Route; PREFETCH_KEYS]>::with_capacity(keys.len());
+        routes.extend(keys.iter().map(
+            #[inline(always)]
+            |key| self.shared.route(key.as_ref()),
+        ));
+        let set = routes.iter().map(|route| route.shard as usize).collect();
+        self.with_shards(&set, |shards, caller| {
+            read(Reader { access: self, keys, routes: &routes, shards, caller })
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn with_shards<R>(
+        &self,
+        set: &ShardSet,
+        read: impl FnOnce(View<'_, Shard>, &Caller) -> Result<R>,
+    ) -> Result<R> {
+        let guard;
+        let (shards, caller) = match &*self.held {
+            Some(held) if held.set().covers(set) => (held.view(), &held.caller),
+            Some(_) => return Err(Error::UndeclaredKey),
+            None => {
+                guard = self.shared.shards.read_many(Caller::enter()?, set);
+                (guard.view(), &guard.caller)
+            }
+        };
+        read(shards, caller)
+    }
+}
+
+/// The keys given to [`Access::read_many`], with their shards locked.
+pub struct Reader<'a, K> {
+    access: &'a Access<'a>,
+    keys: &'a [K],
+    routes: &'a [Route],
+    shards: View<'a, Shard>,
+    caller: &'a Caller,
+}
+
+impl<'a, K: AsRef<[u8]>> Reader<'a, K> {
+    /// Visits each key's entry, in the order given.
+    #[inline(always)]
+    pub fn try_for_each(
+        &self,
+        mut visit: impl FnMut(Option<Entry<'a>>) -> Result<()>,
+    ) -> Result<()> {
+        let access = self.access;
+        for (keys, routes) in self.keys.chunks(PREFETCH_KEYS).zip(self.routes.chunks(PREFETCH_KEYS))
+        {
+            if access.is_big(access.part(&self.shards, routes[0])) {
+                access.prefetch_routes(&self.shards, routes);
+            }
+            for (key, &route) in keys.iter().zip(routes) {
+                let part = access.part(&self.shards, route);
+                visit(access.use_key(part, route.hash, key.as_ref(), self.caller))?;
+            }
+        }
+        Ok(())
+    }
+}

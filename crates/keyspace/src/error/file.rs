@@ -1,0 +1,69 @@
+//! Errors that name a file.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use crate::Error;
+
+/// What is wrong with a file or a folder, and where.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub struct FileError {
+    /// The file or folder.
+    pub path: PathBuf,
+    /// How many bytes in, if the problem has a place.
+    pub offset: Option<u64>,
+    /// What is wrong.
+    pub problem: FileProblem,
+}
+
+/// What can be wrong with a file or a folder.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum FileProblem {
+    #[error("{message}")]
+    Io { kind: io::ErrorKind, message: String },
+    #[error("damaged: {0}")]
+    Damaged(String),
+    #[error("it has {0}, which shardis does not support")]
+    Unsupported(String),
+    #[error("its data does not fit: {0}")]
+    DoesNotFit(Error),
+    #[error("another store has it open")]
+    InUse,
+}
+
+impl FileError {
+    /// A problem with no particular place in the file.
+    #[doc(hidden)]
+    pub fn new(path: &Path, problem: impl Into<FileProblem>) -> Self {
+        Self { path: path.into(), offset: None, problem: problem.into() }
+    }
+
+    /// The same problem, at an offset.
+    #[doc(hidden)]
+    pub fn at(self, offset: u64) -> Self {
+        Self { offset: Some(offset), ..self }
+    }
+}
+
+impl fmt::Display for FileError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.path.display())?;
+        self.offset.map_or(Ok(()), |offset| write!(f, ", at offset {offset}"))?;
+        write!(f, ": {}", self.problem)
+    }
+}
+
+impl From<io::Error> for FileProblem {
+    fn from(error: io::Error) -> Self {
+        Self::Io { kind: error.kind(), message: error.to_string() }
+    }
+}
+
+impl From<FileError> for Error {
+    fn from(error: FileError) -> Self {
+        Self::File(error.into())
+    }
+}
