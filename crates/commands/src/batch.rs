@@ -2,63 +2,74 @@
 
 use std::cell::RefCell;
 use std::fmt;
-use std::rc::Rc;
 
 use shardis_keyspace::{Access, Error, Keyspace, Result, Target};
 
+use crate::arena::{Arena, Shared};
 use crate::{Command, Footprint, Frame, Link, Request};
 
 /// How many commands have their keys prefetched together.
 const GROUP: usize = 32;
+/// About what a command and its reply take.
+pub(crate) const QUEUED_BYTES: usize = 160;
 
 /// Fills a command's slot from its reply. Returns a copy of its error, if it failed.
 pub(crate) type Receive<'c> = Box<dyn FnOnce(Frame) -> Result<()> + 'c>;
 
+/// A command that is run or sent once.
 pub(crate) trait Queued<'c> {
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>);
 
+    fn first_key(&self) -> Option<&[u8]>;
+
     /// Runs the command and fills its slot. Returns a copy of its error, if it failed.
-    fn run(self: Box<Self>, access: &mut Access<'_>) -> Result<()>;
+    fn run(&mut self, access: &mut Access<'_>) -> Result<()>;
 
-    fn send(self: Box<Self>, link: &dyn Link) -> (Result<Request>, Receive<'c>);
+    fn send(&mut self, link: &dyn Link) -> (Result<Request>, Receive<'c>);
 }
 
-struct Pending<C: Command> {
-    command: C,
-    reply: Reply<C::Output>,
-}
-
-impl<'c, C: Command + 'c> Queued<'c> for Pending<C> {
+impl<'c, C: Command + 'c> Queued<'c> for Option<(C, Reply<C::Output>)> {
+    #[inline]
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>) {
-        self.command.footprint(footprint);
+        self.iter().for_each(|(command, _)| command.footprint(footprint));
     }
 
-    fn run(self: Box<Self>, access: &mut Access<'_>) -> Result<()> {
-        self.reply.fill(self.command.apply(access))
+    fn first_key(&self) -> Option<&[u8]> {
+        let mut footprint = Footprint::default();
+        self.footprint(&mut footprint);
+        footprint.uses.first().map(|used| used.key)
     }
 
-    fn send(self: Box<Self>, link: &dyn Link) -> (Result<Request>, Receive<'c>) {
-        let Self { command, reply } = *self;
+    fn run(&mut self, access: &mut Access<'_>) -> Result<()> {
+        let (command, reply) = self.take().ok_or(Error::NotRun)?;
+        reply.fill(command.apply(access))
+    }
+
+    fn send(&mut self, link: &dyn Link) -> (Result<Request>, Receive<'c>) {
+        let (command, reply) = self.take().expect("it is sent once");
         let (request, read) = Request::of(command, link.is_valkey());
         (request, Box::new(move |frame| reply.fill(read(frame))))
     }
 }
 
+#[inline(always)]
 pub(crate) fn enqueue<'a, C: Command + 'a>(
+    arena: &Arena,
     command: C,
-) -> (Box<dyn Queued<'a> + 'a>, Reply<C::Output>) {
-    let slot = Rc::new(RefCell::new(Err(Error::NotRun)));
-    (Box::new(Pending { command, reply: Reply(slot.clone()) }), Reply(slot))
+) -> (Shared<dyn Queued<'a> + 'a>, Reply<C::Output>) {
+    let slot = arena.add(RefCell::new(Err(Error::NotRun)), |it| it);
+    (arena.add(Some((command, Reply(slot.clone()))), |it| it), Reply(slot))
 }
 
 /// Where the reply of a queued command arrives.
-pub struct Reply<T>(Rc<RefCell<Result<T>>>);
+pub struct Reply<T>(Shared<RefCell<Result<T>>>);
 
 impl<T> Reply<T> {
-    #[inline]
+    #[inline(always)]
     fn fill(&self, result: Result<T>) -> Result<()> {
         let outcome = result.as_ref().map(drop).map_err(Error::clone);
-        *self.0.borrow_mut() = result;
+        // What it replaces is `NotRun`, which owns nothing.
+        std::mem::forget(self.0.replace(result));
         outcome
     }
 
@@ -79,7 +90,8 @@ impl<T: fmt::Debug> fmt::Debug for Reply<T> {
 #[must_use = "a batch does nothing until it is run"]
 pub struct Batch<'a> {
     place: Place<'a>,
-    commands: Vec<Box<dyn Queued<'a> + 'a>>,
+    arena: Arena,
+    commands: Vec<Shared<dyn Queued<'a> + 'a>>,
 }
 
 enum Place<'a> {
@@ -90,17 +102,26 @@ enum Place<'a> {
 impl<'a> Batch<'a> {
     #[doc(hidden)]
     pub fn new(keyspace: &'a Keyspace) -> Self {
-        Self { place: Place::Local(keyspace), commands: Vec::with_capacity(GROUP) }
+        Self::at(Place::Local(keyspace))
     }
 
     #[doc(hidden)]
     pub fn remote(link: &'a dyn Link) -> Self {
-        Self { place: Place::Remote(link), commands: Vec::with_capacity(GROUP) }
+        Self::at(Place::Remote(link))
+    }
+
+    fn at(place: Place<'a>) -> Self {
+        Self {
+            place,
+            arena: Arena::with_capacity(GROUP * QUEUED_BYTES),
+            commands: Vec::with_capacity(GROUP),
+        }
     }
 
     /// Adds a command, and returns the slot for its reply.
+    #[inline]
     pub fn push<C: Command + 'a>(&mut self, command: C) -> Reply<C::Output> {
-        let (queued, reply) = enqueue(command);
+        let (queued, reply) = enqueue(&self.arena, command);
         self.commands.push(queued);
         reply
     }
@@ -118,7 +139,7 @@ impl<'a> Batch<'a> {
 
     fn send_to(self, link: &dyn Link) -> Result<()> {
         let mut requests = Vec::with_capacity(self.commands.len());
-        let sent = self.commands.into_iter().map(|command| command.send(link));
+        let sent = self.commands.into_iter().map(|mut command| command.as_mut().send(link));
         let sent: Vec<_> =
             sent.map(|(request, receive)| (request.map(|it| requests.push(it)), receive)).collect();
         let mut replies = link.exchange(&requests).into_iter();
@@ -132,16 +153,14 @@ impl<'a> Batch<'a> {
         let (mut commands, mut outcome) = (self.commands.into_iter(), Ok(()));
         let mut uncommitted = 0;
         while commands.len() > 0 {
-            let mut footprint = Footprint::default();
-            commands.as_slice().iter().take(GROUP).for_each(|it| it.footprint(&mut footprint));
-            keyspace
-                .access()
-                .prefetch(footprint.uses.iter().map(|used| Target { key: used.key, member: None }));
-            drop(footprint);
-            for command in commands.by_ref().take(GROUP) {
+            let keys = commands.as_slice().iter().take(GROUP).filter_map(|it| it.first_key());
+            keyspace.access().prefetch(keys.map(|key| Target { key, member: None }));
+            for mut command in commands.by_ref().take(GROUP) {
                 let mut access = keyspace.access();
                 access.defer_commit();
-                outcome = outcome.and(command.run(&mut access));
+                if let Err(error) = command.as_mut().run(&mut access) {
+                    outcome = outcome.and(Err(error));
+                }
                 uncommitted = access.uncommitted().max(uncommitted);
             }
         }

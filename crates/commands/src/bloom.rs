@@ -1,11 +1,16 @@
 //! Bloom filters, each held in a string.
 
+use std::sync::LazyLock;
+
 use shardis_bloom::{Error as BloomError, Filter, Info, Options};
 use shardis_keyspace::{Access, Error, Kind, Result, Slot};
 use smallvec::SmallVec;
 
 use crate::string::get_with;
 use crate::{Key, ToValue};
+
+/// Sizing a filter takes longer than adding to one.
+static DEFAULT_BYTES: LazyLock<usize> = LazyLock::new(|| Options::default().bytes().unwrap_or(0));
 
 commands! {
     /// Bloom filters. A filter is a string with a header, so it can be copied and stored as one.
@@ -23,7 +28,7 @@ commands! {
 
     /// `BF.ADD`: adds an item. Returns false if it was probably there already.
     BfAdd: fn bf_add<K: Key, V: ToValue>(key: K, item: V) -> bool,
-        uses |f| f.grows(key, Kind::String, Options::default().bytes().unwrap_or(0)),
+        uses |f| f.grows(key, Kind::String, *DEFAULT_BYTES),
         sends |r| r.on("BF.ADD", &key).arg(item).ask(),
         runs |a| {
             let (items, mut answer) = ([&*item.to_bytes()], Ok(false));
@@ -33,7 +38,7 @@ commands! {
 
     /// `BF.MADD`: as `bf_add` for each item. An item fails only if a non-scaling filter is full.
     BfMAdd: fn bf_madd<'a, K: Key, V: ToValue>(key: K, items: &'a [V]) -> Vec<Result<bool>>,
-        uses |f| f.grows(key, Kind::String, Options::default().bytes().unwrap_or(0)),
+        uses |f| f.grows(key, Kind::String, *DEFAULT_BYTES),
         sends |r| r.on("BF.MADD", &key).args(items).ask(),
         runs |a| add_many(a, key.as_ref(), items, Some(Options::default()));
 

@@ -94,6 +94,7 @@ macro_rules! commands {
                 type Output = $output;
 
                 #[allow(unused_variables, reason = "most arguments are not keys")]
+                #[inline]
                 fn footprint<'f>(&'f self, $footprint: &mut $crate::Footprint<'f>) {
                     let Self { $($argument,)* .. } = self;
                     $uses;

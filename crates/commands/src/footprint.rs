@@ -60,6 +60,7 @@ pub(crate) fn growth<'a, V: ToValue + 'a>(elements: impl IntoIterator<Item = &'a
 
 impl<'a> Footprint<'a> {
     /// Notes a key whose value grows by at most `bytes`.
+    #[inline]
     pub fn add(&mut self, key: &'a impl Key, effect: Effect<'a>, bytes: usize) {
         self.uses.push(Use { key: key.as_ref(), effect, bytes });
     }

@@ -22,7 +22,7 @@ commands! {
         sends |r| r.name("DEL").keys(keys).or("", 0).ask(),
         runs |a| del_many(a, keys, false);
 
-    /// `UNLINK`: as `del_many`, but huge values are freed in the background, after it returns.
+    /// `UNLINK`: as `del_many`, but big values are freed in the background, after it returns.
     Unlink: fn unlink<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Removes),
         sends |r| r.name("UNLINK").keys(keys).or("", 0).ask(),
@@ -190,16 +190,14 @@ fn del(access: &mut Access<'_>, key: &[u8]) -> Result<bool> {
 }
 
 fn del_many(access: &mut Access<'_>, keys: &[impl Key], in_background: bool) -> Result<usize> {
-    if let ([key], false) = (keys, in_background) {
-        return del(access, key.as_ref()).map(usize::from);
-    }
-    access.lock(keys, |access| {
-        let removed = keys.iter().map(|key| del(access, key.as_ref()).map(usize::from)).sum();
-        if in_background {
-            access.free_in_background();
-        }
-        removed
-    })
+    access.free_in_background(in_background);
+    let removed = match keys {
+        [key] => del(access, key.as_ref()).map(usize::from),
+        _ => access
+            .lock(keys, |a| keys.iter().map(|key| del(a, key.as_ref()).map(usize::from)).sum()),
+    };
+    access.free_in_background(false);
+    removed
 }
 
 pub(crate) fn exists(access: &Access<'_>, key: &[u8]) -> Result<bool> {
@@ -207,6 +205,9 @@ pub(crate) fn exists(access: &Access<'_>, key: &[u8]) -> Result<bool> {
 }
 
 fn exists_many(access: &Access<'_>, keys: &[impl Key]) -> Result<usize> {
+    if let [key] = keys {
+        return access.read(key.as_ref(), |entry| Ok(entry.is_some().into()));
+    }
     let mut found = 0;
     access.read_many(keys, |reader| {
         reader.try_for_each(|entry| {
@@ -253,11 +254,12 @@ fn put_from(
 
 fn rename(access: &mut Access<'_>, from: &[u8], to: &[u8], replace: bool) -> Result<bool> {
     access.lock([from, to], |access| {
-        if !exists(access, from)? {
-            return Err(Error::NoSuchKey);
-        }
         if from == to || !replace && exists(access, to)? {
-            return Ok(false);
+            return exists(access, from)?.then_some(false).ok_or(Error::NoSuchKey);
+        }
+        // A missing key must not be reported as a lack of room for a longer name.
+        if to.len() > from.len() && !exists(access, from)? {
+            return Err(Error::NoSuchKey);
         }
         transfer(access, from, (access.db(), to)).map(|()| true)
     })

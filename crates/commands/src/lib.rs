@@ -1,9 +1,10 @@
 #![doc = include_str!("../README.md")]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 #[macro_use]
 mod command;
 
+mod arena;
 mod backend;
 mod batch;
 mod bitfield;

@@ -272,7 +272,7 @@ pub(crate) fn from_first<T>(
     if keys.len() == 1 { first(access) } else { access.lock(keys, first) }
 }
 
-pub(crate) fn lmove(
+fn lmove(
     access: &mut Access<'_>,
     (source, from): (&[u8], End),
     (destination, to): (&[u8], End),
@@ -288,17 +288,23 @@ pub(crate) fn lmove(
         });
     }
     check_len(destination.len())?;
+    let move_element = |access: &mut Access<'_>, need| {
+        access.admit(need)?;
+        let element = pop(access, source, from)?;
+        push(access, destination, to, element.as_slice(), true).map(|_| element)
+    };
     access.lock([source, destination], |access| {
         let len =
             |key| access.peek(key, |entry| entry.map_or(Ok(0), |it| Ok(it.view::<List>()?.len())));
+        if let Ok(1..) = len(destination) {
+            return move_element(access, Room::default());
+        }
         let source_len = len(source)?;
         if source_len == 0 {
             return Ok(None);
         }
         let adds_key = len(destination)? == 0 && source_len > 1;
-        access.admit(if adds_key { Room::new_key(destination, 0) } else { Room::default() })?;
-        let element = pop(access, source, from)?;
-        push(access, destination, to, element.as_slice(), true).map(|_| element)
+        move_element(access, if adds_key { Room::new_key(destination, 0) } else { Room::default() })
     })
 }
 

@@ -248,14 +248,22 @@ fn smove(
                 Ok((set.len(), set.contains(member)))
             })
         };
-        let (source_len, is_member) = look(source)?;
-        let adds_key = source_len > 0 && look(destination)?.0 == 0 && source_len > 1;
-        if is_member && source != destination {
-            access.admit(if adds_key { Room::new_key(destination, 0) } else { Room::default() })?;
-            srem(access, source, &[member])?;
-            sadd(access, destination, &[member])?;
-        }
-        Ok(is_member)
+        let size =
+            |key| access.peek(key, |entry| entry.map_or(Ok(0), |it| Ok(it.view::<Set>()?.len())));
+        let adds_key = match size(destination) {
+            Ok(1..) if source != destination => false,
+            destination_len => {
+                let (source_len, is_member) = look(source)?;
+                let adds_key = source_len > 0 && destination_len? == 0 && source_len > 1;
+                if !is_member || source == destination {
+                    return Ok(is_member);
+                }
+                adds_key
+            }
+        };
+        access.admit(if adds_key { Room::new_key(destination, 0) } else { Room::default() })?;
+        let is_member = srem(access, source, &[member])? > 0;
+        is_member.then(|| sadd(access, destination, &[member])).transpose().map(|_| is_member)
     })
 }
 

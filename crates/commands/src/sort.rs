@@ -121,9 +121,13 @@ fn sort(
 
 fn order(
     access: &Access<'_>,
-    elements: Vec<Value>,
+    mut elements: Vec<Value>,
     options: SortOptions<'_>,
 ) -> Result<Vec<Value>> {
+    if options.alpha && options.by.is_none() {
+        elements.sort_unstable_by(|a, b| if options.descending { b.cmp(a) } else { a.cmp(b) });
+        return Ok(elements);
+    }
     let weight = |element: &Value| look_up(access, options.by.unwrap_or(b"#"), element);
     if options.alpha {
         return order_by(elements, options.descending, weight, |a, b| a.0.cmp(&b.0));

@@ -3,7 +3,8 @@
 use ahash::{AHashMap, AHashSet};
 use shardis_keyspace::{Access, Error, Keyspace, Kind, Result, Room};
 
-use crate::batch::{Queued, enqueue};
+use crate::arena::{Arena, Shared};
+use crate::batch::{QUEUED_BYTES, Queued, enqueue};
 use crate::{Command, Effect, Footprint, Key, Link, Reply, Request, Watching};
 
 /// A transaction under way, with its keys locked. Reads answer at once. Writes are queued, and run
@@ -12,7 +13,8 @@ pub struct Transaction<'t, 'a> {
     place: Place<'t, 'a>,
     /// Each declared key, and whether a write to it is queued.
     keys: AHashMap<&'t [u8], bool>,
-    queue: Vec<Box<dyn Queued<'a> + 'a>>,
+    arena: Arena,
+    queue: Vec<Shared<dyn Queued<'a> + 'a>>,
     mistake: Option<Error>,
     needs_room: bool,
 }
@@ -25,7 +27,14 @@ enum Place<'t, 'a> {
 impl<'t, 'a> Transaction<'t, 'a> {
     fn new(place: Place<'t, 'a>, keys: &'t [impl Key]) -> Self {
         let keys = keys.iter().map(|key| (key.as_ref(), false)).collect();
-        Self { place, keys, queue: Vec::new(), mistake: None, needs_room: true }
+        Self {
+            place,
+            keys,
+            arena: Arena::with_capacity(4 * QUEUED_BYTES),
+            queue: Vec::new(),
+            mistake: None,
+            needs_room: true,
+        }
     }
 
     /// Runs a command that only reads. A key to which a write is queued cannot be read.
@@ -52,7 +61,7 @@ impl<'t, 'a> Transaction<'t, 'a> {
     /// Queues a command to run at the commit, and returns the slot for its reply. If it uses a key
     /// that was not declared, the transaction fails.
     pub fn queue<C: Command + 'a>(&mut self, command: C) -> Reply<C::Output> {
-        let (queued, reply) = enqueue(command);
+        let (queued, reply) = enqueue(&self.arena, command);
         let mut footprint = Footprint::default();
         queued.footprint(&mut footprint);
         self.mistake = self.mistake.take().or(self.check_declared(&footprint).err());
@@ -100,13 +109,14 @@ impl<'t, 'a> Transaction<'t, 'a> {
                 let need = need?;
                 writes.then(|| access.check_writable()).transpose()?;
                 if self.needs_room { access.commit_to(need) } else { access.waive_room() }?;
-                let outcomes = self.queue.into_iter().map(|command| command.run(access));
+                let outcomes =
+                    self.queue.into_iter().map(|mut command| command.as_mut().run(access));
                 return outcomes.enumerate().map(partly).fold(Ok(()), Result::and).map(|()| true);
             }
             Place::Remote(link, watching) => (link, watching),
         };
         let (requests, receivers): (Vec<_>, Vec<_>) =
-            self.queue.into_iter().map(|it| it.send(link)).unzip();
+            self.queue.into_iter().map(|mut it| it.as_mut().send(link)).unzip();
         let replies = match need.and_then(|_| requests.into_iter().collect::<Result<Vec<_>>>()) {
             Ok(requests) => watching.commit(&requests)?,
             Err(error) => return watching.commit(&[])?.map_or(Ok(false), |_| Err(error)),

@@ -167,7 +167,8 @@ fn union(access: &Access<'_>, keys: &[impl Key], options: Combine<'_>) -> Result
     with_inputs(access, keys, options.weights, |inputs| {
         // Smallest first, as in Redis, so that sums round alike.
         inputs.sort_by_key(Input::len);
-        let mut totals = AHashMap::with_capacity(inputs.last().map_or(0, Input::len));
+        let mut totals =
+            AHashMap::with_capacity(inputs.last().map_or(0, Input::len) * inputs.len().min(2));
         for input in inputs {
             for (member, score) in input.members() {
                 let score = or_zero(options.aggregate.weigh(score, input));
@@ -212,6 +213,12 @@ fn sorted(mut members: Members) -> Members {
     members
 }
 
+fn one_by_one(members: &Members, limits: shardis_zset::Limits) -> Result<ZSet> {
+    let mut zset = ZSet::for_len(members.len(), limits);
+    members.iter().try_for_each(|(member, score)| zset.insert(member, *score, limits).map(drop))?;
+    Ok(zset)
+}
+
 /// Stores what `make` finds in `sources`, and returns its size.
 pub(crate) fn store(
     access: &mut Access<'_>,
@@ -220,10 +227,9 @@ pub(crate) fn store(
     make: impl Fn(&Access<'_>) -> Result<Members>,
 ) -> Result<usize> {
     access.lock(sources.iter().map(AsRef::as_ref).chain([destination]), |access| {
-        let (members, limits, mut zset) = (make(access)?, access.thresholds()?.zset, ZSet::new());
-        for (member, score) in &members {
-            zset.insert(member, *score, limits)?;
-        }
+        let (members, limits) = (make(access)?, access.thresholds()?.zset);
+        let packed = ZSet::pack(members.iter().map(|(member, score)| (&**member, *score)), limits);
+        let zset = packed.map_or_else(|| one_by_one(&members, limits), Ok)?;
         put(access, destination, zset.into(), None).map(|()| members.len())
     })
 }

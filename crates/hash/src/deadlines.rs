@@ -30,6 +30,8 @@ struct Page {
 #[derive(Clone, Default)]
 pub(crate) struct Deadlines {
     pages: Vec<Page>,
+    /// A copy, since every command on the hash asks for it, and the original is three loads away.
+    first: Option<Due>,
     len: usize,
     room: usize,
 }
@@ -49,7 +51,7 @@ impl Deadlines {
 
     #[inline]
     pub fn first(&self) -> Option<Due> {
-        self.pages.first()?.items.first().copied()
+        self.first
     }
 
     #[inline]
@@ -85,6 +87,7 @@ impl Deadlines {
             items.insert(items.partition_point(|other| *other < due), due);
         });
         self.len += 1;
+        self.first = Some(self.first.map_or(due, |first| first.min(due)));
     }
 
     pub fn remove(&mut self, due: Due) {
@@ -101,6 +104,9 @@ impl Deadlines {
             if self.pages.len() * 4 <= self.pages.capacity() {
                 self.pages.shrink_to(self.pages.len() * 2);
             }
+        }
+        if self.first == Some(due) {
+            self.first = self.pages.first().map(|page| page.items[0]);
         }
     }
 

@@ -12,6 +12,8 @@ use crate::{Effects, Error, EventKind, Log, Result, Room};
 
 /// Freeing this much takes long enough that a shard should not wait for it.
 pub(crate) const HUGE_BYTES: usize = 256 << 10;
+/// A collection of this much takes longer to free than to hand over.
+const BIG_BYTES: usize = 4 << 10;
 
 #[derive(Default)]
 pub(crate) struct Call {
@@ -23,6 +25,8 @@ pub(crate) struct Call {
     pub is_admitted: bool,
     /// Whether it is inside `Access::lock`, so that all it does is one step.
     pub is_held: bool,
+    /// Whether big values go to the maintenance thread.
+    pub frees_in_background: bool,
     /// Why keys are being removed, if not by the command itself.
     pub cause: Option<EventKind>,
     /// Boxed, since most calls leave nothing to do.
@@ -37,7 +41,9 @@ pub(crate) struct Later {
     pub wanted: Room,
     pub is_overdrawn: bool,
     pub garbage: Vec<Box<dyn Send>>,
-    pub frees_in_background: bool,
+    /// Garbage for the maintenance thread.
+    pub unlinked: Vec<Box<dyn Send>>,
+    pub unlinked_bytes: usize,
     /// Keys that were written and that someone waits for, with their databases.
     pub ready: Vec<(usize, Box<[u8]>)>,
     /// Not yet given to the log.
@@ -111,13 +117,26 @@ impl Call {
         match db.books.cut.as_ref().map(|cut| cut.outlet.clone()) {
             Some(outlet) => outlet.adopt(db),
             None if db.table().is_empty() => {}
-            None => self.later().garbage.push(Box::new(db)),
+            None => self.defer_free(db.value_bytes(), Box::new(db)),
         }
     }
 
     fn free(&mut self, value: Outside) {
-        if value.bytes() >= HUGE_BYTES {
-            self.later().garbage.push(Box::new(value));
+        match (value.bytes(), value) {
+            (bytes @ BIG_BYTES.., Outside::Object(object)) if self.frees_in_background => {
+                self.defer_free(bytes, object)
+            }
+            (bytes @ HUGE_BYTES.., value) => self.defer_free(bytes, Box::new(value)),
+            _ => {}
+        }
+    }
+
+    fn defer_free(&mut self, bytes: usize, garbage: Box<dyn Send>) {
+        if self.frees_in_background {
+            self.later().unlinked.push(garbage);
+            self.later().unlinked_bytes += bytes;
+        } else {
+            self.later().garbage.push(garbage);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -118,16 +118,26 @@ fn exact_ms(clock: &Option<Arc<dyn Clock>>) -> u64 {
     clock.as_ref().map_or_else(system_ms, |clock| clock.now_ms())
 }
 
-fn system_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
-}
-
 #[cfg(target_os = "linux")]
 #[inline]
-fn coarse_ms() -> u64 {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::RealtimeCoarse);
-    now.tv_sec as u64 * 1000 + u64::from(now.tv_nsec as u32 / 1_000_000)
+fn read_ms(clock: rustix::time::ClockId) -> u64 {
+    let now = rustix::time::clock_gettime(clock);
+    now.tv_sec.max(0) as u64 * 1000 + u64::from(now.tv_nsec as u32 / 1_000_000)
 }
 
-#[cfg(not(target_os = "linux"))]
-use system_ms as coarse_ms;
+/// The system's clock, in milliseconds since the Unix epoch.
+#[inline]
+pub fn system_ms() -> u64 {
+    std::cfg_select! {
+        target_os = "linux" => { read_ms(rustix::time::ClockId::Realtime) }
+        _ => { std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64) }
+    }
+}
+
+#[inline]
+fn coarse_ms() -> u64 {
+    std::cfg_select! {
+        target_os = "linux" => { read_ms(rustix::time::ClockId::RealtimeCoarse) }
+        _ => { system_ms() }
+    }
+}

@@ -73,6 +73,18 @@ impl Db {
         self.table.live_bytes() + self.books.outside_bytes
     }
 
+    /// The table, and the values outside it.
+    #[inline(always)]
+    pub fn value_bytes(&self) -> usize {
+        self.table.heap_bytes() + self.books.outside_bytes
+    }
+
+    /// Whether a key is likely to have its value outside the table.
+    #[inline(always)]
+    pub fn is_mostly_outside(&self) -> bool {
+        self.books.outside_bytes > self.table.len() * 512
+    }
+
     /// What the memory limit counts.
     #[inline(always)]
     pub fn charged_bytes(&self) -> usize {

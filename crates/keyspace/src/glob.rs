@@ -40,6 +40,11 @@ impl Pattern<'_> {
             if wasted > MAX_STEPS {
                 return Err(Error::PatternTooCostly);
             }
+            // What follows a star is mostly a plain byte, and only its places need trying.
+            let from = match again[0] {
+                b'?' | b'[' | b'\\' => from,
+                plain => &from[from.iter().position(|&it| it == plain).unwrap_or(from.len())..],
+            };
             (pattern, rest) = (again, from);
             retry = Some((again, from.get(1..).unwrap_or_default()));
         }

@@ -44,7 +44,7 @@ mod whole;
 pub use access::{Access, Reader};
 pub use alarm::Alarm;
 pub use budget::Room;
-pub use clock::{Clock, ManualClock};
+pub use clock::{Clock, ManualClock, system_ms};
 pub use data::{Collection, Data, DataRef, Kind};
 pub use entry::Entry;
 pub use error::{Error, FileError, FileProblem, KeyError, KeyProblem, RemoteError, Result};

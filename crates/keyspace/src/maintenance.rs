@@ -16,6 +16,7 @@ use crate::keyspace::Shared;
 use crate::timers::Timers;
 
 pub(crate) const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_GARBAGE_BYTES: usize = 1 << 20;
 
 type Job = Box<dyn FnOnce(&Shared) + Send>;
 pub(crate) struct Maintenance {
@@ -25,6 +26,8 @@ pub(crate) struct Maintenance {
     jobs: OnceLock<Sender<Job>>,
     thread: Mutex<Option<JoinHandle<()>>>,
     is_stopping: AtomicBool,
+    /// What the thread frees when it next wakes, and how many bytes that is.
+    garbage: Mutex<(Vec<Box<dyn Send>>, usize)>,
     pub timers: Timers<Instant>,
     /// By the keyspace's clock.
     pub alarms: Timers<u64>,
@@ -32,8 +35,8 @@ pub(crate) struct Maintenance {
 
 impl Maintenance {
     pub fn new(shared: Weak<Shared>) -> Self {
-        let (jobs, thread, is_stopping, timers, alarms) = Default::default();
-        Self { next_due: NEVER.into(), shared, jobs, thread, is_stopping, timers, alarms }
+        let (jobs, thread, is_stopping, garbage, timers, alarms) = Default::default();
+        Self { next_due: NEVER.into(), shared, jobs, thread, is_stopping, garbage, timers, alarms }
     }
 
     pub fn jobs(&self) -> &Sender<Job> {
@@ -54,6 +57,19 @@ impl Shared {
         let _ = self.maintenance.jobs().send(Box::new(job));
     }
 
+    /// Waking the thread costs more than freeing one value, so it is woken only for a pile of them.
+    pub(crate) fn free_soon(&self, garbage: &mut Vec<Box<dyn Send>>, bytes: usize) {
+        let mut pile = self.maintenance.garbage.lock();
+        pile.0.append(garbage);
+        pile.1 += bytes;
+        let is_newly_full = pile.1 >= MAX_GARBAGE_BYTES && pile.1 - bytes < MAX_GARBAGE_BYTES;
+        drop(pile);
+        self.maintenance.jobs();
+        if is_newly_full {
+            self.in_background(|_| {});
+        }
+    }
+
     /// Runs a job that takes locks: now, unless this thread holds one, as it may in a destructor.
     pub(crate) fn when_unlocked(&self, job: impl FnOnce(&Shared) + Send + 'static) {
         if Caller::enter().is_ok() { job(self) } else { self.in_background(job) }
@@ -68,6 +84,8 @@ impl Shared {
     fn maintain(&self, jobs: &Receiver<Job>) {
         let mut next_sweep = Instant::now() + SWEEP_INTERVAL;
         while !self.maintenance.is_stopping.load(Ordering::Relaxed) {
+            let garbage = std::mem::take(&mut *self.maintenance.garbage.lock());
+            drop(garbage);
             let next_timer = self.fire_timers();
             if Instant::now() >= next_sweep {
                 let now = Now::new(&self.clock).ms();

@@ -1,21 +1,25 @@
 //! Loading what several commands will need, so that their cache misses overlap.
 //!
 //! A lookup misses twice, in the index and then in the record. So the index entries of a whole group
-//! are asked for first, then the records, and only then does the first command run.
+//! are asked for first, then the records, and only then does the first command run. A big collection
+//! adds steps of the same kind.
 
 use shardis_table::{KeyHash, Table};
 use smallvec::SmallVec;
 
 use crate::Access;
 use crate::db::Db;
+use crate::entry::Stored;
 use crate::keyspace::Route;
 use crate::lock::View;
 use crate::shard::Shard;
 
 /// How many keys are prefetched together: about as many misses as a core can have in flight.
 pub(crate) const PREFETCH_KEYS: usize = 32;
-/// With fewer records than this, all stay in the processor's caches, and prefetching only adds work.
-const PREFETCH_MIN_RECORDS: usize = 1 << 15;
+/// Less than this stays in the processor's caches, and prefetching only adds work.
+const PREFETCH_MIN_BYTES: usize = 3 << 19;
+
+type Group<T> = SmallVec<[T; PREFETCH_KEYS]>;
 
 /// What a command is about to use.
 #[derive(Clone, Copy, Debug)]
@@ -38,40 +42,62 @@ fn prefetch_in_turn<'t, const MARKED: bool>(
     pending.iter().map_while(|it| *it).for_each(|(table, hash)| table.prefetch_record(hash));
 }
 
+/// Follows records to their big collections, and those to their members, one step for all at a time.
+fn prefetch_outside<'a>(found: impl Iterator<Item = (Stored<'a>, Option<&'a [u8]>)>) {
+    let objects = found.filter_map(|(stored, member)| Some((stored.object()?, member)));
+    let objects: Group<_> = objects.inspect(|(object, _)| prefetch_all_of(*object)).collect();
+    let tables = objects.iter().filter_map(|(it, member)| Some((it.data.member_table()?, *member)));
+    let tables: Group<_> = tables.inspect(|(table, _)| prefetch_all_of(*table)).collect();
+    prefetch_in_turn(
+        tables.iter().filter_map(|&(table, member)| Some((table, table.hash(member?)))),
+    );
+}
+
+#[inline(always)]
+fn prefetch_all_of<T>(value: &T) {
+    let offsets = (0..size_of::<T>()).step_by(64).chain([size_of::<T>() - 1]);
+    offsets.for_each(|offset| {
+        shardis_bytes::prefetch(std::ptr::from_ref(value).wrapping_byte_add(offset))
+    });
+}
+
 impl Access<'_> {
-    /// Starts loading the first 32 of `targets`. Members are loaded for the keys that come several
-    /// times in a row, since finding a key's collection only to prefetch one member gains nothing.
+    /// Starts loading the first 32 of `targets`.
     pub fn prefetch<'k>(&self, targets: impl IntoIterator<Item = Target<'k>>) {
-        let targets: SmallVec<[Target<'_>; PREFETCH_KEYS]> =
-            targets.into_iter().take(PREFETCH_KEYS).collect();
-        let (mut routes, mut is_big) = (SmallVec::<[Route; PREFETCH_KEYS]>::new(), None);
+        let mut targets = targets.into_iter().take(PREFETCH_KEYS).peekable();
+        let Some(first) = targets.peek().map(|it| self.shared.shard_of(it.key)) else { return };
+        if self.with_shard(first, |shard, _| Ok(self.is_big(shard.dbs.get(self.db)))) == Ok(true) {
+            self.prefetch_all(&targets.collect::<Group<_>>());
+        }
+    }
+
+    fn prefetch_all(&self, targets: &[Target<'_>]) {
+        let (mut routes, mut lone) = (Group::new(), Group::new());
         for run in targets.chunk_by(|a, b| shardis_bytes::same_bytes(a.key, b.key)) {
-            if run.len() > 1 {
+            if let [target] = run {
+                routes.push(self.shared.route(target.key));
+                lone.push(target);
+            } else {
                 self.prefetch_members(run);
-            } else if is_big != Some(false) {
-                let route = self.shared.route(run[0].key);
-                let look = |shard: &Shard, _: &_| Ok(self.is_big(shard.dbs.get(self.db)));
-                if *is_big
-                    .get_or_insert_with(|| self.with_shard(route.shard as usize, look) == Ok(true))
-                {
-                    routes.push(route);
-                }
             }
         }
-        if !routes.is_empty() {
-            let set = routes.iter().map(|route| route.shard as usize).collect();
-            let _ = self.with_shards(&set, |shards, _| {
-                self.prefetch_routes(&shards, &routes);
-                Ok(())
+        let set = routes.iter().map(|route| route.shard as usize).collect();
+        let _ = self.with_shards(&set, |shards, _| {
+            self.prefetch_routes(&shards, &routes);
+            let found = routes.iter().zip(lone).filter_map(|(&route, target)| {
+                let part = self.part(&shards, route).filter(|it| it.is_mostly_outside())?;
+                Some((part.find(route.hash, target.key)?, target.member))
             });
-        }
+            prefetch_outside(found);
+            Ok(())
+        });
     }
 
     fn prefetch_members(&self, run: &[Target<'_>]) {
         let _ = self.peek(run[0].key, |entry| {
             let table = entry
                 .and_then(|it| it.member_table())
-                .filter(|it| it.len() >= PREFETCH_MIN_RECORDS);
+                .filter(|it| it.heap_bytes() >= PREFETCH_MIN_BYTES / 2);
             let members = run.iter().filter_map(|target| target.member);
             Ok(table
                 .map(|table| prefetch_in_turn(members.map(|member| (table, table.hash(member))))))
@@ -80,7 +106,7 @@ impl Access<'_> {
 
     #[inline(always)]
     pub(crate) fn is_big(&self, part: Option<&Db>) -> bool {
-        part.is_some_and(|db| db.table().len() * self.shared.shards.len() >= PREFETCH_MIN_RECORDS)
+        part.is_some_and(|db| db.value_bytes() * self.shared.shards.len() >= PREFETCH_MIN_BYTES)
     }
 
     #[inline(always)]

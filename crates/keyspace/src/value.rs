@@ -139,6 +139,7 @@ impl From<Value> for Vec<u8> {
 }
 
 impl<T: AsRef<[u8]> + ?Sized> PartialEq<T> for Value {
+    #[inline]
     fn eq(&self, other: &T) -> bool {
         **self == *other.as_ref()
     }
@@ -147,18 +148,21 @@ impl<T: AsRef<[u8]> + ?Sized> PartialEq<T> for Value {
 impl Eq for Value {}
 
 impl PartialOrd for Value {
+    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
 impl Ord for Value {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         (**self).cmp(other)
     }
 }
 
 impl Hash for Value {
+    #[inline]
     fn hash<H: Hasher>(&self, state: &mut H) {
         (**self).hash(state);
     }

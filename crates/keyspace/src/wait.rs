@@ -123,9 +123,9 @@ impl Shared {
 
 impl Access<'_> {
     /// Whether one of `keys` holds a value of `kind` that is due to a waiter.
-    pub fn is_awaited(&self, keys: &[Box<[u8]>], kind: Kind) -> Result<bool> {
+    pub fn is_awaited(&self, keys: &[impl AsRef<[u8]>], kind: Kind) -> Result<bool> {
         for key in keys {
-            if self.first_in_line(key)?.is_some_and(|first| first.kind() == kind) {
+            if self.first_in_line(key.as_ref())?.is_some_and(|first| first.kind() == kind) {
                 return Ok(true);
             }
         }
@@ -134,11 +134,10 @@ impl Access<'_> {
 
     /// The first waiter for the kind of value that `key` now holds.
     fn first_in_line(&self, key: &[u8]) -> Result<Option<Arc<dyn Waiter>>> {
-        let route = self.shared.route(key);
-        self.with_shard(route.shard as usize, |shard, _| {
+        self.with_shard(self.shared.shard_of(key), |shard, _| {
             let first = || {
                 let waiters = &shard.state.observers.get(self.db, key)?.waiters;
-                let stored = shard.dbs.get(self.db)?.find(route.hash, key)?;
+                let stored = shard.dbs.get(self.db)?.find(self.shared.hasher.hash(key), key)?;
                 let kind = stored.is_live(&self.now).then(|| stored.kind())?;
                 waiters.iter().find(|waiter| waiter.kind() == kind).cloned()
             };

@@ -4,7 +4,7 @@ use crate::budget::Resource;
 use crate::call::Call;
 use crate::db::Db;
 use crate::keyspace::check_db;
-use crate::lock::ShardSet;
+use crate::lock::{ShardSet, View};
 use crate::shard::Shard;
 use crate::{Access, Arg, DATABASES, Entry, Result, Thresholds, Value};
 
@@ -38,6 +38,18 @@ pub struct DbStats {
     pub with_deadline: usize,
 }
 
+struct Parts<'a> {
+    shards: View<'a, Shard>,
+    db: usize,
+}
+
+impl<'a> Parts<'a> {
+    #[inline(always)]
+    fn iter(&self) -> impl Iterator<Item = &'a Db> {
+        self.shards.iter().filter_map(|shard| shard.dbs.get(self.db))
+    }
+}
+
 impl Access<'_> {
     /// The store's counts. Shards are visited one at a time, so writers hardly wait.
     pub fn stats(&self) -> Result<Stats> {
@@ -59,20 +71,20 @@ impl Access<'_> {
     }
 
     /// Lends every shard's part of the database, as they all are at one instant.
-    fn with_parts<R>(&self, read: impl FnOnce(&[&Db]) -> Result<R>) -> Result<R> {
-        let all: ShardSet = (0..self.shared.shards.len()).collect();
-        self.with_shards(&all, |shards, _| {
-            read(&all.iter().filter_map(|at| shards.get(at)?.dbs.get(self.db)).collect::<Vec<_>>())
-        })
+    #[inline]
+    fn with_parts<R>(&self, read: impl FnOnce(Parts<'_>) -> Result<R>) -> Result<R> {
+        let all = ShardSet::first(self.shared.shards.len());
+        self.with_shards(&all, |shards, _| read(Parts { shards, db: self.db }))
     }
 
     /// The database's counts.
+    #[inline]
     pub fn db_stats(&self) -> Result<DbStats> {
         self.with_parts(|parts| {
-            Ok(DbStats {
-                keys: parts.iter().map(|db| db.table().len()).sum(),
-                with_deadline: parts.iter().map(|db| db.books.with_deadline).sum(),
-            })
+            Ok(parts.iter().fold(DbStats::default(), |sum, db| DbStats {
+                keys: sum.keys + db.table().len(),
+                with_deadline: sum.with_deadline + db.books.with_deadline,
+            }))
         })
     }
 

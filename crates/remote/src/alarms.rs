@@ -5,10 +5,10 @@
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use shardis_commands::Frame;
-use shardis_keyspace::{Alarm, Clock, Keyspace, Options, Result};
+use shardis_keyspace::{Alarm, Clock, Keyspace, Options, Result, system_ms};
 
 use crate::node::Line;
 use crate::remote::Inner;
@@ -23,19 +23,15 @@ pub(crate) struct ServerClock {
     ahead_ms: AtomicI64,
 }
 
-fn system_ms() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
-}
-
 impl ServerClock {
     pub fn set(&self, now_ms: u64) {
-        self.ahead_ms.store(now_ms as i64 - system_ms(), Relaxed);
+        self.ahead_ms.store(now_ms as i64 - system_ms() as i64, Relaxed);
     }
 }
 
 impl Clock for ServerClock {
     fn now_ms(&self) -> u64 {
-        (system_ms() + self.ahead_ms.load(Relaxed)) as u64
+        (system_ms() as i64 + self.ahead_ms.load(Relaxed)) as u64
     }
 }
 

@@ -183,7 +183,7 @@ impl Session {
     /// Runs the whole requests at the front of `input` for as long as it [is ready](Self::is_ready),
     /// and returns the bytes that they took. Offer the rest again later.
     pub fn feed(&mut self, input: &[u8]) -> usize {
-        let (mut done, mut args) = (0, Vec::with_capacity(GROUP * 3));
+        let (mut done, mut args) = (0, Vec::with_capacity((input.len() / 8).min(GROUP * 3)));
         while self.is_ready() && done < input.len() {
             args.clear();
             match self.feed_group(&input[done..], &mut args) {

@@ -23,7 +23,7 @@ impl Access<'_> {
 
     /// As [`Self::lock`], for every key of every database.
     pub fn lock_all<R>(&mut self, run: impl FnMut(&mut Self) -> Result<R>) -> Result<R> {
-        self.lock_set((0..self.shared.shards.len()).collect(), run)
+        self.lock_set(ShardSet::first(self.shared.shards.len()), run)
     }
 
     pub(crate) fn lock_set<R>(
@@ -58,13 +58,12 @@ impl Access<'_> {
         let (Some(mut held), shared) = (self.held.take(), self.shared) else { return };
         self.call.is_held = false;
         shared.submit(&mut self.call);
-        // Room that one shard gave up goes first to the others, so a move between them needs none.
-        held.for_each(|shard| shared.take_stock(shard, &mut self.call));
-        held.for_each(|shard| {
-            if shard.state.is_limited() {
-                shared.settle(shard, KeyHash::default(), &mut self.call);
-            }
-        });
+        // A change of limits reaches the shards one at a time, so each is asked.
+        if held.view().iter().any(|shard| shard.state.is_limited()) {
+            // Room that one shard gave up goes first to the others, so a move between them needs none.
+            held.for_each(|shard| shared.take_stock(shard, &mut self.call));
+            held.for_each(|shard| shared.settle(shard, KeyHash::default(), &mut self.call));
+        }
         shared.budget.give_back_all(mem::take(&mut self.call.reserved));
         self.call.is_admitted = false;
     }

@@ -122,11 +122,10 @@ impl<'a> Access<'a> {
         self.deferred.unwrap_or(0)
     }
 
-    /// Leaves the freeing of huge values that this command removes to the maintenance thread.
-    pub fn free_in_background(&mut self) {
-        if let Some(later) = &mut self.call.later {
-            later.frees_in_background = true;
-        }
+    /// Sets whether the freeing of big values that are removed is left to the maintenance thread.
+    #[inline]
+    pub fn free_in_background(&mut self, in_background: bool) {
+        self.call.frees_in_background = in_background;
     }
 
     /// Does what was left for after unlocking. Returns whether the call must run again, now that
@@ -141,11 +140,9 @@ impl<'a> Access<'a> {
         let (Some(mut later), shared) = (self.call.later.take(), self.shared) else {
             return Ok(false);
         };
-        let garbage = mem::take(&mut later.garbage);
-        if later.frees_in_background && !garbage.is_empty() {
-            shared.in_background(move |_| drop(garbage));
-        } else {
-            drop(garbage);
+        later.garbage.clear();
+        if !later.unlinked.is_empty() {
+            shared.free_soon(&mut later.unlinked, later.unlinked_bytes);
         }
         let must_retry = has_failed && later.wanted != Room::default();
         if must_retry || later.is_overdrawn {

@@ -7,7 +7,7 @@
 //! clear. Each side stores, fences, then loads what the other stores, so at least one sees the
 //! other. The part for readers is Dice and Kogan's BRAVO.
 //!
-//! A reader of several shards uses its seat for all of them or for none. So a seated caller never
+//! A caller of several shards uses its seat for all of them or for none. So a seated caller never
 //! waits, and locks, which are taken in ascending order, cannot deadlock with seats.
 
 mod barrier;
@@ -133,17 +133,21 @@ impl<T> Locks<T> {
     #[inline(always)]
     pub fn write(&self, caller: Caller, index: usize) -> WriteGuard<'_, T> {
         let lane = &self.lanes[index];
-        let is_own = || usize::from(lane.bias.load(Acquire)) == caller.seat();
-        let seat = self.try_seat(&caller, 1 << (index % 64), is_own);
+        let seat = self.try_seat(&caller, 1 << (index % 64), || lane.is_owned_by(&caller));
         if seat.is_none() {
             self.lock_exclusive(&caller, lane, index);
         }
         WriteGuard { lane, seat, _caller: caller }
     }
 
+    #[inline]
     pub fn write_many(&self, caller: Caller, set: ShardSet) -> WriteManyGuard<'_, T> {
-        set.iter().for_each(|index| self.lock_exclusive(&caller, &self.lanes[index], index));
-        WriteManyGuard { locks: self, set, caller }
+        let all_own = || set.iter().all(|index| self.lanes[index].is_owned_by(&caller));
+        let seat = self.try_seat(&caller, set.folded(), all_own);
+        if seat.is_none() {
+            set.iter().for_each(|index| self.lock_exclusive(&caller, &self.lanes[index], index));
+        }
+        WriteManyGuard { locks: self, set, seat, caller }
     }
 
     #[inline(always)]
@@ -231,6 +235,11 @@ impl<T> Locks<T> {
 }
 
 impl<T> Lane<T> {
+    #[inline(always)]
+    fn is_owned_by(&self, caller: &Caller) -> bool {
+        usize::from(self.bias.load(Acquire)) == caller.seat()
+    }
+
     #[inline(always)]
     fn lets_read(&self, caller: &Caller) -> bool {
         let bias = self.bias.load(Acquire);
@@ -327,6 +336,12 @@ impl<'a, T> View<'a, T> {
         // SAFETY: the invariant.
         self.set.contains(index).then(|| unsafe { &*self.lanes[index].data.get() })
     }
+
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = &'a T> {
+        // SAFETY: the invariant.
+        self.set.iter().map(|index| unsafe { &*self.lanes[index].data.get() })
+    }
 }
 
 pub(crate) struct WriteGuard<'a, T> {
@@ -367,6 +382,7 @@ impl<T> Drop for WriteGuard<'_, T> {
 pub(crate) struct WriteManyGuard<'a, T> {
     locks: &'a Locks<T>,
     set: ShardSet,
+    seat: Option<&'a Seat>,
     pub caller: Caller,
 }
 
@@ -383,7 +399,7 @@ impl<T> WriteManyGuard<'_, T> {
 
     #[inline]
     pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-        // SAFETY: this guard has the write lock of each shard in its set, and their seats have cleared.
+        // SAFETY: each shard in the set is biased to this thread, or this guard has its write lock and no other bias is left.
         self.set.contains(index).then(|| unsafe { &mut *self.locks.lanes[index].data.get() })
     }
 
@@ -397,8 +413,11 @@ impl<T> WriteManyGuard<'_, T> {
 
 impl<T> Drop for WriteManyGuard<'_, T> {
     fn drop(&mut self) {
+        if let Some(seat) = self.seat {
+            return seat.inside.store(0, Release);
+        }
         for index in self.set.iter() {
-            // SAFETY: `write_many` took each lock.
+            // SAFETY: with no seat, `write_many` took each lock.
             unsafe { self.locks.lanes[index].raw.unlock_exclusive(GuardNoSend::new()) }
         }
     }

@@ -133,3 +133,23 @@ fn another_thread_takes_over_a_shard_from_its_owner() {
         });
     }
 }
+
+#[test]
+fn another_thread_takes_over_two_shards_from_their_owner() {
+    loom::model(|| {
+        let (locks, both) =
+            (Arc::new(Locks::new((0..2).map(|_| Counter::default()))), ShardSet::first(2));
+        drop(locks.write_many(Caller::seated(0), both.clone()));
+        assert!(locks.write_many(Caller::seated(0), both.clone()).seat.is_some());
+        let other = thread::spawn({
+            let (locks, both) = (locks.clone(), both.clone());
+            move || {
+                let guard = locks.read_many(Caller::seated(1), &both);
+                let [first, second] = [0, 1].map(|index| guard.view().get(index).unwrap().get());
+                assert_eq!(first, second);
+            }
+        });
+        locks.write_many(Caller::seated(0), both).for_each(Counter::add);
+        other.join().unwrap();
+    });
+}

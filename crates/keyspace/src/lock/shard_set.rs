@@ -9,6 +9,15 @@ pub(crate) struct ShardSet {
 }
 
 impl ShardSet {
+    /// The numbers below `count`.
+    #[inline]
+    pub fn first(count: usize) -> Self {
+        let mut set = Self { words_in_use: count.div_ceil(64), ..Self::default() };
+        set.words[..set.words_in_use].fill(u64::MAX);
+        set.words[set.words_in_use - 1] >>= count.wrapping_neg() % 64;
+        set
+    }
+
     #[inline(always)]
     pub fn contains(&self, index: usize) -> bool {
         self.words.get(index / 64).is_some_and(|word| word & 1 << (index % 64) != 0)

@@ -123,10 +123,10 @@ fn flush<C: Command<Output = ()>>(
         [mode] => choice(mode, &[("sync", false), ("async", true)])?,
         _ => return Err(SYNTAX),
     };
-    cx.access.lock_all(|access| {
-        command().apply(access)?;
-        Ok(in_background.then(|| access.free_in_background()))
-    })?;
+    cx.access.free_in_background(in_background);
+    let outcome = cx.run(command());
+    cx.access.free_in_background(false);
+    outcome?;
     cx.reply(())
 }
 

@@ -1,11 +1,17 @@
 //! A connection for redis-rs that has no socket.
 
+mod reply;
+
 use std::io::{self, ErrorKind};
 
 use redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};
 use shardis_wire::{Peer, Session};
 
+use self::reply::take_value;
 use crate::Store;
+
+/// What an idle connection keeps of its reply buffer.
+const KEPT_BYTES: usize = 8 << 10;
 
 /// A client of a store for code written against redis-rs: it implements both the sync and the async
 /// `ConnectionLike`. Like a real connection it has its own database, transaction and watches, and a
@@ -45,7 +51,7 @@ impl Connection {
         offset: usize,
         count: usize,
     ) -> RedisResult<Vec<Value>> {
-        let mut replies = Vec::new();
+        let mut values = Vec::with_capacity(offset + count);
         while !requests.is_empty() {
             let taken = self.session.feed(requests);
             if taken == 0 {
@@ -54,22 +60,29 @@ impl Connection {
                 );
             }
             requests = &requests[taken..];
-            self.take_output(&mut replies);
-            self.session.finish_pop().await;
-            self.take_output(&mut replies);
+            self.take_output(&mut values)?;
+            if self.session.is_blocked() {
+                self.session.finish_pop().await;
+                self.take_output(&mut values)?;
+            }
         }
-        let (mut parser, mut replies) = (redis::Parser::new(), &replies[..]);
-        let mut values = (0..offset + count)
-            .map(|_| parser.parse_value(&mut replies))
-            .collect::<RedisResult<Vec<_>>>()?;
+        if values.len() < offset + count {
+            return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
+        }
+        values.truncate(offset + count);
         // Why a command was not queued says more than the abort that follows it.
         values.drain(..offset).try_for_each(|skipped| skipped.extract_error().map(drop))?;
         Ok(values)
     }
 
-    fn take_output(&mut self, replies: &mut Vec<u8>) {
-        replies.extend_from_slice(self.session.output().as_bytes());
-        self.session.output().clear(8 << 10);
+    fn take_output(&mut self, values: &mut Vec<Value>) -> RedisResult<()> {
+        let (out, mut outcome) = (self.session.output(), Ok(()));
+        let mut replies = out.as_bytes();
+        while outcome.is_ok() && !replies.is_empty() {
+            outcome = take_value(&mut replies).map(|value| values.push(value));
+        }
+        out.clear(KEPT_BYTES);
+        outcome
     }
 
     async fn call(&mut self, request: &[u8]) -> RedisResult<Value> {
