@@ -109,7 +109,10 @@ impl Setting {
             "S" => pipeline.set(key, value()),
             "N" => pipeline.set(key, 1234 + first),
             "E" => pipeline.set_ex(key, value(), 900),
-            "B" => pipeline.cmd("bf.madd").arg(key).arg(members()),
+            "B" => pipeline
+                .cmd("bf.insert")
+                .arg((key, "capacity", self.elements * 2, "items"))
+                .arg(members()),
             "H" => pipeline.hset_multiple(key, &pairs()),
             "F" => {
                 pipeline.cmd("hsetex").arg((key, "ex", 900, "fields", self.elements)).arg(pairs())

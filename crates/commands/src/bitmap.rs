@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use shardis_keyspace::{Access, Data, Entry, Error, Kind, MAX_STRING_BYTES, Result};
+use smallvec::SmallVec;
 
 use crate::key::put;
 use crate::string::get_with;
@@ -178,7 +179,7 @@ fn bitop(
     check_operands(op, keys.len())?;
     access.lock(keys.iter().map(AsRef::as_ref).chain([destination]), |access| {
         let result = access.read_many(keys, |reader| {
-            let mut sources = Vec::with_capacity(keys.len());
+            let mut sources = SmallVec::<[_; 4]>::new();
             reader.try_for_each(|entry| {
                 sources.push(entry.map_or(Ok(&[][..]), Entry::string)?);
                 Ok(())
@@ -187,6 +188,10 @@ fn bitop(
         })?;
         match result.len() {
             0 => access.write(destination, |slot| Ok(slot.remove())).map(|_| 0),
+            len @ ..=1024 => {
+                access.write(destination, |slot| slot.put_string(&result, None)).map(|()| len)
+            }
+            // A long one is not copied again.
             len => put(access, destination, Data::String(result.into()), None).map(|()| len),
         }
     })

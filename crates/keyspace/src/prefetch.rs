@@ -16,8 +16,9 @@ use crate::shard::Shard;
 
 /// How many keys are prefetched together: about as many misses as a core can have in flight.
 pub(crate) const PREFETCH_KEYS: usize = 32;
-/// Less than this stays in the processor's caches, and prefetching only adds work.
-const PREFETCH_MIN_BYTES: usize = 3 << 19;
+/// Less than both of these stays in the processor's caches, and prefetching only adds work.
+const PREFETCH_MIN_RECORDS: usize = 1 << 15;
+const PREFETCH_MIN_BYTES: usize = 4 << 20;
 
 type Group<T> = SmallVec<[T; PREFETCH_KEYS]>;
 
@@ -97,7 +98,7 @@ impl Access<'_> {
         let _ = self.peek(run[0].key, |entry| {
             let table = entry
                 .and_then(|it| it.member_table())
-                .filter(|it| it.heap_bytes() >= PREFETCH_MIN_BYTES / 2);
+                .filter(|it| it.len() >= PREFETCH_MIN_RECORDS);
             let members = run.iter().filter_map(|target| target.member);
             Ok(table
                 .map(|table| prefetch_in_turn(members.map(|member| (table, table.hash(member))))))
@@ -106,7 +107,11 @@ impl Access<'_> {
 
     #[inline(always)]
     pub(crate) fn is_big(&self, part: Option<&Db>) -> bool {
-        part.is_some_and(|db| db.value_bytes() * self.shared.shards.len() >= PREFETCH_MIN_BYTES)
+        let shards = self.shared.shards.len();
+        part.is_some_and(|db| {
+            db.table().len() * shards >= PREFETCH_MIN_RECORDS
+                || db.value_bytes() * shards >= PREFETCH_MIN_BYTES
+        })
     }
 
     #[inline(always)]

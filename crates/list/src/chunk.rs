@@ -61,6 +61,28 @@ impl Chunk {
         chunk
     }
 
+    /// A copy with `element` in place of those in `range`, if all fit a narrow chunk.
+    pub fn spliced(&self, range: Range<usize>, element: &[u8]) -> Option<Self> {
+        let before = self.strings.start..self.offset(range.start);
+        let after = self.offset(range.end)..self.strings.end;
+        let (slots, string_bytes) =
+            (self.len() - range.len() + 1, before.len() + element.len() + after.len());
+        if slots > MAX_ELEMENTS || string_bytes > MAX_STRING_BYTES || self.wide || is_long(element)
+        {
+            return None;
+        }
+        let parts = [
+            self.lengths(self.used_slots.start..self.slot(range.start)),
+            &[element.len() as u8],
+            self.lengths(self.slot(range.end)..self.used_slots.end),
+            &self.bytes[before],
+            element,
+            &self.bytes[after],
+        ];
+        let (strings, slots) = (slots..slots + string_bytes, slots as u16);
+        Some(Self { bytes: parts.concat().into(), strings, used_slots: 0..slots, slots, ..*self })
+    }
+
     fn empty(grows_towards: End, slots: usize, string_bytes: usize, wide: bool) -> Self {
         assert!(slots <= MAX_ELEMENTS);
         assert!(u32::try_from(string_bytes).is_ok(), "a list element must be under 4 GiB");

@@ -187,11 +187,9 @@ impl Chunks {
     /// Rebuilds chunk `at` with `element` in place of those in `range`.
     fn splice(&mut self, at: usize, range: Range<usize>, element: &[u8]) {
         let old = self.ring[at].clone();
-        let mut elements: Vec<_> = old.elements().collect();
-        elements.splice(range, [element]);
         self.uncount(&old);
         let (mut next, mut number) = (at, old.first);
-        split_into_chunks(&elements, &mut |mut chunk| {
+        let mut place = |mut chunk: Chunk| {
             chunk.first = number;
             number = number.wrapping_add(chunk.len());
             self.count(&chunk);
@@ -201,8 +199,15 @@ impl Chunks {
                 self.ring.insert(next, chunk);
             }
             next += 1;
-        });
-        if elements.len() > old.len() {
+        };
+        if let Some(chunk) = old.spliced(range.clone(), element) {
+            place(chunk);
+        } else {
+            let mut elements: Vec<_> = old.elements().collect();
+            elements.splice(range.clone(), [element]);
+            split_into_chunks(&elements, &mut place);
+        }
+        if range.is_empty() {
             self.ring.range_mut(next..).for_each(|chunk| chunk.first = chunk.first.wrapping_add(1));
         }
     }
