@@ -1,6 +1,7 @@
 //! Compares shardis with its peers. `benches/README.md` gives the method.
 
 mod adapters;
+mod chart;
 mod deletion;
 mod persistence;
 mod recipes;
@@ -66,6 +67,13 @@ enum Compare {
     Sweep(Cells),
     /// How each command's time and memory grow with ten times the data
     Growth(Cells),
+    /// Draws the README's chart
+    Chart {
+        /// What `strings`, `collections`, `memory` and `sweep` printed
+        output: PathBuf,
+        /// The SVG file to write
+        chart: PathBuf,
+    },
     /// Hit ratios over a folder of access traces
     Hits {
         /// A folder of NAME.txt.xz files, each with one decimal key a line
@@ -109,6 +117,7 @@ fn main() -> anyhow::Result<()> {
         Compare::Remote => remote::run(),
         Compare::Sweep(cells) => sweep::run(&cells),
         Compare::Growth(cells) => sweep::growth::run(&cells),
+        Compare::Chart { output, chart } => chart::run(&output, &chart),
         Compare::Hits { traces, binary, selection } => {
             hits::run(&selection, &traces, &binary.binary)
         }

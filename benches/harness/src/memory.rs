@@ -158,5 +158,6 @@ pub fn run(
         };
         table.row(series[0].0.series(), &(0..contenders.len()).map(overhead).collect::<Vec<_>>());
     }
+    table.summarise("Memory overhead", Kind::Server, |_| true);
     Ok(())
 }

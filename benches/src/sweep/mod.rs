@@ -18,6 +18,8 @@ use self::workloads::{UNTIMED, WORKLOADS, Workload};
 const ROUNDS: usize = 3;
 const INTERFACES: usize = Interface::ALL.len();
 
+type Leads = [Option<f64>; INTERFACES];
+
 struct Cell(&'static Workload, &'static Setting);
 
 impl fmt::Display for Cell {
@@ -37,7 +39,7 @@ fn check_every_command_is_known() -> Result<()> {
 }
 
 /// Prints a cell's times, and returns the lead of each interface.
-fn measure(cell: &Cell, ours: &[Ours], redis: &Redis) -> Result<[Option<f64>; INTERFACES]> {
+fn measure(cell: &Cell, ours: &[Ours], redis: &Redis) -> Result<Leads> {
     let (plan, mut samples) = (cell.1.plan(cell.0)?, [const { Vec::new() }; INTERFACES + 2]);
     for turn in turns(ROUNDS, INTERFACES + 1) {
         let times = match ours.get(turn) {
@@ -60,6 +62,7 @@ pub fn run(cells: &Cells) -> Result<()> {
     let cells = cells.pick(all.filter(|cell| cell.1.suits(cell.0)))?;
     let names = Interface::ALL.map(Interface::name);
     let columns = [&["cell"][..], &names, &["Redis executes", "Redis pipelined"], &names].concat();
+    let mut all_leads = Vec::new();
     for cells in cells.chunk_by(|a, b| a.1.name == b.1.name) {
         let setting = cells[0].1;
         let ours = Interface::ALL.into_iter().map(|it| Ours::open(it, setting));
@@ -67,14 +70,17 @@ pub fn run(cells: &Cells) -> Result<()> {
         report::head(&format!("{}: nanoseconds a call, then leads", setting.name), &columns);
         let leads = cells.iter().map(|cell| measure(cell, &ours, &redis));
         let leads = leads.collect::<Result<Vec<_>>>()?;
-        for (at, interface) in names.iter().enumerate() {
-            let named =
-                cells.iter().zip(&leads).filter_map(|(cell, it)| Some((cell.0.name(), it[at]?)));
-            report::summarise(
-                &format!("{}, {interface}", setting.name),
-                &named.collect::<Vec<_>>(),
-            );
-        }
+        summarise(setting.name, cells, &leads);
+        all_leads.extend(leads);
     }
+    summarise("All", &cells, &all_leads);
     Ok(())
+}
+
+fn summarise(label: &str, cells: &[Cell], leads: &[Leads]) {
+    let names: Vec<_> = cells.iter().map(Cell::to_string).collect();
+    for interface in Interface::ALL {
+        let named = names.iter().zip(leads).filter_map(|(name, it)| Some((&**name, it[interface as usize]?)));
+        report::summarise(&format!("{label}, {}", interface.name()), &named.collect::<Vec<_>>());
+    }
 }
