@@ -96,10 +96,23 @@ fn check(limit: usize) {
     assert!(left < 256 << 10);
 }
 
+/// Too little to wake the maintenance thread for, and then more.
+fn check_that_unlinked_values_are_freed() {
+    let store = Store::new();
+    for elements in [1000, 50_000] {
+        let before = ALLOCATED.load(Relaxed);
+        (0..elements).for_each(|_| _ = store.rpush("list", [0; 100]).unwrap());
+        assert!(ALLOCATED.load(Relaxed) > before + elements * 100);
+        assert_eq!(store.unlink(&["list"]), Ok(1));
+        shardis_tests::eventually("it is freed", || ALLOCATED.load(Relaxed) < before + 20_000);
+    }
+}
+
 #[test]
 fn the_heap_stays_within_the_limit_as_value_sizes_shift() {
     let most = std::env::var("HEAP_TEST_MAX_MIB").map_or(16, |text| text.parse().unwrap());
     (0..=5).map(|step| 1 << (2 * step)).filter(|&mib| mib <= most).for_each(|mib| check(mib * MIB));
+    check_that_unlinked_values_are_freed();
 
     let (store, before) = (Store::new(), heap());
     (0..200_000).for_each(|id| store.set(format!("key:{id}"), id).unwrap());

@@ -296,6 +296,7 @@ fn lmove(
     access.lock([source, destination], |access| {
         let len =
             |key| access.peek(key, |entry| entry.map_or(Ok(0), |it| Ok(it.view::<List>()?.len())));
+        // The usual case, which needs no look at the source.
         if let Ok(1..) = len(destination) {
             return move_element(access, Room::default());
         }

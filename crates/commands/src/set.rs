@@ -251,6 +251,7 @@ fn smove(
         let size =
             |key| access.peek(key, |entry| entry.map_or(Ok(0), |it| Ok(it.view::<Set>()?.len())));
         let adds_key = match size(destination) {
+            // The usual case, which needs no look at the source.
             Ok(1..) if source != destination => false,
             destination_len => {
                 let (source_len, is_member) = look(source)?;

@@ -19,6 +19,7 @@ pub(crate) const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_GARBAGE_BYTES: usize = 1 << 20;
 
 type Job = Box<dyn FnOnce(&Shared) + Send>;
+
 pub(crate) struct Maintenance {
     /// No later than any deadline in the store, so that an idle sweep takes no lock.
     pub next_due: AtomicU64,

@@ -7,6 +7,7 @@ mod write;
 use std::mem::{self, ManuallyDrop};
 
 use parking_lot::MutexGuard;
+pub use read::Reader;
 use shardis_table::KeyHash;
 
 use crate::budget::{Resource, Turn};
@@ -16,8 +17,6 @@ use crate::keyspace::{Shared, check_db};
 use crate::lock::WriteManyGuard;
 use crate::shard::Shard;
 use crate::{Bound, Result, Room, Thresholds};
-
-pub use read::Reader;
 
 /// The way in for one command, or one transaction. It sees a single instant.
 ///
