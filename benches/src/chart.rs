@@ -33,7 +33,8 @@ pub fn run(output: &Path, chart: &Path) -> Result<()> {
     let leads = BARS.into_iter().map(lead).collect::<Result<Vec<_>>>()?;
     let (longest, rows) = (leads.iter().copied().fold(1.0, f64::max), BARS.len() as f64);
 
-    let area = SVGBackend::new(chart, (760, ROW_PIXELS * (BARS.len() as u32 + 2))).into_drawing_area();
+    let area =
+        SVGBackend::new(chart, (760, ROW_PIXELS * (BARS.len() as u32 + 2))).into_drawing_area();
     area.fill(&WHITE)?;
     let mut plot = ChartBuilder::on(&area)
         .caption("Lead over each peer: geometric means, with a line at 1x", ("sans-serif", 20))
@@ -43,7 +44,10 @@ pub fn run(output: &Path, chart: &Path) -> Result<()> {
     for (row, ((_, caption), lead)) in BARS.into_iter().zip(leads).enumerate() {
         let (middle, gap) = (row as f64 + 0.5, longest / 50.0);
         let colour = if lead < 1.0 { RGBColor(200, 110, 50) } else { RGBColor(50, 110, 170) };
-        plot.draw_series([Rectangle::new([(0.0, middle - 0.35), (lead, middle + 0.35)], colour.filled())])?;
+        plot.draw_series([Rectangle::new(
+            [(0.0, middle - 0.35), (lead, middle + 0.35)],
+            colour.filled(),
+        )])?;
         plot.draw_series([
             Text::new(caption.to_owned(), (-gap, middle), text(HPos::Right)),
             Text::new(format!("{lead:.2}x"), (lead.max(1.0) + gap, middle), text(HPos::Left)),

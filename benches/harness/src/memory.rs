@@ -11,7 +11,7 @@ use crate::process::{self, resident_bytes};
 use crate::report::{Better, Comparison, short};
 use crate::strings::workload::Shape;
 use crate::strings::{self, Setup};
-use crate::{Contender, Selection};
+use crate::{Contender, Kind, Selection};
 
 const KEY_COUNTS: [usize; 3] = [700_000, 1_000_000, 1_400_000];
 const ELEMENTS: usize = 1_000_000;

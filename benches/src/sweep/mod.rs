@@ -80,7 +80,10 @@ pub fn run(cells: &Cells) -> Result<()> {
 fn summarise(label: &str, cells: &[Cell], leads: &[Leads]) {
     let names: Vec<_> = cells.iter().map(Cell::to_string).collect();
     for interface in Interface::ALL {
-        let named = names.iter().zip(leads).filter_map(|(name, it)| Some((&**name, it[interface as usize]?)));
+        let named = names
+            .iter()
+            .zip(leads)
+            .filter_map(|(name, it)| Some((&**name, it[interface as usize]?)));
         report::summarise(&format!("{label}, {}", interface.name()), &named.collect::<Vec<_>>());
     }
 }

@@ -153,7 +153,7 @@ pub const WORKLOADS: &[Workload] = workloads! { |store, a|
         "lpush L x" => lpush(a[1], a[2]);
         "lpushx L x" => lpushx(a[1], &a[2..]);
         "lset L 7 x" => lset(a[1], 7, a[3]);
-        "ltrim L 2 -3" => ltrim(a[1], 2..=-3);
+        "ltrim L 2 -3" => ltrim(a[1], Span { start: 2, stop: -3 });
         "rpop L" => rpop(a[1]);
         "rpoplpush L L2" => lmove(a[1], a[2], Right, Left);
         "rpush L x" => rpush(a[1], a[2]);
@@ -222,7 +222,7 @@ pub const WORKLOADS: &[Workload] = workloads! { |store, a|
     Linear {
         "append S V" => append(a[1], a[2]);
         "digest S" => digest(a[1]);
-        "getrange S 3 -3" => getrange(a[1], 3..=-3);
+        "getrange S 3 -3" => getrange(a[1], Span { start: 3, stop: -3 });
         "getset S V" => getset(a[1], a[2], SetOptions::new());
         "mset S V X V" => mset(&a.pairs);
         "msetex 2 S V X V ex 900" => msetex(&a.pairs, SetOptions::new().expire(SOON));
@@ -252,9 +252,9 @@ pub const WORKLOADS: &[Workload] = workloads! { |store, a|
         "zintercard 2 Z Z2" => zintercard(&a[2..], None);
         "zrange Z 0 -1 withscores" => zrange(a[1], ..);
         "zrangebylex Y [member:3 +" => zrange_opts(a[1], ZRange::lex("member:3"..));
-        "zrangestore X Z 2 -2" => zrangestore(a[1], a[2], ZRange::ranks(2..=-2));
+        "zrangestore X Z 2 -2" => zrangestore(a[1], a[2], ZRange::ranks(Span { start: 2, stop: -2 }));
         "zremrangebylex Y [member:3 [member:6" => zremrange(a[1], ZRange::lex("member:3"..="member:6"));
-        "zremrangebyrank Z 2 -3" => zremrange(a[1], ZRange::ranks(2..=-3));
+        "zremrangebyrank Z 2 -3" => zremrange(a[1], ZRange::ranks(Span { start: 2, stop: -3 }));
         "zrevrange Z 0 -1" => zrevrange(a[1], ..);
         "zrevrangebylex Y + [member:3" => zrange_opts(a[1], ZRange::lex("member:3"..).rev());
         "copy H X" => copy(a[1], a[2], false);
