@@ -20,7 +20,7 @@ const BARS: [(&str, &str); 8] = [
 
 const ROW_PIXELS: u32 = 30;
 /// How much of the axis the captions take, to the left of zero, as a share of the longest bar.
-const CAPTION_SHARE: f64 = 1.05;
+const CAPTION_SHARE: f64 = 1.25;
 
 fn lead(output: &str, label: &str) -> Option<f64> {
     let start = format!("{label}: geometric mean **");
@@ -34,7 +34,7 @@ pub fn run(output: &Path, chart: &Path) -> Result<()> {
     let (longest, rows) = (leads.iter().copied().fold(1.0, f64::max), BARS.len() as f64);
 
     let area =
-        SVGBackend::new(chart, (760, ROW_PIXELS * (BARS.len() as u32 + 2))).into_drawing_area();
+        SVGBackend::new(chart, (840, ROW_PIXELS * (BARS.len() as u32 + 2))).into_drawing_area();
     area.fill(&WHITE)?;
     let mut plot = ChartBuilder::on(&area)
         .caption("Lead over each peer: geometric means, with a line at 1x", ("sans-serif", 20))

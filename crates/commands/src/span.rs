@@ -3,7 +3,8 @@
 use std::ops::{Bound, Range, RangeBounds};
 
 /// A range of indexes, where -1 is the last. Any Rust range of `i64` converts to one: `..` is
-/// everything, `0..10` the first ten and `-3..` the last three.
+/// everything, `0..10` the first ten and `-3..` the last three. Clippy takes `1..=-2` for an empty
+/// range; a `Span` written out says the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     /// The first index.
