@@ -51,7 +51,7 @@ commands! {
             _ => f.reads(key, Kind::String),
         },
         sends |r| {
-            _ = written_len(ops).map_err(|error| r.fail(error));
+            r.check(written_len(ops));
             r.on("BITFIELD", &key).each(ops, |r, op| r.bit_field(*op)).ask()
         },
         runs |a| bitfield(a, key.as_ref(), ops);

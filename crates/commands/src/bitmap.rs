@@ -82,7 +82,7 @@ commands! {
     BitOpStore: fn bitop<'a, D: Key, K: Key>(op: BitOp, destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::String), keys, Some(Kind::String)),
         sends |r| {
-            _ = check_operands(op, keys.len()).map_err(|error| r.fail(error));
+            r.check(check_operands(op, keys.len()));
             r.name("BITOP").bit_op(op).key(&destination).keys(keys).or("DEL", 0).ask()
         },
         runs |a| bitop(a, op, destination.as_ref(), keys);

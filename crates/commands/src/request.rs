@@ -227,6 +227,11 @@ impl Request {
         self
     }
 
+    /// Fails the request if a check of its arguments has.
+    pub(crate) fn check<T>(&mut self, outcome: Result<T>) -> &mut Self {
+        outcome.err().into_iter().fold(self, Self::fail)
+    }
+
     pub(crate) fn lack(&mut self, what: impl Display) -> &mut Self {
         self.fail(RemoteError::Unsupported(what.to_string()).into())
     }

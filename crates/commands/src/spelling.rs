@@ -101,9 +101,7 @@ impl Request {
 
     pub(crate) fn combine(&mut self, options: Combine<'_>, keys: usize) -> &mut Self {
         if !options.weights.is_empty() {
-            if let Err(error) = crate::zset_algebra::check_weights(options.weights, keys) {
-                return self.fail(error);
-            }
+            self.check(crate::zset_algebra::check_weights(options.weights, keys));
             self.arg("WEIGHTS").args(options.weights);
         }
         self.arg("AGGREGATE").arg(match options.aggregate {

@@ -31,7 +31,7 @@ pub struct Combine<'a> {
     pub aggregate: Aggregate,
 }
 
-type Members = Vec<(Value, f64)>;
+pub(crate) type Members = Vec<(Value, f64)>;
 
 commands! {
     /// Combining sorted sets. A plain set may stand for one whose scores are all 1. Results are in
@@ -213,7 +213,7 @@ fn sorted(mut members: Members) -> Members {
     members
 }
 
-fn one_by_one(members: &Members, limits: shardis_zset::Limits) -> Result<ZSet> {
+pub(crate) fn one_by_one(members: &Members, limits: shardis_zset::Limits) -> Result<ZSet> {
     let mut zset = ZSet::for_len(members.len(), limits);
     members.iter().try_for_each(|(member, score)| zset.insert(member, *score, limits).map(drop))?;
     Ok(zset)

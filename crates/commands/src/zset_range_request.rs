@@ -4,12 +4,11 @@
 use std::ops::Bound;
 
 use shardis_keyspace::{RemoteError, Result, Value};
-use shardis_zset::{Limits, ZSet};
+use shardis_zset::Limits;
 
+use crate::zset_algebra::{Members, one_by_one};
 use crate::zset_range::By;
 use crate::{Frame, Request, Span, ToValue, ZIter, ZRange};
-
-type Members = Vec<(Value, f64)>;
 
 impl<'a> ZRange<'a> {
     fn is_limited(self) -> bool {
@@ -28,10 +27,9 @@ impl<'a> ZRange<'a> {
             Bound::Unbounded => open.into(),
         };
         let [low, high] = match self.by {
-            By::Rank(span) => return request.arg(span.start).arg(span.stop),
+            By::Rank(span) => return request.span(span),
             By::Score(min, max) => {
-                let _ =
-                    crate::zset_range::check_scores(min, max).map_err(|error| request.fail(error));
+                request.check(crate::zset_range::check_scores(min, max));
                 [score(min, f64::NEG_INFINITY), score(max, f64::INFINITY)]
             }
             By::Lex(min, max) => [member(min, b"-"), member(max, b"+")],
@@ -77,10 +75,7 @@ impl<'a> ZRange<'a> {
     }
 
     pub(crate) fn lend<T>(self, members: Members, read: impl FnOnce(ZIter<'_>) -> T) -> Result<T> {
-        let mut zset = ZSet::new();
-        members.iter().try_for_each(|(member, score)| {
-            zset.insert(member, *score, Limits::default()).map(drop)
-        })?;
+        let zset = one_by_one(&members, Limits::default())?;
         Ok(read(ZIter { members: zset.view().iter(), is_reversed: self.is_reversed }))
     }
 

@@ -93,11 +93,11 @@ impl Node {
     /// The error for a connection that has failed. Its idle ones are dropped, since they probably have too.
     pub fn lost(&self, cause: &redis::RedisError, may_have_written: bool) -> Error {
         self.idle.lock().clear();
-        let (address, cause) = (shown(&self.address), cause.to_string());
-        match may_have_written {
-            true => RemoteError::OutcomeUnknown { address, cause }.into(),
-            false => RemoteError::Unreachable { address, cause }.into(),
+        if !may_have_written {
+            return unreachable(&self.address, cause);
         }
+        RemoteError::OutcomeUnknown { address: shown(&self.address), cause: cause.to_string() }
+            .into()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Holding several shards, so that all that is done to them is one step.
 
-use std::mem::{self};
+use std::mem;
 
 use shardis_table::KeyHash;
 

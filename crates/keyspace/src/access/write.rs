@@ -1,6 +1,6 @@
 //! Changing one key.
 
-use std::mem::{self};
+use std::mem;
 
 use crate::caller::Caller;
 use crate::keyspace::Route;
