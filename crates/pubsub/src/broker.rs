@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use parking_lot::Mutex;
-use shardis_keyspace::{Pattern, Value};
+use shardis_types::{Pattern, Value};
 
 use crate::inbox::Inbox;
 use crate::{Message, Subscriber};

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::task::Waker;
 
 use parking_lot::{Condvar, Mutex};
-use shardis_keyspace::Value;
+use shardis_types::Value;
 
 use crate::Topic;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use shardis_keyspace::Value;
+use shardis_types::Value;
 
 use crate::inbox::Inbox;
 use crate::{Broker, Lagged, Message, Topic};

@@ -4,8 +4,8 @@ use std::mem;
 
 use shardis_table::KeyHash;
 
-use crate::caller::Caller;
 use crate::lock::ShardSet;
+use crate::lock::caller::Caller;
 use crate::{Access, Error, Result, Room};
 
 impl Access<'_> {

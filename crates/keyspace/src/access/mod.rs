@@ -1,7 +1,12 @@
 //! How a command reaches its keys, and what it sees to after unlocking them.
 
+pub(crate) mod admission;
+pub(crate) mod databases;
 mod hold;
+pub(crate) mod prefetch;
 mod read;
+pub(crate) mod recount;
+pub(crate) mod sweep;
 mod write;
 
 use std::mem::{self, ManuallyDrop};
@@ -10,12 +15,12 @@ use parking_lot::MutexGuard;
 pub use read::Reader;
 use shardis_table::KeyHash;
 
-use crate::budget::{Resource, Turn};
-use crate::call::Call;
-use crate::clock::Now;
-use crate::keyspace::{Shared, check_db};
+use crate::expiry::clock::Now;
+use crate::handle::keyspace::{Shared, check_db};
+use crate::limit::budget::{Resource, Turn};
 use crate::lock::WriteManyGuard;
-use crate::shard::Shard;
+use crate::shard::call::Call;
+use crate::shard::state::Shard;
 use crate::{Bound, Result, Room, Thresholds};
 
 /// The way in for one command, or one transaction. It sees a single instant.

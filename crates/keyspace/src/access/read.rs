@@ -3,12 +3,12 @@
 use shardis_table::KeyHash;
 use smallvec::SmallVec;
 
-use crate::caller::Caller;
-use crate::db::Db;
-use crate::keyspace::Route;
+use crate::access::prefetch::PREFETCH_KEYS;
+use crate::handle::keyspace::Route;
+use crate::lock::caller::Caller;
 use crate::lock::{ShardSet, View};
-use crate::prefetch::PREFETCH_KEYS;
-use crate::shard::Shard;
+use crate::shard::db::Db;
+use crate::shard::state::Shard;
 use crate::{Access, Collection, Entry, Error, Result};
 
 impl Access<'_> {

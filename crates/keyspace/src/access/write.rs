@@ -2,8 +2,8 @@
 
 use std::mem;
 
-use crate::caller::Caller;
-use crate::keyspace::Route;
+use crate::handle::keyspace::Route;
+use crate::lock::caller::Caller;
 use crate::{Access, Collection, Error, Log, Result, Slot, Thresholds};
 
 type Write<'w, R> = dyn FnMut(&mut Slot<'_>) -> Result<R> + 'w;

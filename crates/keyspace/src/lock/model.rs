@@ -9,7 +9,7 @@ pub use loom::sync::atomic::{AtomicU8, AtomicU64};
 use loom::thread;
 
 use super::{GuardNoSend, Locks, ShardSet};
-use crate::caller::{Caller, SHARED_SEAT};
+use crate::lock::caller::{Caller, SHARED_SEAT};
 
 const WRITER: u32 = u32::MAX;
 

@@ -1,0 +1,36 @@
+//! Checks the counts that writes keep up against the records themselves.
+
+use crate::limit::budget::Resource;
+use crate::record::entry::Stored;
+use crate::{Access, Result};
+
+impl Access<'_> {
+    /// Describes each count that differs from a recount. It walks every key, so it is for tests.
+    #[doc(hidden)]
+    pub fn miscounts(&self) -> Result<Vec<String>> {
+        let mut wrong = Vec::new();
+        for index in 0..self.shared.shards.len() {
+            self.with_shard(index, |shard, _| {
+                let mut compare = |what: &str, kept: usize, found: usize| {
+                    if kept != found {
+                        wrong.push(format!("shard {index} counts {kept} {what}, and has {found}"));
+                    }
+                };
+                for (_, db) in shard.dbs.iter() {
+                    let outside = db.iter().map(Stored::measure_outside).sum();
+                    let with_deadline = db.iter().filter_map(Stored::deadline).count();
+                    compare("keys", db.table().len(), db.iter().count());
+                    compare("deadlines", db.books.with_deadline, with_deadline);
+                    compare("bytes outside the arena", db.books.outside_bytes, outside);
+                }
+                if shard.state.rules.quotas.iter().any(|it| it.resource == Resource::Bytes) {
+                    let (leased, used) =
+                        (shard.state.ledger.leased.bytes, shard.usage(Resource::Bytes));
+                    compare("bytes within its lease", used.min(leased), used);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(wrong)
+    }
+}

@@ -1,0 +1,3 @@
+//! Limits on memory and keys, and how shards share them.
+
+pub(crate) mod budget;

@@ -1,0 +1,4 @@
+//! What a key holds.
+
+pub(crate) mod data;
+pub(crate) mod entry;
