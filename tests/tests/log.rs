@@ -232,14 +232,11 @@ fn evictions_are_logged_and_a_lower_limit_applies_after_replay() {
     rig.reopen();
 
     let fs = rig.fs.after_kill();
-    let (before, limited) =
-        (fs.files(), |bytes, eviction| builder(&fs, &rig.clock).max_memory(bytes, eviction).open());
-    let Err(Error::File(error)) = limited(128 << 10, Eviction::Never) else { panic!("it opened") };
-    assert_eq!(
-        error.problem,
-        FileProblem::DoesNotFit(Error::OutOfMemory { limit_bytes: 128 << 10 })
-    );
-    assert_eq!((&*error.path, fs.files()), (Path::new("/data"), before));
+    let limited = |bytes, eviction| builder(&fs, &rig.clock).max_memory(bytes, eviction).open();
+    let overfull = limited(128 << 10, Eviction::Never).unwrap();
+    assert_eq!(overfull.dbsize(), rig.store.dbsize());
+    assert_eq!(overfull.set("new", 1), Err(Error::OutOfMemory { limit_bytes: 128 << 10 }));
+    drop(overfull);
     let smaller = limited(128 << 10, Eviction::AllKeys).unwrap();
     assert!(smaller.stats().unwrap().bytes <= 128 << 10 && smaller.dbsize().unwrap() > 100);
 }

@@ -63,6 +63,48 @@ pub fn copy_bytes(target: &mut [u8], source: &[u8]) {
     }
 }
 
+/// Copies `source` to the start of `target`, and may overwrite the rest of its last block.
+///
+/// `memcpy` ends with a store whose address depends on the length. While that length is on its way
+/// from memory, such a store holds up every later load, and so the caller's next lookup.
+#[inline(always)]
+pub fn copy_to_blocks(target: &mut [[u8; BLOCK_BYTES]], source: &[u8]) {
+    assert!(source.len() <= size_of_val(target));
+    #[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
+    if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vbmi2") {
+        // SAFETY: the processor has these instructions, and BMI2 came before them. VBMI2 leaves
+        // out the first models with AVX-512, which slow their clock for it.
+        return unsafe { copy_with_masks(target, source) };
+    }
+    target.as_flattened_mut()[..source.len()].copy_from_slice(source);
+}
+
+/// What [`copy_to_blocks`] writes at a time.
+pub const BLOCK_BYTES: usize = 128;
+
+#[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
+#[target_feature(enable = "avx512bw,bmi2")]
+#[inline]
+fn copy_with_masks(target: &mut [[u8; BLOCK_BYTES]], source: &[u8]) {
+    use std::arch::x86_64::{_bzhi_u64, _mm512_maskz_loadu_epi8, _mm512_storeu_si512};
+    let mut done = 0;
+    for block in target {
+        for half in block.as_chunks_mut::<64>().0 {
+            let mask = _bzhi_u64(u64::MAX, source.len().saturating_sub(done).min(64) as u32);
+            // SAFETY: the mask keeps the load within `source`, and the store fills `half`.
+            unsafe {
+                let bytes =
+                    _mm512_maskz_loadu_epi8(mask, source.as_ptr().wrapping_add(done).cast());
+                _mm512_storeu_si512(half.as_mut_ptr().cast(), bytes);
+            }
+            done += 64;
+        }
+        if done >= source.len() {
+            break;
+        }
+    }
+}
+
 /// As `==`.
 #[inline(always)]
 pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {

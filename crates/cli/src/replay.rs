@@ -1,16 +1,19 @@
 //! `shardis replay`: the hit ratio that a cache of some size would have on an access log.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
-use indicatif::{ProgressBar, ProgressStyle};
-use shardis::{Eviction, Store, prelude::*};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use shardis::{Eviction, Stats, Store, prelude::*};
 
 /// No real key is this long, so such a line means that the file is not a log.
 const MAX_LINE_BYTES: usize = 1 << 20;
+/// Any fixed seed makes each run give the same answer.
+const SEED: u64 = 0x5EED;
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 
 /// Run an access log through a cache, getting each key and setting it on a miss
@@ -19,46 +22,81 @@ const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 pub struct Replay {
     /// The log, with one key a line, or - for standard input
     file: PathBuf,
-    /// The most keys that the cache holds
-    #[arg(long, group = "limit", value_name = "N")]
-    max_keys: Option<usize>,
-    /// The most memory that the cache holds, such as 64mb
-    #[arg(long, group = "limit", value_name = "SIZE", value_parser = crate::parse_bytes)]
-    max_memory: Option<usize>,
+    /// The most keys that the cache holds. Several, as in 1000,10000, give a curve
+    #[arg(long, group = "limit", value_name = "N", value_delimiter = ',')]
+    max_keys: Vec<usize>,
+    /// The most memory that the cache holds, such as 64mb. Several give a curve
+    #[arg(long, group = "limit", value_name = "SIZE", value_delimiter = ',', value_parser = crate::parse_bytes)]
+    max_memory: Vec<usize>,
     /// The size of the value stored for each key
     #[arg(long, value_name = "SIZE", default_value = "16", value_parser = crate::parse_bytes)]
     value_size: usize,
 }
 
+/// A cache under test.
+struct Candidate {
+    /// Its limits, in words.
+    size: String,
+    store: Store,
+}
+
+impl Candidate {
+    fn new(max_keys: Option<usize>, max_memory: Option<usize>) -> Result<Self> {
+        let (mut builder, mut limits) = (Store::builder().seed(SEED), Vec::new());
+        if let Some(keys) = max_keys {
+            builder = builder.max_keys(keys, Eviction::AllKeys);
+            limits.push(format!("{keys} keys"));
+        }
+        if let Some(bytes) = max_memory {
+            builder = builder.max_memory(bytes, Eviction::AllKeys);
+            limits.push(HumanBytes(bytes as u64).to_string());
+        }
+        Ok(Self { size: limits.join(", "), store: builder.open()? })
+    }
+}
+
+fn hit_percent(stats: &Stats) -> f64 {
+    100.0 * stats.hits as f64 / (stats.hits + stats.misses) as f64
+}
+
+fn held(stats: &Stats) -> String {
+    format!("{} keys in {}", stats.keys, HumanBytes(stats.bytes as u64))
+}
+
+/// Each limit in ascending order, or just no limit.
+fn choices(limits: &[usize]) -> Vec<Option<usize>> {
+    let distinct: BTreeSet<_> = limits.iter().copied().map(Some).collect();
+    if distinct.is_empty() { vec![None] } else { distinct.into_iter().collect() }
+}
+
 impl Replay {
     pub fn run(self) -> Result<()> {
-        let mut builder = Store::builder();
-        if let Some(keys) = self.max_keys {
-            builder = builder.max_keys(keys, Eviction::AllKeys);
+        let mut candidates = Vec::new();
+        for max_keys in choices(&self.max_keys) {
+            for max_memory in choices(&self.max_memory) {
+                candidates.push(Candidate::new(max_keys, max_memory)?);
+            }
         }
-        if let Some(bytes) = self.max_memory {
-            builder = builder.max_memory(bytes, Eviction::AllKeys);
-        }
-        let store = builder.open()?;
         ensure!(self.value_size <= shardis::MAX_STRING_BYTES, "a value can take at most 512 MiB");
-        self.feed(&store).with_context(|| format!("cannot replay {}", self.file.display()))?;
+        self.feed(&candidates).with_context(|| format!("cannot replay {}", self.file.display()))?;
 
-        let stats = store.stats()?;
+        let stats = candidates[0].store.stats()?;
         let requests = stats.hits + stats.misses;
         ensure!(requests > 0, "{} has no keys", self.file.display());
         let mut out = io::stdout().lock();
-        writeln!(
-            out,
-            "requests: {requests}\nhits: {}\nevictions: {}",
-            stats.hits, stats.evictions
-        )?;
-        writeln!(
-            out,
-            "held at the end: {} keys in {}",
-            stats.keys,
-            indicatif::HumanBytes(stats.bytes as u64)
-        )?;
-        Ok(writeln!(out, "hit ratio: {:.2}%", 100.0 * stats.hits as f64 / requests as f64)?)
+        writeln!(out, "requests: {requests}")?;
+        if candidates.len() == 1 {
+            writeln!(out, "hits: {}\nevictions: {}", stats.hits, stats.evictions)?;
+            writeln!(out, "held at the end: {}", held(&stats))?;
+            return Ok(writeln!(out, "hit ratio: {:.2}%", hit_percent(&stats))?);
+        }
+        let width = candidates.iter().map(|it| it.size.len()).max().unwrap_or(0);
+        writeln!(out, "{:>width$}  hit ratio  held at the end", "size")?;
+        for Candidate { size, store } in &candidates {
+            let stats = store.stats()?;
+            writeln!(out, "{size:>width$}  {:>8.2}%  {}", hit_percent(&stats), held(&stats))?;
+        }
+        Ok(())
     }
 
     fn open(&self) -> Result<(Box<dyn Read>, ProgressBar)> {
@@ -72,7 +110,7 @@ impl Replay {
         Ok((Box::new(file), bar.with_style(style("{wide_bar} {bytes}/{total_bytes} {eta}")?)))
     }
 
-    fn feed(&self, store: &Store) -> Result<()> {
+    fn feed(&self, candidates: &[Candidate]) -> Result<()> {
         let (input, progress) = self.open()?;
         let mut input = BufReader::with_capacity(64 << 10, progress.wrap_read(input));
         let (value, mut line) = (vec![0; self.value_size], Vec::new());
@@ -95,8 +133,10 @@ impl Replay {
             );
             let text = line[..end].strip_prefix(BYTE_ORDER_MARK).unwrap_or(&line[..end]);
             for key in text.split_str("\r").map(<[u8]>::trim_ascii).filter(|key| !key.is_empty()) {
-                if store.get_with(key, |_| ())?.is_none() {
-                    store.set(key, &value).with_context(|| format!("line {number}"))?;
+                for Candidate { store, .. } in candidates {
+                    if store.get_with(key, |_| ())?.is_none() {
+                        store.set(key, &value).with_context(|| format!("line {number}"))?;
+                    }
                 }
             }
             line.drain(..end);

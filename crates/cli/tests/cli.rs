@@ -30,6 +30,23 @@ fn replay_ends_with_the_hit_ratio_however_the_log_was_saved() {
 }
 
 #[test]
+fn replay_repeats_itself_and_gives_a_curve_for_several_sizes() {
+    let log: String =
+        (1..40_000u64).map(|at| format!("{}\n", at.pow(3) % 9973 % (at % 4000 + 1))).collect();
+    let text =
+        |args: &str| String::from_utf8(replay(&format!("replay - {args}"), &log).stdout).unwrap();
+    let curve = text("--max-keys 2000,100,500");
+    assert!((0..3).all(|_| text("--max-keys 100 --max-keys 500,2000") == curve));
+    let rows: Vec<Vec<_>> =
+        curve.lines().skip(2).map(|row| row.split_whitespace().collect()).collect();
+    assert_eq!(rows.iter().map(|row| row[0]).collect::<Vec<_>>(), ["100", "500", "2000"]);
+    for row in rows {
+        let alone = text(&format!("--max-keys {}", row[0]));
+        assert!(alone.ends_with(&format!("hit ratio: {}\n", row[2])), "{alone} {curve}");
+    }
+}
+
+#[test]
 fn the_limit_on_a_line_is_not_one_on_a_log_of_carriage_returns() {
     let [with_cr, with_lf] = ["abcdef\r", "abcdef\n"]
         .map(|line| replay("replay - --max-keys 10", &line.repeat(200_000)));

@@ -1,7 +1,7 @@
 //! Hashes.
 
 use shardis_hash::{Deadline, Entry, Hash, HashRef};
-use shardis_keyspace::{Access, Arg, Kind, Result, Value};
+use shardis_keyspace::{Access, Arg, Kind, Log, Result, Slot, Thresholds, Value, check_len};
 
 use crate::counter::NUMBER_BYTES;
 use crate::footprint::{ELEMENT_OVERHEAD, growth};
@@ -196,7 +196,7 @@ pub(crate) fn longest(pairs: &[(impl ToValue, impl ToValue)]) -> Result<usize> {
     let lens =
         pairs.iter().map(|(field, value)| field.to_bytes().len().max(value.to_bytes().len()));
     let longest = lens.max().unwrap_or(0);
-    shardis_keyspace::check_len(longest).map(|()| longest)
+    check_len(longest).map(|()| longest)
 }
 
 #[inline(always)]
@@ -214,17 +214,49 @@ fn hget_with<T>(
     )
 }
 
-fn hset(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> Result<bool> {
-    shardis_keyspace::check_len(field.len().max(value.len()))?;
-    access.edit(
+/// What a hash grows by when a field gets a value of `len`.
+#[inline]
+fn field_growth(hash: HashRef<'_>, field: &[u8], len: usize) -> usize {
+    let old = hash.get(field);
+    old.map_or(field.len() + len + ELEMENT_OVERHEAD, |old| len.saturating_sub(old.len()))
+}
+
+/// Readies a hash for `pairs`, and returns what they make it grow by.
+pub(crate) fn prepare_for(slot: &mut Slot<'_>, pairs: &[(impl ToValue, impl ToValue)]) -> usize {
+    slot.reclaim_fields(pairs.iter().map(|(field, _)| field.to_bytes()));
+    slot.growth::<Hash>(pairs_growth(pairs), |hash| {
+        let lens = pairs.iter().map(|(field, value)| (field.to_bytes(), value.to_bytes().len()));
+        lens.map(|(field, len)| field_growth(hash, &field, len)).sum()
+    })
+}
+
+/// Edits one field, whose value will have at most `max_len` bytes. `new_len` tells how many from the old value.
+#[inline(always)]
+fn edit_field<R>(
+    access: &mut Access<'_>,
+    (key, field): (&[u8], &[u8]),
+    (max_len, new_len): (usize, impl Fn(Option<&[u8]>) -> usize),
+    mut edit: impl FnMut(&mut Hash, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
+) -> Result<R> {
+    check_len(field.len().max(max_len))?;
+    access.write(
         key,
-        field.len() + value.len() + ELEMENT_OVERHEAD,
-        |hash: &mut Hash, limits, log| {
-            let is_new = hash.insert(field, value, &limits.hash)?;
-            log.command("HSET", [Arg::Bytes(field), Arg::Bytes(value)]);
-            Ok((is_new, true))
+        #[inline(always)]
+        |slot| {
+            slot.reclaim_fields([field].into_iter());
+            let exactly = |hash: HashRef<'_>| field_growth(hash, field, new_len(hash.get(field)));
+            let growth = slot.growth::<Hash>(field.len() + max_len + ELEMENT_OVERHEAD, exactly);
+            slot.edit(growth, &mut edit)
         },
     )
+}
+
+fn hset(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> Result<bool> {
+    edit_field(access, (key, field), (value.len(), |_| value.len()), |hash, limits, log| {
+        let is_new = hash.insert(field, value, &limits.hash)?;
+        log.command("HSET", [Arg::Bytes(field), Arg::Bytes(value)]);
+        Ok((is_new, true))
+    })
 }
 
 fn hset_many(
@@ -236,60 +268,58 @@ fn hset_many(
         return hset(access, key, &field.to_bytes(), &value.to_bytes()).map(usize::from);
     }
     let longest = longest(pairs)?;
-    access.edit(key, pairs_growth(pairs), |hash: &mut Hash, limits, log| {
-        hash.prepare(pairs.len(), longest, &limits.hash)?;
-        let mut added = 0;
-        for (field, value) in pairs {
-            let (field, value) = (&*field.to_bytes(), &*value.to_bytes());
-            added += usize::from(hash.insert(field, value, &limits.hash)?);
-            log.field(Entry { field, value, deadline: None });
-        }
-        Ok((added, !pairs.is_empty()))
+    access.write(key, |slot| {
+        let growth = prepare_for(slot, pairs);
+        slot.edit(growth, |hash: &mut Hash, limits, log| {
+            hash.prepare(pairs.len(), longest, &limits.hash)?;
+            let mut added = 0;
+            for (field, value) in pairs {
+                let (field, value) = (&*field.to_bytes(), &*value.to_bytes());
+                added += usize::from(hash.insert(field, value, &limits.hash)?);
+                log.field(Entry { field, value, deadline: None });
+            }
+            Ok((added, !pairs.is_empty()))
+        })
     })
 }
 
 fn hset_nx(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> Result<bool> {
-    shardis_keyspace::check_len(field.len().max(value.len()))?;
-    access.edit(
-        key,
-        field.len() + value.len() + ELEMENT_OVERHEAD,
-        |hash: &mut Hash, limits, log| {
-            let if_absent = |old: Option<Entry<'_>>| old.is_none().then_some(value);
-            let is_new = hash.update(field, Deadline::Clear, &limits.hash, if_absent)?;
-            if is_new {
-                log.field(Entry { field, value, deadline: None });
-            }
-            Ok((is_new, is_new))
-        },
-    )
+    let new_len = |old: Option<&[u8]>| old.unwrap_or(value).len();
+    edit_field(access, (key, field), (value.len(), new_len), |hash, limits, log| {
+        let if_absent = |old: Option<Entry<'_>>| old.is_none().then_some(value);
+        let is_new = hash.update(field, Deadline::Clear, &limits.hash, if_absent)?;
+        if is_new {
+            log.field(Entry { field, value, deadline: None });
+        }
+        Ok((is_new, is_new))
+    })
 }
 
 fn hdel(access: &mut Access<'_>, key: &[u8], fields: &[impl ToValue]) -> Result<usize> {
-    access.edit(key, 0, |hash: &mut Hash, _, log| {
-        let removed = fields.iter().map(ToValue::to_bytes).filter(|field| hash.remove(field));
-        let removed = removed.map(|field| log.element("HDEL", [Arg::Bytes(&field)])).count();
-        Ok((removed, removed > 0))
+    let fields = || fields.iter().map(ToValue::to_bytes);
+    access.write(key, |slot| {
+        slot.reclaim_fields(fields());
+        slot.edit(0, |hash: &mut Hash, _, log| {
+            let removed = fields().filter(|field| hash.remove(field));
+            let removed = removed.map(|field| log.element("HDEL", [Arg::Bytes(&field)])).count();
+            Ok((removed, removed > 0))
+        })
     })
 }
 
 fn hincr_by<N: Number>(access: &mut Access<'_>, key: &[u8], field: &[u8], by: N) -> Result<N> {
-    shardis_keyspace::check_len(field.len())?;
-    access.edit(
-        key,
-        field.len() + NUMBER_BYTES + ELEMENT_OVERHEAD,
-        |hash: &mut Hash, limits, log| {
-            let mut sum = Ok(by);
-            hash.update(field, Deadline::Keep, &limits.hash, |old| {
-                sum = old
-                    .map_or(Ok(N::default()), |old| N::parse(old.value))
-                    .and_then(|old| old.plus(by));
-                sum.as_ref().ok().map(|sum| Value::new(&sum.to_bytes()))
-            })?;
-            let sum = sum?;
-            if log.is_on() {
-                hash.view().entry(field).into_iter().for_each(|entry| log.field(entry));
-            }
-            Ok((sum, true))
-        },
-    )
+    let add = |old: Option<&[u8]>| old.map_or(Ok(N::default()), N::parse)?.plus(by);
+    let new_len = |old: Option<&[u8]>| add(old).map_or(0, |sum| sum.to_bytes().len());
+    edit_field(access, (key, field), (NUMBER_BYTES, new_len), |hash, limits, log| {
+        let mut sum = Ok(by);
+        hash.update(field, Deadline::Keep, &limits.hash, |old| {
+            sum = add(old.map(|old| old.value));
+            sum.as_ref().ok().map(|sum| Value::new(&sum.to_bytes()))
+        })?;
+        let sum = sum?;
+        if log.is_on() {
+            hash.view().entry(field).into_iter().for_each(|entry| log.field(entry));
+        }
+        Ok((sum, true))
+    })
 }

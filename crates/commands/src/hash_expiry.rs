@@ -1,10 +1,15 @@
 //! The times to live of a hash's fields.
 
-use shardis_hash::{Deadline, Hash, HashRef, MAX_DEADLINE_MS};
-use shardis_keyspace::{Access, Arg, Error, Kind, Result, Value};
+use std::ops::Deref;
 
-use crate::hash::{longest, pairs_growth, view};
+use shardis_hash::{Deadline, Hash, HashRef, MAX_DEADLINE_MS};
+use shardis_keyspace::{Access, Arg, Error, Kind, Result, Slot, Value};
+
+use crate::hash::{longest, pairs_growth, prepare_for, view};
 use crate::{ExpireIf, ExpireTime, Expiry, Key, NewTtl, ToValue, Ttl};
+
+/// About what a field's deadline takes, with its place in the hash's order of deadlines.
+const DEADLINE_BYTES: usize = 20;
 
 /// What `HEXPIRE` or `HPERSIST` did to a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -112,6 +117,22 @@ pub(crate) fn hgetex(
     retime(access, key, (ttl, ExpireIf::Always), fields, |value, _| value.map(Value::new))
 }
 
+/// What a hash grows by when `fields` get a deadline. With `creates`, the absent ones get it too.
+fn deadline_growth(
+    slot: &Slot<'_>,
+    deadline: Result<Deadline>,
+    fields: impl ExactSizeIterator<Item = impl Deref<Target = [u8]>>,
+    creates: bool,
+) -> usize {
+    if !matches!(deadline, Ok(Deadline::At(deadline)) if deadline > slot.now_ms()) {
+        return 0;
+    }
+    slot.growth::<Hash>(fields.len() * DEADLINE_BYTES, |hash| {
+        let gains = |field: &[u8]| hash.entry(field).map_or(creates, |it| it.deadline.is_none());
+        fields.filter(|field| gains(field)).count() * DEADLINE_BYTES
+    })
+}
+
 /// Changes each field's deadline. `report` is shown its value and what is about to happen to it.
 fn retime<T>(
     access: &mut Access<'_>,
@@ -120,9 +141,11 @@ fn retime<T>(
     fields: &[impl ToValue],
     report: impl Fn(Option<&[u8]>, FieldExpiry) -> T,
 ) -> Result<Vec<T>> {
-    access.write(key, |slot| {
-        let now = slot.now_ms();
-        slot.edit(0, |hash: &mut Hash, _, log| {
+    let retime = |slot: &mut Slot<'_>| {
+        let (now, names) = (slot.now_ms(), || fields.iter().map(ToValue::to_bytes));
+        slot.reclaim_fields(names());
+        let growth = deadline_growth(slot, resolve(ttl, now), names(), false);
+        slot.edit(growth, |hash: &mut Hash, _, log| {
             let deadline = resolve(ttl, now)?;
             let (mut reports, mut has_changed) = (Vec::with_capacity(fields.len()), false);
             for field in fields {
@@ -152,7 +175,8 @@ fn retime<T>(
             }
             Ok((reports, has_changed))
         })
-    })
+    };
+    access.as_upkeep(|access| access.write(key, retime))
 }
 
 fn hsetex(
@@ -165,7 +189,9 @@ fn hsetex(
     access.write(key, |slot| {
         let now = slot.now_ms();
         let deadline = resolve(ttl, now)?;
-        slot.edit(pairs_growth(pairs), |hash: &mut Hash, limits, log| {
+        let names = pairs.iter().map(|(field, _)| field.to_bytes());
+        let growth = prepare_for(slot, pairs) + deadline_growth(slot, Ok(deadline), names, true);
+        slot.edit(growth, |hash: &mut Hash, limits, log| {
             let mut exist =
                 pairs.iter().map(|(field, _)| hash.view().get(&field.to_bytes()).is_some());
             let wanted = condition == FieldsIf::AllExist;

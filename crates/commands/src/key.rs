@@ -232,7 +232,7 @@ pub(crate) fn put(
 /// Both shards must be held.
 fn transfer(access: &mut Access<'_>, from: &[u8], (db, to): (usize, &[u8])) -> Result<()> {
     check_len(to.len())?;
-    access.admit(Room::bytes(to.len().saturating_sub(from.len())))?;
+    access.admit(Room::to_rename(from, to))?;
     let (deadline, data) = access.write(from, |slot| Ok((slot.deadline(), slot.take())))?;
     let data = data.ok_or(Error::NoSuchKey)?;
     let origin = Origin { db: access.db(), key: from, is_kept: false };

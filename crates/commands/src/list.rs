@@ -1,6 +1,6 @@
 //! Lists.
 
-use shardis_keyspace::{Access, Arg, Error, Kind, Log, Result, Room, Value, check_len};
+use shardis_keyspace::{Access, Arg, Entry, Error, Kind, Log, Result, Room, Value, check_len};
 use shardis_list::{End, Iter, List, ListRef};
 
 use crate::footprint::growth;
@@ -233,7 +233,7 @@ fn log_pops(log: &mut Log<'_>, end: End, count: usize) {
 }
 
 pub(crate) fn pop(access: &mut Access<'_>, key: &[u8], end: End) -> Result<Option<Value>> {
-    access.edit(key, 0, |list: &mut List, _, log| {
+    access.edit(key, |list: &mut List, _, log| {
         let has_any = !list.is_empty();
         log_pops(log, end, has_any.into());
         Ok((list.pop(end, Value::new), has_any))
@@ -246,7 +246,7 @@ pub(crate) fn pop_many(
     end: End,
     count: usize,
 ) -> Result<Option<Vec<Value>>> {
-    access.edit(key, 0, |list: &mut List, _, log| {
+    access.edit(key, |list: &mut List, _, log| {
         let (len, count) = (list.len(), count.min(list.len()));
         let mut popped = Vec::with_capacity(count);
         popped.extend((0..count).filter_map(|_| list.pop(end, Value::new)));
@@ -279,7 +279,7 @@ fn lmove(
 ) -> Result<Option<Value>> {
     // In one edit, or a list of one element would go and lose its time to live.
     if source == destination {
-        return access.edit(source, 0, |list: &mut List, _, log| {
+        return access.edit(source, |list: &mut List, _, log| {
             let Some(element) = list.pop(from, Value::new) else { return Ok((None, false)) };
             list.push(to, &element);
             let name = |end| Arg::Bytes(if end == End::Left { b"LEFT" } else { b"RIGHT" });
@@ -288,24 +288,27 @@ fn lmove(
         });
     }
     check_len(destination.len())?;
-    let move_element = |access: &mut Access<'_>, need| {
-        access.admit(need)?;
+    access.lock([source, destination], |access| {
+        let destination_len =
+            access.peek(destination, |it| it.map_or(Ok(0), |it| Ok(it.view::<List>()?.len())));
+        // The usual case needs no look at the source.
+        if !matches!(destination_len, Ok(1..)) || access.is_limited()? {
+            let (source_len, element) = access.peek(source, |entry| {
+                let list = entry.map_or(Ok(ListRef::default()), Entry::view::<List>)?;
+                let index = if from == End::Left { 0 } else { list.len().saturating_sub(1) };
+                Ok((list.len(), list.get(index).map(Value::new)))
+            })?;
+            let Some(element) = element else { return Ok(None) };
+            let keeps_key_count = destination_len? == 0 && source_len == 1;
+            if !keeps_key_count {
+                // Adding comes first, since only that can be refused.
+                access.as_upkeep(|access| push(access, destination, to, &[&element], true))?;
+                return pop(access, source, from);
+            }
+            access.admit(Room::to_rename(source, destination))?;
+        }
         let element = pop(access, source, from)?;
         push(access, destination, to, element.as_slice(), true).map(|_| element)
-    };
-    access.lock([source, destination], |access| {
-        let len =
-            |key| access.peek(key, |entry| entry.map_or(Ok(0), |it| Ok(it.view::<List>()?.len())));
-        // The usual case, which needs no look at the source.
-        if let Ok(1..) = len(destination) {
-            return move_element(access, Room::default());
-        }
-        let source_len = len(source)?;
-        if source_len == 0 {
-            return Ok(None);
-        }
-        let adds_key = len(destination)? == 0 && source_len > 1;
-        move_element(access, if adds_key { Room::new_key(destination, 0) } else { Room::default() })
     })
 }
 
@@ -321,7 +324,10 @@ fn lset(access: &mut Access<'_>, key: &[u8], index: i64, element: &[u8]) -> Resu
     access.write(key, |slot| {
         slot.entry().ok_or(Error::NoSuchKey)?;
         let index = position(index, slot.view::<List>()?.len()).ok_or(Error::IndexOutOfRange)?;
-        slot.edit(element.len(), |list: &mut List, _, log| {
+        let exactly = |list: ListRef<'_>| {
+            element.len().saturating_sub(list.get(index).map_or(0, <[u8]>::len))
+        };
+        slot.edit(slot.growth::<List>(element.len(), exactly), |list: &mut List, _, log| {
             log.command("LSET", [Arg::Int(index as i64), Arg::Bytes(element)]);
             Ok((list.set(index, element), true))
         })
@@ -350,7 +356,7 @@ fn linsert(
 fn lrem(access: &mut Access<'_>, key: &[u8], count: i64, element: &[u8]) -> Result<usize> {
     let end = if count < 0 { End::Right } else { End::Left };
     let limit = usize::try_from(count.unsigned_abs()).ok().filter(|&limit| limit > 0);
-    access.edit(key, 0, |list: &mut List, _, log| {
+    access.edit(key, |list: &mut List, _, log| {
         let removed = list.remove_equal(element, end, limit.unwrap_or(usize::MAX));
         if removed > 0 {
             let count = if count < 0 { -(removed as i64) } else { removed as i64 };

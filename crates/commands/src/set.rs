@@ -85,7 +85,7 @@ commands! {
     SPop: fn spop<K: Key>(key: K) -> Option<Value>,
         uses |f| f.edits(key, Kind::Set),
         sends |r| r.on("SPOP", &key).ask(),
-        runs |a| a.edit(key.as_ref(), 0, |set: &mut Set, _, log| {
+        runs |a| a.edit(key.as_ref(), |set: &mut Set, _, log| {
             let has_any = !set.is_empty();
             Ok((pop(set, log), has_any))
         });
@@ -184,7 +184,9 @@ fn rebuilt(members: Vec<Value>) -> Result<Set> {
 
 fn sadd(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
     members.iter().try_for_each(|member| check_len(member.to_bytes().len()))?;
-    access.edit(key, growth(members), |set: &mut Set, limits, log| {
+    let exactly =
+        |set: SetRef<'_>| growth(members.iter().filter(|it| !set.contains(&*it.to_bytes())));
+    access.grow(key, (growth(members), exactly), |set: &mut Set, limits, log| {
         let mut added = 0;
         for member in members {
             let member = &*member.to_bytes();
@@ -198,7 +200,7 @@ fn sadd(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result
 }
 
 fn srem(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
-    access.edit(key, 0, |set: &mut Set, _, log| {
+    access.edit(key, |set: &mut Set, _, log| {
         let removed = members.iter().map(ToValue::to_bytes).filter(|member| set.remove(&**member));
         let removed = removed.map(|member| log.element("SREM", [Arg::Bytes(&member)])).count();
         Ok((removed, removed > 0))
@@ -250,19 +252,21 @@ fn smove(
         };
         let size =
             |key| access.peek(key, |entry| entry.map_or(Ok(0), |it| Ok(it.view::<Set>()?.len())));
-        let adds_key = match size(destination) {
-            // The usual case, which needs no look at the source.
-            Ok(1..) if source != destination => false,
-            destination_len => {
-                let (source_len, is_member) = look(source)?;
-                let adds_key = source_len > 0 && destination_len? == 0 && source_len > 1;
-                if !is_member || source == destination {
-                    return Ok(is_member);
-                }
-                adds_key
+        let destination_len = size(destination);
+        // The usual case needs no look at the source.
+        if !matches!(destination_len, Ok(1..)) || source == destination || access.is_limited()? {
+            let (source_len, is_member) = look(source)?;
+            let keeps_key_count = source_len > 0 && destination_len? == 0 && source_len == 1;
+            if !is_member || source == destination {
+                return Ok(is_member);
             }
-        };
-        access.admit(if adds_key { Room::new_key(destination, 0) } else { Room::default() })?;
+            if !keeps_key_count {
+                // Adding comes first, since only that can be refused.
+                access.as_upkeep(|access| sadd(access, destination, &[member]))?;
+                return srem(access, source, &[member]).map(|_| true);
+            }
+            access.admit(Room::to_rename(source, destination))?;
+        }
         let is_member = srem(access, source, &[member])? > 0;
         is_member.then(|| sadd(access, destination, &[member])).transpose().map(|_| is_member)
     })

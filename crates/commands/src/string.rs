@@ -257,7 +257,7 @@ fn mget(access: &Access<'_>, keys: &[impl Key]) -> Result<Vec<Option<Value>>> {
         reader.try_for_each(
             #[inline(always)]
             |entry| {
-                values.push(entry.and_then(|entry| entry.value().ok()));
+                values.push(entry.and_then(|entry| entry.value_among_many().ok()));
                 Ok(())
             },
         )
@@ -349,8 +349,10 @@ fn mset(
             let (key, len) = (key.as_ref(), value.to_bytes().len());
             shardis_keyspace::check_len(key.len().max(len))?;
             let mut look = |slot: &mut Slot<'_>| {
-                need += slot.entry().map_or(Room::new_key(key, len), |_| Room::bytes(len));
-                options.ttl.fate(slot).and_then(|_| options.condition.holds(slot))
+                if let Fate::Lives(deadline) = options.ttl.fate(slot)? {
+                    need += slot.room_for_string(len, deadline);
+                }
+                options.condition.holds(slot)
             };
             if must_look && !access.write(key, &mut look)? {
                 return Ok(false);

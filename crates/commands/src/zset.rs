@@ -203,8 +203,10 @@ fn zadd(
             return Err(Error::ScoreIsNan);
         }
     }
-    let growth = if options.xx { 0 } else { growth(members.iter().map(|(member, _)| member)) };
-    access.edit(key, growth, |zset: &mut ZSet, limits, log| {
+    let added = || members.iter().map(|(member, _)| member).filter(|_| !options.xx);
+    let exactly =
+        |zset: ZSetRef<'_>| growth(added().filter(|it| zset.score(&it.to_bytes()).is_none()));
+    access.grow(key, (growth(added()), exactly), |zset: &mut ZSet, limits, log| {
         let mut done = ZAdded::default();
         for &(ref member, new) in members {
             let decide = |old| options.allow(old, new).then_some(new);
@@ -259,7 +261,9 @@ fn zincr(
     let decide = |old: Option<f64>| {
         Some(old.map_or(by, |old| old + by)).filter(|&new| options.allow(old, new))
     };
-    access.edit(key, member.len() + ELEMENT_OVERHEAD, |zset: &mut ZSet, limits, log| {
+    let at_most = if options.xx { 0 } else { member.len() + ELEMENT_OVERHEAD };
+    let exactly = |zset: ZSetRef<'_>| zset.score(member).map_or(at_most, |_| 0);
+    access.grow(key, (at_most, exactly), |zset: &mut ZSet, limits, log| {
         let old = zset.update(member, limits.zset, decide)?;
         let new = decide(old);
         let changed = new.filter(|_| new != old).inspect(|&new| log_score(log, member, new));
@@ -268,7 +272,7 @@ fn zincr(
 }
 
 fn zrem(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
-    access.edit(key, 0, |zset: &mut ZSet, _, log| {
+    access.edit(key, |zset: &mut ZSet, _, log| {
         let removed = members.iter().map(ToValue::to_bytes).filter(|it| zset.remove(it).is_some());
         let removed = removed.map(|member| log.element("ZREM", [Arg::Bytes(&member)])).count();
         Ok((removed, removed > 0))
@@ -294,7 +298,7 @@ pub(crate) fn pop(
     key: &[u8],
     from: Extreme,
 ) -> Result<Option<(Value, f64)>> {
-    access.edit(key, 0, |zset: &mut ZSet, _, log| {
+    access.edit(key, |zset: &mut ZSet, _, log| {
         let mut popped = None;
         let has_changed = pop_into((zset, log), from, 1, |entry| popped = Some(entry));
         Ok((popped, has_changed))
@@ -307,7 +311,7 @@ pub(crate) fn pop_many(
     from: Extreme,
     count: usize,
 ) -> Result<Option<Vec<(Value, f64)>>> {
-    access.edit(key, 0, |zset: &mut ZSet, _, log| {
+    access.edit(key, |zset: &mut ZSet, _, log| {
         let (exists, mut popped) = (!zset.is_empty(), Vec::with_capacity(count.min(zset.len())));
         let has_changed = pop_into((zset, log), from, count, |entry| popped.push(entry));
         Ok((exists.then_some(popped), has_changed))

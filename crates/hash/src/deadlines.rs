@@ -3,11 +3,11 @@
 //! A sorted sequence cut into pages. Pages are shared between clones until written, which a
 //! `BTreeSet` would not allow, and the expired fields are counted a page at a time.
 
-use std::sync::Arc;
+use shardis_heap::{HeapVec, Shared};
 
 const PAGE_ITEMS: usize = 256;
-/// What a page costs beyond its items: the `Arc`'s two counts and the `Vec`.
-const PAGE_HEADER_BYTES: usize = 2 * size_of::<usize>() + size_of::<Vec<Due>>();
+/// What a page costs beyond its items.
+const PAGE_HEADER_BYTES: usize = Shared::<HeapVec<Due>>::HEAP_BYTES;
 
 /// A record and when it expires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,14 +22,14 @@ struct Page {
     /// At least every item here, and below every item of the next page.
     bound: Due,
     /// Never empty.
-    items: Arc<Vec<Due>>,
+    items: Shared<HeapVec<Due>>,
     /// The capacity of `items` as last counted. Copying on write changes the real one.
     room: usize,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Deadlines {
-    pages: Vec<Page>,
+    pages: HeapVec<Page>,
     /// A copy, since every command on the hash asks for it, and the original is three loads away.
     first: Option<Due>,
     len: usize,
@@ -44,7 +44,7 @@ impl Deadlines {
 
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.pages.capacity() * size_of::<Page>()
+        self.pages.heap_bytes()
             + self.pages.len() * PAGE_HEADER_BYTES
             + self.room * size_of::<Due>()
     }
@@ -61,7 +61,7 @@ impl Deadlines {
 
     pub fn expired(&self, now: u64) -> usize {
         let mut count = 0;
-        for page in &self.pages {
+        for page in self.pages.iter() {
             if page.bound.deadline > now {
                 return count + page.items.partition_point(|due| due.deadline <= now);
             }
@@ -72,7 +72,11 @@ impl Deadlines {
 
     pub fn insert(&mut self, due: Due) {
         if self.pages.is_empty() {
-            self.pages.push(Page { bound: due, items: Arc::default(), room: 0 });
+            self.pages.push_frugally(Page {
+                bound: due,
+                items: Shared::new(HeapVec::new()),
+                room: 0,
+            });
         }
         let mut at = self.page_of(due).min(self.pages.len() - 1);
         if self.pages[at].items.len() == PAGE_ITEMS {
@@ -81,10 +85,9 @@ impl Deadlines {
         }
         self.pages[at].bound = self.pages[at].bound.max(due);
         self.edit(at, |items| {
-            if items.len() == items.capacity() {
-                items.reserve_exact(items.len() / 4 + 4);
-            }
-            items.insert(items.partition_point(|other| *other < due), due);
+            let index = items.partition_point(|other| *other < due);
+            items.push_frugally(due);
+            items[index..].rotate_right(1);
         });
         self.len += 1;
         self.first = Some(self.first.map_or(due, |first| first.min(due)));
@@ -93,17 +96,14 @@ impl Deadlines {
     pub fn remove(&mut self, due: Due) {
         let at = self.page_of(due);
         self.edit(at, |items| {
-            items.remove(items.binary_search(&due).expect("every deadline is listed"));
-            if items.len() * 4 <= items.capacity() {
-                items.shrink_to(items.len() * 2);
-            }
+            let index = items.binary_search(&due).expect("every deadline is listed");
+            items.remove(index);
+            items.shrink_if_sparse();
         });
         self.len -= 1;
         if self.pages[at].items.is_empty() {
             self.room -= self.pages.remove(at).room;
-            if self.pages.len() * 4 <= self.pages.capacity() {
-                self.pages.shrink_to(self.pages.len() * 2);
-            }
+            self.pages.shrink_if_sparse();
         }
         if self.first == Some(due) {
             self.first = self.pages.first().map(|page| page.items[0]);
@@ -115,9 +115,10 @@ impl Deadlines {
     }
 
     fn split(&mut self, at: usize) {
-        let back = self.pages[at].items[PAGE_ITEMS / 2..].to_vec();
+        let back = HeapVec::from(&self.pages[at].items[PAGE_ITEMS / 2..]);
         self.room += back.capacity();
-        let page = Page { bound: self.pages[at].bound, room: back.capacity(), items: back.into() };
+        let page =
+            Page { bound: self.pages[at].bound, room: back.capacity(), items: Shared::new(back) };
         self.pages.insert(at + 1, page);
         self.pages[at].bound = self.pages[at].items[PAGE_ITEMS / 2 - 1];
         self.edit(at, |items| {
@@ -126,9 +127,9 @@ impl Deadlines {
         });
     }
 
-    fn edit(&mut self, at: usize, edit: impl FnOnce(&mut Vec<Due>)) {
+    fn edit(&mut self, at: usize, edit: impl FnOnce(&mut HeapVec<Due>)) {
         let page = &mut self.pages[at];
-        let items = Arc::make_mut(&mut page.items);
+        let items = page.items.make_mut();
         edit(items);
         self.room = self.room + items.capacity() - page.room;
         page.room = items.capacity();

@@ -9,6 +9,7 @@
 
 use std::{fmt, mem};
 
+use shardis_heap::{HeapBox, HeapVec, block_bytes};
 use shardis_listpack::{IndexedPairs, Pairs, Position};
 
 use crate::hashed::Hashed;
@@ -28,9 +29,9 @@ pub struct Hash(Form);
 #[derive(Clone)]
 enum Form {
     Packed(Pairs),
-    Indexed(Box<IndexedPairs>),
+    Indexed(HeapBox<IndexedPairs>),
     Timed(Timed),
-    Hashed(Box<Hashed>),
+    Hashed(HeapBox<Hashed>),
 }
 
 const _: () = assert!(size_of::<Hash>() <= 32);
@@ -64,10 +65,10 @@ impl Hash {
         }))
     }
 
-    /// Takes over bytes that [`as_packed`](Self::as_packed) gave, or an empty `Vec` of any capacity.
+    /// Takes over bytes that [`as_packed`](Self::as_packed) gave, or an empty vector of any capacity.
     /// Other bytes may make later calls panic.
     #[inline]
-    pub fn from_packed(bytes: Vec<u8>) -> Self {
+    pub fn from_packed(bytes: HeapVec<u8>) -> Self {
         Self(match Timed::from_bytes(bytes) {
             Ok(timed) => Form::Timed(timed),
             Err(bytes) => Form::Packed(Pairs::from_bytes(bytes)),
@@ -86,7 +87,7 @@ impl Hash {
 
     /// Gives back the buffer that [`as_packed`](Self::as_packed) shows.
     #[inline]
-    pub fn into_packed(self) -> Option<Vec<u8>> {
+    pub fn into_packed(self) -> Option<HeapVec<u8>> {
         match self.0 {
             Form::Packed(pairs) => Some(pairs.into_bytes()),
             Form::Timed(timed) => Some(timed.into_bytes()),
@@ -122,9 +123,9 @@ impl Hash {
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
             Form::Packed(pairs) => pairs.heap_bytes(),
-            Form::Indexed(pairs) => size_of::<IndexedPairs>() + pairs.heap_bytes(),
-            Form::Timed(timed) => timed.bytes().capacity(),
-            Form::Hashed(hashed) => size_of::<Hashed>() + hashed.heap_bytes(),
+            Form::Indexed(pairs) => block_bytes(size_of::<IndexedPairs>()) + pairs.heap_bytes(),
+            Form::Timed(timed) => timed.bytes().heap_bytes(),
+            Form::Hashed(hashed) => block_bytes(size_of::<Hashed>()) + hashed.heap_bytes(),
         }
     }
 
@@ -198,7 +199,7 @@ impl Hash {
             (Form::Indexed(pairs), Some(position)) => {
                 pairs.remove(position);
                 if pairs.view().len() <= UNINDEXED_MAX_FIELDS / 2 {
-                    self.0 = Form::Packed(Pairs::from_bytes(pairs.view().as_bytes().to_vec()));
+                    self.0 = Form::Packed(Pairs::from_bytes(pairs.view().as_bytes().into()));
                 }
             }
         }

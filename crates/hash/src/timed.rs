@@ -8,6 +8,7 @@
 
 use std::mem;
 
+use shardis_heap::HeapVec;
 use shardis_listpack::{Listpack, ListpackRef, PairsRef, Position, Rows};
 
 use crate::Entry;
@@ -17,7 +18,7 @@ const MARK: u8 = 0xFF;
 type Triples = Listpack<3, true>;
 
 #[derive(Clone)]
-pub(crate) struct Timed(Vec<u8>);
+pub(crate) struct Timed(HeapVec<u8>);
 
 #[derive(Clone, Copy)]
 pub(crate) struct TimedRef<'a>(ListpackRef<'a, 3, true>);
@@ -70,7 +71,7 @@ impl<'a> TimedRef<'a> {
 
 impl Timed {
     pub fn new(pairs: PairsRef<'_>) -> Self {
-        let mut timed = Self(vec![MARK]);
+        let mut timed = Self(HeapVec::filled(MARK, 1));
         timed.edit(|rows| {
             rows.insert_all(0, pairs.iter().map(|[field, value]| [field, value, &[]]))
         });
@@ -79,17 +80,17 @@ impl Timed {
 
     /// Gives the bytes back if they are not in this form.
     #[inline]
-    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Vec<u8>> {
+    pub fn from_bytes(bytes: HeapVec<u8>) -> Result<Self, HeapVec<u8>> {
         if bytes.last() == Some(&MARK) { Ok(Self(bytes)) } else { Err(bytes) }
     }
 
     #[inline]
-    pub fn bytes(&self) -> &Vec<u8> {
+    pub fn bytes(&self) -> &HeapVec<u8> {
         &self.0
     }
 
     #[inline]
-    pub fn into_bytes(self) -> Vec<u8> {
+    pub fn into_bytes(self) -> HeapVec<u8> {
         self.0
     }
 

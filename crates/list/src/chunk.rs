@@ -8,11 +8,10 @@
 //! recorded outside the allocation, so a pop writes nothing to it and a clone may go on sharing it.
 //! Lengths are one byte each, or `u32` LE in a *wide* chunk.
 
-use std::iter;
 use std::ops::Range;
 
+use shardis_heap::SharedBytes;
 use shardis_listpack::{Rows, read_length, width, write_length};
-use triomphe::Arc;
 
 use crate::End;
 
@@ -23,7 +22,7 @@ pub(crate) const MAX_STRING_BYTES: usize = 8192;
 
 #[derive(Clone)]
 pub(crate) struct Chunk {
-    bytes: Arc<[u8]>,
+    bytes: SharedBytes,
     strings: Range<usize>,
     used_slots: Range<u16>,
     slots: u16,
@@ -80,14 +79,20 @@ impl Chunk {
             &self.bytes[after],
         ];
         let (strings, slots) = (slots..slots + string_bytes, slots as u16);
-        Some(Self { bytes: parts.concat().into(), strings, used_slots: 0..slots, slots, ..*self })
+        Some(Self {
+            bytes: SharedBytes::concat(&parts),
+            strings,
+            used_slots: 0..slots,
+            slots,
+            ..*self
+        })
     }
 
     fn empty(grows_towards: End, slots: usize, string_bytes: usize, wide: bool) -> Self {
         assert!(slots <= MAX_ELEMENTS);
         assert!(u32::try_from(string_bytes).is_ok(), "a list element must be under 4 GiB");
         let length_bytes = slots * width(wide);
-        let bytes: Arc<[u8]> = iter::repeat_n(0, length_bytes + string_bytes).collect();
+        let bytes = SharedBytes::zeroed(length_bytes + string_bytes);
         let slots = slots as u16;
         let (slot, at) = match grows_towards {
             End::Left => (slots, bytes.len()),
@@ -108,7 +113,7 @@ impl Chunk {
 
     /// The size of the allocation, reference count included.
     pub fn heap_bytes(&self) -> usize {
-        (size_of::<usize>() + self.bytes.len()).next_multiple_of(align_of::<usize>())
+        SharedBytes::heap_bytes_for(self.bytes.len())
     }
 
     /// Whether over a sixteenth of the allocation is unused.
@@ -143,7 +148,7 @@ impl Chunk {
             }
         };
         let (at, wide) = (self.at(slot), self.wide);
-        let bytes = self.bytes_mut();
+        let bytes = self.bytes.make_mut();
         write_length(bytes, at, wide, element.len());
         bytes[start..][..element.len()].copy_from_slice(element);
     }
@@ -173,7 +178,7 @@ impl Chunk {
         let fits = self.length(self.slot(index)) == element.len();
         if fits {
             let start = self.offset(index);
-            self.bytes_mut()[start..][..element.len()].copy_from_slice(element);
+            self.bytes.make_mut()[start..][..element.len()].copy_from_slice(element);
         }
         fits
     }
@@ -237,19 +242,5 @@ impl Chunk {
     #[inline]
     fn at(&self, slot: u16) -> usize {
         usize::from(slot) * width(self.wide)
-    }
-
-    /// The count has no weak half, so checking it is a plain load rather than a locked instruction.
-    #[inline]
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        if !self.bytes.is_unique() {
-            self.unshare();
-        }
-        Arc::get_mut(&mut self.bytes).expect("the only reference")
-    }
-
-    #[cold]
-    fn unshare(&mut self) {
-        self.bytes = Arc::from(&*self.bytes);
     }
 }

@@ -1,17 +1,18 @@
-//! A long list: a ring of chunks, none of them empty.
+//! A long list: a deque of chunks, none of them empty.
 //!
 //! Elements are numbered consecutively from wherever the first happens to be, and each chunk knows
 //! the number of its first. A push or pop so touches one chunk, and an index is a binary search.
 
-use std::collections::VecDeque;
 use std::ops::Range;
+
+use shardis_heap::{Deque, block_bytes};
 
 use crate::chunk::{Chunk, MAX_ELEMENTS, MAX_STRING_BYTES};
 use crate::{End, Iter};
 
 #[derive(Clone, Default)]
 pub(crate) struct Chunks {
-    ring: VecDeque<Chunk>,
+    deque: Deque<Chunk>,
     len: usize,
     string_bytes: usize,
     chunk_heap_bytes: usize,
@@ -36,13 +37,13 @@ impl Chunks {
 
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + self.ring.capacity() * size_of::<Chunk>() + self.chunk_heap_bytes
+        block_bytes(size_of::<Self>()) + self.deque.heap_bytes() + self.chunk_heap_bytes
     }
 
     #[inline]
     pub fn get(&self, index: usize) -> &[u8] {
         let (chunk, within) = self.locate(index);
-        self.ring[chunk].get(within)
+        self.deque[chunk].get(within)
     }
 
     #[inline]
@@ -51,14 +52,14 @@ impl Chunks {
             return Iter::default();
         }
         let (first, start) = self.locate(range.start);
-        let front = &self.ring[first];
+        let front = &self.deque[first];
         if start + range.len() <= front.len() {
             return Iter::over(front.rows_in(start..start + range.len()));
         }
         let (last, end) = self.locate(range.end - 1);
         let (front, back) =
-            (front.rows_in(start..front.len()), self.ring[last].rows_in(0..end + 1));
-        Iter::across(front, self.ring.range(first + 1..last), back, range.len())
+            (front.rows_in(start..front.len()), self.deque[last].rows_in(0..end + 1));
+        Iter::across(front, self.deque[first + 1..last].iter(), back, range.len())
     }
 
     #[inline]
@@ -76,8 +77,8 @@ impl Chunks {
     #[inline]
     pub fn pop<T>(&mut self, end: End, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let chunk = match end {
-            End::Left => self.ring.front_mut(),
-            End::Right => self.ring.back_mut(),
+            End::Left => self.deque.first_mut(),
+            End::Right => self.deque.last_mut(),
         }?;
         if chunk.len() == 1 {
             return self.detach(end).map(|chunk| read(chunk.get(0)));
@@ -103,7 +104,7 @@ impl Chunks {
 
     pub fn set(&mut self, index: usize, element: &[u8]) {
         let (chunk, within) = self.locate(index);
-        if !self.ring[chunk].overwrite(within, element) {
+        if !self.deque[chunk].overwrite(within, element) {
             self.splice(chunk, within..within + 1, element);
         }
     }
@@ -145,26 +146,26 @@ impl Chunks {
     /// The chunk that holds the element at `index`, and its index there.
     #[inline]
     fn locate(&self, index: usize) -> (usize, usize) {
-        let front = &self.ring[0];
+        let front = &self.deque[0];
         if index < front.len() {
             return (0, index);
         }
         let start_of = |chunk: &Chunk| chunk.first.wrapping_sub(front.first);
         // Chunks between the ends are usually full, which makes the first guess right.
         let guess = 1 + (index - front.len()) / MAX_ELEMENTS;
-        let chunk = if index.wrapping_sub(start_of(&self.ring[guess])) < self.ring[guess].len() {
+        let chunk = if index.wrapping_sub(start_of(&self.deque[guess])) < self.deque[guess].len() {
             guess
         } else {
-            self.ring.partition_point(|chunk| start_of(chunk) <= index) - 1
+            self.deque.partition_point(|chunk| start_of(chunk) <= index) - 1
         };
-        (chunk, index - start_of(&self.ring[chunk]))
+        (chunk, index - start_of(&self.deque[chunk]))
     }
 
     #[inline]
     fn outermost(&mut self, end: End) -> Option<&mut Chunk> {
         match end {
-            End::Left => self.ring.front_mut(),
-            End::Right => self.ring.back_mut(),
+            End::Left => self.deque.first_mut(),
+            End::Right => self.deque.last_mut(),
         }
     }
 
@@ -186,7 +187,7 @@ impl Chunks {
 
     /// Rebuilds chunk `at` with `element` in place of those in `range`.
     fn splice(&mut self, at: usize, range: Range<usize>, element: &[u8]) {
-        let old = self.ring[at].clone();
+        let old = self.deque[at].clone();
         self.uncount(&old);
         let (mut next, mut number) = (at, old.first);
         let mut place = |mut chunk: Chunk| {
@@ -194,9 +195,9 @@ impl Chunks {
             number = number.wrapping_add(chunk.len());
             self.count(&chunk);
             if next == at {
-                self.ring[at] = chunk;
+                self.deque[at] = chunk;
             } else {
-                self.ring.insert(next, chunk);
+                self.deque.insert(next, chunk);
             }
             next += 1;
         };
@@ -208,7 +209,9 @@ impl Chunks {
             split_into_chunks(&elements, &mut place);
         }
         if range.is_empty() {
-            self.ring.range_mut(next..).for_each(|chunk| chunk.first = chunk.first.wrapping_add(1));
+            self.deque[next..]
+                .iter_mut()
+                .for_each(|chunk| chunk.first = chunk.first.wrapping_add(1));
         }
     }
 
@@ -219,25 +222,21 @@ impl Chunks {
         match end {
             End::Left => {
                 chunk.first = first.wrapping_sub(chunk.len());
-                self.ring.push_front(chunk);
+                self.deque.push_front(chunk);
             }
             End::Right => {
                 chunk.first = first.wrapping_add(len);
-                self.ring.push_back(chunk);
+                self.deque.push_back(chunk);
             }
         }
     }
 
     fn detach(&mut self, end: End) -> Option<Chunk> {
         let chunk = match end {
-            End::Left => self.ring.pop_front(),
-            End::Right => self.ring.pop_back(),
+            End::Left => self.deque.pop_front(),
+            End::Right => self.deque.pop_back(),
         }?;
         self.uncount(&chunk);
-        let ample = (self.ring.len() + 2) * 2;
-        if self.ring.capacity() > ample * 2 {
-            self.ring.shrink_to(ample);
-        }
         Some(chunk)
     }
 

@@ -1,6 +1,5 @@
-use std::collections::vec_deque;
-use std::fmt;
 use std::iter::FusedIterator;
+use std::{fmt, slice};
 
 use shardis_listpack::Rows;
 
@@ -10,7 +9,7 @@ use crate::chunk::Chunk;
 #[derive(Clone, Default)]
 pub struct Iter<'a> {
     front: Rows<'a, 1>,
-    between: vec_deque::Iter<'a, Chunk>,
+    between: slice::Iter<'a, Chunk>,
     /// How many elements the chunks in `between` hold.
     between_len: usize,
     back: Rows<'a, 1>,
@@ -25,7 +24,7 @@ impl<'a> Iter<'a> {
     #[inline]
     pub(crate) fn across(
         front: Rows<'a, 1>,
-        between: vec_deque::Iter<'a, Chunk>,
+        between: slice::Iter<'a, Chunk>,
         back: Rows<'a, 1>,
         len: usize,
     ) -> Self {

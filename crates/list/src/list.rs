@@ -1,6 +1,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use shardis_heap::{HeapBox, HeapVec};
 use shardis_listpack::Sequence;
 
 use crate::End;
@@ -20,7 +21,7 @@ pub struct List(Form);
 #[derive(Clone)]
 enum Form {
     Packed(Sequence),
-    Chunked(Box<Chunks>),
+    Chunked(HeapBox<Chunks>),
 }
 
 const _: () = assert!(size_of::<List>() <= 32);
@@ -39,10 +40,10 @@ impl List {
         Self::default()
     }
 
-    /// Takes over bytes from [`as_packed`](Self::as_packed), or an empty `Vec`. Other bytes may make
+    /// Takes over bytes from [`as_packed`](Self::as_packed), or an empty vector. Other bytes may make
     /// later calls panic.
     #[inline]
-    pub fn from_packed(bytes: Vec<u8>) -> Self {
+    pub fn from_packed(bytes: HeapVec<u8>) -> Self {
         Self(Form::Packed(Sequence::from_bytes(bytes)))
     }
 
@@ -57,7 +58,7 @@ impl List {
 
     /// Gives back the buffer of a packed list.
     #[inline]
-    pub fn into_packed(self) -> Option<Vec<u8>> {
+    pub fn into_packed(self) -> Option<HeapVec<u8>> {
         match self.0 {
             Form::Packed(packed) => Some(packed.into_bytes()),
             Form::Chunked(_) => None,
@@ -202,7 +203,7 @@ impl List {
     #[cold]
     fn unpack(&mut self) {
         let elements: Vec<_> = self.view().iter().collect();
-        self.0 = Form::Chunked(Box::new(Chunks::holding(&elements)));
+        self.0 = Form::Chunked(Chunks::holding(&elements).into());
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::{array, fmt, iter};
 
 use shardis_bytes::copy_bytes;
+use shardis_heap::HeapVec;
 
 use crate::layout::{
     self, MAX_ROWS, MAX_STRING_BYTES, NARROW_MAX, TRAILER_BYTES, read_length, width, write_length,
@@ -21,7 +22,7 @@ const SMALL_STEP: usize = 32;
 /// when under half of it is in use.
 #[derive(Clone, Default)]
 pub struct Listpack<const N: usize, const KEYED: bool> {
-    bytes: Vec<u8>,
+    bytes: HeapVec<u8>,
 }
 
 impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
@@ -30,19 +31,19 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
     /// An empty listpack, which allocates nothing.
     #[inline]
     pub const fn new() -> Self {
-        Self { bytes: Vec::new() }
+        Self { bytes: HeapVec::new() }
     }
 
-    /// Takes over bytes that came from a listpack of the same type, or an empty `Vec` of any
+    /// Takes over bytes that came from a listpack of the same type, or an empty vector of any
     /// capacity. Other bytes may make later calls panic.
     #[inline]
-    pub fn from_bytes(bytes: Vec<u8>) -> Self {
+    pub fn from_bytes(bytes: HeapVec<u8>) -> Self {
         Self { bytes }
     }
 
     /// Gives the buffer back.
     #[inline]
-    pub fn into_bytes(self) -> Vec<u8> {
+    pub fn into_bytes(self) -> HeapVec<u8> {
         self.bytes
     }
 
@@ -70,10 +71,10 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         self.bytes.is_empty()
     }
 
-    /// The capacity of the buffer.
+    /// The memory of the buffer.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.bytes.capacity()
+        self.bytes.heap_bytes()
     }
 
     /// Adds a row at the back. It panics as [`insert_all`](Self::insert_all) does.
@@ -275,7 +276,8 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
             } else {
                 total.max(self.bytes.len() + self.bytes.len() / 8)
             };
-            self.bytes.reserve_exact(capacity - self.bytes.len());
+            let added = capacity - self.bytes.len();
+            self.bytes.reserve_exact(added);
         }
         self.bytes.resize(total, 0);
     }
@@ -292,7 +294,8 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
     #[inline(always)]
     fn release_slack(&mut self) {
         if self.bytes.capacity() > KEPT_CAPACITY.max(self.bytes.len() * 2) {
-            self.bytes.shrink_to(self.bytes.len() + self.bytes.len() / 8);
+            let len = self.bytes.len();
+            self.bytes.shrink_to(len + len / 8);
         }
     }
 }

@@ -7,6 +7,8 @@
 //! Slots name rows rather than offsets, so resizing a value touches only `starts`. The offset of a
 //! row is its group's start plus one vector sum of lengths.
 
+use shardis_heap::HeapVec;
+
 use crate::layout;
 use crate::view::Position;
 use crate::{Pairs, PairsRef, vector};
@@ -18,14 +20,14 @@ const VACANT: u16 = 0;
 #[derive(Clone, Debug)]
 pub struct IndexedPairs {
     pairs: Pairs,
-    slots: Box<[u16]>,
-    starts: Vec<usize>,
+    slots: HeapVec<u16>,
+    starts: HeapVec<usize>,
 }
 
 impl IndexedPairs {
     /// Indexes `pairs`, whose keys must be distinct.
     pub fn new(pairs: Pairs) -> Self {
-        let mut indexed = Self { pairs, slots: Box::default(), starts: Vec::new() };
+        let mut indexed = Self { pairs, slots: HeapVec::new(), starts: HeapVec::new() };
         indexed.rebuild_slots();
         indexed.rebuild_starts(0);
         indexed
@@ -40,9 +42,7 @@ impl IndexedPairs {
     /// The bytes held by the rows and the index.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.pairs.heap_bytes()
-            + size_of_val(&*self.slots)
-            + self.starts.capacity() * size_of::<usize>()
+        self.pairs.heap_bytes() + self.slots.heap_bytes() + self.starts.heap_bytes()
     }
 
     /// The row whose key is `key`.
@@ -94,7 +94,7 @@ impl IndexedPairs {
     pub fn remove(&mut self, position: Position) {
         let removed = position.index as u16 + 1;
         self.vacate(removed);
-        for slot in &mut self.slots {
+        for slot in self.slots.iter_mut() {
             *slot -= u16::from(*slot > removed);
         }
         self.pairs.remove(position.index);
@@ -140,7 +140,7 @@ impl IndexedPairs {
     }
 
     fn rebuild_slots(&mut self) {
-        self.slots = vec![VACANT; (self.pairs.len() * 2).next_power_of_two()].into();
+        self.slots = HeapVec::filled(VACANT, (self.pairs.len() * 2).next_power_of_two());
         for (index, [key, _]) in self.pairs.view().iter().enumerate() {
             occupy(&mut self.slots, key, index);
         }

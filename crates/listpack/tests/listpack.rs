@@ -5,6 +5,7 @@ mod model;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use shardis_heap::HeapVec;
 use shardis_listpack::{MAX_ROWS, Pairs, Sequence};
 
 proptest! {
@@ -32,7 +33,7 @@ fn ten_small_pairs_take_three_extra_bytes_each() {
 
 #[test]
 fn a_small_buffer_is_reused_and_a_big_one_follows_removals_down() {
-    let mut items = Sequence::from_bytes(Vec::with_capacity(1024));
+    let mut items = Sequence::from_bytes(HeapVec::with_capacity(1024));
     items.push([b"only"]);
     items.remove(0);
     assert_eq!(items.heap_bytes(), 1024);

@@ -1,5 +1,6 @@
 //! Reading a value of each type.
 
+use shardis_heap::HeapVec;
 use shardis_keyspace::{Data, FileProblem, Kind, Thresholds};
 use shardis_list::{End, List};
 use shardis_resp::parse_f64_lenient;
@@ -93,7 +94,7 @@ impl Values {
     }
 
     fn list(&mut self, input: &mut Input<'_>, number: u8) -> Result<Data, Fault> {
-        let mut list = List::from_packed(Vec::with_capacity(SMALL_LIST_BYTES));
+        let mut list = List::from_packed(HeapVec::with_capacity(SMALL_LIST_BYTES));
         for _ in 0..if number == types::LIST_ZIPLIST { 1 } else { input.length()? } {
             let container = match number {
                 types::LIST => None,

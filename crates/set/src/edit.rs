@@ -9,6 +9,7 @@
 use std::{fmt, mem};
 
 use rand::Rng;
+use shardis_heap::{HeapBox, HeapVec, block_bytes};
 use shardis_listpack::Members;
 use shardis_table::Table;
 
@@ -24,7 +25,7 @@ pub struct Set(Form);
 enum Form {
     Integers(Integers),
     Packed(Members),
-    Hashed(Box<Table>),
+    Hashed(HeapBox<Table>),
 }
 
 const _: () = assert!(size_of::<Set>() <= 32);
@@ -54,10 +55,10 @@ impl Set {
         Members::of_distinct(members.map(|member| [member])).map(|it| Self(Form::Packed(it)))
     }
 
-    /// Takes over bytes that [`as_packed`](Self::as_packed) gave, or an empty `Vec` of any capacity.
+    /// Takes over bytes that [`as_packed`](Self::as_packed) gave, or an empty vector of any capacity.
     /// Other bytes may make later calls panic.
     #[inline]
-    pub fn from_packed(bytes: Vec<u8>) -> Self {
+    pub fn from_packed(bytes: HeapVec<u8>) -> Self {
         Self(match Integers::from_bytes(bytes) {
             Ok(integers) => Form::Integers(integers),
             Err(bytes) => Form::Packed(Members::from_bytes(bytes)),
@@ -76,7 +77,7 @@ impl Set {
 
     /// Gives back the buffer that [`as_packed`](Self::as_packed) shows.
     #[inline]
-    pub fn into_packed(self) -> Option<Vec<u8>> {
+    pub fn into_packed(self) -> Option<HeapVec<u8>> {
         match self.0 {
             Form::Integers(integers) => Some(integers.into_bytes()),
             Form::Packed(members) => Some(members.into_bytes()),
@@ -110,9 +111,9 @@ impl Set {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
-            Form::Integers(integers) => integers.bytes().capacity(),
+            Form::Integers(integers) => integers.bytes().heap_bytes(),
             Form::Packed(members) => members.heap_bytes(),
-            Form::Hashed(table) => size_of::<Table>() + table.heap_bytes(),
+            Form::Hashed(table) => block_bytes(size_of::<Table>()) + table.heap_bytes(),
         }
     }
 

@@ -7,11 +7,13 @@
 //! All have the width of the widest so far: 2, 4 or 8 bytes. No listpack ends in `ff`, which tells
 //! this form from packed strings.
 
+use shardis_heap::HeapVec;
+
 const MARK: u8 = 0xFF;
 const TRAILER_BYTES: usize = 2;
 
 #[derive(Clone)]
-pub(crate) struct Integers(Vec<u8>);
+pub(crate) struct Integers(HeapVec<u8>);
 
 #[derive(Clone, Copy)]
 pub(crate) enum IntegersRef<'a> {
@@ -87,7 +89,7 @@ impl<'a> IntegersRef<'a> {
 
 impl Integers {
     /// An empty set in `buffer`.
-    pub fn new(mut buffer: Vec<u8>) -> Self {
+    pub fn new(mut buffer: HeapVec<u8>) -> Self {
         buffer.clear();
         buffer.extend([2, MARK]);
         Self(buffer)
@@ -95,17 +97,17 @@ impl Integers {
 
     /// Gives the bytes back if they are not in this form.
     #[inline]
-    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Vec<u8>> {
+    pub fn from_bytes(bytes: HeapVec<u8>) -> Result<Self, HeapVec<u8>> {
         if bytes.last() == Some(&MARK) { Ok(Self(bytes)) } else { Err(bytes) }
     }
 
     #[inline]
-    pub fn bytes(&self) -> &Vec<u8> {
+    pub fn bytes(&self) -> &HeapVec<u8> {
         &self.0
     }
 
     #[inline]
-    pub fn into_bytes(self) -> Vec<u8> {
+    pub fn into_bytes(self) -> HeapVec<u8> {
         self.0
     }
 

@@ -69,6 +69,13 @@ impl Builder {
         self
     }
 
+    /// Makes hashing, and so eviction, repeat from run to run. Whoever knows it can choose keys that collide.
+    #[doc(hidden)]
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.options.seed = Some(seed);
+        self
+    }
+
     /// The most fields that a packed hash has. The default is 512.
     pub fn hash_max_listpack_entries(self, entries: usize) -> Self {
         self.thresholds(|thresholds| thresholds.hash.max_listpack_entries = entries)

@@ -45,9 +45,13 @@ pub use shardis_remote::{
     Warning as MigrationWarning, migrate,
 };
 pub use shardis_set::{Limits as SetLimits, Member as SetMember, SetRef};
-pub use shardis_table::mapped_bytes;
 pub use shardis_zset::Limits as ZSetLimits;
 pub use store::Store;
+
+/// The resident memory that the process's stores have mapped, which a global allocator does not see.
+pub fn mapped_bytes() -> usize {
+    shardis_heap::usage().resident_bytes
+}
 
 /// Has `cargo test` run the examples in the manual.
 #[cfg(doctest)]

@@ -2,12 +2,12 @@
 //!
 //! Unlike an `Arc`, a block that was never cloned has no count, so a write to it touches no extra cache line.
 
-use std::alloc::{self, Layout};
+use std::alloc::Layout;
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
-use crate::pool;
+use shardis_heap::{Heap, HeapBox, block_bytes};
 
 /// The size of a full arena page or index segment.
 pub(crate) const PAGE_BYTES: usize = 16 << 10;
@@ -35,12 +35,7 @@ unsafe impl<T: Plain> Sync for Block<T> {}
 impl<T: Plain> Block<T> {
     /// A block with arbitrary contents.
     pub fn new(len: usize) -> Self {
-        let layout = Self::layout(len);
-        let start = match layout.size() {
-            0 => NonNull::dangling(),
-            PAGE_BYTES => pool::allocate(layout).cast(),
-            _ => allocate_from_heap(layout).cast(),
-        };
+        let start = Heap::allocate_or_abort(Self::layout(len)).cast();
         Self { start, len, owners: AtomicPtr::default() }
     }
 
@@ -49,7 +44,7 @@ impl<T: Plain> Block<T> {
     }
 
     pub fn bytes(&self) -> usize {
-        self.len * size_of::<T>()
+        block_bytes(self.len * size_of::<T>())
     }
 
     /// May be written through only after [`Self::unshare`], and until the next clone.
@@ -73,7 +68,7 @@ impl<T: Plain> Block<T> {
 
     /// Whether a clone may still exist.
     #[inline]
-    fn is_shared(&mut self) -> bool {
+    pub fn is_shared(&mut self) -> bool {
         !self.owners.get_mut().is_null()
     }
 
@@ -91,7 +86,7 @@ impl<T: Plain> Block<T> {
         // SAFETY: this block is counted, so the count is alive. At one, nobody else can reach it.
         unsafe {
             if (*owners).load(Ordering::Acquire) == 1 {
-                drop(Box::from_raw(owners));
+                drop(HeapBox::from_raw(NonNull::new_unchecked(owners)));
                 *self.owners.get_mut() = ptr::null_mut();
                 return;
             }
@@ -106,17 +101,17 @@ impl<T: Plain> Clone for Block<T> {
     fn clone(&self) -> Self {
         let mut owners = self.owners.load(Ordering::Acquire);
         if owners.is_null() {
-            let first = Box::into_raw(Box::new(AtomicUsize::new(1)));
+            let first = HeapBox::from(AtomicUsize::new(1)).into_raw();
             owners = match self.owners.compare_exchange(
                 owners,
-                first,
+                first.as_ptr(),
                 Ordering::AcqRel,
                 Ordering::Acquire,
             ) {
-                Ok(_) => first,
+                Ok(_) => first.as_ptr(),
                 Err(theirs) => {
                     // SAFETY: another thread cloned first, so this box was never published.
-                    drop(unsafe { Box::from_raw(first) });
+                    drop(unsafe { HeapBox::from_raw(first) });
                     theirs
                 }
             };
@@ -130,27 +125,15 @@ impl<T: Plain> Clone for Block<T> {
 impl<T: Plain> Drop for Block<T> {
     fn drop(&mut self) {
         let (owners, layout) = (*self.owners.get_mut(), Self::layout(self.len));
-        // SAFETY: the count is alive until its last owner frees it, and only that owner frees the items,
-        // to where `new` got them.
+        // SAFETY: the count is alive until its last owner frees it, and only that owner frees the items.
         unsafe {
             if !owners.is_null() {
                 if (*owners).fetch_sub(1, Ordering::AcqRel) > 1 {
                     return;
                 }
-                drop(Box::from_raw(owners));
+                drop(HeapBox::from_raw(NonNull::new_unchecked(owners)));
             }
-            match layout.size() {
-                0 => {}
-                PAGE_BYTES => pool::release(self.start.cast(), layout),
-                _ => alloc::dealloc(self.start.as_ptr().cast(), layout),
-            }
+            Heap::free(self.start.cast(), layout);
         }
     }
-}
-
-pub(crate) fn allocate_from_heap(layout: Layout) -> NonNull<u8> {
-    assert_ne!(layout.size(), 0);
-    // SAFETY: the size is not zero.
-    NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
-        .unwrap_or_else(|| alloc::handle_alloc_error(layout))
 }

@@ -49,7 +49,7 @@ impl KeyHasher {
         Self::default()
     }
 
-    /// A hasher that repeats itself from run to run, for tests.
+    /// A hasher that repeats itself from run to run.
     pub fn seeded(seed: u64) -> Self {
         Self(ahash::RandomState::with_seeds(seed, !seed, seed.rotate_left(32), 0))
     }

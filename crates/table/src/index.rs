@@ -7,8 +7,11 @@
 //! more than one segment's worth. A lone segment starts at one bucket and grows to full size.
 //! Each bucket is home to one range of hashes, which is why a hash can serve as a scan cursor.
 
+use std::ptr::NonNull;
+
 use rand::{Rng, RngExt};
 use shardis_bytes::prefetch;
+use shardis_heap::HeapVec;
 use smallvec::{SmallVec, smallvec};
 
 use crate::block::{Block, PAGE_BYTES};
@@ -31,16 +34,40 @@ pub(crate) trait Keys {
     fn hash(&self, handle: Handle) -> KeyHash;
 }
 
+/// Invariant: each route is that of the segment that holds its hashes, as that segment is now.
 #[derive(Clone, Default)]
 #[repr(C)]
 pub(crate) struct Index {
-    /// A lone segment is inline, which saves a small table two dependent loads.
-    segments: SmallVec<[Segment; 1]>,
+    /// The route while there is no directory, which saves a small table a dependent load.
+    lone: Route,
+    /// A route for each value of a hash's top `depth` bits, unless `depth` is zero.
+    directory: HeapVec<Route>,
     depth: u32,
-    /// For each value of a hash's top `depth` bits, a position in `segments`.
-    directory: Vec<u32>,
     heap_bytes: usize,
+    segments: SmallVec<[Segment; 1]>,
 }
+
+/// All that a lookup needs to know of a segment.
+#[derive(Clone, Copy)]
+struct Route {
+    buckets: NonNull<Bucket>,
+    /// Shifting a hash right by this leaves its bucket's number in the low byte.
+    shift: u32,
+    segment: u32,
+}
+
+// SAFETY: `buckets` is only a copy of what a segment of the same index owns, or points at a constant.
+unsafe impl Send for Route {}
+// SAFETY: as above.
+unsafe impl Sync for Route {}
+
+impl Default for Route {
+    fn default() -> Self {
+        Self { buckets: NonNull::from_ref(&Bucket::EMPTY), shift: u32::BITS, segment: 0 }
+    }
+}
+
+const _: () = assert!(SEGMENT_BUCKETS == 1 << u8::BITS);
 
 #[derive(Clone)]
 struct Segment {
@@ -67,8 +94,7 @@ impl Index {
                 index.depth = index.depth.max(depth);
             }
         }
-        index.directory = vec![0; 1 << index.depth];
-        (0..index.segments.len()).for_each(|number| index.route_to(number));
+        index.resize_directory(index.depth);
         index.recount();
         index
     }
@@ -84,41 +110,91 @@ impl Index {
     }
 
     #[inline(always)]
-    fn segment(&self, hash: u32) -> Option<&Segment> {
-        if !self.segments.spilled() {
-            return self.segments.first();
-        }
-        self.segments.get(self.directory[self.entry(hash)] as usize)
+    fn route(&self, hash: u32) -> &Route {
+        self.directory.get(self.entry(hash)).unwrap_or(&self.lone)
     }
 
     #[inline(always)]
     fn segment_number(&self, hash: u32) -> usize {
-        if self.segments.spilled() { self.directory[self.entry(hash)] as usize } else { 0 }
+        self.route(hash).segment as usize
+    }
+
+    #[inline(always)]
+    fn segment(&self, hash: u32) -> Option<&Segment> {
+        self.segments.get(self.segment_number(hash))
+    }
+
+    /// The segment for `hash`, which no clone shares.
+    #[inline(always)]
+    fn own_segment(&mut self, hash: KeyHash) -> &mut Segment {
+        let number = self.segment_number(hash.0);
+        if self.segments[number].buckets.is_shared() {
+            self.unshare(number);
+        }
+        &mut self.segments[number]
+    }
+
+    #[cold]
+    fn unshare(&mut self, number: usize) {
+        self.segments[number].buckets.unshare();
+        self.route_to(number);
     }
 
     #[inline(always)]
     pub fn prefetch(&self, hash: KeyHash) {
-        if let Some(bucket) = self.home(hash) {
-            prefetch(bucket);
-        }
+        prefetch(self.home(hash));
     }
 
     /// The bucket where a search for this hash starts.
     #[inline(always)]
-    pub fn home(&self, hash: KeyHash) -> Option<&Bucket> {
-        let segment = self.segment(hash.0)?;
-        // SAFETY: a segment has buckets, and `home` scales a fraction below one by their number.
-        Some(unsafe { segment.buckets.as_slice().get_unchecked(segment.home(hash.0)) })
+    fn home(&self, hash: KeyHash) -> &Bucket {
+        let route = self.route(hash.0);
+        // SAFETY: the invariant. The shift leaves only as many bits as number the segment's buckets.
+        unsafe { route.buckets.add(usize::from((u64::from(hash.0) >> route.shift) as u8)).as_ref() }
     }
 
-    /// Offers `accept` each handle that may have this hash.
+    /// The handle that a search for this hash would try first.
     #[inline(always)]
-    pub fn find<R>(&self, hash: KeyHash, mut accept: impl FnMut(Handle) -> Option<R>) -> Option<R> {
-        self.segment(hash.0)?.probe(
-            hash,
-            #[inline(always)]
-            |_, _, handle| accept(handle),
-        )
+    pub fn first_candidate(&self, hash: KeyHash) -> Option<Handle> {
+        let bucket = self.home(hash);
+        bucket.matching(hash.tag()).next().map(|slot| bucket.handle(slot))
+    }
+
+    /// The handle with this hash that `accept` takes, and what `fetch` makes of it. Nearly every search ends at its
+    /// first candidate, so that is tried by `accept_quickly`, which may pass over the right one.
+    #[inline(always)]
+    pub fn find<R>(
+        &self,
+        hash: KeyHash,
+        accept_quickly: impl FnOnce(Handle) -> Option<R>,
+        accept: impl Fn(Handle) -> bool,
+        fetch: impl FnOnce(Handle) -> R,
+    ) -> Option<(Handle, R)> {
+        let bucket = self.home(hash);
+        if let Some(slot) = bucket.matching(hash.tag()).next() {
+            let handle = bucket.handle(slot);
+            if let Some(found) = accept_quickly(handle) {
+                return Some((handle, found));
+            }
+        } else if !bucket.was_passed_by(hash.tag()) {
+            return None;
+        }
+        // Only a handle comes back, so that the usual result can stay in registers.
+        let handle = self.search(hash, accept)?;
+        Some((handle, fetch(handle)))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn search(&self, hash: KeyHash, accept: impl Fn(Handle) -> bool) -> Option<Handle> {
+        self.segment(hash.0)?.probe(hash, |_, _, handle| accept(handle).then_some(handle))
+    }
+
+    /// The memory that [`Self::reserve`] would add.
+    #[inline(always)]
+    pub fn growth_to_insert(&self, hash: KeyHash) -> usize {
+        let full = self.segment(hash.0).filter(|segment| segment.is_full());
+        full.map_or(0, |segment| segment.buckets.bytes())
     }
 
     /// Makes sure that [`Self::insert`] has room for this hash.
@@ -132,22 +208,19 @@ impl Index {
 
     #[inline(always)]
     pub fn insert(&mut self, hash: KeyHash, handle: Handle) {
-        let number = self.segment_number(hash.0);
-        self.segments[number].insert(hash, handle);
+        self.own_segment(hash).insert(hash, handle);
     }
 
     #[inline(always)]
     pub fn replace(&mut self, hash: KeyHash, old: Handle, new: Handle) {
-        let number = self.segment_number(hash.0);
-        let segment = &mut self.segments[number];
+        let segment = self.own_segment(hash);
         let (bucket, slot) = segment.locate(hash, old);
         segment.buckets.as_mut_slice()[bucket].set(slot, hash.tag(), new);
     }
 
     #[inline(always)]
     pub fn remove(&mut self, hash: KeyHash, handle: Handle, keys: &impl Keys) {
-        let number = self.segment_number(hash.0);
-        let segment = &mut self.segments[number];
+        let segment = self.own_segment(hash);
         segment.remove(hash, handle);
         if segment.is_sparse() {
             self.shrink(hash, keys);
@@ -192,7 +265,10 @@ impl Index {
             .segment(hash.0)
             .map(|segment| (segment.buckets.as_slice().len(), u32::from(segment.depth)))
         {
-            None => (self.directory, self.segments) = (vec![0], smallvec![Segment::new(1, 0, 0)]),
+            None => {
+                self.segments = smallvec![Segment::new(1, 0, 0)];
+                self.route_to(0);
+            }
             Some((_, MAX_DEPTH)) => return Err(Full),
             Some((SEGMENT_BUCKETS, _)) => self.split(self.segment_number(hash.0), keys),
             Some((buckets @ ..=4, _)) => self.resize_lone_segment(buckets * 4, keys),
@@ -206,6 +282,7 @@ impl Index {
         let mut resized = Segment::new(buckets, 0, 0);
         self.segments[0].rehash(keys, |hash, handle| resized.insert(hash, handle));
         self.segments[0] = resized;
+        self.route_to(0);
     }
 
     fn split(&mut self, number: usize, keys: &impl Keys) {
@@ -216,14 +293,15 @@ impl Index {
         old.rehash(keys, |hash, handle| {
             halves[usize::from(hash.0 & bit != 0)].insert(hash, handle)
         });
-        if u32::from(depth) > self.depth {
-            self.directory = self.directory.iter().flat_map(|&number| [number; 2]).collect();
-            self.depth += 1;
-        }
         let [low, high] = halves;
         self.segments[number] = low;
         self.segments.push(high);
-        self.route_to(self.segments.len() - 1);
+        if u32::from(depth) > self.depth {
+            self.resize_directory(depth.into());
+        } else {
+            self.route_to(number);
+            self.route_to(self.segments.len() - 1);
+        }
     }
 
     #[inline(never)]
@@ -259,24 +337,40 @@ impl Index {
             self.route_to(dropped);
         }
         if self.segments.iter().all(|segment| u32::from(segment.depth) < self.depth) {
-            self.directory = self.directory.iter().copied().step_by(2).collect();
-            self.depth -= 1;
+            self.resize_directory(self.depth - 1);
             self.segments.shrink_to_fit();
         }
         self.recount();
         true
     }
 
+    fn resize_directory(&mut self, depth: u32) {
+        let len = if depth == 0 { 0 } else { 1 << depth };
+        (self.depth, self.lone) = (depth, Route::default());
+        self.directory = HeapVec::filled(Route::default(), len);
+        (0..self.segments.len()).for_each(|number| self.route_to(number));
+    }
+
     fn route_to(&mut self, number: usize) {
-        let segment = &self.segments[number];
-        let first = self.entry(segment.first);
-        self.directory[first..][..1 << (self.depth - u32::from(segment.depth))].fill(number as u32);
+        let Segment { ref buckets, first, depth, .. } = self.segments[number];
+        let shift = u32::BITS - u32::from(depth) - buckets.as_slice().len().ilog2();
+        let route = Route { buckets: buckets.start(), shift, segment: number as u32 };
+        if self.depth == 0 {
+            self.lone = route;
+        } else {
+            let first = self.entry(first);
+            self.directory[first..][..1 << (self.depth - u32::from(depth))].fill(route);
+        }
     }
 
     fn recount(&mut self) {
         self.heap_bytes = self.segments.len() * self.segments[0].buckets.bytes()
-            + self.segments.capacity() * size_of::<Segment>()
-            + self.directory.capacity() * size_of::<u32>();
+            + if self.segments.spilled() {
+                self.segments.capacity() * size_of::<Segment>()
+            } else {
+                0
+            }
+            + self.directory.heap_bytes();
     }
 }
 

@@ -3,20 +3,17 @@
 mod arena;
 mod block;
 mod bucket;
-mod cursor;
+mod fifo;
 mod handle;
 mod hash;
 mod index;
-#[cfg_attr(any(not(target_os = "linux"), shardis_portable), path = "no_pool.rs")]
-mod pool;
 mod record;
 mod size_class;
 mod table;
 
-pub use cursor::Cursor;
+pub use fifo::{Cursor, FifoTable, Location, Placement, QUEUES, QueueStats};
 pub use handle::Handle;
 pub use hash::{KeyHash, KeyHasher};
-pub use pool::mapped_bytes;
 pub use record::Record;
 pub use table::Table;
 

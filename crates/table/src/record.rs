@@ -1,9 +1,9 @@
-//! The bytes of one arena slot.
+//! The bytes of one record, or of the place where one was.
 //!
 //! ```text
 //! short: | mark | key length < 254 | flags: 4 bits, value length: 12 bits | key | value |
 //! long:  | mark | 255 | flags: 4 bits, 0 | key length: u32 | value length: u32 | key | value |
-//! free:  | mark | 254 | next free slot: u16 |
+//! free:  | mark | 254 | a number for the table: u16 |
 //! ```
 //! Readers update the mark atomically, so no slice that is lent out covers it.
 
@@ -12,8 +12,9 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::AtomicU8;
 
-use crate::size_class;
+use crate::Full;
 
+const MAX_PART_BYTES: usize = 1 << 30;
 const FREE: u8 = 254;
 const LONG: u8 = 255;
 const SHORT_HEADER: usize = 4;
@@ -44,12 +45,18 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// Each length is at most 1 GiB.
     #[inline(always)]
-    pub fn new(key_len: usize, value_len: usize) -> Self {
+    pub fn checked(key_len: usize, value_len: usize) -> Result<Self, Full> {
+        if key_len.max(value_len) > MAX_PART_BYTES {
+            return Err(Full);
+        }
         let short = key_len < FREE.into() && value_len <= VALUE_LEN_MASK.into();
         let key_start = if short { SHORT_HEADER } else { LONG_HEADER };
-        Self { key_start: key_start as u32, key_len: key_len as u32, value_len: value_len as u32 }
+        Ok(Self {
+            key_start: key_start as u32,
+            key_len: key_len as u32,
+            value_len: value_len as u32,
+        })
     }
 
     #[inline(always)]
@@ -82,7 +89,12 @@ impl Layout {
     /// # Safety
     /// The slot has room for this layout, and nothing else is using it.
     #[inline(always)]
-    pub unsafe fn write_header<'a>(self, slot: NonNull<u8>, mark: u8, flags: u8) -> Record<'a> {
+    pub unsafe fn write_header<'a, const MARKED: bool>(
+        self,
+        slot: NonNull<u8>,
+        mark: u8,
+        flags: u8,
+    ) -> Record<'a, MARKED> {
         let flags = flags & 0xF;
         let mut header = u32::from(mark) | u32::from(flags) << (16 + VALUE_LEN_BITS);
         // SAFETY: the caller's promise.
@@ -101,13 +113,13 @@ impl Layout {
 }
 
 #[inline]
-pub(crate) fn free_header(next: u16) -> [u8; SHORT_HEADER] {
-    let [low, high] = next.to_le_bytes();
+pub(crate) fn free_header(number: u16) -> [u8; SHORT_HEADER] {
+    let [low, high] = number.to_le_bytes();
     [0, FREE, low, high]
 }
 
 #[inline]
-pub(crate) fn next_free([_, _, low, high]: [u8; SHORT_HEADER]) -> u16 {
+pub(crate) fn free_number([_, _, low, high]: [u8; SHORT_HEADER]) -> u16 {
     u16::from_le_bytes([low, high])
 }
 
@@ -194,12 +206,9 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
         self.flags
     }
 
-    /// The bytes that the record takes in the arena of a big table.
-    pub fn slot_bytes(&self) -> usize {
-        size_class::slot_bytes(
-            size_class::class_of(self.layout.len(), usize::MAX, 0),
-            self.layout.len(),
-        )
+    #[inline(always)]
+    pub(crate) fn start(&self) -> NonNull<u8> {
+        self.slot
     }
 
     #[inline(always)]
@@ -234,11 +243,11 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
 }
 
 impl<'a> Record<'a, true> {
-    /// A byte that readers may update, as an eviction policy needs. It starts at zero and moves with the record.
+    /// A byte that readers may update, as an eviction policy needs. It moves with the record.
     #[inline(always)]
     pub fn mark(&self) -> &'a AtomicU8 {
-        // SAFETY: a marked table is never cloned, so its pages are its own, and it reads or writes marks
-        // plainly only through `&mut self`, which `'a` rules out.
+        // SAFETY: only a `FifoTable` lends marked records. Its pages are its own, and it reads or writes
+        // marks plainly only through `&mut self`, which `'a` rules out.
         unsafe { AtomicU8::from_ptr(self.slot.as_ptr()) }
     }
 }

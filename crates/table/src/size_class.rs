@@ -5,13 +5,13 @@
 
 use crate::block::PAGE_BYTES;
 
-pub(crate) const MAX_SLOT_BYTES: usize = 2048;
+const MAX_SLOT_BYTES: usize = 2048;
 pub(crate) const SLOT_BITS: u32 = 10;
 const MIN_PAGE_BYTES: usize = 256;
 /// Up to this size a class doubles, so that a small table makes few allocations.
 const DOUBLING_PAGE_BYTES: usize = 1024;
 /// Beyond that a page adds at most this fraction to its class, so many classes waste no more than that.
-pub(crate) const GROWTH_DIVISOR: usize = 16;
+const GROWTH_DIVISOR: usize = 16;
 
 const FEW_CLASSES: usize = 6;
 /// Stands for the class of a record that has a page to itself.
@@ -59,7 +59,7 @@ pub(crate) fn next_page(
     classes_in_use: usize,
 ) -> (usize, usize) {
     let class_bytes = live * slot_bytes;
-    // Only full pages come from huge ones, so a table takes them as soon as it can afford the slack.
+    // Fewer pages make for fewer allocations, so a table takes full ones once it can afford the slack.
     let is_affordable = table_bytes >= (classes_in_use * 4 * PAGE_BYTES).max(1 << 20)
         && class_bytes >= PAGE_BYTES / 2;
     let least = if is_affordable {

@@ -12,11 +12,11 @@ use crate::{Full, Handle, KeyHash, KeyHasher, Record};
 
 /// A map from byte keys to byte values.
 ///
-/// A plain table can be cloned, copy-on-write. A `MARKED` one cannot; it gives each record a
-/// [mark](Record::mark) instead. A [`Handle`] that names no record makes a method panic, and so does
+/// A clone is copied on write. A [`Handle`] that names no record makes a method panic, and so does
 /// moving or removing a record under a [`KeyHash`] that is not its key's.
+#[derive(Clone)]
 #[repr(C)]
-pub struct Table<const MARKED: bool = false> {
+pub struct Table {
     index: Index,
     arena: Arena,
     len: usize,
@@ -35,24 +35,13 @@ impl Table {
     }
 }
 
-impl Clone for Table {
-    fn clone(&self) -> Self {
-        Self {
-            index: self.index.clone(),
-            arena: self.arena.clone(),
-            hasher: self.hasher.clone(),
-            len: self.len,
-        }
-    }
-}
-
-impl<const MARKED: bool> Default for Table<MARKED> {
+impl Default for Table {
     fn default() -> Self {
         Self::with_hasher(KeyHasher::new())
     }
 }
 
-impl<const MARKED: bool> fmt::Debug for Table<MARKED> {
+impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Table")
             .field("len", &self.len)
@@ -61,7 +50,7 @@ impl<const MARKED: bool> fmt::Debug for Table<MARKED> {
     }
 }
 
-impl<const MARKED: bool> Table<MARKED> {
+impl Table {
     /// An empty table whose hashes the caller can compute without it.
     pub fn with_hasher(hasher: KeyHasher) -> Self {
         Self { index: Index::default(), arena: Arena::default(), hasher, len: 0 }
@@ -85,21 +74,6 @@ impl<const MARKED: bool> Table<MARKED> {
         self.index.heap_bytes() + self.arena.heap_bytes()
     }
 
-    /// The bytes that live records and the index take.
-    pub fn live_bytes(&self) -> usize {
-        self.index.heap_bytes() + self.arena.live_bytes()
-    }
-
-    /// At least [`Self::heap_bytes`], counting ahead the free slots that new pages will bring.
-    ///
-    /// It moves record by record where `heap_bytes` moves page by page. So a cache that bounds it evicts about
-    /// one record for each that it adds, and the new record takes the old one's slot.
-    #[inline(always)]
-    pub fn steady_bytes(&self) -> usize {
-        self.heap_bytes()
-            + self.arena.unavoidable_free_bytes().saturating_sub(self.arena.free_bytes())
-    }
-
     /// Hashes a key.
     #[inline(always)]
     pub fn hash(&self, key: &[u8]) -> KeyHash {
@@ -115,10 +89,8 @@ impl<const MARKED: bool> Table<MARKED> {
     /// Starts loading the record that probably has this hash. Best called a while after [`Self::prefetch`].
     #[inline(always)]
     pub fn prefetch_record(&self, hash: KeyHash) {
-        if let Some(bucket) = self.index.home(hash)
-            && let Some(slot) = bucket.matching(hash.tag()).next()
-        {
-            self.arena.prefetch(bucket.handle(slot));
+        if let Some(handle) = self.index.first_candidate(hash) {
+            self.arena.prefetch(handle);
         }
     }
 
@@ -130,52 +102,27 @@ impl<const MARKED: bool> Table<MARKED> {
 
     /// The record with this key.
     #[inline(always)]
-    pub fn get(&self, key: &[u8]) -> Option<Record<'_, MARKED>> {
+    pub fn get(&self, key: &[u8]) -> Option<Record<'_>> {
         self.find(self.hash(key), key).map(|(_, record)| record)
     }
 
     /// The record with this key, whose hash is already known.
     #[inline(always)]
-    pub fn find(&self, hash: KeyHash, key: &[u8]) -> Option<(Handle, Record<'_, MARKED>)> {
-        // Nearly every search ends at its first candidate, or finds that there is none.
-        let bucket = self.index.home(hash)?;
-        if let Some(slot) = bucket.matching(hash.tag()).next() {
-            let handle = bucket.handle(slot);
-            // SAFETY: the index holds only handles that name records.
-            if let Some(record) = unsafe { self.arena.get_if_short(handle, key) } {
-                return Some((handle, record));
-            }
-        } else if !bucket.was_passed_by(hash.tag()) {
-            return None;
-        }
-        self.search(hash, key).map(|handle| (handle, self.record(handle)))
-    }
-
-    #[cold]
-    fn search(&self, hash: KeyHash, key: &[u8]) -> Option<Handle> {
-        self.index.find(hash, |handle| self.record(handle).has_key(key).then_some(handle))
-    }
-
-    /// A record that has this hash and is `wanted`, for callers that remember hashes rather than keys.
-    #[inline(always)]
-    pub fn find_by_hash(
-        &self,
-        hash: KeyHash,
-        wanted: impl Fn(Record<'_, MARKED>) -> bool,
-    ) -> Option<(Handle, Record<'_, MARKED>)> {
+    pub fn find(&self, hash: KeyHash, key: &[u8]) -> Option<(Handle, Record<'_>)> {
         self.index.find(
             hash,
+            // SAFETY: the index holds only handles that name records.
             #[inline(always)]
-            |handle| {
-                let record = self.arena.get(handle)?;
-                (wanted(record) && self.hash(record.key()) == hash).then_some((handle, record))
-            },
+            |handle| unsafe { self.arena.get_if_short(handle, key) },
+            move |handle| self.record(handle).has_key(key),
+            #[inline(always)]
+            |handle| self.record(handle),
         )
     }
 
     /// The record that a handle names.
     #[inline(always)]
-    pub fn record(&self, handle: Handle) -> Record<'_, MARKED> {
+    pub fn record(&self, handle: Handle) -> Record<'_> {
         self.arena.record(handle)
     }
 
@@ -189,29 +136,14 @@ impl<const MARKED: bool> Table<MARKED> {
         flags: u8,
         value_len: usize,
     ) -> Result<(Handle, &mut [u8]), Full> {
+        self.index.reserve(hash, &(&self.arena, &self.hasher))?;
         // SAFETY: the record is new, and its value is lent only while `&mut self` is held.
         unsafe {
-            let (handle, record) = self.insert_record(hash, key, flags, value_len)?;
+            let (handle, record) = self.arena.insert(key, flags, value_len)?;
+            self.index.insert(hash, handle);
+            self.len += 1;
             Ok((handle, record.value_unchecked_mut()))
         }
-    }
-
-    /// # Safety
-    /// The record, which may be written to, is used only until the table next changes.
-    #[inline(always)]
-    pub(crate) unsafe fn insert_record<'a>(
-        &mut self,
-        hash: KeyHash,
-        key: &[u8],
-        flags: u8,
-        value_len: usize,
-    ) -> Result<(Handle, Record<'a>), Full> {
-        self.index.reserve(hash, &(&self.arena, &self.hasher))?;
-        // SAFETY: the caller's promise.
-        let (handle, record) = unsafe { self.arena.insert(key, (0, flags), value_len) }?;
-        self.index.insert(hash, handle);
-        self.len += 1;
-        Ok((handle, record))
     }
 
     /// A record's value, to change in place.
@@ -242,31 +174,15 @@ impl<const MARKED: bool> Table<MARKED> {
         kept: usize,
     ) -> Result<Handle, Full> {
         // SAFETY: the record is read just before its one use.
-        unsafe {
+        let (moved, _) = unsafe {
             let old = self.arena.own_record(handle);
-            Ok(self.reshape_record(hash, (handle, old), old.flags(), (value_len, kept))?.0)
-        }
-    }
-
-    /// The record may be written to until the table next changes.
-    ///
-    /// # Safety
-    /// `old` is the handle's record as it is now, in a page that is not shared.
-    #[inline(always)]
-    pub(crate) unsafe fn reshape_record<'a>(
-        &mut self,
-        hash: KeyHash,
-        (handle, old): (Handle, Record<'_>),
-        flags: u8,
-        lens: (usize, usize),
-    ) -> Result<(Handle, Record<'a>), Full> {
-        // SAFETY: the caller's promise.
-        let (moved, record) = unsafe { self.arena.reshape((handle, old), flags, lens, true) }?;
+            self.arena.reshape((handle, old), old.flags(), (value_len, kept), true)
+        }?;
         if moved != handle {
             self.index.replace(hash, handle, moved);
             self.arena.remove(handle);
         }
-        Ok((moved, record))
+        Ok(moved)
     }
 
     /// Removes a record. No other record moves.
@@ -296,18 +212,11 @@ impl<const MARKED: bool> Table<MARKED> {
         }
     }
 
-    /// As [`Self::compact`], but whenever that could lower [`Self::steady_bytes`]. Returns whether it freed a page.
-    #[inline(always)]
-    pub fn tighten(&mut self, moved: impl FnMut(&Self, Handle, Handle)) -> bool {
-        self.arena.may_be_loose()
-            && self.arena.free_bytes() > self.arena.unavoidable_free_bytes()
-            && self.evacuate_page(moved)
-    }
-
     #[inline(never)]
-    fn evacuate_page(&mut self, mut moved: impl FnMut(&Self, Handle, Handle)) -> bool {
-        let Some(page) = self.arena.start_evacuation() else { return false };
-        let records = self.page_records(page).map(|(at, record)| (at, self.hash(record.key())));
+    fn evacuate_page(&mut self, mut moved: impl FnMut(&Self, Handle, Handle)) {
+        let Some(page) = self.arena.start_evacuation() else { return };
+        let records =
+            self.arena.page_records(page).map(|(at, record)| (at, self.hash(record.key())));
         let records: SmallVec<[_; 32]> = records.collect();
         for group in records.chunks(16) {
             group.iter().for_each(|&(_, hash)| self.index.prefetch(hash));
@@ -324,49 +233,24 @@ impl<const MARKED: bool> Table<MARKED> {
             }
         }
         self.arena.finish_evacuation(page);
-        true
     }
 
     /// Every record, in memory order.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = (Handle, Record<'_, MARKED>)> + Clone {
-        (0..self.arena.page_count()).flat_map(|page| self.page_records(page))
-    }
-
-    /// One more than the highest [`Handle::page`] that a record may have now.
-    pub fn page_count(&self) -> usize {
-        self.arena.page_count()
-    }
-
-    /// The records whose [`Handle::page`] is `page`.
-    #[inline]
-    pub fn page_records(
-        &self,
-        page: usize,
-    ) -> impl Iterator<Item = (Handle, Record<'_, MARKED>)> + Clone {
-        self.arena.page_records(page, 0)
-    }
-
-    /// The record that follows `handle` in memory order, going round at the end. The handle may be stale.
-    #[inline]
-    pub fn next_after(&self, handle: Handle) -> Option<(Handle, Record<'_, MARKED>)> {
-        self.arena.next_after(handle)
+    pub fn iter(&self) -> impl Iterator<Item = (Handle, Record<'_>)> + Clone {
+        (0..self.arena.page_count()).flat_map(|page| self.arena.page_records(page))
     }
 
     /// Visits a few records and returns the next cursor. Start at zero, and stop when zero comes back.
     ///
     /// A record that is present throughout a scan is visited exactly once, however the table changes between calls.
-    pub fn scan<'a>(
-        &'a self,
-        cursor: u32,
-        mut visit: impl FnMut(Handle, Record<'a, MARKED>),
-    ) -> u32 {
+    pub fn scan<'a>(&'a self, cursor: u32, mut visit: impl FnMut(Handle, Record<'a>)) -> u32 {
         self.index
             .scan(cursor, &(&self.arena, &self.hasher), |handle| visit(handle, self.record(handle)))
     }
 
     /// A record drawn uniformly.
-    pub fn random(&self, rng: &mut impl Rng) -> Option<(Handle, Record<'_, MARKED>)> {
+    pub fn random(&self, rng: &mut impl Rng) -> Option<(Handle, Record<'_>)> {
         let handle = (!self.is_empty()).then(|| self.index.random(rng))?;
         Some((handle, self.record(handle)))
     }
@@ -380,6 +264,6 @@ impl Keys for (&Arena, &KeyHasher) {
 
     #[inline(always)]
     fn hash(&self, handle: Handle) -> KeyHash {
-        self.1.hash(self.0.record::<false>(handle).key())
+        self.1.hash(self.0.record(handle).key())
     }
 }

@@ -105,7 +105,7 @@ impl Spec {
     }
 
     #[inline]
-    pub fn keys_in<'a>(&self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    pub fn keys_in<'a>(&self, args: Args<'a>) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
         let (stored, range, step) = match self.keys {
             Keys::None => (None, 0..0, 1),
             Keys::Member { .. } => (None, 1..2, 1),

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use shardis_heap::block_bytes;
 use shardis_table::{Full, Handle, KeyHash, Record, Table};
 
 use crate::order::Place;
@@ -25,7 +26,7 @@ impl Indexed {
 
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Self>() + self.table.heap_bytes() + self.list.heap_bytes()
+        block_bytes(size_of::<Self>()) + self.table.heap_bytes() + self.list.heap_bytes()
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use shardis_heap::{HeapBox, HeapVec};
 use shardis_listpack::{MAX_ROWS, MAX_STRING_BYTES, Pairs};
 use shardis_table::Full;
 
@@ -60,7 +61,7 @@ pub struct ZSet(Form);
 #[derive(Clone)]
 enum Form {
     Packed(Pairs),
-    Indexed(Box<Indexed>),
+    Indexed(HeapBox<Indexed>),
 }
 
 const _: () = assert!(size_of::<ZSet>() <= 32);
@@ -92,10 +93,10 @@ impl ZSet {
             .map(|rows| Self(Form::Packed(rows)))
     }
 
-    /// Takes over bytes that came from [`as_packed`](Self::as_packed), or an empty `Vec`. Other
+    /// Takes over bytes that came from [`as_packed`](Self::as_packed), or an empty vector. Other
     /// bytes may make later calls panic.
     #[inline]
-    pub fn from_packed(bytes: Vec<u8>) -> Self {
+    pub fn from_packed(bytes: HeapVec<u8>) -> Self {
         Self(Form::Packed(Pairs::from_bytes(bytes)))
     }
 
@@ -110,7 +111,7 @@ impl ZSet {
 
     /// The buffer of a packed set.
     #[inline]
-    pub fn into_packed(self) -> Option<Vec<u8>> {
+    pub fn into_packed(self) -> Option<HeapVec<u8>> {
         match self.0 {
             Form::Packed(rows) => Some(rows.into_bytes()),
             Form::Indexed(_) => None,
@@ -249,11 +250,11 @@ impl ZSet {
 
     #[cold]
     fn unpack_and_insert(&mut self, member: &[u8], score: f64) -> Result<(), Full> {
-        let mut set = Box::new(Indexed::for_len(0));
+        let mut set = Indexed::for_len(0);
         for (member, score) in self.view().iter().chain([(member, score)]) {
             set.insert(set.table.hash(member), member, score)?;
         }
-        self.0 = Form::Indexed(set);
+        self.0 = Form::Indexed(set.into());
         Ok(())
     }
 }

@@ -66,7 +66,7 @@ pub fn run(bytes: &[u8]) {
                 assert_eq!(outcome.is_ok(), answers.len() == items.len());
                 assert_eq!(batched.as_bytes(), filter.as_bytes());
             }
-            Op::Reload => filter = BloomFilter::from_bytes(filter.as_bytes().to_vec()).unwrap(),
+            Op::Reload => filter = BloomFilter::from_bytes(filter.as_bytes().into()).unwrap(),
             Op::Damage { at, byte, cut } => {
                 let mut bytes = filter.as_bytes().to_vec();
                 bytes[usize::from(at % 48)] = byte;

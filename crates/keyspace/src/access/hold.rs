@@ -2,78 +2,97 @@
 
 use std::mem;
 
-use shardis_table::KeyHash;
+use shardis_types::{Error, Result};
 
-use crate::lock::ShardSet;
-use crate::lock::caller::Caller;
-use crate::{Access, Error, Result, Room};
+use super::Access;
+use crate::limit::Room;
+use crate::lock::{Caller, ShardSet, WriteManyGuard};
+use crate::shard::{Phase, Scope, Shard, Spared, Step};
 
-impl Access<'_> {
+impl<'a> Access<'a> {
     /// Runs `run` with the shards of `keys` locked, so that all it does to them is one step.
-    pub fn lock<K: AsRef<[u8]>, R>(
+    pub fn lock<'k, K: AsRef<[u8]> + ?Sized + 'k, R>(
         &mut self,
-        keys: impl IntoIterator<Item = K>,
+        keys: impl IntoIterator<Item = &'k K, IntoIter: Clone>,
         run: impl FnMut(&mut Self) -> Result<R>,
     ) -> Result<R> {
-        let mut shards = keys.into_iter().map(|key| self.shared.shard_of(key.as_ref()));
+        let keys = keys.into_iter().map(K::as_ref);
+        let mut shards = keys.clone().map(|key| self.core.shard_of(key));
         // Some shard is always held, since the limits and thresholds are read from one.
         let first = shards.next().unwrap_or_else(|| self.any_shard());
-        self.lock_set(shards.chain([first]).collect(), run)
+        self.lock_set(shards.chain([first]).collect(), || keys.clone().collect(), run)
     }
 
     /// As [`Self::lock`], for every key of every database.
     pub fn lock_all<R>(&mut self, run: impl FnMut(&mut Self) -> Result<R>) -> Result<R> {
-        self.lock_set(ShardSet::first(self.shared.shards.len()), run)
+        self.lock_set(ShardSet::first(self.core.shards.len()), Vec::new, run)
     }
 
-    pub(crate) fn lock_set<R>(
+    /// `keys` gives those that must not be evicted to make room for the call.
+    pub(crate) fn lock_set<'k, R>(
         &mut self,
         set: ShardSet,
+        keys: impl Fn() -> Vec<&'k [u8]>,
         mut run: impl FnMut(&mut Self) -> Result<R>,
     ) -> Result<R> {
         if let Some(held) = &*self.held {
             if !held.set().covers(&set) {
                 return Err(Error::UndeclaredKey);
             }
-            let was_admitted = self.call.is_admitted;
+            // The room that one command was granted is not the next one's.
+            let most = self.call.phase.max(Phase::Committed);
             let result = run(self);
-            self.call.is_admitted = was_admitted;
+            self.call.phase = self.call.phase.min(most);
             return result;
         }
         let mut turn = None;
         loop {
-            self.call.is_committed = false;
-            *self.held = Some(self.shared.shards.write_many(Caller::enter()?, set.clone()).into());
-            self.call.is_held = true;
+            self.call.phase = Phase::Repeatable;
+            *self.held = Some(self.core.shards.write_many(Caller::enter()?, set.clone()).into());
             let result = run(self);
             self.unlock();
-            let is_done = self.call.later.is_none();
-            if is_done || !self.follow_up(result.is_err(), KeyHash::default(), &mut turn)? {
+            let Some(later) = &self.call.later else { return result };
+            let needs_room = later.is_overdrawn || later.wanted != Room::default();
+            let keys = if needs_room { keys() } else { Vec::new() };
+            if !self.follow_up(result.is_err(), &keys, &mut turn)? {
                 return result;
             }
         }
     }
 
     pub(super) fn unlock(&mut self) {
-        let (Some(mut held), shared) = (self.held.take(), self.shared) else { return };
-        self.call.is_held = false;
-        shared.submit(&mut self.call);
+        let (Some(mut held), services) = (self.held.take(), &self.core.services) else { return };
+        let mut step =
+            Step { services, now: &self.now, call: &mut self.call, scope: Scope::Change };
+        step.submit();
         // A change of limits reaches the shards one at a time, so each is asked.
-        if held.view().iter().any(|shard| shard.state.is_limited()) {
+        if held.view().iter().any(|shard| shard.state.is_limited) {
             // Room that one shard gave up goes first to the others, so a move between them needs none.
-            held.for_each(|shard| shared.take_stock(shard, &mut self.call));
-            held.for_each(|shard| shared.settle(shard, KeyHash::default(), &mut self.call));
+            held.for_each(|shard| shard.release_surplus(&mut step));
+            held.for_each(|shard| {
+                if !shard.is_settled() {
+                    shard.settle(&mut step, Spared::default());
+                }
+            });
         }
-        shared.budget.give_back_all(mem::take(&mut self.call.reserved));
-        self.call.is_admitted = false;
+        if self.call.later.is_none() {
+            services.budget.give_back_all(mem::take(&mut self.call.reserved));
+        }
+    }
+
+    /// The shards that are held, and the call at work in them.
+    pub(super) fn held_step(&mut self) -> Result<(&mut WriteManyGuard<'a, Shard>, Step<'_>)> {
+        let (held, services) =
+            (self.held.as_mut().ok_or(Error::UndeclaredKey)?, &self.core.services);
+        Ok((held, Step { services, now: &self.now, call: &mut self.call, scope: Scope::Hold }))
     }
 
     /// Inside [`Self::lock`]: finds room for all that the command will add, before it changes
     /// anything. None of its writes is then refused for lack of room.
     pub fn admit(&mut self, need: Room) -> Result<()> {
-        if !self.call.is_admitted {
+        if self.call.phase != Phase::Admitted {
             self.set_aside(need)?;
-            self.call.is_admitted = true;
+            self.call.phase = Phase::Admitted;
         }
         Ok(())
     }
@@ -81,26 +100,23 @@ impl Access<'_> {
     /// Inside [`Self::lock`]: sets room aside for several commands, each of which still asks for
     /// its own. From here on, the closure is not run again.
     pub fn commit_to(&mut self, need: Room) -> Result<()> {
-        self.set_aside(need)?;
-        self.call.is_committed = true;
-        Ok(())
+        self.set_aside(need).map(|()| self.call.commit())
     }
 
     /// As [`Self::commit_to`], for commands that are not to be refused even if they pass a limit a little.
     pub fn waive_room(&mut self) -> Result<()> {
-        self.admit(Room::default()).and_then(|()| self.commit_to(Room::default()))
+        self.admit(Room::default())
     }
 
     fn set_aside(&mut self, need: Room) -> Result<()> {
-        let held = self.held.as_ref().ok_or(Error::UndeclaredKey)?;
-        match held.set().iter().next().and_then(|index| held.view().get(index)) {
-            Some(shard) => self.shared.reserve(&shard.state, need, &mut self.call),
-            None => Ok(()),
-        }
+        let (index, db) = (self.any_shard(), self.db);
+        let (held, mut step) = self.held_step()?;
+        let shard = held.get_mut(index).expect("it is held");
+        step.gate(&mut shard.state, db).reserve(need)
     }
 
     /// Inside [`Self::lock`]: fails if the log has failed. Otherwise no write is refused for that.
     pub fn check_writable(&mut self) -> Result<()> {
-        self.shared.admit_to_log(&mut self.call)
+        self.held_step()?.1.admit_to_log()
     }
 }

@@ -1,27 +1,39 @@
 //! How a command reaches its keys, and what it sees to after unlocking them.
 
-pub(crate) mod admission;
-pub(crate) mod databases;
+mod core;
+mod crc;
+mod databases;
 mod hold;
-pub(crate) mod prefetch;
+mod make_room;
+mod prefetch;
 mod read;
-pub(crate) mod recount;
-pub(crate) mod sweep;
+mod recount;
+mod scan;
+mod stats;
+mod waiters;
 mod write;
 
 use std::mem::{self, ManuallyDrop};
 
+pub(crate) use databases::Part;
+pub(crate) use make_room::RoomMaker;
 use parking_lot::MutexGuard;
+pub use prefetch::Target;
 pub use read::Reader;
-use shardis_table::KeyHash;
+use shardis_types::{DATABASES, Error, MAX_STRING_BYTES, Result};
+pub use stats::{DbStats, Stats};
+pub(crate) use waiters::{change_observers, serve};
 
-use crate::expiry::clock::Now;
-use crate::handle::keyspace::{Shared, check_db};
-use crate::limit::budget::{Resource, Turn};
+pub(crate) use self::core::{Core, Route, Setup};
+use crate::expiry::Now;
+use crate::limit::{Bound, Claim, Resource, Room, Turn};
 use crate::lock::WriteManyGuard;
-use crate::shard::call::Call;
-use crate::shard::state::Shard;
-use crate::{Bound, Result, Room, Thresholds};
+use crate::record::Thresholds;
+use crate::shard::{Call, Shard};
+
+pub(crate) fn check_db(index: usize) -> Result<usize> {
+    if index < DATABASES { Ok(index) } else { Err(Error::NoSuchDatabase { index }) }
+}
 
 /// The way in for one command, or one transaction. It sees a single instant.
 ///
@@ -29,24 +41,24 @@ use crate::{Bound, Result, Room, Thresholds};
 /// all run under the locks already held. A closure that may write is run again if room had to be
 /// made first; until its first change, it must be safe to repeat.
 pub struct Access<'a> {
-    pub(crate) shared: &'a Shared,
-    pub(crate) db: usize,
-    pub(crate) now: Now<'a>,
+    core: &'a Core,
+    db: usize,
+    now: Now<'a>,
     /// `drop` empties these two itself, which keeps the code for that out of each caller.
-    pub(crate) call: ManuallyDrop<Call>,
-    pub(crate) held: ManuallyDrop<Option<Box<WriteManyGuard<'a, Shard>>>>,
+    call: ManuallyDrop<Call>,
+    held: ManuallyDrop<Option<Box<WriteManyGuard<'a, Shard>>>>,
     /// Whether whoever made this access serves the waiters that it leaves ready.
-    pub(crate) leaves_ready: bool,
+    leaves_ready: bool,
     /// How much of the log its maker has yet to commit, if it has taken that on.
     deferred: Option<u64>,
 }
 
 impl<'a> Access<'a> {
     #[inline(always)]
-    pub(crate) fn new(shared: &'a Shared, db: usize) -> Self {
-        let now = Now::new(&shared.clock);
+    pub(crate) fn new(core: &'a Core, db: usize) -> Self {
+        let now = Now::new(&core.clock);
         Self {
-            shared,
+            core,
             db,
             now,
             call: Default::default(),
@@ -96,12 +108,12 @@ impl<'a> Access<'a> {
     /// The most that a result whose size the caller chooses may take: the memory limit, or 512 MiB.
     pub fn max_result_bytes(&self) -> Result<usize> {
         let limit = self.max_memory()?;
-        Ok(limit.map_or(usize::MAX, |bound| bound.limit).min(crate::MAX_STRING_BYTES))
+        Ok(limit.map_or(usize::MAX, |bound| bound.limit).min(MAX_STRING_BYTES))
     }
 
     /// Whether the store has a limit, so that a command of several writes needs [`Self::admit`].
     pub fn is_limited(&self) -> Result<bool> {
-        self.with_any_shard(|shard| shard.state.is_limited())
+        self.with_any_shard(|shard| shard.state.is_limited)
     }
 
     /// A shard that is held, if any is.
@@ -132,59 +144,73 @@ impl<'a> Access<'a> {
         self.call.frees_in_background = in_background;
     }
 
-    /// Does what was left for after unlocking. Returns whether the call must run again, now that
+    /// Runs writes that move or tidy what the store holds already. They may draw on a small reserve
+    /// under the memory limit, so that a full store can still be drained.
+    pub fn as_upkeep<R>(&mut self, run: impl FnOnce(&mut Self) -> R) -> R {
+        let claim = mem::replace(&mut self.call.claim, Claim::Upkeep);
+        let result = run(self);
+        self.call.claim = claim;
+        result
+    }
+
+    /// Does what was left for after unlocking `keys`. Returns whether the call must run again, now that
     /// there is room for it; it then keeps `turn`, so that nobody else claims the whole budget.
     #[cold]
     fn follow_up(
         &mut self,
         has_failed: bool,
-        spared: KeyHash,
+        keys: &[&[u8]],
         turn: &mut Option<MutexGuard<'a, Turn>>,
     ) -> Result<bool> {
-        let (Some(mut later), shared) = (self.call.later.take(), self.shared) else {
-            return Ok(false);
-        };
-        later.garbage.clear();
+        let (core, budget) = (self.core, &self.core.services.budget);
+        let mut later = self.call.later.take();
+        // Huge values are freed before their room is offered again.
+        later.iter_mut().for_each(|later| later.garbage.clear());
+        budget.give_back_all(mem::take(&mut self.call.reserved));
+        let Some(mut later) = later else { return Ok(false) };
         if !later.unlinked.is_empty() {
-            shared.free_soon(&mut later.unlinked, later.unlinked_bytes);
+            core.services.worker.free_soon(&mut later.unlinked, later.unlinked_bytes);
         }
-        let must_retry = has_failed && later.wanted != Room::default();
-        if must_retry || later.is_overdrawn {
-            let held = turn.get_or_insert_with(|| shared.budget.turn.lock());
-            let wanted = if must_retry { later.wanted } else { Room::default() };
-            let room = shared.make_room(held, wanted, spared, &mut later.notices);
-            self.call.reserved += room.inspect_err(|_| *turn = None)?;
+        let mut made_room = Ok(());
+        if has_failed && later.wanted != Room::default() {
+            let held = turn.get_or_insert_with(|| budget.turn.lock());
+            match RoomMaker::new(core, held, keys, &mut later.notices).take(later.wanted) {
+                Ok(room) => {
+                    self.call.reserved = room;
+                    self.call.later().notices.absorb(&mut later.notices);
+                    return Ok(true);
+                }
+                Err(error) => made_room = Err(error),
+            }
+        } else if later.is_overdrawn {
+            let held = turn.get_or_insert_with(|| budget.turn.lock());
+            let mut maker = RoomMaker::new(core, held, keys, &mut later.notices);
+            made_room = Resource::ALL.into_iter().try_for_each(|it| maker.enforce(it));
         }
-        if !must_retry {
-            *turn = None;
-        }
-        if must_retry || self.leaves_ready {
-            self.call.later().ready.append(&mut later.ready);
-        } else if !later.ready.is_empty() {
-            shared.serve(mem::take(&mut later.ready));
-        }
-        if must_retry {
-            self.call.later().notices.absorb(&mut later.notices);
-            return Ok(true);
+        *turn = None;
+        if self.leaves_ready {
+            self.call.later().notices.ready.append(&mut later.notices.ready);
+        } else if !later.notices.ready.is_empty() {
+            serve(core, mem::take(&mut later.notices.ready));
         }
         later.notices = Default::default();
-        later.full_outlet.iter().for_each(|outlet| outlet.wait_for_room());
+        made_room?;
+        later.full_queue.iter().for_each(|queue| queue.wait_for_room());
         match &mut self.deferred {
             Some(position) => *position = later.log_position.max(*position),
-            None if has_failed => _ = shared.commit(later.log_position),
-            None => shared.commit(later.log_position)?,
+            None if has_failed => _ = core.commit(later.log_position),
+            None => core.commit(later.log_position)?,
         }
         Ok(false)
     }
 
     /// Takes its parts by value, so that a caller's access can stay in registers.
     #[cold]
-    fn clean_up(shared: &'a Shared, call: Call, held: Option<Box<WriteManyGuard<'a, Shard>>>) {
-        let mut access = Self::new(shared, 0);
+    fn clean_up(core: &'a Core, call: Call, held: Option<Box<WriteManyGuard<'a, Shard>>>) {
+        let mut access = Self::new(core, 0);
         (*access.call, *access.held) = (call, held);
         access.unlock();
-        shared.budget.give_back_all(mem::take(&mut access.call.reserved));
-        let _ = access.follow_up(false, KeyHash::default(), &mut None);
+        let _ = access.follow_up(false, &[], &mut None);
     }
 }
 
@@ -193,7 +219,7 @@ impl Drop for Access<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.held.is_some() || self.call.later.is_some() {
-            Self::clean_up(self.shared, mem::take(&mut self.call), self.held.take());
+            Self::clean_up(self.core, mem::take(&mut self.call), self.held.take());
         }
     }
 }

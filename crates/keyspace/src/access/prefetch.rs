@@ -7,12 +7,10 @@
 use shardis_table::{KeyHash, Table};
 use smallvec::SmallVec;
 
-use crate::Access;
-use crate::handle::keyspace::Route;
+use super::{Access, Route};
 use crate::lock::View;
-use crate::record::entry::Stored;
-use crate::shard::db::Db;
-use crate::shard::state::Shard;
+use crate::record::Stored;
+use crate::shard::{Db, Shard};
 
 /// How many keys are prefetched together: about as many misses as a core can have in flight.
 pub(crate) const PREFETCH_KEYS: usize = 32;
@@ -32,9 +30,7 @@ pub struct Target<'a> {
 }
 
 #[inline(always)]
-fn prefetch_in_turn<'t, const MARKED: bool>(
-    lookups: impl Iterator<Item = (&'t Table<MARKED>, KeyHash)>,
-) {
+fn prefetch_in_turn<'t>(lookups: impl Iterator<Item = (&'t Table, KeyHash)>) {
     let mut pending = [None; PREFETCH_KEYS];
     for (slot, (table, hash)) in pending.iter_mut().zip(lookups) {
         table.prefetch(hash);
@@ -66,7 +62,7 @@ impl Access<'_> {
     /// Starts loading the first 32 of `targets`.
     pub fn prefetch<'k>(&self, targets: impl IntoIterator<Item = Target<'k>>) {
         let mut targets = targets.into_iter().take(PREFETCH_KEYS).peekable();
-        let Some(first) = targets.peek().map(|it| self.shared.shard_of(it.key)) else { return };
+        let Some(first) = targets.peek().map(|it| self.core.shard_of(it.key)) else { return };
         if self.with_shard(first, |shard, _| Ok(self.is_big(shard.dbs.get(self.db)))) == Ok(true) {
             self.prefetch_all(&targets.collect::<Group<_>>());
         }
@@ -76,7 +72,7 @@ impl Access<'_> {
         let (mut routes, mut lone) = (Group::new(), Group::new());
         for run in targets.chunk_by(|a, b| shardis_bytes::same_bytes(a.key, b.key)) {
             if let [target] = run {
-                routes.push(self.shared.route(target.key));
+                routes.push(self.core.route(target.key));
                 lone.push(target);
             } else {
                 self.prefetch_members(run);
@@ -87,7 +83,7 @@ impl Access<'_> {
             self.prefetch_routes(&shards, &routes);
             let found = routes.iter().zip(lone).filter_map(|(&route, target)| {
                 let part = self.part(&shards, route).filter(|it| it.is_mostly_outside())?;
-                Some((part.find(route.hash, target.key)?, target.member))
+                Some((part.find(route.hash, target.key)?.1, target.member))
             });
             prefetch_outside(found);
             Ok(())
@@ -107,7 +103,7 @@ impl Access<'_> {
 
     #[inline(always)]
     pub(crate) fn is_big(&self, part: Option<&Db>) -> bool {
-        let shards = self.shared.shards.len();
+        let shards = self.core.shards.len();
         part.is_some_and(|db| {
             db.table().len() * shards >= PREFETCH_MIN_RECORDS
                 || db.value_bytes() * shards >= PREFETCH_MIN_BYTES
@@ -121,10 +117,9 @@ impl Access<'_> {
 
     #[inline(never)]
     pub(crate) fn prefetch_routes(&self, shards: &View<'_, Shard>, routes: &[Route]) {
-        prefetch_in_turn(
-            routes
-                .iter()
-                .filter_map(|&route| Some((self.part(shards, route)?.table(), route.hash))),
-        );
+        let tables =
+            || routes.iter().filter_map(|&it| Some((self.part(shards, it)?.table(), it.hash)));
+        tables().for_each(|(table, hash)| table.prefetch(hash));
+        tables().for_each(|(table, hash)| table.prefetch_record(hash));
     }
 }

@@ -1,15 +1,15 @@
 //! Reading keys.
 
 use shardis_table::KeyHash;
+use shardis_types::{Error, Result};
 use smallvec::SmallVec;
 
-use crate::access::prefetch::PREFETCH_KEYS;
-use crate::handle::keyspace::Route;
-use crate::lock::caller::Caller;
-use crate::lock::{ShardSet, View};
-use crate::shard::db::Db;
-use crate::shard::state::Shard;
-use crate::{Access, Collection, Entry, Error, Result};
+use super::prefetch::PREFETCH_KEYS;
+use super::{Access, Route};
+use crate::eviction;
+use crate::lock::{Caller, ShardSet, View};
+use crate::record::{Collection, Entry};
+use crate::shard::{Db, Shard};
 
 impl Access<'_> {
     #[inline(always)]
@@ -22,7 +22,7 @@ impl Access<'_> {
         let (shard, caller) = match &*self.held {
             Some(held) => (held.view().get(index).ok_or(Error::UndeclaredKey)?, &held.caller),
             None => {
-                guard = self.shared.shards.read(Caller::enter()?, index);
+                guard = self.core.shards.read(Caller::enter()?, index);
                 (&*guard, &guard.caller)
             }
         };
@@ -36,7 +36,7 @@ impl Access<'_> {
         key: &[u8],
         read: impl FnOnce(Option<Entry<'_>>) -> Result<R>,
     ) -> Result<R> {
-        let route = self.shared.route(key);
+        let route = self.core.route(key);
         self.with_shard(
             route.shard as usize,
             #[inline(always)]
@@ -65,11 +65,11 @@ impl Access<'_> {
         key: &[u8],
         read: impl FnOnce(Option<Entry<'_>>) -> Result<R>,
     ) -> Result<R> {
-        let route = self.shared.route(key);
+        let route = self.core.route(key);
         self.with_shard(route.shard as usize, |shard, _| {
             let found = shard.dbs.get(self.db).and_then(|db| db.find(route.hash, key));
-            let live = found.filter(|stored| stored.is_live(&self.now));
-            read(live.map(|stored| stored.at(&self.now)))
+            let live = found.filter(|(_, stored)| stored.is_live(&self.now));
+            read(live.map(|(_, stored)| Entry::new(stored, &self.now)))
         })
     }
 
@@ -82,14 +82,14 @@ impl Access<'_> {
         caller: &Caller,
     ) -> Option<Entry<'s>> {
         if let Some(db) = db
-            && let Some(stored) = db.find(hash, key)
+            && let Some((at, stored)) = db.find(hash, key)
             && stored.is_live(&self.now)
         {
-            db.policy().touch(stored.record().mark());
-            self.shared.shards.count_lookup(caller, true);
-            return Some(stored.at(&self.now));
+            eviction::touch(db.table(), at, stored.record());
+            self.core.shards.count_lookup(caller, true);
+            return Some(Entry::new(stored, &self.now));
         }
-        self.shared.shards.count_lookup(caller, false);
+        self.core.shards.count_lookup(caller, false);
         None
     }
 
@@ -103,7 +103,7 @@ impl Access<'_> {
         let mut routes = SmallVec::<[Route; PREFETCH_KEYS]>::with_capacity(keys.len());
         routes.extend(keys.iter().map(
             #[inline(always)]
-            |key| self.shared.route(key.as_ref()),
+            |key| self.core.route(key.as_ref()),
         ));
         let set = routes.iter().map(|route| route.shard as usize).collect();
         self.with_shards(&set, |shards, caller| {
@@ -122,7 +122,7 @@ impl Access<'_> {
             Some(held) if held.set().covers(set) => (held.view(), &held.caller),
             Some(_) => return Err(Error::UndeclaredKey),
             None => {
-                guard = self.shared.shards.read_many(Caller::enter()?, set);
+                guard = self.core.shards.read_many(Caller::enter()?, set);
                 (guard.view(), &guard.caller)
             }
         };

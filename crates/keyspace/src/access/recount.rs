@@ -1,15 +1,16 @@
 //! Checks the counts that writes keep up against the records themselves.
 
-use crate::limit::budget::Resource;
-use crate::record::entry::Stored;
-use crate::{Access, Result};
+use shardis_types::Result;
+
+use super::Access;
+use crate::record::Stored;
 
 impl Access<'_> {
     /// Describes each count that differs from a recount. It walks every key, so it is for tests.
     #[doc(hidden)]
     pub fn miscounts(&self) -> Result<Vec<String>> {
         let mut wrong = Vec::new();
-        for index in 0..self.shared.shards.len() {
+        for index in 0..self.core.shards.len() {
             self.with_shard(index, |shard, _| {
                 let mut compare = |what: &str, kept: usize, found: usize| {
                     if kept != found {
@@ -21,12 +22,12 @@ impl Access<'_> {
                     let with_deadline = db.iter().filter_map(Stored::deadline).count();
                     compare("keys", db.table().len(), db.iter().count());
                     compare("deadlines", db.books.with_deadline, with_deadline);
-                    compare("bytes outside the arena", db.books.outside_bytes, outside);
+                    compare("bytes outside its pages", db.books.outside_bytes(), outside);
                 }
-                if shard.state.rules.quotas.iter().any(|it| it.resource == Resource::Bytes) {
-                    let (leased, used) =
-                        (shard.state.ledger.leased.bytes, shard.usage(Resource::Bytes));
-                    compare("bytes within its lease", used.min(leased), used);
+                for quota in shard.state.rules.quotas() {
+                    let leased = shard.state.leases[quota.resource as usize].leased;
+                    let used = shard.usage(quota.resource);
+                    compare("within its lease", used.min(leased), used);
                 }
                 Ok(())
             })?;

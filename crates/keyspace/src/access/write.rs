@@ -2,9 +2,13 @@
 
 use std::mem;
 
-use crate::handle::keyspace::Route;
-use crate::lock::caller::Caller;
-use crate::{Access, Collection, Error, Log, Result, Slot, Thresholds};
+use shardis_types::{Error, Result};
+
+use super::{Access, Route};
+use crate::journal::Log;
+use crate::lock::Caller;
+use crate::record::{Collection, Thresholds};
+use crate::shard::{Phase, Scope, Slot, Spared, Step};
 
 type Write<'w, R> = dyn FnMut(&mut Slot<'_>) -> Result<R> + 'w;
 
@@ -16,7 +20,7 @@ impl Access<'_> {
         key: &[u8],
         mut write: impl FnMut(&mut Slot<'_>) -> Result<R>,
     ) -> Result<R> {
-        let route = self.shared.route(key);
+        let route = self.core.route(key);
         if self.held.is_some() {
             return self.write_held(route, key, &mut { write });
         }
@@ -40,16 +44,21 @@ impl Access<'_> {
         key: &[u8],
         write: impl FnOnce(&mut Slot<'_>) -> Result<R>,
     ) -> Option<R> {
-        let (shared, caller) =
-            (self.shared, Caller::enter().map_err(|error| self.call.fail(error)).ok()?);
-        let mut shard = shared.shards.write(caller, route.shard as usize);
-        self.call.is_committed = false;
-        let mut slot =
-            Slot::find(shared, &mut shard, (self.db, route.hash, key), &self.now, &mut self.call);
+        let caller = Caller::enter().map_err(|error| self.call.fail(error)).ok()?;
+        let (services, mut shard) =
+            (&self.core.services, self.core.shards.write(caller, route.shard as usize));
+        self.call.phase = Phase::Repeatable;
+        let step = Step { services, now: &self.now, call: &mut self.call, scope: Scope::Change };
+        let mut slot = shard.slot(step, (self.db, route.hash, key));
         let result = slot.open().and_then(|()| write(&mut slot));
-        let result = result.map_err(|error| slot.call.fail(error)).ok();
-        if slot.close() && shard.state.is_limited() {
-            shared.settle_last(&mut shard, route.hash, &mut self.call);
+        let result = result.map_err(|error| slot.fail(error)).ok();
+        if slot.close() && shard.state.is_limited && !shard.is_settled() {
+            let mut step =
+                Step { services, now: &self.now, call: &mut self.call, scope: Scope::Change };
+            shard.settle(&mut step, Spared(&[route.hash]));
+            if self.call.later.is_none() {
+                services.budget.give_back_all(mem::take(&mut self.call.reserved));
+            }
         }
         result
     }
@@ -70,15 +79,15 @@ impl Access<'_> {
     #[inline(always)]
     fn held_slot<'s>(&'s mut self, route: Route, key: &'s [u8]) -> Result<Slot<'s>> {
         let shard = self.held.as_mut().and_then(|held| held.get_mut(route.shard as usize));
-        let (shard, target) = (shard.ok_or(Error::UndeclaredKey)?, (self.db, route.hash, key));
-        Ok(Slot::find(self.shared, shard, target, &self.now, &mut self.call))
+        let services = &self.core.services;
+        let step = Step { services, now: &self.now, call: &mut self.call, scope: Scope::Hold };
+        Ok(shard.ok_or(Error::UndeclaredKey)?.slot(step, (self.db, route.hash, key)))
     }
 
     /// Removes whatever of a key has expired, even while writes are refused. Its shard must be held.
     pub(crate) fn reclaim(&mut self, key: &[u8]) -> Result<()> {
-        let mut slot = self.held_slot(self.shared.route(key), key)?;
-        slot.place.preserve();
-        slot.refresh();
+        let mut slot = self.held_slot(self.core.route(key), key)?;
+        slot.reclaim_expired();
         slot.close();
         Ok(())
     }
@@ -95,20 +104,29 @@ impl Access<'_> {
         let mut turn = None;
         loop {
             let error = self.call.later.as_mut().and_then(|later| later.error.take());
-            if !self.follow_up(error.is_some(), route.hash, &mut turn)? {
+            if !self.follow_up(error.is_some(), &[key], &mut turn)? {
                 return result.ok_or_else(|| error.expect("a write gives a result or an error"));
             }
             result = self.lock_and_write(route, key, &mut *write);
-            self.shared.budget.give_back_all(mem::take(&mut self.call.reserved));
         }
     }
 
-    /// Shorthand for [`Self::write`] and [`Slot::edit`].
+    /// Shorthand for [`Self::write`] and [`Slot::edit`], for an edit that adds nothing.
     #[inline(always)]
     pub fn edit<C: Collection, R>(
         &mut self,
         key: &[u8],
-        growth: usize,
+        edit: impl FnMut(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
+    ) -> Result<R> {
+        self.grow(key, (0, |_| 0), edit)
+    }
+
+    /// As [`Self::edit`], for an edit that adds what [`Slot::growth`] makes of `at_most` and `exactly`.
+    #[inline(always)]
+    pub fn grow<C: Collection, R>(
+        &mut self,
+        key: &[u8],
+        (at_most, exactly): (usize, impl Fn(C::Ref<'_>) -> usize),
         mut edit: impl FnMut(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
     ) -> Result<R> {
         self.write(
@@ -116,7 +134,7 @@ impl Access<'_> {
             #[inline(always)]
             move |slot| {
                 slot.edit(
-                    growth,
+                    slot.growth::<C>(at_most, &exactly),
                     #[inline(always)]
                     |collection, thresholds, log| edit(collection, thresholds, log),
                 )

@@ -1,4 +1,8 @@
 //! Which key goes when a store is full.
 
-pub(crate) mod ghost;
-pub(crate) mod policy;
+mod class;
+mod ghost;
+mod policy;
+
+pub(crate) use class::{Class, Tier};
+pub(crate) use policy::{Policy, Verdict, touch};

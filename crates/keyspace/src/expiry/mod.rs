@@ -1,4 +1,8 @@
 //! Time, and which pages hold something that expires.
 
-pub(crate) mod clock;
-pub(crate) mod page_deadlines;
+mod clock;
+mod page_deadlines;
+
+pub(crate) use clock::Now;
+pub use clock::{Clock, ManualClock, system_ms};
+pub(crate) use page_deadlines::{NEVER, PageDeadlines};

@@ -1,30 +1,30 @@
-//! Remembers which arena pages hold something that expires, and when.
+//! Remembers which pages hold something that expires, and when.
 //!
 //! Each page has a time no later than its earliest deadline. That costs 8 bytes a page rather than
 //! a timer for each key, and a sweep reads only the pages that are due.
 
-use shardis_table::Handle;
+use shardis_heap::HeapVec;
 
 pub(crate) const NEVER: u64 = u64::MAX;
 
-pub(crate) struct Due {
-    pages: Vec<u64>,
+pub(crate) struct PageDeadlines {
+    pages: HeapVec<u64>,
     /// No later than any page's time.
     earliest: u64,
     /// Where the sweep under way has got to.
     next_page: usize,
 }
 
-impl Default for Due {
+impl Default for PageDeadlines {
     fn default() -> Self {
-        Self { pages: Vec::new(), earliest: NEVER, next_page: 0 }
+        Self { pages: HeapVec::new(), earliest: NEVER, next_page: 0 }
     }
 }
 
-impl Due {
+impl PageDeadlines {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.pages.capacity() * size_of::<u64>()
+        self.pages.heap_bytes()
     }
 
     #[inline]
@@ -33,22 +33,27 @@ impl Due {
     }
 
     #[inline]
-    pub fn note(&mut self, handle: Handle, deadline: u64) {
-        if self.pages.len() <= handle.page() {
-            self.pages.resize(handle.page() + 1, NEVER);
+    pub fn note(&mut self, page: usize, deadline: u64) {
+        while self.pages.len() <= page {
+            self.pages.push_frugally(NEVER);
         }
-        let page = &mut self.pages[handle.page()];
+        let page = &mut self.pages[page];
         if deadline < *page {
             *page = deadline;
             self.earliest = self.earliest.min(deadline);
         }
     }
 
+    /// Whether any page has ever had a time.
+    #[inline(always)]
+    pub fn is_in_use(&self) -> bool {
+        !self.pages.is_empty()
+    }
+
+    /// Forgets the time of a page whose number is being used again.
     #[inline]
-    pub fn moved(&mut self, from: Handle, to: Handle) {
-        if let Some(&deadline) = self.pages.get(from.page()).filter(|&&at| at != NEVER) {
-            self.note(to, deadline);
-        }
+    pub fn forget(&mut self, page: usize) {
+        self.pages.get_mut(page).into_iter().for_each(|time| *time = NEVER);
     }
 
     /// The next page that is due, or none at the end of a sweep. The page's time is forgotten, so

@@ -4,7 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::Poll;
 use std::time::Instant;
 
-use crate::{Keyspace, Result, Watch};
+use shardis_types::Result;
+
+use super::keyspace::Keyspace;
+use super::watch::Watch;
 
 /// Tells apart timers for the same instant.
 static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
@@ -41,13 +44,13 @@ impl Alarm {
     /// Waits for it to go off, or for the keyspace's clock to reach `due_ms`. It needs no runtime.
     pub async fn wait(mut self, due_ms: Option<u64>) {
         self.due_ms = due_ms;
-        let shared = &self.keyspace.shared;
+        let worker = &self.keyspace.core.services.worker;
         std::future::poll_fn(|context| {
             // Set before looking, so that nothing can happen in between.
             self.limit
                 .iter()
-                .for_each(|&at| shared.set_timer((at, self.id), context.waker().clone()));
-            due_ms.iter().for_each(|&at| shared.set_alarm((at, self.id), context.waker().clone()));
+                .for_each(|&at| worker.set_timer((at, self.id), context.waker().clone()));
+            due_ms.iter().for_each(|&at| worker.set_alarm((at, self.id), context.waker().clone()));
             let has_gone_off = self.watch.as_ref().is_some_and(|it| it.poll_dirty(context.waker()))
                 || due_ms.is_some_and(|at| at <= self.keyspace.now_ms())
                 || self.limit.is_some_and(|at| at <= Instant::now());
@@ -59,7 +62,8 @@ impl Alarm {
 
 impl Drop for Alarm {
     fn drop(&mut self) {
-        self.limit.iter().for_each(|&at| self.keyspace.shared.clear_timer((at, self.id)));
-        self.due_ms.iter().for_each(|&at| self.keyspace.shared.clear_alarm((at, self.id)));
+        let worker = &self.keyspace.core.services.worker;
+        self.limit.iter().for_each(|&at| worker.clear_timer((at, self.id)));
+        self.due_ms.iter().for_each(|&at| worker.clear_alarm((at, self.id)));
     }
 }

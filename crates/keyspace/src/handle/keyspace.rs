@@ -1,99 +1,48 @@
-//! The keyspace's handle, and what its clones share.
+//! The keyspace's handle.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-use shardis_table::{KeyHash, KeyHasher};
+use shardis_table::KeyHasher;
+use shardis_types::Result;
 
-use crate::expiry::clock::Now;
-use crate::handle::maintenance::{Maintenance, Stopper};
-use crate::limit::budget::{Budget, Resource, Rules};
-use crate::lock::Locks;
-use crate::lock::caller::Caller;
-use crate::notify::events::Feed;
-use crate::shard::call::Call;
-use crate::shard::db::Db;
-use crate::shard::state::Shard;
-use crate::{Access, Bound, Clock, DATABASES, Error, Journal, Options, Result, Room};
+use super::options::Options;
+use crate::access::{Access, Core, RoomMaker, Setup, check_db};
+use crate::limit::{Bound, Resource, Rules};
+use crate::lock::Caller;
+use crate::notify::{Chores, Notices};
 
 /// A handle on one database of a keyspace. Clones share the keyspace.
 #[derive(Clone)]
 pub struct Keyspace {
-    pub(crate) shared: Arc<Shared>,
-    pub(crate) db: usize,
+    pub(super) core: Arc<Core>,
+    pub(super) db: usize,
     _stopper: Arc<Stopper>,
 }
 
-pub(crate) struct Shared {
-    pub shards: Locks<Shard>,
-    /// Cloned for each key, since making one looks up the processor's features.
-    crc: crc32fast::Hasher,
-    pub hasher: KeyHasher,
-    pub clock: Option<Arc<dyn Clock>>,
-    pub budget: Budget,
-    pub maintenance: Maintenance,
-    pub journal: OnceLock<Arc<dyn Journal>>,
-    pub feed: OnceLock<Arc<Feed>>,
-    pub snapshot_turn: Mutex<()>,
-}
+/// Stops the background thread when the last handle goes. The thread itself keeps the core until then.
+struct Stopper(Arc<Core>);
 
-/// Where a key lives.
-#[derive(Clone, Copy)]
-pub(crate) struct Route {
-    pub shard: u32,
-    pub hash: KeyHash,
-}
-
-impl Shared {
-    #[inline(always)]
-    pub fn shard_of(&self, key: &[u8]) -> usize {
-        let mut crc = self.crc.clone();
-        crc.update(key);
-        let (crc, shards) = (crc.finalize(), self.shards.len() as u32);
-        (if shards & (shards - 1) == 0 { crc & (shards - 1) } else { crc % shards }) as usize
-    }
-
-    #[inline(always)]
-    pub fn route(&self, key: &[u8]) -> Route {
-        Route { shard: self.shard_of(key) as u32, hash: self.hasher.hash(key) }
-    }
-
-    /// The memory of an empty keyspace.
-    pub fn fixed_bytes(&self) -> usize {
-        size_of::<Self>() + self.shards.heap_bytes()
+impl Drop for Stopper {
+    fn drop(&mut self) {
+        self.0.services.worker.stop();
     }
 }
 
 impl Keyspace {
     /// An empty keyspace, and a handle on its database 0.
     pub fn new(options: Options) -> Result<Self> {
-        Self::with_hasher(options, KeyHasher::new())
+        let hasher = options.seed.map_or_else(KeyHasher::new, KeyHasher::seeded);
+        Self::with_hasher(options, hasher)
     }
 
-    pub(crate) fn with_hasher(options: Options, hasher: KeyHasher) -> Result<Self> {
+    pub(super) fn with_hasher(options: Options, hasher: KeyHasher) -> Result<Self> {
         let shards = options.shard_count()?;
         let Options { max_memory, max_keys, protected, thresholds, clock, .. } = options;
-        let rules = Arc::new(Rules::new([None; 2], protected, shards, 0));
-        let shard = |_| Shard::new(hasher.clone(), rules.clone(), thresholds);
-        let shared = Arc::new_cyclic(|this: &Weak<Shared>| Shared {
-            shards: Locks::new((0..shards).map(shard)),
-            crc: crc32fast::Hasher::new(),
-            hasher: hasher.clone(),
-            clock,
-            budget: Budget::new(rules.clone()),
-            maintenance: Maintenance::new(this.clone()),
-            journal: OnceLock::new(),
-            feed: OnceLock::new(),
-            snapshot_turn: Mutex::new(()),
-        });
-        if let Some(clock) = &shared.clock {
-            let weak = Arc::downgrade(&shared);
-            clock.attach(Box::new(move || weak.upgrade().map(|it| it.follow_clock()).is_some()));
-        }
-        let keyspace = Self { _stopper: Stopper(shared.clone()).into(), shared, db: 0 };
+        let core = Core::new(Setup { shards, hasher, protected, thresholds, clock });
+        let keyspace = Self { _stopper: Stopper(core.clone()).into(), core, db: 0 };
         if max_memory.is_some() || max_keys.is_some() {
-            keyspace.change_bounds(|bounds| *bounds = [max_memory, max_keys])?;
+            keyspace.change_bounds(|bounds| *bounds = [max_memory, max_keys], &[])?;
         }
         Ok(keyspace)
     }
@@ -112,7 +61,7 @@ impl Keyspace {
     /// The way in for one command.
     #[inline(always)]
     pub fn access(&self) -> Access<'_> {
-        Access::new(&self.shared, self.db)
+        Access::new(&self.core, self.db)
     }
 
     /// Fails in a closure that runs under a lock, where waiting for another thread could deadlock.
@@ -122,59 +71,54 @@ impl Keyspace {
 
     /// Waits until the log is safe up to a position that [`Access::uncommitted`] gave.
     pub fn commit(&self, position: u64) -> Result<()> {
-        self.shared.commit(position)
+        self.core.commit(position)
     }
 
     /// How many shards there are.
     pub fn shard_count(&self) -> usize {
-        self.shared.shards.len()
+        self.core.shards.len()
     }
 
     /// The shard that holds `key`: its CRC-32 modulo the number of shards.
     pub fn shard_of(&self, key: &[u8]) -> usize {
-        self.shared.shard_of(key)
+        self.core.shard_of(key)
     }
 
     /// The time by the keyspace's clock, in milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> u64 {
-        Now::new(&self.shared.clock).ms()
+        self.core.now_ms()
     }
 
     /// Sets or lifts the limit on bytes, and evicts down to it before returning.
     pub fn set_max_memory(&self, bound: Option<Bound>) -> Result<()> {
-        self.change_bounds(|[max_memory, _]| *max_memory = bound)
+        self.change_bounds(|[max_memory, _]| *max_memory = bound, &Resource::ALL)
     }
 
     /// Sets or lifts the limit on keys, and evicts down to it before returning.
     pub fn set_max_keys(&self, bound: Option<Bound>) -> Result<()> {
-        self.change_bounds(|[_, max_keys]| *max_keys = bound)
+        self.change_bounds(|[_, max_keys]| *max_keys = bound, &Resource::ALL)
     }
 
-    pub(crate) fn change_bounds(&self, change: impl FnOnce(&mut [Option<Bound>; 2])) -> Result<()> {
-        let shared = &*self.shared;
+    /// Changes the limits on bytes and on keys, and then evicts down to those that are `enforced`.
+    pub(super) fn change_bounds(
+        &self,
+        change: impl FnOnce(&mut [Option<Bound>; 2]),
+        enforced: &[Resource],
+    ) -> Result<()> {
         self.check_unlocked()?;
-        let (mut call, mut notices) = (Call::default(), Default::default());
-        let mut turn = shared.budget.turn.lock();
+        let (core, mut notices) = (&*self.core, Notices::default());
+        let mut turn = core.services.budget.turn.lock();
         let mut bounds = [Resource::Bytes, Resource::Keys].map(|of| turn.rules.bound(of));
         change(&mut bounds);
         Bound::check(bounds[0], bounds[1])?;
-        let (protected, shards) = (turn.rules.protected.clone(), shared.shards.len());
-        turn.rules = Rules::new(bounds, protected, shards, shared.fixed_bytes()).into();
+        let (protected, shards) = (turn.rules.protected.clone(), core.shards.len());
+        turn.rules = Rules::new(bounds, protected, shards, core.fixed_bytes()).into();
         for index in 0..shards {
-            let mut shard = shared.shards.write(Caller::enter()?, index);
-            if shard.state.rules.eviction != turn.rules.eviction {
-                shard.dbs.iter_mut().for_each(|db: &mut Db| db.reclassify(&turn.rules));
-            }
-            shard.state.rules = turn.rules.clone();
-            shared.budget.give_back_all(std::mem::take(&mut shard.state.ledger.leased));
-            for quota in &turn.rules.quotas {
-                let usage = shard.usage(quota.resource);
-                shared.budget.force(quota.resource, usage);
-                *shard.state.ledger.leased.of(quota.resource) = usage;
-            }
-            shared.settle_last(&mut shard, KeyHash::default(), &mut call);
+            let mut shard = core.shards.write(Caller::enter()?, index);
+            shard.set_rules(&core.services.budget, turn.rules.clone());
         }
-        shared.make_room(&mut turn, Room::default(), KeyHash::default(), &mut notices).map(drop)
+        let mut maker = RoomMaker::new(core, &mut turn, &[], &mut notices);
+        enforced.iter().try_for_each(|&resource| maker.enforce(resource))
     }
 }
 
@@ -185,8 +129,4 @@ impl fmt::Debug for Keyspace {
             .field("shards", &self.shard_count())
             .finish()
     }
-}
-
-pub(crate) fn check_db(index: usize) -> Result<usize> {
-    if index < DATABASES { Ok(index) } else { Err(Error::NoSuchDatabase { index }) }
 }

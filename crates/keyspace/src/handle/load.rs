@@ -7,11 +7,14 @@ use std::sync::OnceLock;
 use std::thread::{self, Scope};
 
 use crossbeam_channel::{Sender, TrySendError};
+use shardis_types::{Error, Kind, Result, Value};
 
-use crate::handle::keyspace::{Route, Shared, check_db};
-use crate::shard::slot::MAX_INLINE_STRING_BYTES;
-use crate::snapshot::records::Flat;
-use crate::{Access, Data, Error, Keyspace, Kind, Records, Result, Slot, Thresholds, check_len};
+use super::keyspace::Keyspace;
+use crate::access::{Access, Core, Route, check_db};
+use crate::limit::Room;
+use crate::record::{Data, Thresholds};
+use crate::shard::{MAX_INLINE_STRING_BYTES, Slot, check_len};
+use crate::snapshot::{Flat, Records};
 
 /// How much is gathered for all shards together.
 const GATHERED_BYTES: usize = 4 << 20;
@@ -22,7 +25,7 @@ type Part = (usize, Records);
 
 /// Takes keys for [`Keyspace::load`]. A key's failure may be reported by a later call.
 pub struct Loader<'scope, 'a> {
-    shared: &'a Shared,
+    core: &'a Core,
     scope: &'scope Scope<'scope, 'a>,
     failure: &'a OnceLock<Error>,
     /// By shard.
@@ -39,13 +42,13 @@ impl Keyspace {
         &self,
         fill: impl FnOnce(&mut Loader<'_, '_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (shared, failure) = (&*self.shared, OnceLock::new());
+        let (core, failure) = (&*self.core, OnceLock::new());
         let thresholds = self.access().thresholds()?;
         thread::scope(|scope| {
-            let parts = (0..shared.shards.len()).map(|_| Records::default()).collect();
-            let (part_bytes, failure) = (GATHERED_BYTES / shared.shards.len(), &failure);
+            let parts = (0..core.shards.len()).map(|_| Records::default()).collect();
+            let (part_bytes, failure) = (GATHERED_BYTES / core.shards.len(), &failure);
             let mut loader =
-                Loader { shared, scope, failure, parts, part_bytes, helpers: None, thresholds };
+                Loader { core, scope, failure, parts, part_bytes, helpers: None, thresholds };
             fill(&mut loader)?;
             for part in std::mem::take(&mut loader.parts).into_iter().enumerate() {
                 loader.dispatch(part)?;
@@ -71,7 +74,7 @@ impl Loader<'_, '_> {
         deadline: Option<u64>,
     ) -> Result<()> {
         if bytes.len() > MAX_INLINE_STRING_BYTES {
-            return self.add((db, key), Data::String(bytes.to_vec().into()), deadline);
+            return self.add((db, key), Data::String(Value::shared(bytes.into())), deadline);
         }
         self.gather(db, key, |part| {
             part.push_flat(Flat { key, kind: Kind::String, bytes, deadline })
@@ -97,7 +100,7 @@ impl Loader<'_, '_> {
     #[inline(always)]
     fn gather(&mut self, db: usize, key: &[u8], push: impl FnOnce(&mut Records)) -> Result<()> {
         check_len(key.len())?;
-        let shard = self.shared.shard_of(key);
+        let shard = self.core.shard_of(key);
         if self.parts[shard].db != db || self.parts[shard].weight() >= self.part_bytes {
             self.renew(shard, db)?;
         }
@@ -122,9 +125,9 @@ impl Loader<'_, '_> {
         // Shards fill at about the same time, so there is room for a round of them.
         let (sender, parts) = crossbeam_channel::bounded(self.parts.len() / 2 + 1);
         for _ in 0..helpers {
-            let (shared, failure, parts) = (self.shared, self.failure, parts.clone());
+            let (core, failure, parts) = (self.core, self.failure, parts.clone());
             self.scope.spawn(move || {
-                let outcome = parts.into_iter().try_for_each(|part| insert(shared, part));
+                let outcome = parts.into_iter().try_for_each(|part| insert(core, part));
                 let _ = outcome.map_err(|error| failure.set(error));
             });
         }
@@ -138,29 +141,29 @@ impl Loader<'_, '_> {
             Some(helpers) => helpers.try_send(part).err().map(TrySendError::into_inner),
             None => Some(part),
         };
-        unsent.map_or(Ok(()), |part| insert(self.shared, part))
+        unsent.map_or(Ok(()), |part| insert(self.core, part))
     }
 }
 
-fn insert(shared: &Shared, (shard, mut records): Part) -> Result<()> {
+fn insert(core: &Core, (shard, mut records): Part) -> Result<()> {
     if records.weight() == 0 {
         return Ok(());
     }
     let (db, mut big) = (records.db, std::mem::take(&mut records.big));
-    let hashes: Vec<_> = records.flat().map(|flat| shared.hasher.hash(flat.key)).collect();
+    let hashes: Vec<_> = records.flat().map(|flat| core.services.hasher.hash(flat.key)).collect();
     let route = |hash| Route { shard: shard as u32, hash };
     let is_new = |slot: &Slot<'_>| if slot.exists() { Err(Error::KeyExists) } else { Ok(()) };
-    Access::new(shared, db).lock_set([shard].into_iter().collect(), |access| {
-        access.call.is_committed = true;
+    Access::new(core, db).lock_set([shard].into_iter().collect(), Vec::new, |access| {
+        access.commit_to(Room::default())?;
         for (at, flat) in records.flat().enumerate() {
             access.write_held(route(hashes[at]), flat.key, &mut |slot| {
-                hashes.get(at + PREFETCH_AHEAD).into_iter().for_each(|&it| slot.place.prefetch(it));
+                hashes.get(at + PREFETCH_AHEAD).into_iter().for_each(|&it| slot.prefetch(it));
                 is_new(slot).and_then(|()| slot.put_flat(flat))
             })?;
         }
         for (key, data, deadline) in big.drain(..) {
             let mut data = Some(data);
-            access.write_held(route(shared.hasher.hash(&key)), &key, &mut |slot| {
+            access.write_held(route(core.services.hasher.hash(&key)), &key, &mut |slot| {
                 is_new(slot).and_then(|()| slot.put(data.take().expect("it runs once"), deadline))
             })?;
         }

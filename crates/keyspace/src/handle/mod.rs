@@ -1,10 +1,20 @@
 //! The keyspace as other crates hold it.
 
-pub(crate) mod alarm;
-pub(crate) mod keyspace;
-pub(crate) mod load;
-pub(crate) mod maintenance;
-pub(crate) mod snapshot;
-pub(crate) mod staging;
-pub(crate) mod wait;
-pub(crate) mod watch;
+mod alarm;
+mod interest;
+mod keyspace;
+mod load;
+mod options;
+mod snapshot;
+mod staging;
+mod wait;
+mod watch;
+
+pub use alarm::Alarm;
+pub use interest::Interest;
+pub use keyspace::Keyspace;
+pub use load::Loader;
+pub use options::Options;
+pub use snapshot::{Snapshot, SnapshotTurn};
+pub use wait::{Wait, WaitFuture};
+pub use watch::Watch;

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
+use shardis_types::{DATABASES, Result};
 
-use crate::handle::keyspace::Shared;
-use crate::limit::budget::Resource;
-use crate::lock::caller::Caller;
-use crate::shard::db::Db;
-use crate::snapshot::pending::Cut;
-use crate::snapshot::queue::Outlet;
-use crate::{Access, DATABASES, DbStats, Keyspace, Records, Result};
+use super::keyspace::Keyspace;
+use crate::access::{Core, DbStats};
+use crate::limit::Resource;
+use crate::lock::Caller;
+use crate::notify::Chores;
+use crate::shard::Db;
+use crate::snapshot::{Orphan, Pending, Records, SnapshotQueue};
 
 /// Writers wait while what they have handed over is more than this, or this share of the store.
 const MIN_QUEUE_BYTES: usize = 4 << 20;
@@ -18,7 +19,7 @@ const QUEUE_DIVISOR: usize = 32;
 
 /// The right to take a snapshot, which one caller has at a time.
 pub struct SnapshotTurn<'a> {
-    shared: &'a Shared,
+    core: &'a Core,
     _guard: MutexGuard<'a, ()>,
 }
 
@@ -26,9 +27,9 @@ pub struct SnapshotTurn<'a> {
 /// reader must not write to the store.
 pub struct Snapshot<'a> {
     turn: SnapshotTurn<'a>,
-    outlet: Arc<Outlet>,
+    queue: Arc<SnapshotQueue>,
     next_shard: usize,
-    orphan: Option<Db>,
+    orphan: Option<Box<dyn Orphan>>,
     counts: [DbStats; DATABASES],
     taken_ms: u64,
 }
@@ -37,7 +38,7 @@ impl Keyspace {
     /// Waits for any other snapshot to end.
     pub fn snapshot_turn(&self) -> Result<SnapshotTurn<'_>> {
         self.check_unlocked()?;
-        Ok(SnapshotTurn { shared: &self.shared, _guard: self.shared.snapshot_turn.lock() })
+        Ok(SnapshotTurn { core: &self.core, _guard: self.core.snapshot_turn.lock() })
     }
 }
 
@@ -45,13 +46,13 @@ impl<'a> SnapshotTurn<'a> {
     /// Locks every shard for a moment, and runs `at_cut` between the last write that the snapshot
     /// has and the first that it lacks.
     pub fn cut(self, at_cut: impl FnOnce()) -> Result<Snapshot<'a>> {
-        let (shared, mut counts) = (self.shared, [DbStats::default(); DATABASES]);
-        let all = (0..shared.shards.len()).collect();
-        let mut held = shared.shards.write_many(Caller::enter()?, all);
+        let (core, mut counts) = (self.core, [DbStats::default(); DATABASES]);
+        let all = (0..core.shards.len()).collect();
+        let mut held = core.shards.write_many(Caller::enter()?, all);
         at_cut();
         let mut bytes = 0;
         held.for_each(|shard| bytes += shard.usage(Resource::Bytes));
-        let outlet = Arc::new(Outlet::new(MIN_QUEUE_BYTES.max(bytes / QUEUE_DIVISOR)));
+        let queue = Arc::new(SnapshotQueue::new(MIN_QUEUE_BYTES.max(bytes / QUEUE_DIVISOR)));
         held.for_each(|shard| {
             shard.state.is_cut = true;
             for (index, count) in counts.iter_mut().enumerate() {
@@ -59,13 +60,13 @@ impl<'a> SnapshotTurn<'a> {
                     let db = shard.dbs.existing(index);
                     count.keys += db.table().len();
                     count.with_deadline += db.books.with_deadline;
-                    let cut = Cut::new(index, db.table().page_count(), outlet.clone());
-                    db.books.cut = Some(cut.into());
+                    let pending = Pending::new(index, db.table().page_count(), queue.clone());
+                    db.books.pending = Some(pending.into());
                 }
             }
         });
-        let taken_ms = Access::new(shared, 0).now_ms();
-        Ok(Snapshot { turn: self, outlet, next_shard: 0, orphan: None, counts, taken_ms })
+        let taken_ms = core.now_ms();
+        Ok(Snapshot { turn: self, queue, next_shard: 0, orphan: None, counts, taken_ms })
     }
 }
 
@@ -82,13 +83,13 @@ impl Snapshot<'_> {
 
     /// Some more of its keys, in no order, until each has been given once.
     pub fn next_records(&mut self) -> Result<Option<Records>> {
-        let shards = &self.turn.shared.shards;
+        let shards = &self.turn.core.shards;
         loop {
-            let handed_over = self.outlet.pop().or_else(|| self.orphan.as_mut()?.walk_cut());
+            let handed_over = self.queue.pop().or_else(|| self.orphan.as_mut()?.next_pending());
             if handed_over.is_some() {
                 return Ok(handed_over);
             }
-            self.orphan = self.outlet.pop_orphan();
+            self.orphan = self.queue.pop_orphan();
             if self.orphan.is_some() {
                 continue;
             }
@@ -96,7 +97,7 @@ impl Snapshot<'_> {
                 return Ok(None);
             }
             let mut shard = shards.write(Caller::enter()?, self.next_shard);
-            if let Some(records) = shard.dbs.iter_mut().find_map(Db::walk_cut) {
+            if let Some(records) = shard.dbs.iter_mut().find_map(Db::next_pending) {
                 return Ok(Some(records));
             }
             shard.state.is_cut = false;
@@ -107,13 +108,13 @@ impl Snapshot<'_> {
 
 impl Drop for Snapshot<'_> {
     fn drop(&mut self) {
-        let shards = &self.turn.shared.shards;
+        let shards = &self.turn.core.shards;
         for index in self.next_shard..shards.len() {
             let mut shard = shards.write(Caller::enter().expect("no lock is held"), index);
-            shard.dbs.iter_mut().for_each(|db| db.books.cut = None);
+            shard.dbs.iter_mut().for_each(|db| db.books.pending = None);
             shard.state.is_cut = false;
         }
-        // An orphan's cut holds the outlet, which holds the orphan.
-        while self.outlet.pop().is_some() || self.outlet.pop_orphan().is_some() {}
+        // An orphan holds the queue, which holds the orphan.
+        while self.queue.pop().is_some() || self.queue.pop_orphan().is_some() {}
     }
 }

@@ -4,32 +4,25 @@
 //! it runs the first waiter's pop, then the next one's, while elements last. A future is only woken,
 //! and pops when polled, so that dropping it loses nothing; it then serves the rest of the queue.
 
-use std::collections::VecDeque;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::sync::{Parker, Unparker};
 use parking_lot::Mutex;
+use shardis_types::{Kind, Result};
 
-use crate::handle::keyspace::Shared;
-use crate::lock::caller::Caller;
-use crate::notify::timers::TimerId;
-use crate::{Access, Keyspace, Kind, Result};
+use super::keyspace::Keyspace;
+use crate::access::{Access, Core, change_observers, serve};
+use crate::lock::Caller;
+use crate::notify::{Ready, TimerId, Waiter};
 
-/// Keys that may have something for their waiters, with their databases.
-type Ready = VecDeque<(usize, Box<[u8]>)>;
 type Attempt<T> = Box<dyn FnMut(&mut Access<'_>) -> Result<Option<T>> + Send + Sync>;
 
-pub(crate) trait Waiter: Send + Sync {
-    fn kind(&self) -> Kind;
-
-    /// Gives the waiter its turn. Returns whether to look at the queue again.
-    fn offer(&self, shared: &Shared, ready: &mut Ready) -> bool;
-}
-
 struct Ticket<T> {
+    /// The queues of its keys hold the ticket, so this must not hold them.
+    core: Weak<Core>,
     db: usize,
     keys: Vec<Box<[u8]>>,
     kind: Kind,
@@ -51,14 +44,15 @@ impl<T: Send> Waiter for Ticket<T> {
         self.kind
     }
 
-    fn offer(&self, shared: &Shared, ready: &mut Ready) -> bool {
+    fn offer(&self, ready: &mut Ready) -> bool {
+        let Some(core) = self.core.upgrade() else { return false };
         let mut state = self.state.lock();
         if state.attempt.is_none() {
             return true;
         }
         state.has_turn = self.pops_in_poll;
         if !self.pops_in_poll {
-            self.attempt(shared, &mut state, ready);
+            self.attempt(&core, &mut state, ready);
         }
         let must_wake = self.pops_in_poll || state.attempt.is_none();
         let waker = state.waker.take_if(|_| must_wake);
@@ -69,22 +63,19 @@ impl<T: Send> Waiter for Ticket<T> {
 }
 
 impl<T> Ticket<T> {
-    fn attempt(&self, shared: &Shared, state: &mut State<T>, ready: &mut Ready) {
+    fn attempt(&self, core: &Core, state: &mut State<T>, ready: &mut Ready) {
         let Some(attempt) = &mut state.attempt else { return };
-        let mut access = Access::new(shared, self.db);
         // A move may feed a key that this very waiter is queued on, so nobody is served from inside it.
-        access.leaves_ready = true;
-        state.outcome = attempt(&mut access).transpose();
-        ready.extend(access.call.later.take().into_iter().flat_map(|later| later.ready));
+        state.outcome = Access::new(core, self.db).without_serving(ready, attempt).transpose();
         if state.outcome.is_some() {
-            self.leave(shared, state);
+            self.leave(core, state);
         }
     }
 
-    fn leave(&self, shared: &Shared, state: &mut State<T>) {
+    fn leave(&self, core: &Core, state: &mut State<T>) {
         if state.attempt.take().is_some() {
             for key in &self.keys {
-                shared.change_observers(self.db, key, |observed| {
+                change_observers(core, (self.db, key), |observed| {
                     observed.waiters.retain(|other| !std::ptr::addr_eq(Arc::as_ptr(other), self));
                 });
             }
@@ -96,53 +87,16 @@ impl<T> Ticket<T> {
     }
 
     /// Leaves the queues, passing on any turn, and returns the outcome if there already is one.
-    fn cancel(&self, shared: &Shared) -> Option<Result<T>> {
+    fn cancel(&self, core: &Core) -> Option<Result<T>> {
         let mut state = self.state.lock();
         let was_waiting = state.attempt.is_some();
-        self.leave(shared, &mut state);
+        self.leave(core, &mut state);
         let outcome = state.outcome.take();
         drop(state);
         if was_waiting && self.pops_in_poll {
-            shared.serve(self.own_keys());
+            serve(core, self.own_keys());
         }
         outcome
-    }
-}
-
-impl Shared {
-    /// Serves the waiters of keys that were written. No lock may be held.
-    pub(crate) fn serve(&self, ready: impl IntoIterator<Item = (usize, Box<[u8]>)>) {
-        let mut ready: Ready = ready.into_iter().collect();
-        while let Some((db, key)) = ready.pop_front() {
-            while let Ok(Some(waiter)) = Access::new(self, db).first_in_line(&key)
-                && waiter.offer(self, &mut ready)
-            {}
-        }
-    }
-}
-
-impl Access<'_> {
-    /// Whether one of `keys` holds a value of `kind` that is due to a waiter.
-    pub fn is_awaited(&self, keys: &[impl AsRef<[u8]>], kind: Kind) -> Result<bool> {
-        for key in keys {
-            if self.first_in_line(key.as_ref())?.is_some_and(|first| first.kind() == kind) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// The first waiter for the kind of value that `key` now holds.
-    fn first_in_line(&self, key: &[u8]) -> Result<Option<Arc<dyn Waiter>>> {
-        self.with_shard(self.shared.shard_of(key), |shard, _| {
-            let first = || {
-                let waiters = &shard.state.observers.get(self.db, key)?.waiters;
-                let stored = shard.dbs.get(self.db)?.find(self.shared.hasher.hash(key), key)?;
-                let kind = stored.is_live(&self.now).then(|| stored.kind())?;
-                waiters.iter().find(|waiter| waiter.kind() == kind).cloned()
-            };
-            Ok(first())
-        })
     }
 }
 
@@ -185,7 +139,15 @@ impl Keyspace {
         attempt: Attempt<T>,
     ) -> Wait<T> {
         let state = State { attempt: None, outcome: None, has_turn: false, waker: None }.into();
-        let ticket = Ticket { db: self.db, keys, kind, pops_in_poll, state }.into();
+        let ticket = Ticket {
+            core: Arc::downgrade(&self.core),
+            db: self.db,
+            keys,
+            kind,
+            pops_in_poll,
+            state,
+        }
+        .into();
         Wait { keyspace: self.clone(), ticket, unstarted: Some(attempt) }
     }
 }
@@ -215,36 +177,36 @@ impl<T: Send + 'static> Wait<T> {
             return;
         }
         state.attempt = Some(attempt);
-        let shared = &self.keyspace.shared;
+        let core = &self.keyspace.core;
         for key in &ticket.keys {
-            shared.change_observers(ticket.db, key, |it| it.waiters.push_back(ticket.clone()));
+            change_observers(core, (ticket.db, key), |it| it.waiters.push_back(ticket.clone()));
         }
         drop(state);
         // A push may have come between the first try and joining the queues.
-        shared.serve(ticket.own_keys());
+        serve(core, ticket.own_keys());
     }
 
     /// The outcome, if there is one. Otherwise `waker` is woken when there may be.
     pub fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
         self.start();
-        let (shared, mut ready) = (&self.keyspace.shared, Ready::new());
+        let (core, mut ready) = (&self.keyspace.core, Ready::new());
         drop(Caller::enter()?);
         let mut state = self.ticket.state.lock();
         if std::mem::take(&mut state.has_turn) {
-            self.ticket.attempt(shared, &mut state, &mut ready);
+            self.ticket.attempt(core, &mut state, &mut ready);
             ready.extend(self.ticket.own_keys());
         }
         let outcome = state.outcome.take();
         state.waker = outcome.is_none().then(|| waker.clone());
         drop(state);
-        shared.serve(ready);
+        serve(core, ready);
         outcome.map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Stops waiting, and returns the outcome if there was one after all.
     pub fn cancel(&mut self) -> Result<Option<T>> {
         drop(Caller::enter()?);
-        self.ticket.cancel(&self.keyspace.shared).transpose()
+        self.ticket.cancel(&self.keyspace.core).transpose()
     }
 
     /// Blocks this thread until there is an outcome, or gives `None` once `timeout` has passed.
@@ -274,7 +236,7 @@ impl<T: Send + 'static> Drop for Wait<T> {
         // The queues hold the other counts.
         if Arc::strong_count(&self.ticket) > 1 {
             let ticket = self.ticket.clone();
-            self.keyspace.shared.when_unlocked(move |shared| drop(ticket.cancel(shared)));
+            self.keyspace.core.when_unlocked(move |core| drop(ticket.cancel(core)));
         }
     }
 }
@@ -294,7 +256,9 @@ impl<T: Send + 'static> Future for WaitFuture<T> {
         match (self.wait.poll(context.waker()), self.timer) {
             (Poll::Ready(outcome), _) => return Poll::Ready(outcome.map(Some)),
             (_, Some((at, _))) if Instant::now() >= at => return Poll::Ready(self.wait.cancel()),
-            (_, Some(id)) => self.wait.keyspace.shared.set_timer(id, context.waker().clone()),
+            (_, Some(id)) => {
+                self.wait.keyspace.core.services.worker.set_timer(id, context.waker().clone())
+            }
             (_, None) => {}
         }
         Poll::Pending
@@ -304,7 +268,7 @@ impl<T: Send + 'static> Future for WaitFuture<T> {
 impl<T: Send + 'static> Drop for WaitFuture<T> {
     fn drop(&mut self) {
         if let Some(id) = self.timer {
-            self.wait.keyspace.shared.clear_timer(id);
+            self.wait.keyspace.core.services.worker.clear_timer(id);
         }
     }
 }

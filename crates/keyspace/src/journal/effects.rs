@@ -1,15 +1,10 @@
-//! Tells a log what each call did, as the Redis commands that would do it again.
-//!
-//! These are effects, not requests: deadlines are absolute, a random pop is a removal by name, and
-//! expiry and eviction are deletions. So they give the same data whenever they are replayed.
+//! The commands of one call, and the log that takes them.
 
 use std::cell::Cell;
 
-use shardis_resp::Writer;
+use shardis_resp::{Mark, Writer};
 
-use crate::handle::keyspace::Shared;
-use crate::shard::call::Call;
-use crate::{Arg, Result};
+use shardis_types::Result;
 
 const KEPT_BYTES: usize = 16 << 10;
 
@@ -31,12 +26,42 @@ pub trait Journal: Send + Sync + 'static {
     fn commit(&self, position: u64) -> Result<()>;
 }
 
+/// An argument of a logged command.
+#[derive(Clone, Copy, Debug)]
+pub enum Arg<'a> {
+    /// Bytes as they are.
+    Bytes(&'a [u8]),
+    /// An integer.
+    Int(i64),
+    /// A score, in digits that read back as the same number.
+    Score(f64),
+}
+
+impl Arg<'_> {
+    #[inline(always)]
+    pub(crate) fn write(self, out: &mut Writer) {
+        match self {
+            Self::Bytes(bytes) => out.bulk(bytes),
+            Self::Int(number) => out.bulk_int(number),
+            Self::Score(score) => out.double(score),
+        }
+    }
+}
+
 /// Commands in RESP.
 #[derive(Default)]
 pub struct Effects {
-    pub(crate) out: Writer,
+    pub(super) out: Writer,
     commands: usize,
     first_db: usize,
+    last_db: usize,
+}
+
+/// How far some [`Effects`] had got.
+#[derive(Clone, Copy)]
+pub(crate) struct Checkpoint {
+    end: Mark,
+    commands: usize,
     last_db: usize,
 }
 
@@ -60,7 +85,7 @@ impl Effects {
     }
 
     #[inline]
-    pub(crate) fn begin(&mut self, db: usize) -> &mut Writer {
+    pub(super) fn begin(&mut self, db: usize) -> &mut Writer {
         if self.commands == 0 {
             self.first_db = db;
             if self.out.capacity() == 0 {
@@ -73,6 +98,27 @@ impl Effects {
         }
         (self.commands, self.last_db) = (self.commands + 1, db);
         &mut self.out
+    }
+
+    pub(crate) fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { end: self.out.mark(), commands: self.commands, last_db: self.last_db }
+    }
+
+    /// Takes back the commands that were added since `checkpoint`.
+    pub(crate) fn roll_back(&mut self, checkpoint: Checkpoint) {
+        self.out.rewind(checkpoint.end);
+        (self.commands, self.last_db) = (checkpoint.commands, checkpoint.last_db);
+    }
+
+    /// Hands any commands to `journal`, and returns the position of their end.
+    pub(crate) fn submit(&mut self, journal: &dyn Journal) -> Option<u64> {
+        (self.commands > 0).then(|| {
+            assert!(!self.out.overflowed(), "no memory for the log");
+            let position = journal.append(self);
+            self.commands = 0;
+            self.out.clear(usize::MAX);
+            position
+        })
     }
 
     /// Adds a command that has no key.
@@ -91,40 +137,5 @@ impl Drop for Effects {
             self.out.clear(KEPT_BYTES);
             let _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.out)));
         }
-    }
-}
-
-impl Shared {
-    /// Refuses a write while the log has failed. A call that holds several shards is asked once,
-    /// so that it is never refused half way.
-    pub(crate) fn admit_to_log(&self, call: &mut Call) -> Result<()> {
-        let Some(journal) = self.journal.get() else { return Ok(()) };
-        let is_held = call.is_held;
-        let later = call.later();
-        if !is_held {
-            later.log_admission = None;
-        }
-        // A write that changes nothing waits too, since its reply rests on the writes before it.
-        let end = later.log_admission.get_or_insert_with(|| journal.admit()).clone()?;
-        later.log_position = later.log_position.max(end);
-        Ok(())
-    }
-
-    /// Hands the log what a call has done, unless more of the same step is to come. The shards
-    /// that it changed must still be locked.
-    pub(crate) fn submit(&self, call: &mut Call) {
-        if let (false, Some(later), Some(journal)) =
-            (call.is_held, &mut call.later, self.journal.get())
-            && later.effects.commands > 0
-        {
-            assert!(!later.effects.out.overflowed(), "no memory for the log");
-            later.log_position = journal.append(&later.effects);
-            later.effects.commands = 0;
-            later.effects.out.clear(usize::MAX);
-        }
-    }
-
-    pub(crate) fn commit(&self, position: u64) -> Result<()> {
-        self.journal.get().filter(|_| position > 0).map_or(Ok(()), |it| it.commit(position))
     }
 }

@@ -2,35 +2,14 @@
 
 use std::ops::Range;
 
-use shardis_resp::{Mark, Writer};
+use shardis_resp::Mark;
 
-use crate::{DataRef, Effects};
+use super::effects::{Arg, Effects};
+use crate::record::DataRef;
 
 /// Keeps a command of many elements well within what a reader will take.
 const MAX_ARGS: usize = 1024;
 const MAX_COMMAND_BYTES: usize = 1 << 20;
-
-/// An argument of a logged command.
-#[derive(Clone, Copy, Debug)]
-pub enum Arg<'a> {
-    /// Bytes as they are.
-    Bytes(&'a [u8]),
-    /// An integer.
-    Int(i64),
-    /// A score, in digits that read back as the same number.
-    Score(f64),
-}
-
-impl Arg<'_> {
-    #[inline(always)]
-    pub(crate) fn write(self, out: &mut Writer) {
-        match self {
-            Self::Bytes(bytes) => out.bulk(bytes),
-            Self::Int(number) => out.bulk_int(number),
-            Self::Score(score) => out.double(score),
-        }
-    }
-}
 
 /// Where an edit says what it did to its key. In a store with no log, each call is one branch.
 pub struct Log<'a>(Option<KeyLog<'a>>);

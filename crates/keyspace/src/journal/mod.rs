@@ -1,4 +1,11 @@
-//! A change, as commands for the log.
+//! Tells a log what each call did, as the Redis commands that would do it again.
+//!
+//! These are effects, not requests: deadlines are absolute, a random pop is a removal by name, and
+//! expiry and eviction are deletions. So they give the same data whenever they are replayed.
 
-pub(crate) mod effects;
-pub(crate) mod key_log;
+mod effects;
+mod key_log;
+
+pub(crate) use effects::Checkpoint;
+pub use effects::{Arg, Effects, Journal};
+pub use key_log::Log;

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use parking_lot::Mutex;
 
-use crate::{Error, Result};
+use shardis_types::{Error, Result};
 
 /// How many threads can have a seat of their own. The rest share one more, and take locks to read.
 pub(crate) const SEATS: usize = if cfg!(loom) { 2 } else { u128::BITS as usize };

@@ -11,7 +11,7 @@
 //! waits, and locks, which are taken in ascending order, cannot deadlock with seats.
 
 mod barrier;
-pub(crate) mod caller;
+mod caller;
 #[cfg(all(test, loom))]
 mod model;
 mod shard_set;
@@ -32,7 +32,8 @@ use {
     std::sync::atomic::{AtomicU8, AtomicU64},
 };
 
-use crate::lock::caller::{Caller, SEATS, SHARED_SEAT};
+pub(crate) use caller::Caller;
+use caller::{SEATS, SHARED_SEAT};
 
 /// Any other bias is the number of a seat.
 const UNBIASED: u8 = u8::MAX;

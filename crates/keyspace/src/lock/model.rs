@@ -8,8 +8,8 @@ use loom::sync::atomic::AtomicU32;
 pub use loom::sync::atomic::{AtomicU8, AtomicU64};
 use loom::thread;
 
+use super::caller::{Caller, SHARED_SEAT};
 use super::{GuardNoSend, Locks, ShardSet};
-use crate::lock::caller::{Caller, SHARED_SEAT};
 
 const WRITER: u32 = u32::MAX;
 

@@ -1,6 +1,6 @@
 //! A set of shard numbers.
 
-use crate::MAX_SHARDS;
+use shardis_types::MAX_SHARDS;
 
 #[derive(Clone, Default)]
 pub(crate) struct ShardSet {

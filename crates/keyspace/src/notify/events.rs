@@ -7,10 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
-
-use crate::handle::keyspace::Shared;
-use crate::shard::call::Call;
-use crate::{Access, Keyspace, Result, Value};
+use shardis_types::Value;
 
 /// What happened to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,61 +56,31 @@ struct Queue {
     is_being_delivered: bool,
 }
 
-/// Keeps some kinds of event coming until it is dropped.
-#[derive(Debug)]
-pub struct Interest {
-    keyspace: Keyspace,
-    kinds: Vec<EventKind>,
-}
-
-impl Keyspace {
-    /// Has events of these kinds passed to the `deliver` of the first such call, with no lock held.
-    pub fn want_events(
-        &self,
-        kinds: &[EventKind],
-        deliver: impl Fn(Event) + Send + Sync + 'static,
-    ) -> Result<Interest> {
-        self.check_unlocked()?;
-        let (deliver, interests, queue) = (Box::new(deliver), Default::default(), Mutex::default());
-        let feed = self.shared.feed.get_or_init(|| Feed { deliver, interests, queue }.into());
-        kinds.iter().for_each(|&kind| _ = feed.interests[kind as usize].fetch_add(1, Relaxed));
-        let interest = Interest { keyspace: self.clone(), kinds: kinds.into() };
-        self.shared.review_feed().map(|()| interest)
-    }
-}
-
-impl Shared {
-    fn review_feed(&self) -> Result<()> {
-        Access::new(self, 0).lock_all(|access| {
-            let is_wanted =
-                |feed: &&Arc<Feed>| feed.interests.iter().any(|it| it.load(Relaxed) > 0);
-            let feed = self.feed.get().filter(is_wanted);
-            access.change_every_shard(|shard, _| shard.state.observers.set_feed(feed.cloned()))
-        })
-    }
-}
-
-impl Drop for Interest {
-    fn drop(&mut self) {
-        let shared = &self.keyspace.shared;
-        let feed = shared.feed.get().expect("it was set with this interest");
-        self.kinds.iter().for_each(|&kind| _ = feed.interests[kind as usize].fetch_sub(1, Relaxed));
-        shared.when_unlocked(|shared| _ = shared.review_feed());
-    }
-}
-
 impl Feed {
-    pub fn note(self: &Arc<Self>, (kind, db, key): (EventKind, usize, &[u8]), call: &mut Call) {
-        if self.interests[kind as usize].load(Relaxed) == 0 {
-            return;
-        }
-        let (event, mut queue) = (Event { kind, db, key: key.into() }, self.queue.lock());
-        let is_repeat =
-            call.later().notices.delivery.is_some() && queue.events.last() == Some(&event);
+    pub fn new(deliver: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self { deliver: Box::new(deliver), interests: Default::default(), queue: Mutex::default() }
+    }
+
+    pub fn add_interest(&self, kind: EventKind) {
+        self.interests[kind as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn remove_interest(&self, kind: EventKind) {
+        self.interests[kind as usize].fetch_sub(1, Relaxed);
+    }
+
+    pub fn wants(&self, kind: EventKind) -> bool {
+        self.interests[kind as usize].load(Relaxed) > 0
+    }
+
+    /// Queues an event, and makes sure that the call has a `delivery` to see to.
+    pub fn push(self: &Arc<Self>, event: Event, delivery: &mut Option<Delivery>) {
+        let mut queue = self.queue.lock();
+        let is_repeat = delivery.is_some() && queue.events.last() == Some(&event);
         if !is_repeat {
             queue.events.push(event);
         }
-        call.later().notices.delivery.get_or_insert_with(|| Delivery(Some(self.clone())));
+        delivery.get_or_insert_with(|| Delivery(Some(self.clone())));
     }
 }
 

@@ -1,5 +1,14 @@
-//! Who hears of a change, and when.
+//! Who hears of a change or of a time that has come, and when.
 
-pub(crate) mod events;
-pub(crate) mod observers;
-pub(crate) mod timers;
+mod events;
+mod notices;
+mod observers;
+mod timers;
+mod worker;
+
+pub(crate) use events::Feed;
+pub use events::{Event, EventKind};
+pub(crate) use notices::{Notices, Outbox, Ready};
+pub(crate) use observers::{Flag, Observed, Observers, Waiter};
+pub(crate) use timers::TimerId;
+pub(crate) use worker::{Chores, Worker};

@@ -2,14 +2,49 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::Waker;
 
-use crate::handle::keyspace::Shared;
-use crate::handle::wait::Waiter;
-use crate::handle::watch::Flag;
-use crate::lock::caller::Caller;
-use crate::notify::events::Feed;
-use crate::shard::call::Call;
-use crate::{DATABASES, EventKind};
+use parking_lot::Mutex;
+use shardis_types::{DATABASES, Kind};
+
+use super::events::{Event, EventKind, Feed};
+use super::notices::{Outbox, Ready, Wake};
+
+/// A blocked caller, in the queue of a key.
+pub(crate) trait Waiter: Send + Sync {
+    /// The kind of value that it waits for.
+    fn kind(&self) -> Kind;
+
+    /// Gives the waiter its turn. Returns whether to look at the queue again.
+    fn offer(&self, ready: &mut Ready) -> bool;
+}
+
+/// Raised by any change to the keys of a watch.
+#[derive(Debug, Default)]
+pub(crate) struct Flag {
+    is_raised: AtomicBool,
+    waker: Mutex<Option<Waker>>,
+}
+
+impl Flag {
+    fn raise(&self, outbox: &mut impl Outbox) {
+        self.is_raised.store(true, Relaxed);
+        if let Some(waker) = self.waker.lock().take() {
+            outbox.notices().wakes.push(Wake(waker));
+        }
+    }
+
+    pub fn is_raised(&self) -> bool {
+        self.is_raised.load(Relaxed)
+    }
+
+    /// Has `waker` woken by the next change.
+    pub fn set_waker(&self, waker: &Waker) {
+        let old = self.waker.lock().replace(waker.clone());
+        drop(old);
+    }
+}
 
 /// Empty in most stores, where it costs a write one branch.
 #[derive(Default)]
@@ -29,39 +64,41 @@ pub(crate) struct Observed {
 }
 
 impl Observed {
-    fn notify(&self, db: usize, key: &[u8], call: &mut Call) {
-        self.watches.iter().for_each(|flag| flag.raise(call));
+    fn notify(&self, db: usize, key: &[u8], outbox: &mut impl Outbox) {
+        self.watches.iter().for_each(|flag| flag.raise(outbox));
         if !self.waiters.is_empty() {
-            call.later().ready.push((db, key.into()));
+            outbox.notices().ready.push_back((db, key.into()));
         }
     }
 }
 
 impl Observers {
     #[inline(always)]
-    pub fn notify(&self, db: usize, key: &[u8], call: &mut Call) {
+    pub fn notify(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
         if self.0.is_some() {
-            self.notify_observed(db, key, call);
+            self.notify_observed(kind, db, key, outbox);
         }
     }
 
     #[cold]
-    fn notify_observed(&self, db: usize, key: &[u8], call: &mut Call) {
+    fn notify_observed(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
         if let Some(observed) = self.get(db, key) {
-            observed.notify(db, key, call);
+            observed.notify(db, key, outbox);
         }
-        self.announce((call.cause.unwrap_or(EventKind::Changed), db, key), call);
+        self.announce(kind, db, key, outbox);
     }
 
-    fn announce(&self, event: (EventKind, usize, &[u8]), call: &mut Call) {
-        self.0.iter().flat_map(|it| &it.feed).for_each(|feed| feed.note(event, call));
+    fn announce(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
+        for feed in self.0.iter().flat_map(|it| &it.feed).filter(|feed| feed.wants(kind)) {
+            feed.push(Event { kind, db, key: key.into() }, &mut outbox.notices().delivery);
+        }
     }
 
     /// Says that a whole database has changed. Any one shard does so for all.
-    fn announce_replaced(&self, db: usize, call: &mut Call) {
-        if call.later().replaced_dbs & 1 << db == 0 {
-            call.later().replaced_dbs |= 1 << db;
-            self.announce((EventKind::Replaced, db, b""), call);
+    fn announce_replaced(&self, db: usize, outbox: &mut impl Outbox) {
+        if outbox.notices().replaced_dbs & 1 << db == 0 {
+            outbox.notices().replaced_dbs |= 1 << db;
+            self.announce(EventKind::Replaced, db, b"", outbox);
         }
     }
 
@@ -75,13 +112,18 @@ impl Observers {
     }
 
     /// Notifies the observers of each key in `db` that `has_changed`.
-    pub fn notify_all(&self, db: usize, call: &mut Call, has_changed: impl Fn(&[u8]) -> bool) {
+    pub fn notify_all(
+        &self,
+        db: usize,
+        outbox: &mut impl Outbox,
+        has_changed: impl Fn(&[u8]) -> bool,
+    ) {
         if self.0.is_some() {
-            self.announce_replaced(db, call);
+            self.announce_replaced(db, outbox);
         }
         for (key, observed) in self.0.iter().flat_map(|it| &it.dbs[db]) {
             if has_changed(key) {
-                observed.notify(db, key, call);
+                observed.notify(db, key, outbox);
             }
         }
     }
@@ -99,18 +141,5 @@ impl Observers {
             dbs[db].remove(key);
             self.drop_if_empty();
         }
-    }
-}
-
-impl Shared {
-    /// No lock may be held.
-    pub(crate) fn change_observers(
-        &self,
-        db: usize,
-        key: &[u8],
-        change: impl FnOnce(&mut Observed),
-    ) {
-        let caller = Caller::enter().expect("no lock is held");
-        self.shards.write(caller, self.shard_of(key)).state.observers.change(db, key, change);
     }
 }

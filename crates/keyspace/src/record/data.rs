@@ -1,11 +1,12 @@
 //! A value of any kind, owned or borrowed.
 
 use shardis_hash::{Hash, HashRef};
+use shardis_heap::HeapVec;
 use shardis_list::{List, ListRef};
 use shardis_set::{Set, SetRef};
 use shardis_zset::{ZSet, ZSetRef};
 
-use crate::{Kind, Value};
+use shardis_types::{Kind, Value};
 
 /// A value of any kind, apart from a keyspace. A clone of a big one shares its memory.
 #[derive(Clone, Debug)]
@@ -119,19 +120,19 @@ impl Data {
     }
 
     #[inline]
-    pub(crate) fn from_packed(kind: Kind, bytes: Vec<u8>) -> Self {
+    pub(crate) fn from_packed(kind: Kind, bytes: &[u8]) -> Self {
         match kind {
-            Kind::String => Self::String(bytes.into()),
-            Kind::Hash => Self::Hash(Hash::from_packed(bytes)),
-            Kind::Set => Self::Set(Set::from_packed(bytes)),
-            Kind::ZSet => Self::ZSet(ZSet::from_packed(bytes)),
-            Kind::List => Self::List(List::from_packed(bytes)),
+            Kind::String => Self::String(Value::new(bytes)),
+            Kind::Hash => Self::Hash(Hash::from_packed(bytes.into())),
+            Kind::Set => Self::Set(Set::from_packed(bytes.into())),
+            Kind::ZSet => Self::ZSet(ZSet::from_packed(bytes.into())),
+            Kind::List => Self::List(List::from_packed(bytes.into())),
         }
     }
 }
 
 /// A hash, set, sorted set or list, as the keyspace handles them all.
-pub trait Collection: Into<Data> + 'static {
+pub trait Collection: Clone + Into<Data> + 'static {
     /// The borrowed form, whose default is empty.
     type Ref<'a>: Copy + Default;
 
@@ -148,13 +149,13 @@ pub trait Collection: Into<Data> + 'static {
     fn in_data(data: &mut Data) -> Option<&mut Self>;
 
     /// Takes over the bytes of a packed collection, or an empty buffer.
-    fn from_packed(bytes: Vec<u8>) -> Self;
+    fn from_packed(bytes: HeapVec<u8>) -> Self;
 
     /// The collection as one run of bytes, while it is packed.
     fn as_packed(&self) -> Option<&[u8]>;
 
     /// The buffer of a packed collection.
-    fn into_packed(self) -> Option<Vec<u8>>;
+    fn into_packed(self) -> Option<HeapVec<u8>>;
 
     /// Whether it has no elements.
     fn is_empty(&self) -> bool;
@@ -208,7 +209,7 @@ macro_rules! collection {
             }
 
             #[inline(always)]
-            fn from_packed(bytes: Vec<u8>) -> Self {
+            fn from_packed(bytes: HeapVec<u8>) -> Self {
                 Self::from_packed(bytes)
             }
 
@@ -218,7 +219,7 @@ macro_rules! collection {
             }
 
             #[inline(always)]
-            fn into_packed(self) -> Option<Vec<u8>> {
+            fn into_packed(self) -> Option<HeapVec<u8>> {
                 self.into_packed()
             }
 

@@ -1,4 +1,15 @@
 //! What a key holds.
 
-pub(crate) mod data;
-pub(crate) mod entry;
+mod data;
+mod entry;
+mod outside;
+mod shape;
+mod stored;
+mod thresholds;
+
+pub use data::{Collection, Data, DataRef};
+pub use entry::Entry;
+pub(crate) use outside::{Object, Outside, RawOutside};
+pub(crate) use shape::{DEADLINE_BYTES, Shape};
+pub(crate) use stored::{INDEX_BYTES, Stored};
+pub use thresholds::Thresholds;

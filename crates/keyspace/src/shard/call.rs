@@ -1,34 +1,41 @@
 //! What one call gathers under its locks, to see to once they are released.
 
 use std::sync::Arc;
-use std::task::Waker;
 
-use crate::notify::events::Delivery;
-use crate::record::entry::Outside;
-use crate::shard::db::Db;
-use crate::shard::state::ShardState;
-use crate::snapshot::queue::Outlet;
-use crate::{Effects, Error, EventKind, Log, Result, Room};
+use shardis_types::{Error, Result};
+
+use super::db::Db;
+use crate::journal::{Effects, Log};
+use crate::limit::{Claim, Room};
+use crate::notify::{Notices, Outbox};
+use crate::record::Outside;
+use crate::snapshot::SnapshotQueue;
 
 /// Freeing this much takes long enough that a shard should not wait for it.
 pub(crate) const HUGE_BYTES: usize = 256 << 10;
 /// A collection of this much takes longer to free than to hand over.
 const BIG_BYTES: usize = 4 << 10;
 
+/// What a call does about a write that there is no room for.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Phase {
+    /// It has changed nothing, so it unlocks, makes room and runs again.
+    #[default]
+    Repeatable,
+    /// It cannot run again. The write goes ahead if room can be made afterwards, and otherwise fails.
+    Committed,
+    /// The command under way was granted room as a whole, so its writes do not ask.
+    Admitted,
+}
+
 #[derive(Default)]
 pub(crate) struct Call {
     /// Taken from the budget, and not yet given to a shard.
     pub reserved: Room,
-    /// Whether it has changed something, and so cannot be run again.
-    pub is_committed: bool,
-    /// Whether room was granted for the whole of the command under way.
-    pub is_admitted: bool,
-    /// Whether it is inside `Access::lock`, so that all it does is one step.
-    pub is_held: bool,
+    pub phase: Phase,
+    pub claim: Claim,
     /// Whether big values go to the maintenance thread.
     pub frees_in_background: bool,
-    /// Why keys are being removed, if not by the command itself.
-    pub cause: Option<EventKind>,
     /// Boxed, since most calls leave nothing to do.
     pub later: Option<Box<Later>>,
 }
@@ -39,13 +46,14 @@ pub(crate) struct Later {
     pub error: Option<Error>,
     /// Room to make before running the call again.
     pub wanted: Room,
+    /// What a committed call has taken in the hope of evicting as much afterwards.
+    pub borrowed: Room,
+    /// Whether the store is over a limit, so that room must be made across shards.
     pub is_overdrawn: bool,
     pub garbage: Vec<Box<dyn Send>>,
     /// Garbage for the maintenance thread.
     pub unlinked: Vec<Box<dyn Send>>,
     pub unlinked_bytes: usize,
-    /// Keys that were written and that someone waits for, with their databases.
-    pub ready: Vec<(usize, Box<[u8]>)>,
     /// Not yet given to the log.
     pub effects: Effects,
     /// Whether the log lets the step under way write, once it has been asked.
@@ -53,35 +61,13 @@ pub(crate) struct Later {
     /// How much of the log must be safe before the call returns.
     pub log_position: u64,
     pub notices: Notices,
-    /// A bit for each database whose replacement has been announced.
-    pub replaced_dbs: u16,
-    /// A snapshot that has fallen behind.
-    pub full_outlet: Option<Arc<Outlet>>,
+    /// The queue of a snapshot that has fallen behind.
+    pub full_queue: Option<Arc<SnapshotQueue>>,
 }
 
-/// What runs other people's code when it is dropped, and so must outlive every lock and the budget's turn.
-#[derive(Default)]
-pub(crate) struct Notices {
-    pub delivery: Option<Delivery>,
-    pub wakes: Vec<Wake>,
-}
-
-impl Notices {
-    pub fn absorb(&mut self, other: &mut Self) {
-        // A second delivery has nothing of its own: the first takes the whole queue.
-        if let Some(spare) = other.delivery.take().and_then(|it| self.delivery.replace(it)) {
-            spare.cancel();
-        }
-        self.wakes.append(&mut other.wakes);
-    }
-}
-
-/// Wakes a task when dropped.
-pub(crate) struct Wake(pub Waker);
-
-impl Drop for Wake {
-    fn drop(&mut self) {
-        self.0.wake_by_ref();
+impl Outbox for Call {
+    fn notices(&mut self) -> &mut Notices {
+        &mut self.later().notices
     }
 }
 
@@ -90,14 +76,20 @@ impl Call {
         self.later.get_or_insert_default()
     }
 
-    /// Where to say what is done to a key of `shard`.
+    /// Where to say what is done to a key.
     #[inline(always)]
-    pub fn log<'a>(&'a mut self, shard: &ShardState, db: usize, key: &'a [u8]) -> Log<'a> {
-        if !shard.is_logged {
+    pub fn log<'a>(&'a mut self, is_logged: bool, db: usize, key: &'a [u8]) -> Log<'a> {
+        if !is_logged {
             return Log::off();
         }
         std::hint::cold_path();
         Log::on(&mut self.later().effects, db, key)
+    }
+
+    /// From here on the call cannot run again.
+    #[inline(always)]
+    pub fn commit(&mut self) {
+        self.phase = self.phase.max(Phase::Committed);
     }
 
     #[cold]
@@ -114,8 +106,8 @@ impl Call {
 
     /// Takes a database that has left its shard.
     pub fn retire(&mut self, db: Db) {
-        match db.books.cut.as_ref().map(|cut| cut.outlet.clone()) {
-            Some(outlet) => outlet.adopt(db),
+        match db.books.pending.as_ref().map(|pending| pending.queue.clone()) {
+            Some(queue) => queue.adopt(Box::new(db)),
             None if db.table().is_empty() => {}
             None => self.defer_free(db.value_bytes(), Box::new(db)),
         }
@@ -124,7 +116,7 @@ impl Call {
     fn free(&mut self, value: Outside) {
         match (value.bytes(), value) {
             (bytes @ BIG_BYTES.., Outside::Object(object)) if self.frees_in_background => {
-                self.defer_free(bytes, object)
+                self.defer_free(bytes, Box::new(object))
             }
             (bytes @ HUGE_BYTES.., value) => self.defer_free(bytes, Box::new(value)),
             _ => {}

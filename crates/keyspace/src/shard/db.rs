@@ -1,88 +1,48 @@
 //! One shard's part of one database.
 
-use shardis_table::{Cursor, Handle, KeyHash, KeyHasher, Table};
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::Eviction;
-use crate::eviction::policy::Policy;
-use crate::expiry::page_deadlines::Due;
-use crate::limit::budget::Rules;
-use crate::record::entry::{HAS_DEADLINE, Outside, Stored};
-use crate::shard::place::Place;
-use crate::snapshot::pending::Cut;
+use shardis_table::{FifoTable, KeyHash, KeyHasher, Location, QUEUES, Record};
 
-/// Invariant: every record has the layout that `entry` describes, and owns what it points at.
-/// Records are written only through [`Place`].
+use super::books::Books;
+use super::place::Place;
+use crate::eviction::{Class, Policy, Tier};
+use crate::limit::{Resource, Room, Rules};
+use crate::record::{INDEX_BYTES, Outside, Stored};
+use crate::snapshot::{Orphan, Records};
+
+/// Invariant: every record is a [`Stored`]. Records are written only through [`Place`].
 #[repr(C)]
 pub(crate) struct Db {
-    table: Table<true>,
+    table: FifoTable,
     pub books: Books,
 }
 
-/// What is kept in step with a table's records.
-#[derive(Default)]
-pub(crate) struct Books {
-    pub policy: Policy,
-    pub outside_bytes: usize,
-    pub with_deadline: usize,
-    pub due: Due,
-    pub cut: Option<Box<Cut>>,
-}
-
-impl Books {
-    /// Follows a record that compaction has moved.
-    ///
-    /// # Safety
-    /// `table` is that of a [`Db`].
-    #[inline]
-    pub unsafe fn moved(&mut self, table: &Table<true>, from: Handle, to: Handle) {
-        self.due.moved(from, to);
-        if let Some(cut) = &mut self.cut {
-            // SAFETY: the caller's promise.
-            cut.preserve(from, unsafe { Stored::new(table.record(to)) });
-            cut.settle(to);
-        }
-    }
+/// For records of a [`Db`]'s table only.
+#[inline(always)]
+fn stored(record: Record<'_, true>) -> Stored<'_> {
+    // SAFETY: the invariant of `Db`.
+    unsafe { Stored::new(record) }
 }
 
 impl Db {
     pub fn new(hasher: KeyHasher) -> Self {
-        Self { table: Table::with_hasher(hasher), books: Books::default() }
+        Self { table: FifoTable::with_hasher(hasher), books: Books::default() }
     }
 
     #[inline(always)]
-    pub fn table(&self) -> &Table<true> {
+    pub fn table(&self) -> &FifoTable {
         &self.table
     }
 
     #[inline(always)]
-    pub fn policy(&self) -> &Policy {
-        &self.books.policy
-    }
-
-    #[inline(always)]
     fn other_bytes(&self) -> usize {
-        self.books.outside_bytes + self.books.policy.heap_bytes() + self.books.due.heap_bytes()
+        let books = &self.books;
+        books.outside_bytes() + books.policy.heap_bytes() + books.deadlines.heap_bytes()
     }
 
     pub fn heap_bytes(&self) -> usize {
         self.table.heap_bytes() + self.other_bytes()
-    }
-
-    /// What the keys and values take, with the index but no slack.
-    pub fn live_bytes(&self) -> usize {
-        self.table.live_bytes() + self.books.outside_bytes
-    }
-
-    /// The table, and the values outside it.
-    #[inline(always)]
-    pub fn value_bytes(&self) -> usize {
-        self.table.heap_bytes() + self.books.outside_bytes
-    }
-
-    /// Whether a key is likely to have its value outside the table.
-    #[inline(always)]
-    pub fn is_mostly_outside(&self) -> bool {
-        self.books.outside_bytes > self.table.len() * 512
     }
 
     /// What the memory limit counts.
@@ -91,26 +51,72 @@ impl Db {
         self.table.steady_bytes() + self.other_bytes()
     }
 
+    /// What the keys and values take, with their share of the index but no slack.
+    pub fn live_bytes(&self) -> usize {
+        self.table.live_bytes() + self.table.len() * INDEX_BYTES + self.books.outside_bytes()
+    }
+
+    /// The table, and the values outside it.
     #[inline(always)]
-    pub fn find(&self, hash: KeyHash, key: &[u8]) -> Option<Stored<'_>> {
-        // SAFETY: the invariant.
-        self.table.find(hash, key).map(|(_, record)| unsafe { Stored::new(record) })
+    pub fn value_bytes(&self) -> usize {
+        self.table.heap_bytes() + self.books.outside_bytes()
+    }
+
+    /// Whether a key is likely to have its value outside the table.
+    #[inline(always)]
+    pub fn is_mostly_outside(&self) -> bool {
+        self.books.outside_bytes() > self.table.len() * 512
+    }
+
+    /// The keys of a queue, and the bytes of their records and values.
+    #[inline(always)]
+    fn queued(&self, queue: usize) -> Room {
+        let stats = self.table.queue(queue);
+        Room { keys: stats.len, bytes: stats.bytes + self.books.outside_bytes_in(queue) }
+    }
+
+    /// As [`Self::queued`], for a tier.
+    #[inline(always)]
+    pub fn evictable(&self, tier: Tier) -> Room {
+        self.queued(tier.probation()) + self.queued(tier.main())
+    }
+
+    /// At least what [`Self::charged_bytes`] would be with all the keys of `tiers` evicted.
+    pub fn bytes_without(&self, tiers: &[Tier]) -> usize {
+        // The index shrinks only once it is a quarter full, and a small table has slack of its own.
+        const SPARSE_INDEX_BYTES: usize = 24;
+        const SMALL_TABLE_BYTES: usize = 4 << 10;
+        let is_kept = |&queue: &usize| !tiers.iter().any(|it| it.has(queue));
+        let (mut keys, mut bytes) = (0, SMALL_TABLE_BYTES);
+        for queue in (0..QUEUES).filter(is_kept) {
+            keys += self.queued(queue).keys;
+            bytes += self.queued(queue).bytes + self.table.queue(queue).bytes / 4;
+        }
+        let evictable: Room = tiers.iter().map(|&tier| self.evictable(tier)).sum();
+        let rebuilt = if keys == 0 { 0 } else { bytes + keys * SPARSE_INDEX_BYTES };
+        rebuilt.min(self.charged_bytes() - evictable.bytes)
     }
 
     #[inline(always)]
-    pub fn stored(&self, handle: Handle) -> Stored<'_> {
-        // SAFETY: the invariant.
-        unsafe { Stored::new(self.table.record(handle)) }
+    pub fn find(&self, hash: KeyHash, key: &[u8]) -> Option<(Location, Stored<'_>)> {
+        self.table.find(hash, key).map(|(at, record)| (at, stored(record)))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Stored<'_>> {
-        // SAFETY: the invariant.
-        self.table.iter().map(|(_, record)| unsafe { Stored::new(record) })
+        self.table.iter().map(|(_, record)| stored(record))
     }
 
-    pub fn page(&self, page: usize) -> impl Iterator<Item = (Handle, Stored<'_>)> {
-        // SAFETY: the invariant.
-        self.table.page_records(page).map(|(at, record)| (at, unsafe { Stored::new(record) }))
+    pub fn page(&self, page: usize) -> impl Iterator<Item = (Location, Stored<'_>)> {
+        self.table.page_records(page).map(|(at, record)| (at, stored(record)))
+    }
+
+    /// As [`FifoTable::scan`].
+    pub fn scan<'a>(&'a self, cursor: u32, mut visit: impl FnMut(Stored<'a>)) -> u32 {
+        self.table.scan(cursor, |record| visit(stored(record)))
+    }
+
+    pub fn random(&self, rng: &mut impl rand::Rng) -> Option<Stored<'_>> {
+        self.table.random(rng).map(stored)
     }
 
     #[inline(always)]
@@ -119,64 +125,72 @@ impl Db {
         unsafe { Place::new(self.table.cursor(hash, key), &mut self.books) }
     }
 
+    /// The place of the oldest key in a queue, whose hash this is.
     #[inline(always)]
-    pub fn place_of(&mut self, (hash, handle): (KeyHash, Handle)) -> Place<'_> {
+    pub fn front(&mut self, queue: usize, hash: KeyHash) -> Option<Place<'_>> {
         // SAFETY: the invariant.
-        unsafe { Place::new(Cursor::at(&mut self.table, hash, handle), &mut self.books) }
+        Some(unsafe { Place::new(self.table.front(queue, hash)?, &mut self.books) })
     }
 
-    /// Brings every key's standing in line with new rules.
+    /// The queue of `tier` to evict from for lack of `resource`. The tier has keys.
+    #[inline(always)]
+    pub fn queue_to_evict_from(&mut self, tier: Tier, resource: Resource) -> usize {
+        let amounts = [self.queued(tier.probation())[resource], self.queued(tier.main())[resource]];
+        self.books.policy.choose_queue(&self.table, tier, amounts)
+    }
+
+    /// Brings every key's class in line with new rules.
     pub fn reclassify(&mut self, rules: &Rules) {
-        if rules.eviction == Eviction::Never && self.books.policy.evictable() == 0 {
-            return;
+        let mut transfers = Vec::new();
+        let choose = |queue, record: Record<'_, true>| {
+            let class = rules.class_of(record.key(), stored(record).has_deadline());
+            if class == Class::of_queue(queue) {
+                return queue;
+            }
+            let placement = Policy::first_placement(class);
+            record.mark().store(placement.mark, Relaxed);
+            if let bytes @ 1.. = stored(record).outside_bytes() {
+                transfers.push((queue, placement.queue, bytes));
+            }
+            placement.queue
+        };
+        self.table.regroup(choose, |from, to, record| self.books.moved(from, to, stored(record)));
+        for (from, to, bytes) in transfers {
+            self.books.recount_outside(from, bytes, 0);
+            self.books.recount_outside(to, 0, bytes);
         }
-        for (_, record) in self.table.iter() {
-            let may_evict = rules.may_evict(record.key(), record.flags() & HAS_DEADLINE != 0);
-            self.books.policy.classify(
-                &self.table,
-                self.table.hash(record.key()),
-                record,
-                may_evict,
-            );
-        }
-        if self.books.policy.evictable() == 0 {
+        if self.table.queue(Class::EXEMPT_QUEUE).len == self.table.len() {
             self.books.policy = Policy::default();
         }
     }
 
-    /// The key to evict, if any may be. With `needs_deadline`, only one that has a deadline.
-    #[inline(always)]
-    pub fn victim(&mut self, needs_deadline: bool, spared: KeyHash) -> Option<(KeyHash, Handle)> {
-        let (table, books) = (&self.table, &mut self.books);
-        if !needs_deadline {
-            return books.policy.victim(table, spared);
-        }
-        (books.with_deadline > 0).then_some(())?;
-        books.policy.any_victim(table, |record| {
-            record.flags() & HAS_DEADLINE != 0 && table.hash(record.key()) != spared
-        })
-    }
-
-    /// Frees a page if much of the arena is holes. Records may move.
+    /// As [`FifoTable::compact`].
     pub fn compact(&mut self) {
-        // SAFETY: the table is this database's.
-        self.table.compact(|table, from, to| unsafe { self.books.moved(table, from, to) });
+        self.table.compact(|from, to, record| self.books.moved(from, to, stored(record)));
     }
 
-    /// Frees a page if that lowers [`Self::charged_bytes`]. Records may move.
+    /// As [`FifoTable::tighten`].
     #[inline(always)]
-    pub fn tighten(&mut self) -> bool {
-        // SAFETY: the table is this database's.
-        self.table.tighten(|table, from, to| unsafe { self.books.moved(table, from, to) })
+    pub fn tighten(&mut self, divisor: usize) -> bool {
+        self.table.tighten(divisor, |from, to, record| self.books.moved(from, to, stored(record)))
+    }
+}
+
+impl Orphan for Db {
+    fn next_pending(&mut self) -> Option<Records> {
+        let mut pending = self.books.pending.take()?;
+        let records = pending.walk(|page| self.page(page));
+        self.books.pending = Some(pending).filter(|it| !it.is_finished());
+        Some(records)
     }
 }
 
 impl Drop for Db {
     fn drop(&mut self) {
-        if self.books.outside_bytes > 0 {
-            for (shape, address) in self.iter().filter_map(Stored::raw_outside) {
+        if self.books.outside_bytes() > 0 {
+            for raw in self.iter().filter_map(Stored::raw_outside) {
                 // SAFETY: the invariant, and the records are about to go.
-                drop(unsafe { Outside::from_raw(shape, address) });
+                drop(unsafe { Outside::from_raw(raw) });
             }
         }
     }

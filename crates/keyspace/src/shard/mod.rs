@@ -1,7 +1,25 @@
 //! What one lock guards, and the gate that every change passes.
+//!
+//! [`Place`](place::Place) is the only code that writes records, and [`Gate`](gate::Gate) is the only code that
+//! tells anyone of it. Commands reach both through a [`Slot`].
 
-pub(crate) mod call;
-pub(crate) mod db;
-pub(crate) mod place;
-pub(crate) mod slot;
-pub(crate) mod state;
+mod admission;
+mod books;
+mod call;
+mod db;
+mod dbs;
+mod evict;
+mod gate;
+mod place;
+mod settle;
+mod slot;
+mod state;
+mod sweep;
+
+pub(crate) use call::{Call, Phase};
+pub(crate) use db::Db;
+pub(crate) use evict::Spared;
+pub(crate) use gate::{Scope, Services, Step};
+pub(crate) use slot::MAX_INLINE_STRING_BYTES;
+pub use slot::{Origin, Slot, check_len};
+pub(crate) use state::{Shard, ShardState};

@@ -1,18 +1,20 @@
 //! A key's place in a database: the only code that writes records.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use shardis_bytes::copy_bytes;
-use shardis_table::{Cursor, KeyHash};
+use shardis_heap::SharedBytes;
+use shardis_table::{Cursor, FifoTable, KeyHash};
+use shardis_types::{Kind, Result};
 
-use crate::limit::budget::Rules;
-use crate::record::entry::{DEADLINE_BYTES, HAS_DEADLINE, Object, Outside, Stored, TEXT};
-use crate::shard::db::Books;
-use crate::snapshot::queue::Outlet;
-use crate::{Kind, Result};
+use super::books::Books;
+use crate::eviction::{self, Class, Tier, Verdict};
+use crate::limit::{Room, Rules};
+use crate::record::{DEADLINE_BYTES, Object, Outside, RawOutside, Shape, Stored};
+use crate::snapshot::SnapshotQueue;
 
-/// Invariant: every record of the table has the layout that `entry` describes, and owns what it
-/// points at.
+/// Invariant: every record of the table is a [`Stored`].
 pub(crate) struct Place<'a> {
     cursor: Cursor<'a>,
     books: &'a mut Books,
@@ -40,11 +42,22 @@ impl<'a> Place<'a> {
         self.cursor.get().map(|(_, record)| unsafe { Stored::new(record) })
     }
 
+    /// The class of the key, if it exists.
+    #[inline(always)]
+    pub fn class(&self) -> Option<Class> {
+        self.queue().map(Class::of_queue)
+    }
+
+    #[inline(always)]
+    fn queue(&self) -> Option<usize> {
+        self.cursor.get().map(|(at, _)| self.cursor.table().queue_of(at))
+    }
+
     /// Counts a use of the key, or prepares for its insertion.
     #[inline(always)]
     pub fn touch(&self) {
         match self.cursor.get() {
-            Some((_, record)) => self.books.policy.touch(record.mark()),
+            Some((at, record)) => eviction::touch(self.cursor.table(), at, record),
             None => self.books.policy.prefetch(self.cursor.hash()),
         }
     }
@@ -56,19 +69,41 @@ impl<'a> Place<'a> {
     }
 
     /// Hands the record to a snapshot that still needs it. This comes before any change to it.
-    /// Returns the snapshot's outlet, if that is full.
-    pub fn preserve(&mut self) -> Option<&Arc<Outlet>> {
-        let (cut, (handle, record)) = (self.books.cut.as_mut()?, self.cursor.get()?);
+    /// Returns the snapshot's queue, if that is full.
+    pub fn preserve(&mut self) -> Option<&Arc<SnapshotQueue>> {
+        let (pending, (at, record)) = (self.books.pending.as_mut()?, self.cursor.get()?);
         // SAFETY: the invariant.
-        cut.preserve(handle, unsafe { Stored::new(record) });
-        Some(&cut.outlet).filter(|outlet| outlet.is_full())
+        pending.preserve(at, unsafe { Stored::new(record) });
+        Some(&pending.queue).filter(|queue| queue.is_full())
+    }
+
+    /// The room that it takes to give the key a payload of `len`, which points at `outside_bytes`.
+    #[inline(always)]
+    pub fn room_to_put(&self, size: (usize, usize), terms: Terms<'_>) -> Room {
+        let mut room = self.bytes_to_put(size, terms);
+        if room.keys > 0 {
+            room.bytes += self.cursor.table().index_growth(self.cursor.hash());
+        }
+        room
+    }
+
+    /// As [`Self::room_to_put`], without the index, whose growth several keys may share.
+    #[inline(always)]
+    pub fn bytes_to_put(&self, (len, outside_bytes): (usize, usize), terms: Terms<'_>) -> Room {
+        let len = len + terms.deadline.map_or(0, |_| DEADLINE_BYTES);
+        let bytes = FifoTable::record_bytes(terms.key.len(), len) + outside_bytes;
+        match self.stored() {
+            Some(old) => Room::bytes(bytes.saturating_sub(old.bytes())),
+            None => Room { bytes, keys: 1 },
+        }
     }
 
     /// Replaces an inline value of the same kind and length that has no deadline, if that is what is there.
     #[inline(always)]
     pub fn overwrite(&mut self, kind: Kind, bytes: &[u8]) -> bool {
         let fits = self.cursor.get().is_some_and(|(_, record)| {
-            record.flags() == kind as u8 && record.value().len() == bytes.len()
+            record.flags() == Shape::inline(kind).flags(false)
+                && record.value().len() == bytes.len()
         });
         if fits {
             copy_bytes(self.cursor.value_mut(), bytes);
@@ -77,7 +112,7 @@ impl<'a> Place<'a> {
     }
 
     /// Makes `bytes`, a string or a packed collection, the key's value. Returns the old value, if
-    /// that lay outside the arena.
+    /// that lay outside its page.
     #[inline(always)]
     pub fn put_inline(
         &mut self,
@@ -85,163 +120,195 @@ impl<'a> Place<'a> {
         bytes: &[u8],
         terms: Terms<'_>,
     ) -> Result<Option<Outside>> {
-        let old = self.stored().and_then(Stored::raw_outside);
-        copy_bytes(self.reshape(kind as u8, (bytes.len(), 0), terms)?, bytes);
+        let old = self.outside();
+        copy_bytes(self.reshape(Shape::inline(kind), (bytes.len(), 0), terms)?, bytes);
         // SAFETY: the record that pointed at it has just been overwritten.
         Ok(unsafe { self.disown(old) })
     }
 
     /// As [`Self::put_inline`], for a value that the record will point at.
     pub fn put_outside(&mut self, value: Outside, terms: Terms<'_>) -> Result<Option<Outside>> {
-        const LEN: usize = size_of::<usize>();
-        // The record becomes a string first, so that it never claims a pointer that it lacks.
-        let old = self.put_inline(Kind::String, &[0; LEN], terms)?;
-        self.books.outside_bytes += value.bytes();
-        let (shape, address) = value.into_raw();
-        self.cursor.value_mut()[..LEN].copy_from_slice(&address);
-        self.reshape(shape, (LEN, LEN), terms).map(|_| old)
+        let (old, bytes) = (self.outside(), value.bytes());
+        let payload = self.reshape(value.shape(), (Outside::PAYLOAD_BYTES, 0), terms)?;
+        payload.copy_from_slice(value.into_payload().as_flattened());
+        self.recount_outside(0, bytes);
+        // SAFETY: as above.
+        Ok(unsafe { self.disown(old) })
     }
 
     /// Changes the deadline of a key that exists.
     pub fn set_deadline(&mut self, terms: Terms<'_>) -> Result<()> {
-        let stored = self.stored().expect("the key exists");
-        let (shape, len) = (stored.shape(), stored.payload().len());
-        self.reshape(shape, (len, len), terms).map(drop)
+        let (stored, queue) = self.stored().zip(self.queue()).expect("the key exists");
+        let (shape, len, bytes) = (stored.shape(), stored.payload().len(), stored.outside_bytes());
+        self.reshape(shape, (len, len), terms)?;
+        self.books.recount_outside(queue, bytes, 0);
+        self.recount_outside(0, bytes);
+        Ok(())
     }
 
-    /// Makes the key an inline string of at least `len`, by adding zeros, and lends it. It must be
-    /// absent or an inline string already.
+    /// Adds zeros to the key's inline string, which may be absent, until it has `len` bytes.
+    pub fn extend_text(&mut self, len: usize, terms: Terms<'_>) -> Result<()> {
+        assert!(self.stored().is_none_or(|stored| stored.is(Shape::Text)));
+        let kept = self.stored().map_or(0, |stored| stored.payload().len());
+        self.reshape(Shape::Text, (len, kept), terms).map(|text| text[kept..].fill(0))
+    }
+
+    /// Lends the string of a key that has one.
     #[inline]
-    pub fn text_mut(&mut self, len: usize, terms: Terms<'_>) -> Result<&mut [u8]> {
-        assert!(self.stored().is_none_or(|stored| stored.shape() == TEXT));
-        match self.stored().map(|stored| stored.payload().len()) {
-            Some(old_len) if old_len >= len => Ok(&mut self.cursor.value_mut()[..old_len]),
-            old_len => {
-                let kept = old_len.unwrap_or(0);
-                let text = self.reshape(TEXT, (len, kept), terms)?;
-                text[kept..].fill(0);
-                Ok(text)
-            }
+    pub fn string_mut(&mut self) -> &mut [u8] {
+        match self.stored().filter(|it| it.is(Shape::Text)).map(|it| it.payload().len()) {
+            Some(len) => &mut self.cursor.value_mut()[..len],
+            None => self.blob_mut(0, 0),
         }
+    }
+
+    /// Lends the key's long string, after extending it with zeros to at least `len` and giving it at
+    /// least `capacity`. Readers that hold the old bytes keep them.
+    pub fn blob_mut(&mut self, len: usize, capacity: usize) -> &mut [u8] {
+        let Some((RawOutside::Blob(start, old_len), _)) = self.outside() else {
+            unreachable!("the caller made it a long string")
+        };
+        // SAFETY: this is the record's own count, which goes back into the record below.
+        let mut blob = ManuallyDrop::new(unsafe { SharedBytes::from_raw((start, old_len)) });
+        let old_bytes = blob.heap_bytes();
+        blob.extend_with_zeros(len, capacity);
+        let (bytes, string) = (blob.heap_bytes(), &raw mut *blob.make_mut());
+        let payload = Outside::Blob(ManuallyDrop::into_inner(blob)).into_payload();
+        self.cursor.value_mut()[..Outside::PAYLOAD_BYTES].copy_from_slice(payload.as_flattened());
+        self.recount_outside(old_bytes, bytes);
+        // SAFETY: the record holds the only count, and `&mut self` keeps everyone else from it.
+        unsafe { &mut *string }
     }
 
     /// Gives the record a shape, a payload of `len` that starts with `kept` old bytes, and a deadline.
+    /// The caller completes the payload before anything reads it.
     #[inline(always)]
     fn reshape(
         &mut self,
-        shape: u8,
+        shape: Shape,
         (len, kept): (usize, usize),
         terms: Terms<'_>,
     ) -> Result<&mut [u8]> {
-        let old =
-            self.cursor.get().map(|(handle, record)| (handle, record.flags() & HAS_DEADLINE != 0));
-        let has_deadline = terms.deadline.is_some();
-        let (flag, extra) = if has_deadline { (HAS_DEADLINE, DEADLINE_BYTES) } else { (0, 0) };
-        let handle = self.cursor.put(terms.key, shape | flag, len + extra, kept)?;
-        if let Some((from, _)) = old.filter(|&(from, _)| from != handle) {
-            self.books.due.moved(from, handle);
+        let (has_deadline, from) = (terms.deadline.is_some(), self.cursor.get().map(|(at, _)| at));
+        let had_deadline = self.stored().map(Stored::has_deadline);
+        let mut placement = None;
+        if had_deadline != Some(has_deadline)
+            && let class = terms.rules.class_of(terms.key, has_deadline)
+            && self.class() != Some(class)
+        {
+            placement =
+                Some(self.books.policy.place(self.cursor.table(), class, self.cursor.hash()));
         }
-        if let Some(cut) = &mut self.books.cut {
-            cut.settle(handle);
+        let value_len = len + if has_deadline { DEADLINE_BYTES } else { 0 };
+        let at =
+            self.cursor.put(terms.key, shape.flags(has_deadline), (value_len, kept), placement)?;
+        if from != Some(at) {
+            self.books.placed(at);
         }
+        self.books.with_deadline += usize::from(has_deadline);
+        self.books.with_deadline -= usize::from(had_deadline == Some(true));
         if let Some(deadline) = terms.deadline {
             self.cursor.value_mut()[len..].copy_from_slice(&deadline.to_ne_bytes());
-            self.books.due.note(handle, deadline);
-        }
-        let had_deadline = old.map(|(_, had_deadline)| had_deadline);
-        if had_deadline != Some(has_deadline) {
-            self.books.with_deadline += usize::from(has_deadline);
-            self.books.with_deadline -= usize::from(had_deadline == Some(true));
-            let may_evict = terms.rules.may_evict(terms.key, has_deadline);
-            if let Some((_, record)) = self.cursor.get().filter(|_| may_evict || old.is_some()) {
-                self.books.policy.classify(
-                    self.cursor.table(),
-                    self.cursor.hash(),
-                    record,
-                    may_evict,
-                );
-            }
+            self.books.deadlines.note(at.page(), deadline);
         }
         Ok(&mut self.cursor.value_mut()[..len])
     }
 
-    /// # Safety
-    /// `raw` is from a record of this table that no longer points at it.
+    /// What the record points at, and the queue in which that is counted.
     #[inline(always)]
-    unsafe fn disown(&mut self, raw: Option<(u8, usize)>) -> Option<Outside> {
-        let (shape, address) = raw?;
+    fn outside(&self) -> Option<(RawOutside, usize)> {
+        Some((self.stored()?.raw_outside()?, self.queue()?))
+    }
+
+    /// # Safety
+    /// `old` is what [`Self::outside`] gave, for a record that no longer points at it.
+    #[inline(always)]
+    unsafe fn disown(&mut self, old: Option<(RawOutside, usize)>) -> Option<Outside> {
+        let (raw, queue) = old?;
         // SAFETY: the caller's promise, and the invariant.
-        let value = unsafe { Outside::from_raw(shape, address) };
-        self.books.outside_bytes -= value.bytes();
+        let value = unsafe { Outside::from_raw(raw) };
+        self.books.recount_outside(queue, value.bytes(), 0);
         Some(value)
     }
 
-    /// Takes a long string out of its record, which is left holding zeros. Putting one back with a
-    /// deadline as before cannot then fail.
-    pub fn take_blob(&mut self, terms: Terms<'_>) -> Option<Arc<Vec<u8>>> {
-        let deadline = self.stored().filter(|stored| stored.blob().is_some())?.deadline();
-        match self.put_inline(Kind::String, &[0; size_of::<usize>()], Terms { deadline, ..terms }) {
-            Ok(Some(Outside::Blob(blob))) => Some(blob),
-            _ => unreachable!("the record held a blob, and keeps its length"),
-        }
-    }
-
-    /// A long string to edit in place, unless a reader still shares it.
     #[inline]
-    pub fn unshared_blob(&mut self) -> Option<&mut [u8]> {
-        let mut blob = self.stored()?.borrow_blob()?;
-        let bytes: *mut [u8] = Arc::get_mut(&mut blob)?.as_mut_slice();
-        // SAFETY: the record holds the only count, and `&mut self` keeps everyone else from it.
-        Some(unsafe { &mut *bytes })
+    fn recount_outside(&mut self, old: usize, new: usize) {
+        self.books.recount_outside(self.queue().expect("the key exists"), old, new);
     }
 
-    /// A big collection, to edit. Follow with [`Self::recount`].
+    /// A big collection, to edit. Follow with [`Self::recount_object`].
     #[inline(always)]
     pub fn object_mut(&mut self) -> Option<&mut Object> {
+        let RawOutside::Object(mut object) = self.stored()?.raw_outside()? else { return None };
         // SAFETY: the record owns the object, and `&mut self` keeps everyone else from it.
-        self.stored()?.object_pointer().map(|object| unsafe { &mut *object })
+        Some(unsafe { object.as_mut() })
     }
 
-    /// Counts a big collection at `bytes` from now on, and returns whether that is a change.
+    /// Counts a big collection at `bytes` from now on. Returns what it was counted at, if that differs.
     #[inline(always)]
-    pub fn recount(&mut self, bytes: usize) -> bool {
-        let Some(object) = self.object_mut().filter(|it| it.counted_bytes != bytes) else {
-            return false;
-        };
+    pub fn recount_object(&mut self, bytes: usize) -> Option<usize> {
+        let object = self.object_mut().filter(|it| it.counted_bytes != bytes)?;
         let counted = std::mem::replace(&mut object.counted_bytes, bytes);
-        self.books.outside_bytes = self.books.outside_bytes + bytes - counted;
-        true
+        self.recount_outside(counted, bytes);
+        Some(counted)
     }
 
     /// Has the record looked at again by `deadline`.
     #[inline]
     pub fn note_due(&mut self, deadline: u64) {
-        if let Some((handle, _)) = self.cursor.get() {
-            self.books.due.note(handle, deadline);
+        if let Some((at, _)) = self.cursor.get() {
+            self.books.deadlines.note(at.page(), deadline);
         }
     }
 
-    /// Removes the key, and returns its value if that lay outside the arena. No other record moves.
+    /// Asks the policy about the key, which is at the front of a queue of `tier`.
+    #[inline(always)]
+    pub fn judge(&mut self, (tier, queue): (Tier, usize), is_forced: bool) -> Verdict {
+        let (_, record) = self.cursor.get().expect("the key exists");
+        let key = (self.cursor.hash(), record);
+        self.books.policy.judge(self.cursor.table(), (tier, queue), key, is_forced)
+    }
+
+    /// Moves the key from the queue that it is in to the back of one.
+    #[inline(always)]
+    pub fn requeue(&mut self, from_queue: usize, queue: usize) -> Result<()> {
+        let Some((from, _)) = self.cursor.get() else { return Ok(()) };
+        self.cursor.requeue(queue)?;
+        let (to, record) = self.cursor.get().expect("it has only moved");
+        // SAFETY: the invariant.
+        let stored = unsafe { Stored::new(record) };
+        self.books.moved(from, to, stored);
+        if from_queue != queue
+            && let bytes @ 1.. = stored.outside_bytes()
+        {
+            self.books.recount_outside(from_queue, bytes, 0);
+            self.books.recount_outside(queue, 0, bytes);
+        }
+        Ok(())
+    }
+
+    /// Removes the key, and returns its value if that lay outside its page. No other record moves.
     #[inline(always)]
     pub fn remove(&mut self) -> Option<Outside> {
-        let (_, record) = self.cursor.get()?;
-        self.books.with_deadline -= usize::from(record.flags() & HAS_DEADLINE != 0);
-        self.books.policy.release(record);
-        let raw = self.stored()?.raw_outside();
+        self.books.with_deadline -= usize::from(self.stored()?.has_deadline());
+        let old = self.outside();
         self.cursor.remove();
         if self.cursor.table().is_empty() {
-            (self.books.policy, self.books.due) = Default::default();
-        } else {
-            self.books.policy.trim_ring(self.cursor.table());
+            self.forget_history();
         }
         // SAFETY: the record has just been removed.
-        unsafe { self.disown(raw) }
+        unsafe { self.disown(old) }
     }
 
-    /// Frees a page if much of the arena is holes. Records may move, so the key's is forgotten.
+    #[cold]
+    fn forget_history(&mut self) {
+        (self.books.policy, self.books.deadlines) = Default::default();
+    }
+
+    /// As [`FifoTable::compact`]. Records may move, so the key's is forgotten.
     #[inline(always)]
     pub fn compact(&mut self) {
         // SAFETY: the invariant.
-        self.cursor.compact(|table, from, to| unsafe { self.books.moved(table, from, to) });
+        self.cursor.compact(|from, to, it| self.books.moved(from, to, unsafe { Stored::new(it) }));
     }
 }

@@ -1,5 +1,10 @@
-//! What a shard keeps for a snapshot under way.
+//! What shards keep, and hand over, for a snapshot under way.
 
-pub(crate) mod pending;
-pub(crate) mod queue;
-pub(crate) mod records;
+mod pending;
+mod queue;
+mod records;
+
+pub(crate) use pending::Pending;
+pub(crate) use queue::{Orphan, SnapshotQueue};
+pub(crate) use records::Flat;
+pub use records::{Item, Records};

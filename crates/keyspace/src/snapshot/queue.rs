@@ -5,25 +5,29 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::Records;
-use crate::shard::db::Db;
+use super::records::Records;
+
+/// A database that was flushed while it still had pending records.
+pub(crate) trait Orphan: Send {
+    /// The next of them, until there are none.
+    fn next_pending(&mut self) -> Option<Records>;
+}
 
 /// What writers have handed over, and the snapshot has yet to take.
-pub(crate) struct Outlet {
-    queue: Mutex<Queue>,
+pub(crate) struct SnapshotQueue {
+    queue: Mutex<Waiting>,
     weight: AtomicUsize,
     max_weight: usize,
     has_room: Condvar,
 }
 
 #[derive(Default)]
-struct Queue {
+struct Waiting {
     records: VecDeque<Records>,
-    /// Flushed while they still had pending records.
-    orphans: Vec<Db>,
+    orphans: Vec<Box<dyn Orphan>>,
 }
 
-impl Outlet {
+impl SnapshotQueue {
     pub fn new(max_weight: usize) -> Self {
         Self { queue: Mutex::default(), weight: 0.into(), max_weight, has_room: Condvar::new() }
     }
@@ -34,7 +38,7 @@ impl Outlet {
         queue.records.push_back(records);
     }
 
-    pub fn adopt(&self, db: Db) {
+    pub fn adopt(&self, db: Box<dyn Orphan>) {
         self.queue.lock().orphans.push(db);
     }
 
@@ -48,7 +52,7 @@ impl Outlet {
         Some(records)
     }
 
-    pub fn pop_orphan(&self) -> Option<Db> {
+    pub fn pop_orphan(&self) -> Option<Box<dyn Orphan>> {
         self.queue.lock().orphans.pop()
     }
 

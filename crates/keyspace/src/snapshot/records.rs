@@ -6,9 +6,10 @@
 //! Strings and packed collections lie one after another in that form. Bigger values are held as
 //! they are, and share their memory with the keyspace.
 
-use crate::expiry::page_deadlines::NEVER;
-use crate::record::entry::Stored;
-use crate::{Data, DataRef, Kind, Value};
+use shardis_types::{Kind, Value};
+
+use crate::expiry::NEVER;
+use crate::record::{Data, DataRef, Stored};
 
 const HEADER_BYTES: usize = 17;
 /// The most that one value counts for. A big one shares its memory, and must not fill a queue alone.
@@ -108,7 +109,7 @@ impl Records {
 
     #[inline]
     pub(crate) fn push_stored(&mut self, stored: Stored<'_>) {
-        let (key, deadline) = (stored.record().key(), stored.deadline());
+        let (key, deadline) = (stored.key(), stored.deadline());
         if stored.raw_outside().is_some() {
             self.push_big(key, stored.to_data(), deadline);
         } else {

@@ -9,15 +9,35 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use shardis_bytes::{copy_bytes, prefetch};
+use shardis_heap::HeapVec;
 
 use crate::block::{Block, PAGE_BYTES};
 use crate::record::{self, Layout, Record};
-use crate::size_class::{self, GROWTH_DIVISOR, NO_CLASS};
+use crate::size_class::{self, NO_CLASS, SLOT_BITS};
 use crate::{Full, Handle};
 
-const MAX_PART_BYTES: usize = 1 << 30;
 const NO_SLOT: u16 = u16::MAX;
 const NO_PAGE: u32 = u32::MAX;
+
+/// ```text
+/// | page: 22 bits | slot: 10 bits |
+/// ```
+impl Handle {
+    #[inline(always)]
+    fn new(page: usize, slot: usize) -> Self {
+        Self::from_bits((page << SLOT_BITS | slot) as u32)
+    }
+
+    #[inline(always)]
+    fn page(self) -> usize {
+        (self.to_bits() >> SLOT_BITS) as usize
+    }
+
+    #[inline(always)]
+    fn slot(self) -> usize {
+        self.to_bits() as usize & ((1 << SLOT_BITS) - 1)
+    }
+}
 
 /// All that reading, allocating and freeing need to know of a page, in half a cache line.
 ///
@@ -71,7 +91,9 @@ struct Counts {
     /// A bit for each class that may be able to give up a page.
     loose_classes: u128,
     classes_in_use: usize,
-    heap_bytes: usize,
+    block_bytes: usize,
+    /// The memory of the lists of pages and classes.
+    list_bytes: usize,
     live_bytes: usize,
     free_bytes: usize,
 }
@@ -79,13 +101,13 @@ struct Counts {
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct Arena {
-    pages: Vec<Page>,
+    pages: HeapVec<Page>,
     /// Until it is set, no block is shared, and a write need not look at its block.
     was_cloned: AtomicBool,
-    classes: Vec<Class>,
+    classes: HeapVec<Class>,
     counts: Counts,
-    blocks: Vec<Block<u8>>,
-    unused_pages: Vec<u32>,
+    blocks: HeapVec<Block<u8>>,
+    unused_pages: HeapVec<u32>,
 }
 
 impl Clone for Arena {
@@ -105,7 +127,7 @@ impl Clone for Arena {
 impl Arena {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.counts.heap_bytes
+        self.counts.block_bytes + self.counts.list_bytes
     }
 
     #[inline]
@@ -116,14 +138,6 @@ impl Arena {
     #[inline]
     pub fn free_bytes(&self) -> usize {
         self.counts.free_bytes
-    }
-
-    /// About the most that `free_bytes` can be once compaction has done all it can: a page for each class.
-    #[inline(always)]
-    pub fn unavoidable_free_bytes(&self) -> usize {
-        let (live, classes) = (self.live_bytes(), self.counts.classes_in_use);
-        let in_small_pages = (classes * PAGE_BYTES / 32).min(live / 4);
-        (live / GROWTH_DIVISOR).max(in_small_pages).min(classes * PAGE_BYTES)
     }
 
     #[inline]
@@ -137,7 +151,7 @@ impl Arena {
     }
 
     #[inline(always)]
-    pub fn get<const MARKED: bool>(&self, handle: Handle) -> Option<Record<'_, MARKED>> {
+    pub fn get(&self, handle: Handle) -> Option<Record<'_>> {
         let page =
             self.pages.get(handle.page()).filter(|it| handle.slot() < it.formatted.into())?;
         // SAFETY: the page's invariant, and `&self` keeps the page alive and unchanged.
@@ -145,7 +159,7 @@ impl Arena {
     }
 
     #[inline(always)]
-    pub fn record<const MARKED: bool>(&self, handle: Handle) -> Record<'_, MARKED> {
+    pub fn record(&self, handle: Handle) -> Record<'_> {
         self.get(handle).expect("the handle names no record")
     }
 
@@ -154,12 +168,8 @@ impl Arena {
     /// # Safety
     /// The handle names a record.
     #[inline(always)]
-    pub unsafe fn get_if_short<const MARKED: bool>(
-        &self,
-        handle: Handle,
-        key: &[u8],
-    ) -> Option<Record<'_, MARKED>> {
-        debug_assert!(self.get::<MARKED>(handle).is_some());
+    pub unsafe fn get_if_short(&self, handle: Handle, key: &[u8]) -> Option<Record<'_>> {
+        debug_assert!(self.get(handle).is_some());
         // SAFETY: the caller's promise, and as in `get`.
         unsafe {
             let page = self.pages.get_unchecked(handle.page());
@@ -180,34 +190,19 @@ impl Arena {
         }
     }
 
-    /// The records of one page, from slot `from` on.
+    /// The records of one page.
     #[inline]
-    pub fn page_records<const MARKED: bool>(
+    pub fn page_records(
         &self,
         number: usize,
-        from: usize,
-    ) -> impl Iterator<Item = (Handle, Record<'_, MARKED>)> + Clone {
+    ) -> impl Iterator<Item = (Handle, Record<'_>)> + Clone {
         let empty = (NonNull::dangling(), 0, 0);
         let (start, slot_bytes, formatted) =
             self.pages.get(number).map_or(empty, |it| (it.start, it.slot_bytes, it.formatted));
-        (from..formatted.into()).filter_map(move |slot| {
+        (0..formatted.into()).filter_map(move |slot| {
             // SAFETY: as in `get`.
             let record = unsafe { Record::read(start.add(slot * slot_bytes as usize)) };
             Some((Handle::new(number, slot), record?))
-        })
-    }
-
-    /// The first record after `handle` in memory order, going round at the end.
-    #[inline]
-    pub fn next_after<const MARKED: bool>(
-        &self,
-        handle: Handle,
-    ) -> Option<(Handle, Record<'_, MARKED>)> {
-        self.page_records(handle.page(), handle.slot() + 1).next().or_else(|| {
-            let next = (handle.page() + 1).min(self.page_count());
-            (next..self.page_count())
-                .chain(0..next)
-                .find_map(|page| self.page_records(page, 0).next())
         })
     }
 
@@ -239,7 +234,7 @@ impl Arena {
     pub unsafe fn own_record<'a>(&mut self, handle: Handle) -> Record<'a> {
         self.own_page(handle.page());
         // SAFETY: the caller's promise.
-        unsafe { self.record::<false>(handle).detach() }
+        unsafe { self.record(handle).detach() }
     }
 
     #[inline(always)]
@@ -256,10 +251,10 @@ impl Arena {
     pub unsafe fn insert<'a>(
         &mut self,
         key: &[u8],
-        (mark, flags): (u8, u8),
+        flags: u8,
         value_len: usize,
     ) -> Result<(Handle, Record<'a>), Full> {
-        let layout = checked_layout(key.len(), value_len)?;
+        let layout = Layout::checked(key.len(), value_len)?;
         let class = self.class_of(layout.len());
         let open = self.classes.get(usize::from(class)).map_or(NO_PAGE, |class| class.open);
         let number =
@@ -273,7 +268,7 @@ impl Arena {
             page.formatted += 1;
         } else {
             // SAFETY: a free slot is a formatted one.
-            page.first_free = record::next_free(unsafe { slot.cast::<[u8; 4]>().read() });
+            page.first_free = record::free_number(unsafe { slot.cast::<[u8; 4]>().read() });
         }
         page.live += 1;
         let (slot_bytes, is_full) = (page.slot_bytes as usize, page.live == page.slots);
@@ -296,7 +291,7 @@ impl Arena {
             );
             Ok((
                 Handle::new(number, index),
-                layout.write_header(NonNull::new_unchecked(slot), mark, flags),
+                layout.write_header(NonNull::new_unchecked(slot), 0, flags),
             ))
         }
     }
@@ -315,7 +310,8 @@ impl Arena {
         (value_len, kept): (usize, usize),
         may_stay: bool,
     ) -> Result<(Handle, Record<'a>), Full> {
-        let (new, page) = (checked_layout(old.key().len(), value_len)?, &self.pages[handle.page()]);
+        let (new, page) =
+            (Layout::checked(old.key().len(), value_len)?, &self.pages[handle.page()]);
         let (len, slot_bytes, slot) =
             (new.len(), page.slot_bytes as usize, page.slot(handle.slot()));
         // A record that shrinks by steps moves only now and then.
@@ -323,15 +319,14 @@ impl Arena {
         let is_snug = value_len == old.value().len() || slot_bytes <= len + slack + 4;
         // SAFETY: the caller's promise. Adding a record moves no other, since this page is unshared.
         unsafe {
-            let mark = slot.read();
             if may_stay
                 && len <= slot_bytes
                 && is_snug
                 && new.key_start() == old.layout().key_start()
             {
-                return Ok((handle, new.write_header(NonNull::new_unchecked(slot), mark, flags)));
+                return Ok((handle, new.write_header(NonNull::new_unchecked(slot), 0, flags)));
             }
-            let (handle, copy) = self.insert(old.key(), (mark, flags), value_len)?;
+            let (handle, copy) = self.insert(old.key(), flags, value_len)?;
             if kept > 0 {
                 let kept = kept.min(value_len).min(old.value().len());
                 copy.value_unchecked_mut()[..kept].copy_from_slice(&old.value()[..kept]);
@@ -371,14 +366,5 @@ impl Arena {
         } else if page.live + 1 == page.slots {
             self.open(number);
         }
-    }
-}
-
-#[inline(always)]
-fn checked_layout(key_len: usize, value_len: usize) -> Result<Layout, Full> {
-    if key_len.max(value_len) > MAX_PART_BYTES {
-        Err(Full)
-    } else {
-        Ok(Layout::new(key_len, value_len))
     }
 }

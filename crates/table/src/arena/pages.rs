@@ -29,7 +29,6 @@ impl Arena {
         if class != NO_CLASS {
             let number = usize::from(class);
             if let Some(missing @ 1..) = (number + 1).checked_sub(self.classes.len()) {
-                self.counts.heap_bytes += missing * size_of::<Class>();
                 self.classes.reserve_exact(missing);
                 self.classes.resize(number + 1, Class { open: NO_PAGE, live: 0, free: 0 });
             }
@@ -48,18 +47,19 @@ impl Arena {
             previous: NO_PAGE,
             next: NO_PAGE,
         };
-        self.counts.heap_bytes += bytes;
+        self.counts.block_bytes += block.bytes();
         self.counts.free_bytes += slots * slot_bytes;
         let number = self.unused_pages.pop().map_or(self.pages.len(), |number| number as usize);
         if number < self.pages.len() {
             (self.pages[number], self.blocks[number]) = (page, block);
         } else {
-            push_counted(&mut self.pages, page, &mut self.counts.heap_bytes);
-            push_counted(&mut self.blocks, block, &mut self.counts.heap_bytes);
+            self.pages.push_frugally(page);
+            self.blocks.push_frugally(block);
         }
         if class != NO_CLASS {
             self.open(number);
         }
+        self.count_lists();
         Ok(number)
     }
 
@@ -105,9 +105,9 @@ impl Arena {
         }
         self.counts.free_bytes -= usize::from(page.slots) * page.slot_bytes as usize;
         (page.formatted, page.slots) = (0, 0);
-        self.counts.heap_bytes -=
+        self.counts.block_bytes -=
             std::mem::replace(&mut self.blocks[number], Block::new(0)).bytes();
-        push_counted(&mut self.unused_pages, number as u32, &mut self.counts.heap_bytes);
+        self.unused_pages.push_frugally(number as u32);
         // A record that grew through many sizes and left would otherwise cost a tiny table for ever.
         if self.live_bytes() < PAGE_BYTES / 8 {
             let kept = self
@@ -116,11 +116,18 @@ impl Arena {
                 .rposition(|it| it.live + it.free > 0)
                 .map_or(0, |last| last + 1);
             if kept * 2 < self.classes.len() {
-                self.counts.heap_bytes -= (self.classes.len() - kept) * size_of::<Class>();
                 self.counts.loose_classes &= (1 << kept) - 1;
-                self.classes = self.classes[..kept].to_vec();
+                self.classes = self.classes[..kept].into();
             }
         }
+        self.count_lists();
+    }
+
+    fn count_lists(&mut self) {
+        self.counts.list_bytes = self.pages.heap_bytes()
+            + self.blocks.heap_bytes()
+            + self.classes.heap_bytes()
+            + self.unused_pages.heap_bytes();
     }
 
     /// Picks a page that is worth emptying and closes it. Follow with [`Self::finish_evacuation`].
@@ -162,13 +169,4 @@ impl Arena {
         self.counts.free_bytes += usize::from(live) * slot_bytes as usize;
         self.release(number);
     }
-}
-
-#[inline]
-fn push_counted<T>(items: &mut Vec<T>, item: T, heap_bytes: &mut usize) {
-    if items.len() == items.capacity() {
-        items.reserve_exact(items.len() / 4 + 2);
-        *heap_bytes += (items.capacity() - items.len()) * size_of::<T>();
-    }
-    items.push(item);
 }

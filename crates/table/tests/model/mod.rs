@@ -22,7 +22,7 @@ pub fn run(bytes: &[u8]) {
 
 fn step(pair: &mut Pair, clone: &mut Pair, input: &mut Unstructured) -> Result<()> {
     let first: u16 = input.int_in_range(0..=4000)?;
-    let (operation, byte) = (input.int_in_range(0..=15)?, input.arbitrary::<u8>()?);
+    let (operation, byte) = (input.int_in_range(0..=14)?, input.arbitrary::<u8>()?);
     let len = usize::from(byte) * [0, 1, 1, 9, 20][input.choose_index(5)?];
     let run = first..first + u16::from(byte) * 12;
     match operation {
@@ -31,14 +31,7 @@ fn step(pair: &mut Pair, clone: &mut Pair, input: &mut Unstructured) -> Result<(
         9 | 10 => run.for_each(|number| pair.put(&key(number), len % 24, byte)),
         11 | 12 => run.step_by(1 + len % 2).for_each(|number| pair.remove(&key(number))),
         13 => *clone = pair.clone(),
-        14 => std::mem::swap(pair, clone),
-        _ => {
-            while pair
-                .table
-                .tighten(|table, from, to| follow_move(&mut pair.plain, table, from, to))
-            {
-            }
-        }
+        _ => std::mem::swap(pair, clone),
     }
     Ok(())
 }
@@ -110,7 +103,6 @@ impl Pair {
         } {}
         scanned.sort();
         assert_eq!(scanned, handles);
-        assert!(self.table.live_bytes() <= self.table.heap_bytes());
         assert_eq!(self.table.heap_bytes() == 0, self.plain.is_empty());
     }
 }

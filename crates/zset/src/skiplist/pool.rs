@@ -6,13 +6,12 @@
 
 use std::{array, mem};
 
-use triomphe::Arc;
+use shardis_heap::{HeapVec, Shared};
 
 pub(super) type Id = u32;
 
 const NONE: Id = Id::MAX;
 const PAGE_BLOCKS: usize = if cfg!(test) { 2 } else { 32 };
-const REFERENCE_COUNT_BYTES: usize = size_of::<usize>();
 
 #[derive(Clone)]
 #[repr(C)]
@@ -22,13 +21,13 @@ struct Node<B> {
     block: B,
 }
 
-type Slot<B> = Option<Arc<Node<B>>>;
+type Slot<B> = Option<Shared<Node<B>>>;
 type Page<B> = [Slot<B>; PAGE_BLOCKS];
 
 #[derive(Clone, Default)]
 pub(super) struct Pool<B> {
-    pages: Vec<Arc<Page<B>>>,
-    free: Vec<Id>,
+    pages: HeapVec<Shared<Page<B>>>,
+    free: HeapVec<Id>,
     len: usize,
 }
 
@@ -39,10 +38,10 @@ impl<B: Clone + Default> Pool<B> {
 
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.len * (REFERENCE_COUNT_BYTES + size_of::<Node<B>>())
-            + self.pages.len() * (REFERENCE_COUNT_BYTES + size_of::<Page<B>>())
-            + self.pages.capacity() * size_of::<Arc<Page<B>>>()
-            + self.free.capacity() * size_of::<Id>()
+        self.len * Shared::<Node<B>>::HEAP_BYTES
+            + self.pages.len() * Shared::<Page<B>>::HEAP_BYTES
+            + self.pages.heap_bytes()
+            + self.free.heap_bytes()
     }
 
     /// Whether so few numbers are in use that the pages are worth rebuilding.
@@ -72,7 +71,7 @@ impl<B: Clone + Default> Pool<B> {
 
     pub fn edit_pair<R>(&mut self, [a, b]: [Id; 2], edit: impl FnOnce(&mut B, &mut B) -> R) -> R {
         let mut second = self.take(b);
-        let result = edit(self.get_mut(a), &mut Arc::make_mut(&mut second).block);
+        let result = edit(self.get_mut(a), &mut second.make_mut().block);
         *self.slot_mut(b) = Some(second);
         result
     }
@@ -81,7 +80,7 @@ impl<B: Clone + Default> Pool<B> {
     pub fn add_after(&mut self, previous: Option<Id>) -> Id {
         self.link_after(
             previous,
-            Arc::new(Node { previous: NONE, next: NONE, block: B::default() }),
+            Shared::new(Node { previous: NONE, next: NONE, block: B::default() }),
         )
     }
 
@@ -108,24 +107,24 @@ impl<B: Clone + Default> Pool<B> {
         }
     }
 
-    fn link_after(&mut self, previous: Option<Id>, mut node: Arc<Node<B>>) -> Id {
+    fn link_after(&mut self, previous: Option<Id>, mut node: Shared<Node<B>>) -> Id {
         let id = self.free.pop().unwrap_or(self.len as Id);
         if id as usize == self.pages.len() * PAGE_BLOCKS {
-            self.pages.push(Arc::new(array::from_fn(|_| None)));
+            self.pages.push(Shared::new(array::from_fn(|_| None)));
         }
         let next =
             previous.map_or(NONE, |before| mem::replace(&mut self.node_mut(before).next, id));
         if next != NONE {
             self.node_mut(next).previous = id;
         }
-        let links = Arc::make_mut(&mut node);
+        let links = node.make_mut();
         (links.previous, links.next) = (previous.unwrap_or(NONE), next);
         *self.slot_mut(id) = Some(node);
         self.len += 1;
         id
     }
 
-    fn take(&mut self, id: Id) -> Arc<Node<B>> {
+    fn take(&mut self, id: Id) -> Shared<Node<B>> {
         self.slot_mut(id).take().expect("a live block")
     }
 
@@ -137,25 +136,11 @@ impl<B: Clone + Default> Pool<B> {
 
     #[inline(always)]
     fn node_mut(&mut self, id: Id) -> &mut Node<B> {
-        unshare(self.slot_mut(id).as_mut().expect("a live block"))
+        self.slot_mut(id).as_mut().expect("a live block").make_mut()
     }
 
     #[inline(always)]
     fn slot_mut(&mut self, id: Id) -> &mut Slot<B> {
-        &mut unshare(&mut self.pages[id as usize / PAGE_BLOCKS])[id as usize % PAGE_BLOCKS]
+        &mut self.pages[id as usize / PAGE_BLOCKS].make_mut()[id as usize % PAGE_BLOCKS]
     }
-}
-
-/// `Arc::make_mut`, with the copy and its large stack frame kept out of the caller.
-#[inline(always)]
-fn unshare<T: Clone>(shared: &mut Arc<T>) -> &mut T {
-    #[cold]
-    #[inline(never)]
-    fn copy<T: Clone>(shared: &mut Arc<T>) {
-        Arc::make_mut(shared);
-    }
-    if !shared.is_unique() {
-        copy(shared);
-    }
-    Arc::get_mut(shared).expect("an unshared block")
 }

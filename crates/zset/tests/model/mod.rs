@@ -153,7 +153,7 @@ impl Both {
                 if let Some(bytes) = self.zset.as_packed() {
                     assert!(len <= self.limits.max_listpack_entries);
                     assert_holds(ZSetRef::from_packed(bytes), &self.plain);
-                    self.zset = ZSet::from_packed(bytes.to_vec());
+                    self.zset = ZSet::from_packed(bytes.into());
                 }
             }
         }

@@ -2,18 +2,42 @@
 
 use std::cell::Cell;
 
-use crate::record::entry::{Object, Outside, Stored};
-use crate::{Collection, Data, Kind, Log, Result, Slot, Thresholds};
+use shardis_heap::HeapVec;
+use shardis_types::{Kind, Result};
 
-/// A collection in the arena is copied out and back for each edit, which is cheap up to this size.
+use super::Slot;
+use crate::journal::Log;
+use crate::limit::Room;
+use crate::record::{Collection, Data, Object, Outside, Stored, Thresholds};
+
+/// A collection in a page is copied out and back for each edit, which is cheap up to this size.
 const MAX_INLINE_PACKED_BYTES: usize = 512;
+/// A collection of up to this size may change its encoding, and so grow by this factor at one stroke.
+/// A bigger one grows by about what it is given.
+const MAX_CONVERTIBLE_BYTES: usize = 96 << 10;
+const MAX_CONVERSION_FACTOR: usize = 24;
 
 thread_local! {
-    /// Where a collection from the arena is edited.
-    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    /// Where a collection from a page is edited.
+    static SCRATCH: Cell<HeapVec<u8>> = const { Cell::new(HeapVec::new()) };
 }
 
 impl Slot<'_> {
+    /// The growth to give [`Self::edit`]: `at_most`, unless room is short and it is worth working out
+    /// `exactly` from the collection as it is.
+    #[inline(always)]
+    pub fn growth<C: Collection>(
+        &self,
+        at_most: usize,
+        exactly: impl FnOnce(C::Ref<'_>) -> usize,
+    ) -> usize {
+        if self.gate.has_spare(Room::bytes(at_most)) {
+            return at_most;
+        }
+        std::hint::cold_path();
+        self.view::<C>().map_or(at_most, exactly)
+    }
+
     /// Lends the key's collection to `edit`, which may add about `growth` bytes to it, logs what it
     /// does, and returns its result and whether it changed anything. An absent key starts as an
     /// empty collection.
@@ -26,33 +50,67 @@ impl Slot<'_> {
         if let Some(entry) = self.entry().filter(|entry| entry.kind() != C::KIND) {
             return Err(entry.wrong_type(C::KIND));
         }
-        if growth > 0 {
-            self.admit(growth)?;
-        }
+        // A copy asks for room once it has been edited, when its size is known.
         let mut copy = None;
-        let collection = match self.place.object_mut() {
-            Some(object) => C::in_data(&mut object.data).expect("the kind was checked"),
-            None => copy.insert(C::from_packed(scratch_copy(self.place.stored()))),
+        if growth > 0 && self.gate.shard.is_limited {
+            copy = self.admit_edit::<C>(growth)?;
+        }
+        let collection = match (&mut copy, self.place.object_mut()) {
+            (Some(copy), _) => copy,
+            (_, Some(object)) => C::in_data(&mut object.data).expect("the kind was checked"),
+            (copy, None) => copy.insert(C::from_packed(scratch_copy(self.place.stored()))),
         };
-        let mut log = self.call.log(self.shard, self.db, self.key);
-        let result = edit(collection, &self.shard.thresholds, &mut log);
+        let checkpoint = self.gate.checkpoint();
+        let mut log = self.gate.step.call.log(self.gate.shard.is_logged, self.gate.db, self.key);
+        let result = edit(collection, &self.gate.shard.thresholds, &mut log);
         drop(log);
         let has_changed = result.as_ref().is_ok_and(|(_, has_changed)| *has_changed);
         let (is_empty, heap_bytes) = (collection.is_empty(), collection.heap_bytes());
         let due = collection.earliest_deadline();
         match copy {
-            Some(copy) => self.finish_copy(copy, has_changed)?,
+            Some(copy) => self.finish_copy(copy, has_changed).inspect_err(|_| {
+                checkpoint
+                    .into_iter()
+                    .for_each(|it| self.gate.step.call.later().effects.roll_back(it));
+            })?,
             None if is_empty => _ = self.discard(),
-            None => {
-                self.is_unsettled |= self.place.recount(Object::measure(heap_bytes));
-                if has_changed {
-                    self.changed();
-                }
-            }
+            None => self.finish_in_place(Object::measure(heap_bytes), has_changed),
         }
         self.note_due(due);
-        self.submit();
+        self.gate.submit();
         result.map(|(result, _)| result)
+    }
+
+    /// Asks ahead for the room that an edit is expected to need. Returns a clone to edit instead, if the
+    /// collection might need far more than there is.
+    #[inline(always)]
+    fn admit_edit<C: Collection>(&mut self, growth: usize) -> Result<Option<C>> {
+        let (deadline, keys) = (self.deadline(), usize::from(!self.exists()));
+        let Some(object) = self.place.object_mut() else {
+            // A big edit is not to be made only to be refused.
+            let is_big = growth > MAX_INLINE_PACKED_BYTES * 8;
+            is_big.then(|| self.admit(Room { bytes: growth, keys }, deadline)).transpose()?;
+            return Ok(None);
+        };
+        let bytes = object.counted_bytes;
+        let is_tried_first = bytes <= MAX_CONVERTIBLE_BYTES
+            && growth <= MAX_CONVERTIBLE_BYTES
+            && self.gate.may_lack(growth + bytes * MAX_CONVERSION_FACTOR);
+        if is_tried_first {
+            return Ok(C::in_data(&mut object.data).cloned());
+        }
+        self.admit(Room::bytes(growth), deadline).map(|()| None)
+    }
+
+    #[inline(always)]
+    fn finish_in_place(&mut self, bytes: usize, has_changed: bool) {
+        if let Some(old_bytes) = self.place.recount_object(bytes) {
+            self.is_unsettled = true;
+            self.gate.charge(bytes.saturating_sub(old_bytes));
+        }
+        if has_changed {
+            self.gate.changed(self.key);
+        }
     }
 
     /// Stores an edited copy, and keeps its buffer for the next edit.
@@ -80,23 +138,19 @@ impl Slot<'_> {
         deadline: Option<u64>,
     ) -> Result<()> {
         if deadline.is_none() && self.place.overwrite(kind, bytes) {
-            self.changed();
+            self.gate.changed(self.key);
             Ok(())
         } else if bytes.len() <= MAX_INLINE_PACKED_BYTES {
-            self.write(
-                deadline,
-                #[inline(always)]
-                |place, terms| place.put_inline(kind, bytes, terms),
-            )
+            self.put_inline(kind, bytes, deadline)
         } else {
-            self.put_outside(Outside::object(Data::from_packed(kind, bytes.to_vec())), deadline)
+            self.put_outside(Outside::object(Data::from_packed(kind, bytes)), deadline)
         }
     }
 }
 
-/// This thread's scratch buffer, holding the bytes of a collection from the arena, if there is one.
+/// This thread's scratch buffer, holding the bytes of a collection from a page, if there is one.
 #[inline]
-fn scratch_copy(stored: Option<Stored<'_>>) -> Vec<u8> {
+fn scratch_copy(stored: Option<Stored<'_>>) -> HeapVec<u8> {
     let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
     scratch.clear();
     scratch.reserve(MAX_INLINE_PACKED_BYTES * 2);

@@ -1,24 +1,27 @@
-//! The gate that every change to a key passes.
+//! A key, as commands change it.
 
 mod collection;
 mod string;
 
 use shardis_hash::Hash;
+use shardis_heap::SharedBytes;
 use shardis_table::KeyHash;
+use shardis_types::{Error, Kind, MAX_STRING_BYTES, Result, Value};
 
-use crate::expiry::clock::Now;
-use crate::handle::keyspace::Shared;
-use crate::record::entry::{Outside, Stored};
-use crate::shard::call::Call;
-use crate::shard::place::{Place, Terms};
-use crate::shard::state::{Shard, ShardState};
-use crate::snapshot::records::Flat;
-use crate::{
-    Arg, Collection, Data, Entry, Error, EventKind, Kind, MAX_STRING_BYTES, Result, Room, Value,
-};
+use super::admission::Subject;
+use super::gate::{Gate, Step};
+use super::place::{Place, Terms};
+use super::state::Shard;
+use crate::journal::Arg;
+use crate::limit::{Claim, Room};
+use crate::notify::EventKind;
+use crate::record::{Collection, Data, Entry, Outside, Stored};
+use crate::snapshot::Flat;
 
 /// A longer string is shared with its readers rather than copied for them.
-pub(crate) const MAX_INLINE_STRING_BYTES: usize = 1536;
+pub(crate) const MAX_INLINE_STRING_BYTES: usize = Value::MAX_COPIED_BYTES;
+/// Bounds how long one hash's expired fields hold their shard.
+const MAX_EXPIRED_FIELDS: usize = 256;
 
 /// The key that a value comes from, in a rename, move or copy.
 #[derive(Clone, Copy, Debug)]
@@ -33,62 +36,38 @@ pub struct Origin<'a> {
 
 /// A key, present or not, in its locked shard.
 ///
-/// It keeps the memory count, removes emptied collections, and tells the log, the snapshot, watchers
-/// and waiters of changes. Each method either does all its work or returns an error and does none.
+/// Its changes pass the shard's gate, and it removes emptied collections. Each method either does all
+/// its work or returns an error and does none.
 pub struct Slot<'a> {
-    pub(crate) shared: &'a Shared,
-    pub(crate) shard: &'a mut ShardState,
-    pub(crate) db: usize,
-    pub(crate) key: &'a [u8],
-    pub(crate) place: Place<'a>,
-    pub(crate) now: &'a Now<'a>,
-    pub(crate) call: &'a mut Call,
+    gate: Gate<'a>,
+    key: &'a [u8],
+    place: Place<'a>,
     /// Whether the shard's size or lease may have changed.
-    pub(crate) is_unsettled: bool,
+    is_unsettled: bool,
 }
 
-impl<'a> Slot<'a> {
-    /// Finds a key. Follow with [`Self::open`].
+impl Shard {
     #[inline(always)]
-    pub(crate) fn find(
-        shared: &'a Shared,
-        shard: &'a mut Shard,
+    pub fn slot<'a>(
+        &'a mut self,
+        step: Step<'a>,
         (db, hash, key): (usize, KeyHash, &'a [u8]),
-        now: &'a Now<'a>,
-        call: &'a mut Call,
-    ) -> Self {
-        let place = shard.dbs.get_or_create(db, &shared.hasher).place(hash, key);
-        Self { shared, shard: &mut shard.state, db, key, place, now, call, is_unsettled: false }
+    ) -> Slot<'a> {
+        let place = self.dbs.get_or_create(db, &step.services.hasher).place(hash, key);
+        Slot { gate: Gate { step, shard: &mut self.state, db }, key, place, is_unsettled: false }
     }
+}
 
-    /// Readies the key for a change, unless writes are refused.
+impl Slot<'_> {
+    /// Readies the key for a command, unless writes are refused. That counts as a use of it.
     #[inline(always)]
     pub(crate) fn open(&mut self) -> Result<()> {
-        if self.shard.is_logged | self.shard.is_cut {
-            self.open_feeds()?;
-        }
-        self.refresh();
-        Ok(())
-    }
-
-    #[cold]
-    fn open_feeds(&mut self) -> Result<()> {
-        if let Some(outlet) = self.place.preserve() {
-            self.call.later().full_outlet = Some(outlet.clone());
-        }
-        self.shared.admit_to_log(self.call)
-    }
-
-    /// Counts a use of the key, and removes whatever of it has expired.
-    #[inline(always)]
-    pub(crate) fn refresh(&mut self) {
+        self.gate.open(&mut self.place)?;
         self.place.touch();
-        if self.place.stored().is_some_and(
-            #[inline(always)]
-            |stored| stored.is_due(self.now),
-        ) {
-            self.expire(usize::MAX);
+        if self.is_due() {
+            self.reclaim_expired();
         }
+        Ok(())
     }
 
     /// Returns whether the shard needs settling. The slot is of no use afterwards.
@@ -100,31 +79,80 @@ impl<'a> Slot<'a> {
         self.is_unsettled
     }
 
-    /// Removes the key if it has expired, or else up to `max_fields` of its expired fields.
+    /// Keeps the error of a write in the call.
+    #[inline(always)]
+    pub(crate) fn fail(&mut self, error: Error) {
+        self.gate.step.call.fail(error);
+    }
+
+    /// Starts loading the index entry of another key.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, hash: KeyHash) {
+        self.place.prefetch(hash);
+    }
+
+    #[inline(always)]
+    fn is_due(&self) -> bool {
+        self.place.stored().is_some_and(
+            #[inline(always)]
+            |stored| stored.is_due(self.gate.step.now),
+        )
+    }
+
+    /// Removes the key if it has expired, or else some of its expired fields, even while writes are refused.
     #[cold]
-    pub(crate) fn expire(&mut self, max_fields: usize) {
-        let (now, was_committed) = (self.now.ms(), self.call.is_committed);
-        if self.place.stored().is_some_and(|stored| !stored.is_live(self.now)) {
-            self.shard.expirations += 1;
-            self.call.cause = Some(EventKind::Expired);
-            self.remove();
-            self.call.cause = None;
-        } else {
-            // Should the arena have no slot for what is left, readers go on hiding those fields.
-            let _ = self.edit(0, |hash: &mut Hash, _, log| {
-                let removed = |field: &[u8]| log.element("HDEL", [Arg::Bytes(field)]);
-                Ok(((), hash.remove_expired_up_to(now, max_fields, removed) > 0))
+    pub(crate) fn reclaim_expired(&mut self) {
+        if self.place.stored().is_some_and(|stored| !stored.is_live(self.gate.step.now)) {
+            self.is_unsettled = true;
+            self.gate.reclaim(&mut self.place, EventKind::Expired);
+        } else if self.is_due() {
+            let now = self.now_ms();
+            self.place.preserve();
+            self.remove_expired_fields(|hash, removed| {
+                hash.remove_expired_up_to(now, MAX_EXPIRED_FIELDS, removed);
             });
         }
         // A sweep has forgotten when the record is due.
         self.note_due(self.place.stored().and_then(Stored::due));
-        self.call.is_committed = was_committed;
+    }
+
+    /// Removes those of `fields` that have expired. An edit of a hash takes an expired field to be
+    /// present, and a big hash may have more of them than one call should wait for.
+    #[inline(always)]
+    pub fn reclaim_fields<F>(&mut self, fields: impl Iterator<Item = F>)
+    where
+        F: std::ops::Deref<Target = [u8]>,
+    {
+        if self.is_due() {
+            std::hint::cold_path();
+            let (now, fields) = (self.now_ms(), fields.collect::<Vec<_>>());
+            self.remove_expired_fields(|hash, removed| {
+                for field in &fields {
+                    if hash.view().entry(field).is_some_and(|entry| entry.is_expired(now)) {
+                        hash.remove(field);
+                        removed(field);
+                    }
+                }
+            });
+        }
+    }
+
+    /// `remove` names each field that it removes. The call can still run again.
+    fn remove_expired_fields(&mut self, remove: impl FnOnce(&mut Hash, &mut dyn FnMut(&[u8]))) {
+        let phase = self.gate.step.call.phase;
+        // Should the table have no place for what is left, readers go on hiding those fields.
+        let _ = self.edit(0, |hash: &mut Hash, _, log| {
+            let len = hash.len();
+            remove(hash, &mut |field| log.element("HDEL", [Arg::Bytes(field)]));
+            Ok(((), hash.len() < len))
+        });
+        self.gate.step.call.phase = phase;
     }
 
     /// The key's value, if it has one.
     #[inline(always)]
     pub fn entry(&self) -> Option<Entry<'_>> {
-        self.place.stored().map(|stored| stored.at(self.now))
+        self.place.stored().map(|stored| Entry::new(stored, self.gate.step.now))
     }
 
     /// Whether the key has a value.
@@ -136,7 +164,8 @@ impl<'a> Slot<'a> {
     /// Counts a hit or a miss, for a command that reads the key as well as writing it.
     pub fn count_as_read(&mut self) {
         let exists = self.exists();
-        *if exists { &mut self.shard.hits } else { &mut self.shard.misses } += 1;
+        let counts = &mut self.gate.shard.counts;
+        *if exists { &mut counts.hits } else { &mut counts.misses } += 1;
     }
 
     /// The key's string, if it has one.
@@ -160,12 +189,12 @@ impl<'a> Slot<'a> {
     /// The instant that the command sees, in milliseconds since the Unix epoch.
     #[inline]
     pub fn now_ms(&self) -> u64 {
-        self.now.ms()
+        self.gate.step.now.ms()
     }
 
     /// Replaces the key's value and its deadline. An empty collection removes the key.
     pub fn put(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
-        self.admit_and_store(data, deadline).map(|()| self.log_value())
+        self.store(data, deadline).map(|()| self.log_value())
     }
 
     /// As [`Self::put`], for a value that was [taken](Self::take) or copied from `origin` in the same
@@ -176,14 +205,14 @@ impl<'a> Slot<'a> {
         data: Data,
         deadline: Option<u64>,
     ) -> Result<()> {
-        self.admit_and_store(data, deadline)?;
-        let (to, db) = (Arg::Bytes(self.key), Arg::Int(self.db as i64));
-        let mut log = self.call.log(self.shard, origin.db, origin.key);
+        self.store(data, deadline)?;
+        let (to, db) = (Arg::Bytes(self.key), Arg::Int(self.gate.db as i64));
+        let mut log = self.gate.step.call.log(self.gate.shard.is_logged, origin.db, origin.key);
         match origin {
             Origin { is_kept: true, .. } => {
                 log.command("COPY", [to, Arg::Bytes(b"DB"), db, Arg::Bytes(b"REPLACE")]);
             }
-            _ if origin.db == self.db => log.command("RENAME", [to]),
+            _ if origin.db == self.gate.db => log.command("RENAME", [to]),
             _ => log.command("MOVE", [db]),
         }
         Ok(())
@@ -195,28 +224,19 @@ impl<'a> Slot<'a> {
         if kind == Kind::String {
             return self.put_resized_string(bytes, deadline);
         }
-        self.admit_replacement(bytes.len())?;
         self.put_packed(kind, bytes, deadline)?;
         self.note_due(self.place.stored().and_then(Stored::due));
         Ok(())
-    }
-
-    fn admit_and_store(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
-        if !data.is_emptied() {
-            self.admit_replacement(data.heap_bytes())?;
-        }
-        self.store(data, deadline)
     }
 
     fn store(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
         match (data.as_packed(), &data) {
             _ if data.is_emptied() => _ = self.discard(),
             (_, Data::String(value)) if value.len() > MAX_INLINE_STRING_BYTES => {
-                self.put_outside(Outside::Blob(value.clone().into_blob()), deadline)?;
+                self.admit_outside(SharedBytes::heap_bytes_for(value.len()), deadline)?;
+                self.put_outside(Outside::Blob(value.clone().into_shared()), deadline)?;
             }
-            (_, Data::String(value)) => {
-                self.write(deadline, |place, terms| place.put_inline(Kind::String, value, terms))?;
-            }
+            (_, Data::String(value)) => self.put_inline(Kind::String, value, deadline)?,
             (Some(bytes), _) => self.put_packed(data.kind(), bytes, deadline)?,
             (None, _) => self.put_outside(Outside::object(data), deadline)?,
         }
@@ -226,12 +246,17 @@ impl<'a> Slot<'a> {
 
     /// Sets or clears the deadline of the key, if it exists.
     pub fn set_deadline(&mut self, deadline: Option<u64>) -> Result<()> {
-        if !self.exists() {
-            return Ok(());
-        }
-        self.write(deadline, |place, terms| place.set_deadline(terms).map(|()| None))?;
-        self.call.log(self.shard, self.db, self.key).deadline(deadline);
-        self.submit();
+        let Some(stored) = self.place.stored() else { return Ok(()) };
+        let size = (stored.payload().len(), stored.outside_bytes());
+        let claim = std::mem::replace(&mut self.gate.step.call.claim, Claim::Upkeep);
+        let result = self.write(size, deadline, |place, it| place.set_deadline(it).map(|()| None));
+        self.gate.step.call.claim = claim;
+        result?;
+        // Its class may have changed, and its fields' deadlines may be in another page now.
+        self.gate.shard.needs_review |= size.1 > 0;
+        self.note_due(self.place.stored().and_then(Stored::due));
+        self.gate.log(self.key).deadline(deadline);
+        self.gate.submit();
         Ok(())
     }
 
@@ -250,50 +275,88 @@ impl<'a> Slot<'a> {
         let existed = self.exists();
         if existed {
             let value = self.unlink();
-            self.call.discard(value);
+            self.gate.step.call.discard(value);
         }
         existed
     }
 
     /// Removes the key, and returns its value for [`Self::put_from`], which logs both.
     pub fn take(&mut self) -> Option<Data> {
-        let is_inline = self.place.stored()?.raw_outside().is_none();
-        let inline = self.entry().filter(|_| is_inline).map(Entry::to_data);
-        match self.unlink() {
-            Some(Outside::Blob(blob)) => Some(Data::String(Value::shared(blob))),
-            Some(Outside::Object(object)) => Some(object.data),
-            None => inline,
-        }
+        let stored = self.place.stored()?;
+        let inline = stored.raw_outside().is_none().then(|| stored.to_data());
+        self.unlink().map(Outside::into_data).or(inline)
     }
 
     #[inline(never)]
     fn unlink(&mut self) -> Option<Outside> {
         self.is_unsettled = true;
-        self.changed();
+        self.gate.changed(self.key);
         self.place.remove()
     }
 
-    fn put_outside(&mut self, value: Outside, deadline: Option<u64>) -> Result<()> {
-        self.write(deadline, |place, terms| place.put_outside(value, terms))
+    #[inline(always)]
+    fn put_inline(&mut self, kind: Kind, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
+        self.write(
+            (bytes.len(), 0),
+            deadline,
+            #[inline(always)]
+            |place, terms| place.put_inline(kind, bytes, terms),
+        )
     }
 
-    /// Runs a change to the record, which returns any value that it displaced.
+    fn put_outside(&mut self, value: Outside, deadline: Option<u64>) -> Result<()> {
+        let size = (Outside::PAYLOAD_BYTES, value.bytes());
+        self.gate.shard.needs_review |= self.deadline().is_some() != deadline.is_some();
+        self.write(size, deadline, |place, terms| place.put_outside(value, terms))
+    }
+
+    /// Asks for room and then runs a change to the record, which returns any value that it displaced.
+    /// `size` is the length of the new payload, and the bytes that it points at.
     #[inline(always)]
     fn write(
         &mut self,
+        size: (usize, usize),
         deadline: Option<u64>,
         change: impl FnOnce(&mut Place<'_>, Terms<'_>) -> Result<Option<Outside>>,
     ) -> Result<()> {
         check_len(self.key.len())?;
-        let old =
-            change(&mut self.place, Terms { key: self.key, deadline, rules: &self.shard.rules })?;
-        if let Some(deadline) = deadline {
-            self.shared.sweep_by(deadline);
-        }
-        self.call.discard(old);
         self.is_unsettled = true;
-        self.changed();
+        if self.gate.shard.is_limited {
+            let need = self.place.room_to_put(size, self.terms(deadline));
+            self.admit(need, deadline)?;
+            self.gate.spend(need);
+        }
+        let terms = Terms { key: self.key, deadline, rules: &self.gate.shard.rules };
+        let old = change(&mut self.place, terms)?;
+        if let Some(deadline) = deadline {
+            self.gate.step.services.worker.sweep_by(deadline);
+        }
+        self.gate.step.call.discard(old);
+        self.gate.changed(self.key);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn terms(&self, deadline: Option<u64>) -> Terms<'_> {
+        Terms { key: self.key, deadline, rules: &self.gate.shard.rules }
+    }
+
+    /// Asks for `need`, for a change that leaves the key with `deadline`.
+    #[inline(always)]
+    fn admit(&mut self, need: Room, deadline: Option<u64>) -> Result<()> {
+        if self.gate.has_spare(need) {
+            return Ok(());
+        }
+        self.is_unsettled = true;
+        let held_bytes = self.place.stored().map_or(0, Stored::bytes);
+        let class = self.gate.shard.rules.class_of(self.key, deadline.is_some());
+        self.gate.admit(need, Subject { held_bytes, class })
+    }
+
+    /// Asks for room for a value of `bytes` outside the page, before that value is made.
+    fn admit_outside(&mut self, bytes: usize, deadline: Option<u64>) -> Result<()> {
+        let need = self.place.room_to_put((Outside::PAYLOAD_BYTES, bytes), self.terms(deadline));
+        self.admit(need, deadline)
     }
 
     #[inline(always)]
@@ -301,67 +364,27 @@ impl<'a> Slot<'a> {
         if let Some(due) = due {
             self.place.note_due(due);
             self.is_unsettled = true;
-            self.shared.sweep_by(due);
+            self.gate.step.services.worker.sweep_by(due);
         }
-    }
-
-    #[inline(always)]
-    fn changed(&mut self) {
-        self.call.is_committed = true;
-        self.shard.observers.notify(self.db, self.key, self.call);
     }
 
     /// Logs all that the key holds now, or that it is absent.
     #[inline(always)]
     fn log_value(&mut self) {
-        if self.shard.is_logged {
+        if self.gate.shard.is_logged {
             self.write_value_to_log();
         }
     }
 
     #[cold]
     fn write_value_to_log(&mut self) {
-        let mut log = self.call.log(self.shard, self.db, self.key);
+        let mut log = self.gate.log(self.key);
         match self.place.stored() {
             Some(stored) => log.value(stored.data(), stored.deadline()),
             None => log.command("DEL", []),
         }
         drop(log);
-        self.submit();
-    }
-
-    #[inline(always)]
-    fn submit(&mut self) {
-        if self.shard.is_logged {
-            std::hint::cold_path();
-            self.shared.submit(self.call);
-        }
-    }
-
-    /// Asks for room to replace the value with one of `bytes`.
-    #[inline(always)]
-    fn admit_replacement(&mut self, bytes: usize) -> Result<()> {
-        if !self.shard.is_limited() {
-            return Ok(());
-        }
-        match self.place.stored().map(|old| old.record().value().len() + old.outside_bytes()) {
-            Some(old_bytes) if bytes <= old_bytes => Ok(()),
-            old_bytes => self.admit(bytes - old_bytes.unwrap_or(0)),
-        }
-    }
-
-    /// Asks for room to add `bytes` to the value, and for the key if it is new.
-    #[inline(always)]
-    fn admit(&mut self, bytes: usize) -> Result<()> {
-        if !self.shard.is_limited() || self.call.is_admitted {
-            return Ok(());
-        }
-        let (need, key_bytes) = match self.place.stored() {
-            Some(stored) => (Room::bytes(bytes), stored.outside_bytes()),
-            None => (Room::new_key(self.key, bytes), 0),
-        };
-        self.is_unsettled = true;
-        self.shared.admit(self.shard, need, key_bytes, self.call)
+        self.gate.submit();
     }
 }
 

@@ -1,12 +1,13 @@
 //! Changing a string, in its record or behind a pointer.
 
-use std::sync::Arc;
+use shardis_heap::SharedBytes;
+use shardis_types::{Kind, Result};
 
-use super::{MAX_INLINE_STRING_BYTES, check_len};
-use crate::record::entry::{DEADLINE_BYTES, Outside};
+use super::{MAX_INLINE_STRING_BYTES, Slot, check_len};
+use crate::journal::Log;
+use crate::limit::Room;
+use crate::record::{INDEX_BYTES, Outside, Stored};
 use crate::shard::call::HUGE_BYTES;
-use crate::shard::place::Terms;
-use crate::{Kind, Log, Result, Slot};
 
 impl Slot<'_> {
     /// Replaces the key's value, of any kind, and its deadline.
@@ -14,7 +15,7 @@ impl Slot<'_> {
     pub fn put_string(&mut self, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
         // Most overwrites keep the record's length, and so need no accounting.
         if deadline.is_none() && self.place.overwrite(Kind::String, bytes) {
-            self.changed();
+            self.gate.changed(self.key);
         } else {
             self.put_resized_string(bytes, deadline)?;
         }
@@ -27,23 +28,40 @@ impl Slot<'_> {
         if bytes.len() > MAX_INLINE_STRING_BYTES {
             return self.put_long_string(bytes, deadline);
         }
-        self.admit_replacement(bytes.len() + deadline.map_or(0, |_| DEADLINE_BYTES))?;
-        self.write(
-            deadline,
-            #[inline(always)]
-            |place, terms| place.put_inline(Kind::String, bytes, terms),
-        )
+        self.put_inline(Kind::String, bytes, deadline)
     }
 
     #[inline(never)]
     fn put_long_string(&mut self, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
-        check_len(bytes.len())?;
-        self.admit_replacement(Outside::blob_bytes(bytes.len()))?;
-        // Holding two huge strings at once could pass the limit, and the copy takes longer anyway.
-        if bytes.len() >= HUGE_BYTES && self.deadline().is_some() == deadline.is_some() {
-            drop(self.take_blob());
+        check_len(bytes.len().max(self.key.len()))?;
+        let old = self.place.stored();
+        if old.is_some_and(|old| old.unshared_blob_len() == Some(bytes.len())) {
+            let size = (Outside::PAYLOAD_BYTES, old.map_or(0, Stored::outside_bytes));
+            return self.write(size, deadline, |place, terms| {
+                place.set_deadline(terms)?;
+                place.blob_mut(0, 0).copy_from_slice(bytes);
+                Ok(None)
+            });
         }
-        self.put_outside(Outside::Blob(bytes.to_vec().into()), deadline)
+        let size = (Outside::PAYLOAD_BYTES, SharedBytes::heap_bytes_for(bytes.len()));
+        self.write(size, deadline, |place, terms| {
+            // Holding two huge values at once could pass the limit, and the copy takes longer than
+            // freeing one. The record keeps its length, so the second step cannot fail.
+            if bytes.len() >= HUGE_BYTES && place.stored().and_then(Stored::blob).is_some() {
+                place.put_inline(Kind::String, &[0; Outside::PAYLOAD_BYTES], terms)?;
+            }
+            place.put_outside(Outside::Blob(bytes.into()), terms)
+        })
+    }
+
+    /// The room that [`Self::put_string`] would need for `len` bytes, with a deadline or without.
+    pub fn room_for_string(&self, len: usize, deadline: Option<u64>) -> Room {
+        let size = match len {
+            ..=MAX_INLINE_STRING_BYTES => (len, 0),
+            _ => (Outside::PAYLOAD_BYTES, SharedBytes::heap_bytes_for(len)),
+        };
+        let room = self.place.bytes_to_put(size, self.terms(deadline));
+        room + Room::bytes(room.keys * INDEX_BYTES)
     }
 
     /// Lends the key's string to `edit`, after extending it with zeros to at least `len`. An absent
@@ -56,44 +74,35 @@ impl Slot<'_> {
     ) -> Result<R> {
         let old_len = self.string()?.map(<[u8]>::len);
         if old_len.is_none_or(|old_len| len > old_len) {
-            check_len(len.max(self.key.len()))?;
-            self.admit(len - old_len.unwrap_or(0))?;
-            self.is_unsettled = true;
+            self.extend_string(len, old_len.unwrap_or(0))?;
         }
-        let (deadline, len) = (self.deadline(), len.max(old_len.unwrap_or(0)));
-        let is_ready = Some(len) == old_len && self.place.unshared_blob().is_some();
-        let string = if !is_ready && len <= MAX_INLINE_STRING_BYTES {
-            self.place.text_mut(len, Terms { key: self.key, deadline, rules: &self.shard.rules })?
-        } else {
-            if !is_ready {
-                self.make_long_string(len)?;
-            }
-            self.place.unshared_blob().expect("no reader shares it")
-        };
-        let log = self.call.log(self.shard, self.db, self.key);
-        let result = log.edit_string((string, old_len), edit);
-        self.changed();
-        self.submit();
+        let string = self.place.string_mut();
+        let result = self.gate.log(self.key).edit_string((string, old_len), edit);
+        self.gate.changed(self.key);
+        self.gate.submit();
         Ok(result)
     }
 
-    /// Makes the key a long string of `len` that no reader shares.
-    fn make_long_string(&mut self, len: usize) -> Result<()> {
-        let mut blob = match self.take_blob() {
-            Some(blob) => blob,
-            None => Arc::new(self.string()?.unwrap_or_default().to_vec()),
-        };
-        // Readers that still hold the old bytes keep them.
-        let bytes = Arc::make_mut(&mut blob);
-        if len > bytes.capacity() {
-            let slack = (bytes.len() / 8).min(1 << 20);
-            bytes.reserve_exact(len - bytes.len() + slack);
+    /// Adds zeros to the key's string of `old_len`, which may be absent.
+    #[inline(never)]
+    fn extend_string(&mut self, len: usize, old_len: usize) -> Result<()> {
+        check_len(len)?;
+        let (deadline, old_capacity) =
+            (self.deadline(), self.place.stored().and_then(Stored::blob_capacity));
+        if len <= MAX_INLINE_STRING_BYTES && old_capacity.is_none() {
+            return self
+                .write((len, 0), deadline, |place, it| place.extend_text(len, it).map(|()| None));
         }
-        bytes.resize(len, 0);
-        self.put_outside(Outside::Blob(blob), self.deadline())
-    }
-
-    fn take_blob(&mut self) -> Option<Arc<Vec<u8>>> {
-        self.place.take_blob(Terms { key: self.key, deadline: None, rules: &self.shard.rules })
+        let slack = (old_len / 8).min(1 << 20);
+        let capacity = old_capacity.filter(|&old| old >= len).unwrap_or(len + slack);
+        let size = (Outside::PAYLOAD_BYTES, SharedBytes::heap_bytes_for(capacity));
+        self.write(size, deadline, |place, terms| {
+            if old_capacity.is_none() {
+                let text = place.stored().map_or(&[][..], Stored::payload);
+                place.put_outside(Outside::Blob(text.into()), terms)?;
+            }
+            place.blob_mut(len, capacity);
+            Ok(None)
+        })
     }
 }

@@ -1,5 +1,7 @@
 //! An owned string that is cheap to hand out.
 
+mod loan;
+
 use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::fmt;
@@ -8,21 +10,27 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use bstr::BStr;
+use loan::Loan;
+use shardis_heap::SharedBytes;
 
 const INLINE_BYTES: usize = 32;
 
 /// Bytes read from a store. It derefs to `[u8]`, and compares with text and bytes.
 ///
-/// Up to 32 bytes sit inline. Longer ones are shared by reference count, so a clone is cheap.
+/// It takes 40 bytes, and a clone is cheap. It is independent of the store: keeping one blocks no writer,
+/// and retains about its own bytes.
 #[derive(Clone)]
 pub struct Value(Repr);
 
 #[derive(Clone)]
 enum Repr {
     Inline { len: u32, bytes: InlineBytes },
+    Lent(Loan),
     Copied(Arc<[u8]>),
-    Shared(Arc<Vec<u8>>),
+    Shared(SharedBytes),
 }
+
+const _: () = assert!(size_of::<Value>() <= 40);
 
 /// Aligned, so that moving a value takes whole words.
 #[derive(Clone, Copy)]
@@ -54,13 +62,46 @@ impl InlineBytes {
 }
 
 impl Value {
+    /// The longest string that is copied for its readers. A store shares longer ones with them.
+    #[doc(hidden)]
+    pub const MAX_COPIED_BYTES: usize = loan::BUFFER_BYTES;
+
     /// A copy of `source`.
     #[inline(always)]
     pub fn new(source: &[u8]) -> Self {
         if source.len() > INLINE_BYTES {
-            return Self(Repr::Copied(source.into()));
+            return Self::copy_out_of_line(source);
         }
+        Self::inline(source)
+    }
+
+    #[inline(always)]
+    fn inline(source: &[u8]) -> Self {
         Self(Repr::Inline { len: source.len() as u32, bytes: InlineBytes::new(source) })
+    }
+
+    #[inline(never)]
+    fn copy_out_of_line(source: &[u8]) -> Self {
+        Self(Loan::copy(source).map_or_else(|| Repr::Copied(source.into()), Repr::Lent))
+    }
+
+    /// As [`Self::new`], for a call that returns one value. It takes no branch on the length, which
+    /// would be mispredicted just as the record arrived from memory.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn single(source: &[u8]) -> Self {
+        match Loan::copy(source) {
+            Some(loan) => Self(Repr::Lent(loan)),
+            None => Self::copy_for_keeping(source),
+        }
+    }
+
+    #[cold]
+    fn copy_for_keeping(source: &[u8]) -> Self {
+        match source.len() {
+            ..=INLINE_BYTES => Self::inline(source),
+            _ => Self(Repr::Copied(source.into())),
+        }
     }
 
     /// The bytes as text, if they are UTF-8.
@@ -70,15 +111,15 @@ impl Value {
 
     #[inline]
     #[doc(hidden)]
-    pub fn shared(blob: Arc<Vec<u8>>) -> Self {
-        Self(Repr::Shared(blob))
+    pub fn shared(bytes: SharedBytes) -> Self {
+        Self(Repr::Shared(bytes))
     }
 
     #[doc(hidden)]
-    pub fn into_blob(self) -> Arc<Vec<u8>> {
+    pub fn into_shared(self) -> SharedBytes {
         match self.0 {
-            Repr::Shared(blob) => blob,
-            _ => Arc::new(self.to_vec()),
+            Repr::Shared(bytes) => bytes,
+            _ => SharedBytes::from(&*self),
         }
     }
 }
@@ -86,10 +127,11 @@ impl Value {
 impl Deref for Value {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Repr::Inline { len, bytes } => &bytes.0.as_flattened()[..*len as usize],
+            Repr::Lent(bytes) => bytes,
             Repr::Copied(bytes) => bytes,
             Repr::Shared(bytes) => bytes,
         }
@@ -130,7 +172,10 @@ impl From<&str> for Value {
 
 impl From<Vec<u8>> for Value {
     fn from(bytes: Vec<u8>) -> Self {
-        Self::shared(bytes.into())
+        match bytes.len() {
+            ..=Self::MAX_COPIED_BYTES => Self::new(&bytes),
+            _ => Self::shared(bytes[..].into()),
+        }
     }
 }
 
@@ -189,9 +234,22 @@ mod tests {
 
     #[test]
     fn every_length_keeps_its_bytes() {
-        let bytes: Vec<u8> = (1..=70).collect();
-        for len in 0..=bytes.len() {
-            assert_eq!(*Value::new(&bytes[..len]), bytes[..len]);
+        let bytes: Vec<u8> = (1..=251).cycle().take(Value::MAX_COPIED_BYTES + 70).collect();
+        let parts = || (0..=bytes.len()).map(|len| &bytes[bytes.len() - len..]);
+        for make in [Value::new, Value::single, |part: &[u8]| part.to_vec().into()] {
+            assert!(parts().all(|part| make(part) == part));
+            assert!(parts().map(make).collect::<Vec<_>>().into_iter().eq(parts()));
         }
+    }
+
+    #[test]
+    fn a_value_outlives_its_clones_and_its_thread() {
+        let make = |byte| {
+            let kept = Value::single(&[byte; 100]).clone();
+            (0..20_000).map(|_| Value::single(&[0; 100])).for_each(drop);
+            kept
+        };
+        let kept: Vec<_> = (1..=9).map(|it| std::thread::spawn(move || make(it)).join()).collect();
+        assert!(kept.into_iter().zip(1..).all(|(value, byte)| value.unwrap() == [byte; 100]));
     }
 }

@@ -1,0 +1,168 @@
+//! `Vec` and `Box` in the heap, with the constructors that a custom allocator takes from them.
+
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+
+use allocator_api2::boxed::Box;
+use allocator_api2::vec::Vec;
+
+use crate::Heap;
+
+/// A `Vec` in the heap.
+#[derive(Debug)]
+pub struct HeapVec<T>(Vec<T, Heap>);
+
+impl<T> HeapVec<T> {
+    /// An empty vector, which allocates nothing.
+    #[inline]
+    pub const fn new() -> Self {
+        Self(Vec::new_in(Heap))
+    }
+
+    /// An empty vector with room for exactly `capacity` items.
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self(Vec::with_capacity_in(capacity, Heap))
+    }
+
+    /// `len` copies of `item`.
+    pub fn filled(item: T, len: usize) -> Self
+    where
+        T: Clone,
+    {
+        std::iter::repeat_n(item, len).collect()
+    }
+
+    /// Appends `items` in one copy, where the inner vector would clone them one by one.
+    #[inline]
+    pub fn extend_from_slice(&mut self, items: &[T])
+    where
+        T: Copy,
+    {
+        self.0.reserve(items.len());
+        self.0.spare_capacity_mut()[..items.len()].write_copy_of_slice(items);
+        // SAFETY: that many more items have just been written.
+        unsafe { self.0.set_len(self.0.len() + items.len()) }
+    }
+
+    /// Appends `item`, growing by a quarter rather than doubling, for vectors that are counted.
+    #[inline]
+    pub fn push_frugally(&mut self, item: T) {
+        if self.0.len() == self.0.capacity() {
+            self.0.reserve_exact(self.0.len() / 4 + 1);
+        }
+        self.0.push(item);
+    }
+
+    /// Gives back half of its room once only a quarter is in use.
+    #[inline]
+    pub fn shrink_if_sparse(&mut self) {
+        if self.0.len() * 4 <= self.0.capacity() {
+            self.0.shrink_to(self.0.len() * 2);
+        }
+    }
+
+    /// The memory that it takes.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        crate::block_bytes(self.0.capacity() * size_of::<T>())
+    }
+}
+
+impl<T> Default for HeapVec<T> {
+    #[inline]
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T: Clone> Clone for HeapVec<T> {
+    fn clone(&self) -> Self {
+        self.iter().cloned().collect()
+    }
+}
+
+impl<T: Copy> From<&[T]> for HeapVec<T> {
+    #[inline]
+    fn from(items: &[T]) -> Self {
+        let mut copy = Self::with_capacity(items.len());
+        copy.extend_from_slice(items);
+        copy
+    }
+}
+
+impl<T> FromIterator<T> for HeapVec<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let items = items.into_iter();
+        let mut all = Self::with_capacity(items.size_hint().0);
+        all.0.extend(items);
+        all
+    }
+}
+
+impl<T> Deref for HeapVec<T> {
+    type Target = Vec<T, Heap>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for HeapVec<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+/// A `Box` in the heap.
+#[derive(Clone, Debug)]
+pub struct HeapBox<T>(Box<T, Heap>);
+
+impl<T> HeapBox<T> {
+    /// Moves the value out.
+    pub fn into_inner(self) -> T {
+        Box::into_inner(self.0)
+    }
+
+    /// Gives up ownership, until [`Self::from_raw`].
+    pub fn into_raw(self) -> NonNull<T> {
+        Box::leak(self.0).into()
+    }
+
+    /// # Safety
+    /// `value` came from [`Self::into_raw`], and has no other owner.
+    pub unsafe fn from_raw(value: NonNull<T>) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { Box::from_raw_in(value.as_ptr(), Heap) })
+    }
+}
+
+impl<T> From<T> for HeapBox<T> {
+    #[inline]
+    fn from(value: T) -> Self {
+        Self(Box::new_in(value, Heap))
+    }
+}
+
+impl<T: Default> Default for HeapBox<T> {
+    fn default() -> Self {
+        T::default().into()
+    }
+}
+
+impl<T> Deref for HeapBox<T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for HeapBox<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}

@@ -1,0 +1,121 @@
+//! A double-ended queue whose items are always one slice.
+//!
+//! ```text
+//! | room | items | room |
+//! ```
+//! When the room at an end runs out, the items move to the middle of a buffer half as long again as
+//! they are. So pushes and pops take constant time on average.
+
+use std::mem::MaybeUninit;
+use std::ops::{Deref, DerefMut, Range};
+
+use crate::HeapVec;
+
+/// A double-ended queue in the heap. It derefs to a slice.
+pub struct Deque<T> {
+    slots: HeapVec<MaybeUninit<T>>,
+    /// Invariant: exactly these slots are initialised.
+    items: Range<usize>,
+}
+
+impl<T> Deque<T> {
+    /// The memory that it takes.
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        self.slots.heap_bytes()
+    }
+
+    /// Adds an item before the first.
+    pub fn push_front(&mut self, item: T) {
+        if self.items.start == 0 {
+            self.recentre();
+        }
+        self.items.start -= 1;
+        self.slots[self.items.start].write(item);
+    }
+
+    /// Adds an item after the last.
+    pub fn push_back(&mut self, item: T) {
+        if self.items.end == self.slots.len() {
+            self.recentre();
+        }
+        self.slots[self.items.end].write(item);
+        self.items.end += 1;
+    }
+
+    /// Adds an item so that it is at `index`.
+    pub fn insert(&mut self, index: usize, item: T) {
+        self.push_back(item);
+        self[index..].rotate_right(1);
+    }
+
+    /// Removes the first item.
+    pub fn pop_front(&mut self) -> Option<T> {
+        let slot = self.items.next()?;
+        // SAFETY: the slot has just left `items`.
+        Some(unsafe { self.take(slot) })
+    }
+
+    /// Removes the last item.
+    pub fn pop_back(&mut self) -> Option<T> {
+        let slot = self.items.next_back()?;
+        // SAFETY: the slot has just left `items`.
+        Some(unsafe { self.take(slot) })
+    }
+
+    /// # Safety
+    /// The slot is initialised, and not among `items`.
+    unsafe fn take(&mut self, slot: usize) -> T {
+        // SAFETY: the caller's promise.
+        let item = unsafe { self.slots[slot].assume_init_read() };
+        if self.slots.len() > (self.items.len() + 2) * 4 {
+            self.recentre();
+        }
+        item
+    }
+
+    #[cold]
+    fn recentre(&mut self) {
+        let (len, room) = (self.items.len(), self.items.len() / 4 + 1);
+        let mut slots: HeapVec<_> = (0..len + 2 * room).map(|_| MaybeUninit::uninit()).collect();
+        slots[room..room + len].swap_with_slice(&mut self.slots[self.items.clone()]);
+        (self.slots, self.items) = (slots, room..room + len);
+    }
+}
+
+impl<T> Default for Deque<T> {
+    fn default() -> Self {
+        Self { slots: HeapVec::new(), items: 0..0 }
+    }
+}
+
+impl<T: Clone> Clone for Deque<T> {
+    fn clone(&self) -> Self {
+        Self { slots: self.iter().cloned().map(MaybeUninit::new).collect(), items: 0..self.len() }
+    }
+}
+
+impl<T> Deref for Deque<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the invariant.
+        unsafe { self.slots.get_unchecked(self.items.clone()).assume_init_ref() }
+    }
+}
+
+impl<T> DerefMut for Deque<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: the invariant.
+        unsafe { self.slots.get_unchecked_mut(self.items.clone()).assume_init_mut() }
+    }
+}
+
+impl<T> Drop for Deque<T> {
+    fn drop(&mut self) {
+        // SAFETY: the items are initialised, and the slots do not drop them again.
+        unsafe { std::ptr::drop_in_place::<[T]>(&mut **self) }
+    }
+}

@@ -1,0 +1,30 @@
+//! Stands in for the mapped heap where the global allocator supplies everything.
+
+use std::alloc::{self, Layout};
+use std::ptr::NonNull;
+
+/// # Safety
+/// The size is not zero.
+pub(crate) unsafe fn allocate(layout: Layout) -> Option<NonNull<u8>> {
+    // SAFETY: the caller's promise.
+    NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
+}
+
+/// # Safety
+/// `start` came from this module with this layout, and is not used again.
+pub(crate) unsafe fn free(start: NonNull<u8>, layout: Layout) {
+    // SAFETY: the caller's promise.
+    unsafe { alloc::dealloc(start.as_ptr(), layout) }
+}
+
+/// # Safety
+/// As for [`free`], if it succeeds. `size` is not zero, and makes a valid layout.
+pub(crate) unsafe fn resize(start: NonNull<u8>, old: Layout, size: usize) -> Option<NonNull<u8>> {
+    // SAFETY: the caller's promise.
+    NonNull::new(unsafe { alloc::realloc(start.as_ptr(), old, size) })
+}
+
+/// The bytes that are resident, and those in use.
+pub(crate) fn usage() -> (usize, usize) {
+    (0, 0)
+}

@@ -1,0 +1,190 @@
+//! One aligned mapping of an arena, and the bitmaps at its start.
+//!
+//! ```text
+//! | arena | a bit a page: resident | a bit a granule: the edge of a free block | blocks .. |
+//! ```
+//! The edge bits tell a freed block whether its neighbours are free, so live blocks need no header.
+//! A *region* is the 2 MiB that one huge page covers.
+
+use std::ops::Range;
+
+use super::system;
+
+pub(super) const CHUNK_BYTES: usize = 32 << 20;
+pub(super) const GRANULE: usize = 32;
+pub(super) const REGION_BYTES: usize = 2 << 20;
+/// What a bit of `resident` stands for. The system's pages are a multiple of it.
+pub(super) const PAGE_BYTES: usize = 4 << 10;
+const REGION_WORDS: usize = REGION_BYTES / PAGE_BYTES / 64;
+
+#[repr(C, align(64))]
+struct Header {
+    /// Never changed, so it is read before the arena is locked.
+    arena: usize,
+    maps: Chunk,
+}
+
+#[repr(C)]
+pub(super) struct Chunk {
+    start: usize,
+    /// A bit for each region that the kernel may give a huge page.
+    huge: u32,
+    /// A bit for each region that has been given one before.
+    was_huge: u32,
+    resident: [u64; CHUNK_BYTES / PAGE_BYTES / 64],
+    edges: [u64; CHUNK_BYTES / GRANULE / 64],
+}
+
+impl Chunk {
+    /// Maps a chunk, and returns the part that blocks may take.
+    pub fn map(arena: usize) -> Option<Range<usize>> {
+        let start = system::map_aligned(CHUNK_BYTES)?;
+        system::allow_huge_pages(start..start + CHUNK_BYTES, false);
+        // SAFETY: zeros make a header, and nobody else knows of this one.
+        let header = unsafe { &mut *system::pointer::<Header>(start) };
+        (header.arena, header.maps.start) = (arena, start);
+        // Not counted, since the bitmaps take memory only where they are written.
+        header.maps.set_resident(start..start + size_of::<Header>());
+        Some(header.maps.blocks())
+    }
+
+    /// # Safety
+    /// The address is in a chunk.
+    #[inline]
+    pub unsafe fn arena_of(address: usize) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { (*system::pointer::<Header>(address & !(CHUNK_BYTES - 1))).arena }
+    }
+
+    /// # Safety
+    /// The address is in a chunk whose arena is locked, and nothing else borrows that chunk for `'a`.
+    #[inline(always)]
+    pub unsafe fn of<'a>(address: usize) -> &'a mut Self {
+        // SAFETY: the caller's promise.
+        unsafe { &mut (*system::pointer::<Header>(address & !(CHUNK_BYTES - 1))).maps }
+    }
+
+    /// The part that blocks may take.
+    #[inline]
+    pub fn blocks(&self) -> Range<usize> {
+        self.start + size_of::<Header>().next_multiple_of(PAGE_BYTES)..self.start + CHUNK_BYTES
+    }
+
+    /// Whether the granule at `address` is the first or last of a free block.
+    #[inline]
+    pub fn is_edge(&self, address: usize) -> bool {
+        let granule = (address - self.start) / GRANULE;
+        self.edges.get(granule / 64).is_some_and(|word| word >> (granule % 64) & 1 != 0)
+    }
+
+    #[inline]
+    pub fn set_edges(&mut self, block: &Range<usize>, is_free: bool) {
+        for address in [block.start, block.end - GRANULE] {
+            let granule = address % CHUNK_BYTES / GRANULE;
+            let word = &mut self.edges[granule / 64];
+            *word = *word & !(1 << (granule % 64)) | u64::from(is_free) << (granule % 64);
+        }
+    }
+
+    /// The words of `resident` that cover `bytes`, each with a mask of the pages that it touches.
+    #[inline]
+    fn words(&self, bytes: Range<usize>) -> impl Iterator<Item = (usize, u64)> + use<> {
+        let [first, last] = [bytes.start, bytes.end - 1].map(|at| (at - self.start) / PAGE_BYTES);
+        (first / 64..last / 64 + 1).map(move |word| {
+            let from_first = if word == first / 64 { u64::MAX << (first % 64) } else { u64::MAX };
+            let to_last = if word == last / 64 { u64::MAX >> (63 - last % 64) } else { u64::MAX };
+            (word, from_first & to_last)
+        })
+    }
+
+    /// Notes that `bytes` are about to be written, and returns how much that makes resident.
+    #[inline]
+    pub fn set_resident(&mut self, bytes: Range<usize>) -> usize {
+        let mut pages = 0;
+        for (word, mask) in self.words(bytes) {
+            if let missing @ 1.. = mask & !self.resident[word] {
+                pages += missing.count_ones() as usize;
+                self.resident[word] |= mask;
+                self.make_huge_if_full(word / REGION_WORDS);
+            }
+        }
+        pages * PAGE_BYTES
+    }
+
+    fn region(&self, number: usize) -> (Range<usize>, &[u64]) {
+        let start = self.start + number * REGION_BYTES;
+        (start..start + REGION_BYTES, &self.resident[number * REGION_WORDS..][..REGION_WORDS])
+    }
+
+    /// A region that empties and fills again and again is copied only the first time.
+    #[cold]
+    fn make_huge_if_full(&mut self, number: usize) {
+        let (region, words) = self.region(number);
+        if self.huge & 1 << number == 0 && words.iter().all(|&word| word == u64::MAX) {
+            system::allow_huge_pages(region.clone(), true);
+            if self.was_huge & 1 << number == 0 {
+                system::collapse_soon(region);
+            }
+            self.huge |= 1 << number;
+            self.was_huge |= 1 << number;
+        }
+    }
+
+    /// Gives the region at `start` a huge page if it has never been used, and returns how much
+    /// that makes resident.
+    pub fn prepare_region(&mut self, start: usize) -> usize {
+        let number = (start - self.start) / REGION_BYTES;
+        let (region, words) = self.region(number);
+        if self.was_huge & 1 << number != 0 || words.iter().any(|&word| word != 0) {
+            return 0;
+        }
+        system::allow_huge_pages(region.clone(), true);
+        system::populate_soon(start);
+        self.huge |= 1 << number;
+        self.was_huge |= 1 << number;
+        self.set_resident(region)
+    }
+
+    /// Gives back the whole pages within `bytes`, and returns how much of them was resident.
+    ///
+    /// # Safety
+    /// Nothing needs those bytes.
+    pub unsafe fn release(&mut self, bytes: Range<usize>) -> usize {
+        let page = system::page_bytes();
+        let whole = bytes.start.next_multiple_of(page)..bytes.end / page * page;
+        if whole.is_empty() {
+            return 0;
+        }
+        let mut pages = 0;
+        for (word, mask) in self.words(whole.clone()) {
+            pages += (self.resident[word] & mask).count_ones() as usize;
+            self.resident[word] &= !mask;
+            let number = word / REGION_WORDS;
+            if self.huge & 1 << number != 0 {
+                // Or the kernel would fill the gap again, to make a huge page.
+                system::allow_huge_pages(self.region(number).0, false);
+                self.huge &= !(1 << number);
+            }
+        }
+        if pages > 0 {
+            // SAFETY: the caller's promise.
+            unsafe { system::release(whole) };
+        }
+        pages * PAGE_BYTES
+    }
+
+    /// Returns how much of it was resident.
+    ///
+    /// # Safety
+    /// No block in the chunk at `address` is in use or listed.
+    pub unsafe fn unmap(address: usize) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let chunk = Self::of(address);
+            let (start, words) = (chunk.start, chunk.words(chunk.blocks()));
+            let pages: u32 = words.map(|(at, mask)| (chunk.resident[at] & mask).count_ones()).sum();
+            system::unmap(start, CHUNK_BYTES);
+            pages as usize * PAGE_BYTES
+        }
+    }
+}

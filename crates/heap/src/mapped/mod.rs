@@ -1,0 +1,113 @@
+//! The heap on Linux: arenas of mapped memory, and a mapping apiece for the largest blocks.
+
+mod arena;
+mod chunk;
+mod free_lists;
+mod system;
+
+use std::alloc::Layout;
+use std::cell::Cell;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arena::Arena;
+use chunk::{CHUNK_BYTES, Chunk};
+use parking_lot::{Mutex, MutexGuard};
+
+const MAX_ARENAS: usize = 8;
+const MAX_ARENA_BLOCK_BYTES: usize = CHUNK_BYTES / 4;
+
+#[repr(align(128))]
+struct Locked(Mutex<Arena>);
+
+static ARENAS: [Locked; MAX_ARENAS] = [const { Locked(Mutex::new(Arena::new())) }; MAX_ARENAS];
+/// The bytes of the blocks that have a mapping of their own.
+static LARGE_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// The arena that this thread moved to. Until it has had to wait, it uses the first.
+    static HOME: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+fn lock_home() -> (usize, MutexGuard<'static, Arena>) {
+    let home = match HOME.get() {
+        Some(home) => home,
+        None => match ARENAS[0].0.try_lock() {
+            Some(first) => return (0, first),
+            None => choose_home(),
+        },
+    };
+    (home, ARENAS[home].0.lock())
+}
+
+#[cold]
+fn choose_home() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(1);
+    let arenas = std::thread::available_parallelism().map_or(1, |it| it.get().min(MAX_ARENAS));
+    let home = NEXT.fetch_add(1, Relaxed) % arenas;
+    HOME.set(Some(home));
+    home
+}
+
+/// # Safety
+/// `start` is a live block of an arena.
+unsafe fn lock_owner(start: NonNull<u8>) -> MutexGuard<'static, Arena> {
+    // SAFETY: the caller's promise.
+    ARENAS[unsafe { Chunk::arena_of(start.addr().get()) }].0.lock()
+}
+
+/// The block's bytes are initialised, since they are mapped memory.
+///
+/// # Safety
+/// The size is not zero.
+pub(crate) unsafe fn allocate(layout: Layout) -> Option<NonNull<u8>> {
+    let address = if layout.align() > system::page_bytes() {
+        None
+    } else if layout.size() > MAX_ARENA_BLOCK_BYTES {
+        system::map(layout.size()).inspect(|_| _ = LARGE_BYTES.fetch_add(layout.size(), Relaxed))
+    } else {
+        let (number, mut arena) = lock_home();
+        arena.allocate(layout, number)
+    };
+    NonNull::new(system::pointer(address?))
+}
+
+/// # Safety
+/// `start` came from this module with this layout, and is not used again.
+pub(crate) unsafe fn free(start: NonNull<u8>, layout: Layout) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if layout.size() > MAX_ARENA_BLOCK_BYTES {
+            system::unmap(start.addr().get(), layout.size());
+            LARGE_BYTES.fetch_sub(layout.size(), Relaxed);
+        } else {
+            lock_owner(start).free(start.addr().get(), layout.size());
+        }
+    }
+}
+
+/// Resizes a block if that takes no copy.
+///
+/// # Safety
+/// As for [`free`], if it succeeds. `size` is not zero.
+pub(crate) unsafe fn resize(start: NonNull<u8>, old: Layout, size: usize) -> Option<NonNull<u8>> {
+    // SAFETY: the caller's promise.
+    let address = unsafe {
+        match [old.size(), size].map(|size| size > MAX_ARENA_BLOCK_BYTES) {
+            [true, true] => system::remap(start.addr().get(), old.size(), size)
+                .inspect(|_| _ = LARGE_BYTES.fetch_add(size.wrapping_sub(old.size()), Relaxed)),
+            [false, false] => lock_owner(start).resize(start.addr().get(), old.size(), size),
+            _ => None,
+        }
+    };
+    NonNull::new(system::pointer(address?))
+}
+
+/// The bytes that are resident, and those in use.
+pub(crate) fn usage() -> (usize, usize) {
+    let large = LARGE_BYTES.load(Relaxed);
+    ARENAS.iter().fold((large, large), |(resident, used), arena| {
+        let arena = arena.0.lock();
+        (resident + arena.resident_bytes(), used + arena.used_bytes())
+    })
+}

@@ -1,0 +1,160 @@
+//! All that a keyspace's handles share.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
+use shardis_table::{KeyHash, KeyHasher};
+use shardis_types::Result;
+
+use super::crc::Crc;
+use crate::expiry::{Clock, Now};
+use crate::limit::{Budget, Rules};
+use crate::lock::{Caller, Locks};
+use crate::notify::{Chores, Feed, Notices, Worker};
+use crate::record::Thresholds;
+use crate::shard::{Call, Scope, Services, Shard, Step};
+
+pub(crate) struct Core {
+    pub shards: Locks<Shard>,
+    crc: Crc,
+    pub services: Services,
+    pub clock: Option<Arc<dyn Clock>>,
+    pub feed: OnceLock<Arc<Feed>>,
+    pub snapshot_turn: Mutex<()>,
+}
+
+/// Where a key lives.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    pub shard: u32,
+    pub hash: KeyHash,
+}
+
+/// What a [`Core`] is made from. It starts with no limits.
+pub(crate) struct Setup {
+    pub shards: usize,
+    pub hasher: KeyHasher,
+    pub protected: Vec<Vec<u8>>,
+    pub thresholds: Thresholds,
+    pub clock: Option<Arc<dyn Clock>>,
+}
+
+impl Core {
+    pub fn new(Setup { shards, hasher, protected, thresholds, clock }: Setup) -> Arc<Self> {
+        let rules = Arc::new(Rules::new([None; 2], protected, shards, 0));
+        let shard = |_| Shard::new(hasher.clone(), rules.clone(), thresholds);
+        let core = Arc::new_cyclic(|this: &Weak<Self>| Self {
+            shards: Locks::new((0..shards).map(shard)),
+            crc: Crc::new(),
+            services: Services {
+                hasher: hasher.clone(),
+                budget: Budget::new(rules.clone(), shards),
+                worker: Worker::new(this.clone()),
+                journal: OnceLock::new(),
+            },
+            clock,
+            feed: OnceLock::new(),
+            snapshot_turn: Mutex::new(()),
+        });
+        if let Some(clock) = &core.clock {
+            let weak = Arc::downgrade(&core);
+            clock.attach(Box::new(move || weak.upgrade().map(|it| it.follow_clock()).is_some()));
+        }
+        core
+    }
+
+    #[inline(always)]
+    pub fn shard_of(&self, key: &[u8]) -> usize {
+        let (crc, shards) = (self.crc.of(key), self.shards.len() as u32);
+        (if shards & (shards - 1) == 0 { crc & (shards - 1) } else { crc % shards }) as usize
+    }
+
+    #[inline(always)]
+    pub fn route(&self, key: &[u8]) -> Route {
+        Route { shard: self.shard_of(key) as u32, hash: self.services.hasher.hash(key) }
+    }
+
+    /// The memory of an empty keyspace.
+    pub fn fixed_bytes(&self) -> usize {
+        size_of::<Self>() + self.shards.heap_bytes()
+    }
+
+    /// Waits until the log is safe up to `position`.
+    pub fn commit(&self, position: u64) -> Result<()> {
+        let journal = self.services.journal.get().filter(|_| position > 0);
+        journal.map_or(Ok(()), |journal| journal.commit(position))
+    }
+
+    /// Runs a job that takes locks: now, unless this thread holds one, as it may in a destructor.
+    pub fn when_unlocked(self: &Arc<Self>, job: impl FnOnce(&Self) + Send + 'static) {
+        if Caller::enter().is_ok() {
+            return job(self);
+        }
+        let core = Arc::downgrade(self);
+        self.services.worker.run_soon(move || _ = core.upgrade().map(|core| job(&core)));
+    }
+
+    /// Locks a shard for work that is no command's, and settles it afterwards.
+    pub fn tend<R>(
+        &self,
+        index: usize,
+        notices: &mut Notices,
+        work: impl FnOnce(&mut Shard, &mut Step<'_>) -> R,
+    ) -> Result<R> {
+        let (now, mut call) = (Now::new(&self.clock), Call::default());
+        let mut shard = self.shards.write(Caller::enter()?, index);
+        let mut step =
+            Step { services: &self.services, now: &now, call: &mut call, scope: Scope::Change };
+        let result = work(&mut shard, &mut step);
+        drop(shard);
+        // Huge values are freed here, before their room is offered again.
+        call.later.into_iter().for_each(|mut later| notices.absorb(&mut later.notices));
+        self.services.budget.give_back_all(call.reserved);
+        Ok(result)
+    }
+
+    /// Gives each shard that has something expired a short visit, and returns whether any had.
+    pub fn sweep_each_shard(&self, notices: &mut Notices) -> Result<bool> {
+        drop(Caller::enter()?);
+        let (now, worker, mut has_worked) = (Now::new(&self.clock), &self.services.worker, false);
+        let _sweep = worker.begin_sweep();
+        for index in 0..self.shards.len() {
+            // Looked at under the read lock, since the write lock would end the readers' bias.
+            let mut due = self.shards.read(Caller::enter()?, index).next_due();
+            if now.has_reached(due) {
+                due = self.tend(index, notices, |shard, step| {
+                    has_worked |= shard.sweep(step);
+                    shard.settle(step, Default::default());
+                    shard.next_due()
+                })?;
+            }
+            worker.sweep_by(due);
+        }
+        Ok(has_worked)
+    }
+
+    /// Reclaims everything that has expired.
+    pub fn reclaim_expired(&self) {
+        while self.sweep() {}
+    }
+
+    /// Catches up with a clock that has jumped.
+    fn follow_clock(&self) {
+        self.reclaim_expired();
+        self.services.worker.fire_timers(self.now_ms());
+    }
+}
+
+impl Chores for Core {
+    fn worker(&self) -> &Worker {
+        &self.services.worker
+    }
+
+    fn now_ms(&self) -> u64 {
+        Now::new(&self.clock).ms()
+    }
+
+    fn sweep(&self) -> bool {
+        self.sweep_each_shard(&mut Notices::default()) == Ok(true)
+    }
+}

@@ -1,0 +1,76 @@
+//! Finding and serving those who wait for a key.
+
+use std::sync::Arc;
+
+use shardis_types::{Error, Kind, Result};
+
+use super::Access;
+use super::core::Core;
+use crate::lock::Caller;
+use crate::notify::{Observed, Ready, Waiter};
+
+/// Serves the waiters of keys that were written. No lock may be held.
+pub(crate) fn serve(core: &Core, ready: impl IntoIterator<Item = (usize, Box<[u8]>)>) {
+    let mut ready: Ready = ready.into_iter().collect();
+    while let Some((db, key)) = ready.pop_front() {
+        while let Ok(Some(waiter)) = Access::new(core, db).first_in_line(&key)
+            && waiter.offer(&mut ready)
+        {}
+    }
+}
+
+/// Adds or removes observers of a key. No lock may be held.
+pub(crate) fn change_observers(
+    core: &Core,
+    (db, key): (usize, &[u8]),
+    change: impl FnOnce(&mut Observed),
+) {
+    let mut shard =
+        core.shards.write(Caller::enter().expect("no lock is held"), core.shard_of(key));
+    shard.state.observers.change(db, key, change);
+}
+
+impl Access<'_> {
+    /// Whether one of `keys` holds a value of `kind` that is due to a waiter.
+    pub fn is_awaited(&self, keys: &[impl AsRef<[u8]>], kind: Kind) -> Result<bool> {
+        for key in keys {
+            if self.first_in_line(key.as_ref())?.is_some_and(|first| first.kind() == kind) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The first waiter for the kind of value that `key` now holds.
+    fn first_in_line(&self, key: &[u8]) -> Result<Option<Arc<dyn Waiter>>> {
+        let route = self.core.route(key);
+        self.with_shard(route.shard as usize, |shard, _| {
+            let first = || {
+                let waiters = &shard.state.observers.get(self.db, key)?.waiters;
+                let (_, stored) = shard.dbs.get(self.db)?.find(route.hash, key)?;
+                let kind = stored.is_live(&self.now).then(|| stored.kind())?;
+                waiters.iter().find(|waiter| waiter.kind() == kind).cloned()
+            };
+            Ok(first())
+        })
+    }
+
+    /// As [`change_observers`], for a key whose shard is held.
+    pub(crate) fn observe(&mut self, key: &[u8], change: impl FnOnce(&mut Observed)) -> Result<()> {
+        let shard = self.held.as_mut().and_then(|held| held.get_mut(self.core.shard_of(key)));
+        shard.ok_or(Error::UndeclaredKey)?.state.observers.change(self.db, key, change);
+        Ok(())
+    }
+
+    /// Runs `run` without serving anyone, and adds the keys that it made ready to `ready`.
+    pub(crate) fn without_serving<R>(
+        mut self,
+        ready: &mut Ready,
+        run: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        self.leaves_ready = true;
+        let result = run(&mut self);
+        self.call.later.iter_mut().for_each(|later| ready.append(&mut later.notices.ready));
+        result
+    }
+}

@@ -1,0 +1,106 @@
+//! Values that are too big for a page, which their records own through a pointer.
+
+use std::ptr::{self, NonNull};
+
+use shardis_heap::{HeapBox, SharedBytes, block_bytes};
+use shardis_types::Value;
+
+use super::data::Data;
+use super::shape::Shape;
+
+const WORD_BYTES: usize = size_of::<usize>();
+
+pub(crate) struct Object {
+    pub data: Data,
+    /// What the database has counted for it. Kept here, so that a panic in an edit loses no count.
+    pub counted_bytes: usize,
+}
+
+impl Object {
+    /// The memory of an object whose collection holds `heap_bytes`.
+    #[inline]
+    pub fn measure(heap_bytes: usize) -> usize {
+        block_bytes(size_of::<Self>()) + heap_bytes
+    }
+}
+
+pub(crate) enum Outside {
+    Blob(SharedBytes),
+    Object(HeapBox<Object>),
+}
+
+/// An [`Outside`] as its record has it, which owns nothing.
+#[derive(Clone, Copy)]
+pub(crate) enum RawOutside {
+    Blob(NonNull<u8>, usize),
+    Object(NonNull<Object>),
+}
+
+impl Outside {
+    /// The length of the payload that stands for one.
+    pub const PAYLOAD_BYTES: usize = 2 * WORD_BYTES;
+
+    pub fn object(data: Data) -> Self {
+        Self::Object(Object { counted_bytes: Object::measure(data.heap_bytes()), data }.into())
+    }
+
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Blob(blob) => blob.heap_bytes(),
+            Self::Object(object) => object.counted_bytes,
+        }
+    }
+
+    pub fn into_data(self) -> Data {
+        match self {
+            Self::Blob(blob) => Data::String(Value::shared(blob)),
+            Self::Object(object) => object.into_inner().data,
+        }
+    }
+
+    pub fn shape(&self) -> Shape {
+        match self {
+            Self::Blob(_) => Shape::Blob,
+            Self::Object(_) => Shape::Object,
+        }
+    }
+
+    /// The payload of a record that owns this value.
+    pub fn into_payload(self) -> [[u8; WORD_BYTES]; 2] {
+        let (start, len) = match self {
+            Self::Blob(blob) => blob.into_raw(),
+            Self::Object(object) => (object.into_raw().cast(), 0),
+        };
+        [start.as_ptr().expose_provenance(), len].map(usize::to_ne_bytes)
+    }
+
+    /// # Safety
+    /// `raw` is from a record that owned the value, and no longer does.
+    #[inline]
+    pub unsafe fn from_raw(raw: RawOutside) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match raw {
+                RawOutside::Blob(start, len) => Self::Blob(SharedBytes::from_raw((start, len))),
+                RawOutside::Object(object) => Self::Object(HeapBox::from_raw(object)),
+            }
+        }
+    }
+}
+
+impl RawOutside {
+    /// Reads the value of a record with these flags, if it is of a shape that points outside.
+    #[inline(always)]
+    pub(super) fn read(flags: u8, value: &[u8]) -> Option<Self> {
+        let word = |at: usize| Some(usize::from_ne_bytes(*value.as_chunks().0.get(at)?));
+        let start = || NonNull::new(ptr::with_exposed_provenance_mut::<u8>(word(0)?));
+        if Shape::Blob.is_in(flags) {
+            Some(Self::Blob(start()?, word(1)?))
+        } else if Shape::Object.is_in(flags) {
+            Some(Self::Object(start()?.cast()))
+        } else {
+            None
+        }
+    }
+}

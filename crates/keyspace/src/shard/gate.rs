@@ -1,0 +1,190 @@
+//! The gate that every change passes: a command's, an expiry, an eviction, a flush or a load.
+//!
+//! It tells the snapshot before the change, and the log, watchers, waiters and listeners with it. Each of
+//! those costs one branch while it is unused. The `admission` module has its dealings with the limits.
+
+use std::sync::{Arc, OnceLock};
+
+use shardis_table::KeyHasher;
+use shardis_types::Result;
+
+use super::call::Call;
+use super::db::Db;
+use super::dbs::Dbs;
+use super::place::Place;
+use super::state::ShardState;
+use crate::expiry::Now;
+use crate::journal::{Checkpoint, Journal, Log};
+use crate::limit::Budget;
+use crate::notify::{EventKind, Worker};
+
+/// What a store's shards share.
+pub(crate) struct Services {
+    pub hasher: KeyHasher,
+    pub budget: Budget,
+    pub worker: Worker,
+    pub journal: OnceLock<Arc<dyn Journal>>,
+}
+
+/// How much the log gets as one unit, which a crash keeps whole or not at all.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    /// Each change.
+    Change,
+    /// All that is done while several shards are held. Whoever holds them submits it.
+    Hold,
+}
+
+/// A call at work in locked shards.
+pub(crate) struct Step<'a> {
+    pub services: &'a Services,
+    pub now: &'a Now<'a>,
+    pub call: &'a mut Call,
+    pub scope: Scope,
+}
+
+impl Step<'_> {
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Step<'_> {
+        Step { call: self.call, ..*self }
+    }
+
+    /// The gate to one database of a shard.
+    #[inline(always)]
+    pub fn gate<'g>(&'g mut self, shard: &'g mut ShardState, db: usize) -> Gate<'g> {
+        Gate { step: self.reborrow(), shard, db }
+    }
+
+    /// Refuses a write while the log has failed. A call that holds several shards is asked once,
+    /// so that it is never refused half way.
+    pub fn admit_to_log(&mut self) -> Result<()> {
+        let Some(journal) = self.services.journal.get() else { return Ok(()) };
+        let later = self.call.later();
+        if self.scope == Scope::Change {
+            later.log_admission = None;
+        }
+        // A write that changes nothing waits too, since its reply rests on the writes before it.
+        let end = later.log_admission.get_or_insert_with(|| journal.admit()).clone()?;
+        later.log_position = later.log_position.max(end);
+        Ok(())
+    }
+
+    /// Hands the log what has been done, unless more of the same unit is to come. The shards that
+    /// were changed must still be locked.
+    pub fn submit(&mut self) {
+        if self.scope == Scope::Change
+            && let (Some(later), Some(journal)) =
+                (&mut self.call.later, self.services.journal.get())
+            && let Some(position) = later.effects.submit(&**journal)
+        {
+            later.log_position = position;
+        }
+    }
+}
+
+pub(crate) struct Gate<'a> {
+    pub step: Step<'a>,
+    pub shard: &'a mut ShardState,
+    pub db: usize,
+}
+
+impl Gate<'_> {
+    /// Readies a key for a command's change, unless writes are refused.
+    #[inline(always)]
+    pub fn open(&mut self, place: &mut Place<'_>) -> Result<()> {
+        if self.shard.is_logged | self.shard.is_cut { self.open_feeds(place) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn open_feeds(&mut self, place: &mut Place<'_>) -> Result<()> {
+        if let Some(queue) = place.preserve() {
+            self.step.call.later().full_queue = Some(queue.clone());
+        }
+        self.step.admit_to_log()
+    }
+
+    /// Says that a command has changed a key.
+    #[inline(always)]
+    pub fn changed(&mut self, key: &[u8]) {
+        self.step.call.commit();
+        self.shard.observers.notify(EventKind::Changed, self.db, key, self.step.call);
+    }
+
+    /// Where to say what is done to a key. Follow with [`Self::submit`].
+    #[inline(always)]
+    pub fn log<'l>(&'l mut self, key: &'l [u8]) -> Log<'l> {
+        self.step.call.log(self.shard.is_logged, self.db, key)
+    }
+
+    /// How far the log has got, for a change that may yet be refused.
+    #[inline(always)]
+    pub fn checkpoint(&mut self) -> Option<Checkpoint> {
+        self.shard.is_logged.then(|| self.step.call.later().effects.checkpoint())
+    }
+
+    #[inline(always)]
+    pub fn submit(&mut self) {
+        if self.shard.is_logged {
+            std::hint::cold_path();
+            self.step.submit();
+        }
+    }
+
+    /// Removes a key that has expired or is evicted, even while writes are refused. The call can
+    /// still run again.
+    #[inline(always)]
+    pub fn reclaim(&mut self, place: &mut Place<'_>, cause: EventKind) {
+        let Some(key) = place.stored().map(|stored| stored.key()) else { return };
+        self.shard.observers.notify(cause, self.db, key, self.step.call);
+        self.log(key).command("DEL", []);
+        self.submit();
+        if self.shard.is_cut {
+            place.preserve();
+        }
+        self.step.call.discard(place.remove());
+        let counts = &mut self.shard.counts;
+        *if cause == EventKind::Evicted {
+            &mut counts.evictions
+        } else {
+            &mut counts.expirations
+        } += 1;
+    }
+
+    /// Removes every key of the database. The caller logs that once for all shards.
+    pub fn flush(&mut self, dbs: &mut Dbs) {
+        if let Some(old) = dbs.replace(self.db, None, &self.step.services.hasher) {
+            self.replaced(self.db, |key| old.table().contains(key));
+            self.step.call.retire(old);
+        }
+    }
+
+    /// Exchanges the database with another. The caller logs that once for all shards.
+    pub fn swap(&mut self, dbs: &mut Dbs, other: usize) {
+        let (pair, hasher) = ([self.db, other], &self.step.services.hasher);
+        let taken = dbs.replace(self.db, None, hasher);
+        let taken = dbs.replace(other, taken, hasher);
+        dbs.replace(self.db, taken, hasher);
+        let has = |db, key: &[u8]| dbs.get(db).is_some_and(|db| db.table().contains(key));
+        for db in pair {
+            self.replaced(db, |key| pair.iter().any(|&db| has(db, key)));
+        }
+    }
+
+    /// Puts keys that were loaded in the place of an empty database. The call was granted their room.
+    pub fn install(&mut self, dbs: &mut Dbs, mut db: Db) {
+        if self.shard.is_logged {
+            db.iter().for_each(|it| self.log(it.key()).value(it.data(), it.deadline()));
+        }
+        db.reclassify(&self.shard.rules);
+        self.step.services.worker.sweep_by(db.books.deadlines.earliest());
+        self.replaced(self.db, |key| db.table().contains(key));
+        let old = dbs.replace(self.db, Some(db), &self.step.services.hasher);
+        old.into_iter().for_each(|old| self.step.call.retire(old));
+    }
+
+    fn replaced(&mut self, db: usize, has_changed: impl Fn(&[u8]) -> bool) {
+        self.step.call.commit();
+        self.shard.needs_review = true;
+        self.shard.observers.notify_all(db, self.step.call, has_changed);
+    }
+}

@@ -1,0 +1,143 @@
+//! Keeping a shard's leases in line with what it holds.
+
+use std::sync::Arc;
+
+use super::evict::Spared;
+use super::gate::Step;
+use super::state::Shard;
+use crate::limit::{Budget, Quota, Resource, Rules};
+
+/// A store that can evict moves records to free a page only if one in this many bytes is dead. Evicting
+/// is far cheaper.
+const DEAD_DIVISOR_IF_EVICTING: usize = 8;
+const DEAD_DIVISOR: usize = 64;
+
+impl Shard {
+    /// Applies new rules, and leases all that the shard holds whatever their limits.
+    pub fn set_rules(&mut self, budget: &Budget, rules: Arc<Rules>) {
+        if !rules.classifies_as(&self.state.rules) {
+            self.dbs.iter_mut().for_each(|db| db.reclassify(&rules));
+        }
+        for resource in Resource::ALL {
+            let usage = rules.quota(resource).map(|_| self.usage(resource));
+            self.state.leases[resource as usize].renew(budget, resource, usage);
+        }
+        rules.quotas().for_each(|quota| self.note_evictable(budget, quota));
+        self.state.is_limited = rules.quotas().next().is_some();
+        self.state.rules = rules;
+    }
+
+    #[inline(always)]
+    fn note_evictable(&mut self, budget: &Budget, quota: &Quota) {
+        let evictable = self.evictable(quota);
+        self.state.leases[quota.resource as usize].note_evictable(
+            budget,
+            quota.resource,
+            evictable,
+        );
+    }
+
+    /// Whether the lease of `resource`, if it has a limit, covers what the shard holds with little to spare.
+    #[inline(always)]
+    fn fits_lease(&mut self, resource: Resource) -> bool {
+        let Some(quota) = self.state.rules.quota(resource) else { return true };
+        let usage = self.usage(resource);
+        self.state.leases[resource as usize].fits(quota, usage)
+    }
+
+    /// Moves what the shard has leased and does not need to the call's reserve, for other shards.
+    #[inline(always)]
+    pub fn release_surplus(&mut self, step: &mut Step<'_>) {
+        for resource in Resource::ALL {
+            if !self.fits_lease(resource) {
+                let kept = self.state.rules.quota(resource).map_or(0, |quota| quota.quantum);
+                step.call.reserved[resource] += self.state.leases[resource as usize].trim(kept);
+                self.state.needs_review = true;
+            }
+        }
+    }
+
+    /// Whether [`Self::settle`] has nothing to do.
+    #[inline(always)]
+    pub fn is_settled(&mut self) -> bool {
+        self.fits_lease(Resource::Bytes)
+            & self.fits_lease(Resource::Keys)
+            & !self.state.needs_review
+    }
+
+    /// Makes the leases cover what the shard holds, before it is unlocked. Records may move.
+    #[inline(never)]
+    pub fn settle(&mut self, step: &mut Step<'_>, spared: Spared<'_>) {
+        for resource in Resource::ALL {
+            if let Some(&quota) = self.state.rules.quota(resource) {
+                self.cover(step, &quota, spared);
+            }
+        }
+        self.release_surplus(step);
+        for resource in Resource::ALL {
+            if let Some(&quota) = self.state.rules.quota(resource) {
+                self.note_evictable(&step.services.budget, &quota);
+            }
+        }
+        self.state.needs_review = false;
+    }
+
+    #[inline(always)]
+    fn cover(&mut self, step: &mut Step<'_>, quota: &Quota, spared: Spared<'_>) {
+        let (budget, resource) = (&step.services.budget, quota.resource);
+        let mut was_short = false;
+        while let usage = self.usage(resource)
+            && let lease = &mut self.state.leases[resource as usize]
+            && let short @ 1.. = usage.saturating_sub(lease.leased)
+            && let short @ 1.. = lease.extend((budget, quota), short, &mut step.call.reserved)
+        {
+            if std::mem::replace(&mut was_short, true) {
+                self.note_evictable(budget, quota);
+            }
+            let may_evict = step.should_evict(&self.state.leases[resource as usize], quota, short);
+            // A little more is evicted, so that the next writes find room.
+            if !self.free_some(step, quota, may_evict.then_some(short + quota.quantum), spared) {
+                self.state.leases[resource as usize].overdraw((budget, quota), short);
+            }
+        }
+        if was_short && budget.excess(quota) > 0 {
+            step.call.later().is_overdrawn = true;
+        }
+    }
+
+    /// Frees a page by moving records, or else evicts `amount`, if that is given. Returns whether it
+    /// did either.
+    #[inline(always)]
+    fn free_some(
+        &mut self,
+        step: &mut Step<'_>,
+        quota: &Quota,
+        amount: Option<usize>,
+        spared: Spared<'_>,
+    ) -> bool {
+        let divisor = amount.map_or(DEAD_DIVISOR, |_| DEAD_DIVISOR_IF_EVICTING);
+        quota.resource == Resource::Bytes && self.dbs.iter_mut().any(|db| db.tighten(divisor))
+            || amount.is_some_and(|amount| self.evict(step, quota, amount, spared))
+    }
+
+    /// Gives up to `amount` of its lease to the call's reserve, and all that it has to spare. Returns
+    /// whether that got anywhere.
+    pub fn give_up(
+        &mut self,
+        step: &mut Step<'_>,
+        (quota, amount): (&Quota, usize),
+        may_evict: bool,
+        spared: Spared<'_>,
+    ) -> bool {
+        let resource = quota.resource;
+        let goal = self.state.leases[resource as usize].leased.saturating_sub(amount);
+        let over = self.usage(resource).saturating_sub(goal);
+        let has_freed = over > 0 && self.free_some(step, quota, may_evict.then_some(over), spared);
+        self.fits_lease(resource);
+        let surplus = self.state.leases[resource as usize].trim(0);
+        step.call.reserved[resource] += surplus;
+        // Moving records can take a page before it frees one.
+        self.settle(step, spared);
+        has_freed || surplus > 0
+    }
+}

@@ -1,0 +1,112 @@
+//! A key's place in a table, for several steps on one record with one lookup.
+
+use super::{FifoTable, Location, Placement};
+use crate::{Full, KeyHash, Record};
+
+/// A key's place in a [`FifoTable`], whether or not it has a record.
+pub struct Cursor<'a> {
+    table: &'a mut FifoTable,
+    hash: KeyHash,
+    /// Invariant: read since the table last changed.
+    found: Option<(Location, Record<'a, true>)>,
+}
+
+impl FifoTable {
+    /// The place of `key`.
+    #[inline(always)]
+    pub fn cursor(&mut self, hash: KeyHash, key: &[u8]) -> Cursor<'_> {
+        // SAFETY: only the cursor can change the table, and it keeps its invariant.
+        let found = self.find(hash, key).map(|(at, record)| (at, unsafe { record.detach() }));
+        Cursor { table: self, hash, found }
+    }
+
+    /// The place of the oldest record in a queue, whose key has this hash.
+    #[inline(always)]
+    pub fn front(&mut self, queue: usize, hash: KeyHash) -> Option<Cursor<'_>> {
+        let (at, record) = self.pages.records(self.pages.first_page(queue)?).next()?;
+        // SAFETY: as above.
+        let found = Some((at, unsafe { record.detach() }));
+        Some(Cursor { table: self, hash, found })
+    }
+}
+
+impl Cursor<'_> {
+    /// The table.
+    #[inline(always)]
+    pub fn table(&self) -> &FifoTable {
+        self.table
+    }
+
+    /// The key's hash.
+    #[inline(always)]
+    pub fn hash(&self) -> KeyHash {
+        self.hash
+    }
+
+    /// The key's record, if it has one.
+    #[inline(always)]
+    pub fn get(&self) -> Option<(Location, Record<'_, true>)> {
+        self.found
+    }
+
+    /// The record's value to change in place, which is empty if there is no record.
+    #[inline(always)]
+    pub fn value_mut(&mut self) -> &mut [u8] {
+        let Some((_, record)) = self.found else { return &mut [] };
+        // SAFETY: the record is current, no page is shared, and `&mut self` is held.
+        unsafe { record.value_unchecked_mut() }
+    }
+
+    /// Gives the key a record with these four bits of flags and a value of `len`, which starts with
+    /// up to `kept` of its old bytes and is otherwise arbitrary. `key` is the one that the cursor was
+    /// made for. Without a `placement`, a record stays in its queue and a new one joins the first.
+    #[inline(always)]
+    pub fn put(
+        &mut self,
+        key: &[u8],
+        flags: u8,
+        (len, kept): (usize, usize),
+        placement: Option<Placement>,
+    ) -> Result<Location, Full> {
+        // Forgotten first, so that no panic leaves a stale record behind.
+        let found = self.found.take();
+        // SAFETY: the record is current, and the result is kept under the invariant.
+        let put = unsafe {
+            match found {
+                None => {
+                    self.table.insert(self.hash, key, flags, len, placement.unwrap_or_default())
+                }
+                Some(old) => self.table.reshape(self.hash, old, flags, (len, kept), placement),
+            }
+        };
+        // A failure changes no record.
+        self.found = put.ok().or(found);
+        put.map(|(at, _)| at)
+    }
+
+    /// Moves the record, if there is one, to the back of a queue.
+    #[inline(always)]
+    pub fn requeue(&mut self, queue: usize) -> Result<(), Full> {
+        let Some(old) = self.found.take() else { return Ok(()) };
+        // SAFETY: as in `put`.
+        let moved = unsafe { self.table.requeue(self.hash, old, queue) };
+        self.found = Some(moved.unwrap_or(old));
+        moved.map(drop)
+    }
+
+    /// Removes the record, if there is one. No other record moves.
+    #[inline(always)]
+    pub fn remove(&mut self) {
+        if let Some(old) = self.found.take() {
+            // SAFETY: the record is current.
+            unsafe { self.table.remove(self.hash, old) };
+        }
+    }
+
+    /// Forgets the record, and then does as [`FifoTable::compact`].
+    #[inline(always)]
+    pub fn compact(&mut self, moved: impl FnMut(Location, Location, Record<'_, true>)) {
+        self.found = None;
+        self.table.compact(moved);
+    }
+}

@@ -1,0 +1,129 @@
+//! The gaps that removed records leave in one queue's pages, listed by size for others to fill.
+//!
+//! ```text
+//! | free header with the size in fours | previous: u32 | next: u32 | .. |
+//! ```
+//! A hole too small to be of use is not listed, and has only its header.
+
+use shardis_heap::HeapBox;
+
+use super::location::{ALIGN, Location, Starts};
+use crate::{Handle, record};
+
+const MIN_LISTED_BYTES: usize = 16;
+const BINS: usize = u64::BITS as usize;
+const NONE: u32 = u32::MAX;
+const PREVIOUS: usize = 1;
+const NEXT: usize = 2;
+
+/// Invariant: the lists have each hole of the queue that is big enough, and nothing else. The first
+/// of a list has any `previous`.
+#[derive(Default)]
+pub(super) struct Holes {
+    /// A bit for each bin that has a hole.
+    occupied: u64,
+    /// Made for the first hole, since many queues never have one.
+    firsts: Option<HeapBox<[u32; BINS]>>,
+}
+
+/// Bins are 4 bytes apart up to 128, and from there eight to a doubling.
+#[inline(always)]
+fn bin_of(bytes: usize) -> usize {
+    let fours = bytes / ALIGN;
+    let shift = (fours | 32).ilog2() as usize - 3;
+    if fours < 32 { fours } else { (8 + 8 * shift + (fours >> shift)).min(BINS - 1) }
+}
+
+/// # Safety
+/// A listed hole starts at `at`.
+#[inline(always)]
+unsafe fn link<'a>(starts: &Starts, at: u32, which: usize) -> &'a mut u32 {
+    // SAFETY: the caller's promise. Such a hole is aligned, and has room for both links.
+    unsafe { starts.address(Location(Handle::from_bits(at))).cast().add(which).as_mut() }
+}
+
+/// The size of the hole at `at`.
+///
+/// # Safety
+/// A hole starts there.
+#[inline(always)]
+pub(super) unsafe fn size_of_hole(starts: &Starts, at: Location) -> usize {
+    // SAFETY: the caller's promise.
+    usize::from(record::free_number(unsafe { starts.address(at).cast().read() })) * ALIGN
+}
+
+impl Holes {
+    pub fn heap_bytes(&self) -> usize {
+        self.firsts.as_deref().map_or(0, size_of_val)
+    }
+
+    /// Makes a hole, and returns whether that took memory.
+    ///
+    /// # Safety
+    /// These bytes are unused, and in a page of this queue.
+    #[inline]
+    pub unsafe fn add(&mut self, starts: &Starts, at: Location, bytes: usize) -> bool {
+        // SAFETY: the caller's promise.
+        unsafe { starts.address(at).cast().write(record::free_header((bytes / ALIGN) as u16)) };
+        if bytes < MIN_LISTED_BYTES {
+            return false;
+        }
+        let (is_first, bin, this) = (self.firsts.is_none(), bin_of(bytes), at.0.to_bits());
+        let firsts = self.firsts.get_or_insert_with(|| [NONE; BINS].into());
+        let next = std::mem::replace(&mut firsts[bin], this);
+        self.occupied |= 1 << bin;
+        // SAFETY: this hole is listed now, and `next` by the invariant.
+        unsafe {
+            *link(starts, this, NEXT) = next;
+            if next != NONE {
+                *link(starts, next, PREVIOUS) = this;
+            }
+        }
+        is_first
+    }
+
+    /// Unlists a hole, and returns its size.
+    ///
+    /// # Safety
+    /// A hole of this queue starts at `at`, and is no longer one afterwards.
+    #[inline]
+    pub unsafe fn remove(&mut self, starts: &Starts, at: Location) -> usize {
+        // SAFETY: the caller's promise, and the invariant.
+        unsafe {
+            let (bytes, this) = (size_of_hole(starts, at), at.0.to_bits());
+            if let Some(firsts) = self.firsts.as_mut().filter(|_| bytes >= MIN_LISTED_BYTES) {
+                let (bin, next) = (bin_of(bytes), *link(starts, this, NEXT));
+                if firsts[bin] == this {
+                    firsts[bin] = next;
+                    self.occupied &= !(u64::from(next == NONE) << bin);
+                } else {
+                    let previous = *link(starts, this, PREVIOUS);
+                    *link(starts, previous, NEXT) = next;
+                    if next != NONE {
+                        *link(starts, next, PREVIOUS) = previous;
+                    }
+                }
+            }
+            bytes
+        }
+    }
+
+    /// About the smallest hole with room for `bytes`.
+    ///
+    /// # Safety
+    /// `starts` is that of this queue's table.
+    #[inline(always)]
+    pub unsafe fn find(&self, starts: &Starts, bytes: usize) -> Option<Location> {
+        if self.occupied == 0 {
+            return None;
+        }
+        let (firsts, bin) = (self.firsts.as_ref()?, bin_of(bytes));
+        let first_of = |bin: usize| Location(Handle::from_bits(firsts[bin]));
+        // SAFETY: the invariant.
+        if firsts[bin] != NONE && unsafe { size_of_hole(starts, first_of(bin)) } >= bytes {
+            return Some(first_of(bin));
+        }
+        let larger = std::num::NonZero::new(self.occupied & (u64::MAX << bin << 1))?;
+        Some(first_of(larger.trailing_zeros() as usize))
+    }
+}
