@@ -1,17 +1,153 @@
 //! The CRC-32 that routes keys.
+//!
+//! For a typical key, a general routine spends its time on the call and on branches that depend on the
+//! length. So keys of 8 to 48 bytes are read as six overlapping words. Each is multiplied, without carries,
+//! by the power of x that its place in the key gives it, and the sum is reduced by Barrett's method.
 
-/// Cloned for each key, since making one looks up the processor's features.
-pub(super) struct Crc(crc32fast::Hasher);
+pub(super) struct Crc {
+    /// Cloned for each key, since making one looks up the processor's features.
+    general: crc32fast::Hasher,
+    #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
+    can_multiply: bool,
+}
 
 impl Crc {
     pub fn new() -> Self {
-        Self(crc32fast::Hasher::new())
+        Self {
+            general: crc32fast::Hasher::new(),
+            #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
+            can_multiply: is_x86_feature_detected!("pclmulqdq"),
+        }
     }
 
     #[inline(always)]
     pub fn of(&self, key: &[u8]) -> u32 {
-        let mut crc = self.0.clone();
+        #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
+        if self.can_multiply && short::LENGTHS.contains(&key.len()) {
+            // SAFETY: both conditions have just been checked.
+            return unsafe { short::crc(key) };
+        }
+        self.of_any(key)
+    }
+
+    #[inline(never)]
+    fn of_any(&self, key: &[u8]) -> u32 {
+        let mut crc = self.general.clone();
         crc.update(key);
         crc.finalize()
+    }
+}
+
+#[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
+mod short {
+    use std::arch::asm;
+    use std::arch::x86_64::*;
+    use std::ops::RangeInclusive;
+
+    pub const LENGTHS: RangeInclusive<usize> = 8..=8 * WORDS;
+    const WORDS: usize = 6;
+    /// The polynomial, and x^95 divided by it. As everywhere in this CRC, bit 0 is the highest power.
+    const POLYNOMIAL: u64 = 0x1_DB71_0641;
+    const QUOTIENT: u64 = 0xB4E5_B025_F701_1641;
+
+    /// How to read a key of one length.
+    #[derive(Clone, Copy)]
+    #[repr(C, align(128))]
+    struct Plan {
+        /// For each word, the bytes that no earlier word has.
+        masks: [u64; WORDS],
+        factors: [u64; WORDS],
+        offsets: [u8; WORDS],
+        /// The CRC of as many zeros.
+        of_zeros: u32,
+    }
+
+    static PLANS: [Plan; 8 * WORDS - 7] = {
+        let mut plans = [plan(8); _];
+        let mut at = 0;
+        while at < plans.len() {
+            plans[at] = plan(8 + at);
+            at += 1;
+        }
+        plans
+    };
+
+    /// `remainder` times x to the power of `bits`, modulo the polynomial.
+    const fn shifted(mut remainder: u32, mut bits: usize) -> u32 {
+        while bits > 0 {
+            remainder = remainder >> 1 ^ (remainder & 1) * (POLYNOMIAL >> 1) as u32;
+            bits -= 1;
+        }
+        remainder
+    }
+
+    const fn plan(len: usize) -> Plan {
+        let of_zeros = !shifted(u32::MAX, 8 * len);
+        let mut plan = Plan { masks: [0; _], factors: [0; _], offsets: [0; _], of_zeros };
+        let mut word = 0;
+        while 8 * word < len {
+            let offset = if 8 * word + 8 <= len { 8 * word } else { len - 8 };
+            plan.offsets[word] = offset as u8;
+            plan.masks[word] = u64::MAX << (8 * (8 * word - offset));
+            // A product of reflected numbers comes out one bit short, which 31 for 32 makes up for.
+            plan.factors[word] = shifted(1 << 31, 8 * (len - 8 - offset) + 31) as u64;
+            word += 1;
+        }
+        plan
+    }
+
+    /// `pclmulqdq`. Its intrinsic cannot be inlined into code that is built for any x86-64.
+    ///
+    /// # Safety
+    /// The processor has the instruction.
+    #[inline(always)]
+    unsafe fn multiply<const HALVES: u8>(mut a: __m128i, b: __m128i) -> __m128i {
+        // SAFETY: the caller's promise. It touches only these registers.
+        unsafe {
+            asm!(
+                "pclmulqdq {}, {}, {}", inout(xmm_reg) a, in(xmm_reg) b, const HALVES,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        a
+    }
+
+    /// # Safety
+    /// The processor has `pclmulqdq`, and the key's length is one of [`LENGTHS`].
+    #[inline(always)]
+    pub unsafe fn crc(key: &[u8]) -> u32 {
+        // SAFETY: the caller's promise. A plan's offsets leave a word of the key after them.
+        unsafe {
+            let plan = PLANS.get_unchecked(key.len() - LENGTHS.start());
+            let word =
+                |at: usize| _mm_loadl_epi64(key.as_ptr().add(plan.offsets[at].into()).cast());
+            let pair = |at: usize| {
+                let words = _mm_unpacklo_epi64(word(at), word(at + 1));
+                let words = _mm_and_si128(words, _mm_load_si128(plan.masks[at..].as_ptr().cast()));
+                let factors = _mm_load_si128(plan.factors[at..].as_ptr().cast());
+                _mm_xor_si128(multiply::<0x00>(words, factors), multiply::<0x11>(words, factors))
+            };
+            let sum = _mm_xor_si128(_mm_xor_si128(pair(0), pair(2)), pair(4));
+            let constants = _mm_set_epi64x(POLYNOMIAL as i64, QUOTIENT as i64);
+            let multiple = multiply::<0x10>(multiply::<0x00>(sum, constants), constants);
+            _mm_cvtsi128_si32(_mm_srli_si128::<8>(_mm_xor_si128(sum, multiple))) as u32
+                ^ plan.of_zeros
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::SmallRng;
+    use rand::{RngExt, SeedableRng};
+
+    #[test]
+    fn every_length_gives_the_standard_crc() {
+        let (crc, mut rng) = (super::Crc::new(), SmallRng::seed_from_u64(1));
+        assert_eq!(crc.of(b"123456789"), 0xCBF4_3926);
+        for len in (0..70).cycle().take(7000) {
+            let key: Vec<u8> = (0..len).map(|_| rng.random()).collect();
+            assert_eq!(crc.of(&key), crc32fast::hash(&key), "{len} bytes");
+        }
     }
 }
