@@ -1,6 +1,9 @@
 //! Copying, comparing and prefetching short byte strings. A call to `memcpy` or `memcmp` costs more
 //! than doing either to a typical key. Also reading an integer, and counting bits.
 
+#[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
+mod masked;
+
 /// Asks the processor to start loading the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
@@ -43,6 +46,23 @@ pub fn parse_i64(text: &[u8]) -> Option<i64> {
     if negative { 0i64.checked_sub_unsigned(magnitude) } else { i64::try_from(magnitude).ok() }
 }
 
+/// Where three runs of 16 bytes start that cover a string of 16 to 48. Keys of one store often lie on
+/// both sides of 32 bytes, where a branch would be mispredicted.
+#[inline(always)]
+pub const fn thirds(len: usize) -> [usize; 3] {
+    [0, (len - 16) / 2, len - 16]
+}
+
+/// The runs that [`thirds`] gives.
+#[inline(always)]
+pub fn read_thirds(bytes: &[u8]) -> [[u8; 16]; 3] {
+    assert!(bytes.len() >= 16);
+    // SAFETY: none starts after the last 16 bytes do.
+    let read = |start| unsafe { bytes.as_ptr().add(start).cast::<[u8; 16]>().read() };
+    let [first, middle, last] = thirds(bytes.len());
+    [read(first), read(middle), read(last)]
+}
+
 /// As `copy_from_slice`.
 #[inline(always)]
 pub fn copy_bytes(target: &mut [u8], source: &[u8]) {
@@ -55,12 +75,29 @@ pub fn copy_bytes(target: &mut [u8], source: &[u8]) {
     }
     assert!(target.len() == source.len());
     match source.len() {
-        16..=32 => copy_ends::<16>(target, source),
-        33..=64 => copy_ends::<32>(target, source),
+        len @ 16..=48 => {
+            for (start, run) in thirds(len).into_iter().zip(read_thirds(source)) {
+                // SAFETY: the run lies within `source`, which is as long as `target`.
+                unsafe { target.as_mut_ptr().add(start).cast::<[u8; 16]>().write(run) };
+            }
+        }
+        49..=64 => copy_ends::<32>(target, source),
         8..16 => copy_ends::<8>(target, source),
         4..8 => copy_ends::<4>(target, source),
         _ => target.copy_from_slice(source),
     }
+}
+
+/// As [`copy_bytes`], for lengths that vary too much to be predicted.
+#[inline(always)]
+pub fn copy_varied(target: &mut [u8], source: &[u8]) {
+    assert!(target.len() == source.len());
+    #[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
+    if source.len() <= BLOCK_BYTES && masked::is_available() {
+        // SAFETY: the processor has the instructions, and both have this length.
+        return unsafe { masked::copy_short(target.as_mut_ptr(), source) };
+    }
+    copy_bytes(target, source);
 }
 
 /// Copies `source` to the start of `target`, and may overwrite the rest of its last block.
@@ -71,39 +108,17 @@ pub fn copy_bytes(target: &mut [u8], source: &[u8]) {
 pub fn copy_to_blocks(target: &mut [[u8; BLOCK_BYTES]], source: &[u8]) {
     assert!(source.len() <= size_of_val(target));
     #[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
-    if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vbmi2") {
-        // SAFETY: the processor has these instructions, and BMI2 came before them. VBMI2 leaves
-        // out the first models with AVX-512, which slow their clock for it.
-        return unsafe { copy_with_masks(target, source) };
+    if let (true, Some(first)) = (source.len() <= BLOCK_BYTES, target.first_mut())
+        && masked::is_available()
+    {
+        // SAFETY: the processor has the instructions, and `source` fits.
+        return unsafe { masked::fill_block(first, source) };
     }
     target.as_flattened_mut()[..source.len()].copy_from_slice(source);
 }
 
 /// What [`copy_to_blocks`] writes at a time.
 pub const BLOCK_BYTES: usize = 128;
-
-#[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
-#[target_feature(enable = "avx512bw,bmi2")]
-#[inline]
-fn copy_with_masks(target: &mut [[u8; BLOCK_BYTES]], source: &[u8]) {
-    use std::arch::x86_64::{_bzhi_u64, _mm512_maskz_loadu_epi8, _mm512_storeu_si512};
-    let mut done = 0;
-    for block in target {
-        for half in block.as_chunks_mut::<64>().0 {
-            let mask = _bzhi_u64(u64::MAX, source.len().saturating_sub(done).min(64) as u32);
-            // SAFETY: the mask keeps the load within `source`, and the store fills `half`.
-            unsafe {
-                let bytes =
-                    _mm512_maskz_loadu_epi8(mask, source.as_ptr().wrapping_add(done).cast());
-                _mm512_storeu_si512(half.as_mut_ptr().cast(), bytes);
-            }
-            done += 64;
-        }
-        if done >= source.len() {
-            break;
-        }
-    }
-}
 
 /// As `==`.
 #[inline(always)]
@@ -115,13 +130,28 @@ pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len()
         && match b.len() {
             8..=16 => ends_match::<8>(a, b),
-            17..=48 => {
-                let middle = (b.len() - 16) / 2;
-                ends_match::<16>(a, b) & (a[middle..][..16] == b[middle..][..16])
-            }
+            17..=48 => same_runs(read_thirds(a), read_thirds(b)),
             4..8 => ends_match::<4>(a, b),
             _ => a == b,
         }
+}
+
+#[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
+#[inline(always)]
+fn same_runs(a: [[u8; 16]; 3], b: [[u8; 16]; 3]) -> bool {
+    use std::arch::x86_64::{_mm_and_si128, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8};
+    // SAFETY: SSE2 is part of x86-64, and each load is of one run.
+    unsafe {
+        let load = |run: &[u8; 16]| _mm_loadu_si128(run.as_ptr().cast());
+        let same = |at: usize| _mm_cmpeq_epi8(load(&a[at]), load(&b[at]));
+        _mm_movemask_epi8(_mm_and_si128(_mm_and_si128(same(0), same(1)), same(2))) == 0xFFFF
+    }
+}
+
+#[cfg(not(all(target_arch = "x86_64", not(shardis_portable))))]
+#[inline(always)]
+fn same_runs(a: [[u8; 16]; 3], b: [[u8; 16]; 3]) -> bool {
+    (a[0] == b[0]) & (a[1] == b[1]) & (a[2] == b[2])
 }
 
 #[cfg(test)]
@@ -130,8 +160,11 @@ mod tests {
 
     #[test]
     fn every_byte_of_every_length_is_copied_and_compared() {
-        for len in 0..80 {
+        for len in 0..200 {
             let (source, mut copy) = ((1..=len).collect::<Vec<u8>>(), vec![0; len.into()]);
+            let mut padded = [0; 400];
+            copy_varied(&mut padded[100..][..source.len()], &source);
+            assert!(padded[..] == [&[0; 100], &source[..], &[0; 300][source.len()..]].concat());
             copy_bytes(&mut copy, &source);
             assert!(copy == source && same_bytes(&copy, &source));
             for at in 0..copy.len() {

@@ -31,7 +31,10 @@ pub trait Run {
 impl Run for Keyspace {
     #[inline(always)]
     fn run<C: Command>(&self, command: C) -> Result<C::Output> {
-        command.apply(&mut self.access())
+        let mut access = self.access();
+        let output = command.apply(&mut access);
+        access.finish();
+        output
     }
 }
 

@@ -9,6 +9,8 @@
 
 use std::hash::{BuildHasher, Hasher};
 
+use shardis_bytes::read_thirds;
+
 /// The hash of a key under one [`KeyHasher`]. Scans run in its order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyHash(pub(crate) u32);
@@ -58,7 +60,15 @@ impl KeyHasher {
     #[inline(always)]
     pub fn hash(&self, key: &[u8]) -> KeyHash {
         let mut hasher = self.0.build_hasher();
-        hasher.write(key);
+        if let len @ 17..=48 = key.len() {
+            // `write` would make a call, and branch on whether there are more than 32.
+            let [first, middle, last] = read_thirds(key);
+            hasher.write_u128(u128::from_ne_bytes(first));
+            hasher.write_u128(u128::from_ne_bytes(middle));
+            hasher.write_u128(u128::from_ne_bytes(last) ^ len as u128);
+        } else {
+            hasher.write(key);
+        }
         let bits = hasher.finish();
         let even = bits >> 32;
         let position = (even * (0xAAAA_AAAA + u64::from(even as u32 / 3))) >> 32; // u(2 + u) / 3

@@ -38,13 +38,14 @@ pub(crate) trait Keys {
 #[derive(Clone, Default)]
 #[repr(C)]
 pub(crate) struct Index {
+    /// Writers change these, so they lie before what lookups read rather than among it.
+    segments: SmallVec<[Segment; 1]>,
+    heap_bytes: usize,
     /// The route while there is no directory, which saves a small table a dependent load.
     lone: Route,
     /// A route for each value of a hash's top `depth` bits, unless `depth` is zero.
     directory: HeapVec<Route>,
     depth: u32,
-    heap_bytes: usize,
-    segments: SmallVec<[Segment; 1]>,
 }
 
 /// All that a lookup needs to know of a segment.
@@ -129,15 +130,16 @@ impl Index {
     fn own_segment(&mut self, hash: KeyHash) -> &mut Segment {
         let number = self.segment_number(hash.0);
         if self.segments[number].buckets.is_shared() {
-            self.unshare(number);
+            return self.unshare(number);
         }
         &mut self.segments[number]
     }
 
     #[cold]
-    fn unshare(&mut self, number: usize) {
+    fn unshare(&mut self, number: usize) -> &mut Segment {
         self.segments[number].buckets.unshare();
         self.route_to(number);
+        &mut self.segments[number]
     }
 
     #[inline(always)]

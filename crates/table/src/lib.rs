@@ -11,7 +11,7 @@ mod record;
 mod size_class;
 mod table;
 
-pub use fifo::{Cursor, FifoTable, Location, Placement, QUEUES, QueueStats};
+pub use fifo::{Cursor, FifoTable, Front, Location, Placement, QUEUES, QueueStats};
 pub use handle::Handle;
 pub use hash::{KeyHash, KeyHasher};
 pub use record::Record;

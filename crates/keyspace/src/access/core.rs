@@ -42,7 +42,8 @@ pub(crate) struct Setup {
 impl Core {
     pub fn new(Setup { shards, hasher, protected, thresholds, clock }: Setup) -> Arc<Self> {
         let rules = Arc::new(Rules::new([None; 2], protected, shards, 0));
-        let shard = |_| Shard::new(hasher.clone(), rules.clone(), thresholds);
+        let thresholds = Arc::new(thresholds);
+        let shard = |_| Shard::new(hasher.clone(), rules.clone(), thresholds.clone());
         let core = Arc::new_cyclic(|this: &Weak<Self>| Self {
             shards: Locks::new((0..shards).map(shard)),
             crc: Crc::new(),

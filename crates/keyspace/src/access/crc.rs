@@ -1,7 +1,7 @@
 //! The CRC-32 that routes keys.
 //!
 //! For a typical key, a general routine spends its time on the call and on branches that depend on the
-//! length. So keys of 8 to 48 bytes are read as six overlapping words. Each is multiplied, without carries,
+//! length. So keys of 8 to 48 bytes are read as up to six overlapping words. Each is multiplied, without carries,
 //! by the power of x that its place in the key gives it, and the sum is reduced by Barrett's method.
 
 pub(super) struct Crc {
@@ -44,25 +44,25 @@ mod short {
     use std::arch::x86_64::*;
     use std::ops::RangeInclusive;
 
-    pub const LENGTHS: RangeInclusive<usize> = 8..=8 * WORDS;
-    const WORDS: usize = 6;
+    use shardis_bytes::{read_thirds, thirds};
+
+    pub const LENGTHS: RangeInclusive<usize> = 8..=48;
     /// The polynomial, and x^95 divided by it. As everywhere in this CRC, bit 0 is the highest power.
     const POLYNOMIAL: u64 = 0x1_DB71_0641;
     const QUOTIENT: u64 = 0xB4E5_B025_F701_1641;
 
-    /// How to read a key of one length.
+    /// How to read a key of one length: as three pairs of words, or up to 16 bytes as one pair.
     #[derive(Clone, Copy)]
     #[repr(C, align(128))]
     struct Plan {
         /// For each word, the bytes that no earlier word has.
-        masks: [u64; WORDS],
-        factors: [u64; WORDS],
-        offsets: [u8; WORDS],
+        masks: [[u64; 2]; 3],
+        factors: [[u64; 2]; 3],
         /// The CRC of as many zeros.
         of_zeros: u32,
     }
 
-    static PLANS: [Plan; 8 * WORDS - 7] = {
+    static PLANS: [Plan; 41] = {
         let mut plans = [plan(8); _];
         let mut at = 0;
         while at < plans.len() {
@@ -83,14 +83,19 @@ mod short {
 
     const fn plan(len: usize) -> Plan {
         let of_zeros = !shifted(u32::MAX, 8 * len);
-        let mut plan = Plan { masks: [0; _], factors: [0; _], offsets: [0; _], of_zeros };
-        let mut word = 0;
-        while 8 * word < len {
-            let offset = if 8 * word + 8 <= len { 8 * word } else { len - 8 };
-            plan.offsets[word] = offset as u8;
-            plan.masks[word] = u64::MAX << (8 * (8 * word - offset));
-            // A product of reflected numbers comes out one bit short, which 31 for 32 makes up for.
-            plan.factors[word] = shifted(1 << 31, 8 * (len - 8 - offset) + 31) as u64;
+        let mut plan = Plan { masks: [[0; 2]; 3], factors: [[0; 2]; 3], of_zeros };
+        let (mut word, mut covered) = (0, 0);
+        while covered < len {
+            let offset = match len {
+                ..=16 => word * (len - 8),
+                _ => thirds(len)[word / 2] + word % 2 * 8,
+            };
+            if offset + 8 > covered {
+                plan.masks[word / 2][word % 2] = u64::MAX << (8 * (covered - offset));
+                // A product of reflected numbers comes out one bit short, which 31 for 32 makes up for.
+                let factor = shifted(1 << 31, 8 * (len - 8 - offset) + 31);
+                (plan.factors[word / 2][word % 2], covered) = (factor as u64, offset + 8);
+            }
             word += 1;
         }
         plan
@@ -116,18 +121,23 @@ mod short {
     /// The processor has `pclmulqdq`, and the key's length is one of [`LENGTHS`].
     #[inline(always)]
     pub unsafe fn crc(key: &[u8]) -> u32 {
-        // SAFETY: the caller's promise. A plan's offsets leave a word of the key after them.
+        // SAFETY: the caller's promise, and each load is of an array or of a word of the key.
         unsafe {
             let plan = PLANS.get_unchecked(key.len() - LENGTHS.start());
-            let word =
-                |at: usize| _mm_loadl_epi64(key.as_ptr().add(plan.offsets[at].into()).cast());
-            let pair = |at: usize| {
-                let words = _mm_unpacklo_epi64(word(at), word(at + 1));
-                let words = _mm_and_si128(words, _mm_load_si128(plan.masks[at..].as_ptr().cast()));
-                let factors = _mm_load_si128(plan.factors[at..].as_ptr().cast());
+            let load = |pair: &[u64; 2]| _mm_load_si128(pair.as_ptr().cast());
+            let product = |at: usize, words: __m128i| {
+                let (words, factors) =
+                    (_mm_and_si128(words, load(&plan.masks[at])), load(&plan.factors[at]));
                 _mm_xor_si128(multiply::<0x00>(words, factors), multiply::<0x11>(words, factors))
             };
-            let sum = _mm_xor_si128(_mm_xor_si128(pair(0), pair(2)), pair(4));
+            let sum = if key.len() > 16 {
+                let runs = read_thirds(key);
+                let of_run = |at: usize| product(at, _mm_loadu_si128(runs[at].as_ptr().cast()));
+                _mm_xor_si128(_mm_xor_si128(of_run(0), of_run(1)), of_run(2))
+            } else {
+                let word = |at: usize| _mm_loadl_epi64(key.as_ptr().add(at).cast());
+                product(0, _mm_unpacklo_epi64(word(0), word(key.len() - 8)))
+            };
             let constants = _mm_set_epi64x(POLYNOMIAL as i64, QUOTIENT as i64);
             let multiple = multiply::<0x10>(multiply::<0x00>(sum, constants), constants);
             _mm_cvtsi128_si32(_mm_srli_si128::<8>(_mm_xor_si128(sum, multiple))) as u32

@@ -1,5 +1,7 @@
 //! Changes to whole databases: flushing, swapping and loading them, and the settings of all shards.
 
+use std::sync::Arc;
+
 use std::ops::Range;
 
 use shardis_types::{DATABASES, Result};
@@ -66,13 +68,13 @@ impl Access<'_> {
     /// Changes the sizes at which collections change their encoding. Each collection follows the
     /// new ones from its next write.
     pub fn change_thresholds(&mut self, change: impl FnOnce(&mut Thresholds)) -> Result<()> {
-        let (mut change, mut changed) = (Some(change), Thresholds::default());
+        let (mut change, mut changed) = (Some(change), Arc::<Thresholds>::default());
         self.configure_shards(|shard| {
             if let Some(change) = change.take() {
-                changed = shard.thresholds;
-                change(&mut changed);
+                changed = shard.thresholds.clone();
+                change(Arc::make_mut(&mut changed));
             }
-            shard.thresholds = changed;
+            shard.thresholds = changed.clone();
         })
     }
 

@@ -29,7 +29,7 @@ use crate::expiry::Now;
 use crate::limit::{Bound, Claim, Resource, Room, Turn};
 use crate::lock::WriteManyGuard;
 use crate::record::Thresholds;
-use crate::shard::{Call, Shard};
+use crate::shard::{Call, Later, Shard};
 
 pub(crate) fn check_db(index: usize) -> Result<usize> {
     if index < DATABASES { Ok(index) } else { Err(Error::NoSuchDatabase { index }) }
@@ -97,7 +97,7 @@ impl<'a> Access<'a> {
 
     /// The sizes at which collections change their encoding.
     pub fn thresholds(&self) -> Result<Thresholds> {
-        self.with_any_shard(|shard| shard.state.thresholds)
+        self.with_any_shard(|shard| *shard.state.thresholds)
     }
 
     /// The limit on bytes, if there is one.
@@ -204,22 +204,37 @@ impl<'a> Access<'a> {
         Ok(false)
     }
 
-    /// Takes its parts by value, so that a caller's access can stay in registers.
-    #[cold]
-    fn clean_up(core: &'a Core, call: Call, held: Option<Box<WriteManyGuard<'a, Shard>>>) {
-        let mut access = Self::new(core, 0);
-        (*access.call, *access.held) = (call, held);
-        access.unlock();
-        let _ = access.follow_up(false, &[], &mut None);
+    /// Drops it, with no call unless something is left to do.
+    #[inline(always)]
+    pub fn finish(self) {
+        if self.held.is_none() && self.call.later.is_none() {
+            mem::forget(self);
+        }
+    }
+
+    /// There is something left to do only after a panic, or when no room could be made.
+    #[inline(never)]
+    fn clean_up(
+        core: &'a Core,
+        later: Option<Box<Later>>,
+        reserved: Room,
+        held: Option<Box<WriteManyGuard<'a, Shard>>>,
+    ) {
+        if held.is_some() || later.is_some() {
+            let mut access = Self::new(core, 0);
+            (access.call.later, access.call.reserved, *access.held) = (later, reserved, held);
+            access.unlock();
+            let _ = access.follow_up(false, &[], &mut None);
+            access.finish();
+        }
     }
 }
 
-/// There is something left to do only after a panic, or when no room could be made.
+/// One call that takes its parts by value. That is small enough to be inlined where a panic would
+/// unwind, and so a command's access can stay in registers.
 impl Drop for Access<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.held.is_some() || self.call.later.is_some() {
-            Self::clean_up(self.core, mem::take(&mut self.call), self.held.take());
-        }
+        Self::clean_up(self.core, self.call.later.take(), self.call.reserved, self.held.take());
     }
 }

@@ -18,15 +18,19 @@ impl Access<'_> {
         index: usize,
         read: impl FnOnce(&Shard, &Caller) -> Result<R>,
     ) -> Result<R> {
-        let guard;
+        let mut guard = None;
         let (shard, caller) = match &*self.held {
             Some(held) => (held.view().get(index).ok_or(Error::UndeclaredKey)?, &held.caller),
             None => {
-                guard = self.core.shards.read(Caller::enter()?, index);
-                (&*guard, &guard.caller)
+                let guard = guard.insert(self.core.shards.read(Caller::enter()?, index));
+                (&**guard, &guard.caller)
             }
         };
-        read(shard, caller)
+        let result = read(shard, caller);
+        if let Some(guard) = guard {
+            guard.unlock();
+        }
+        result
     }
 
     /// Lends a key's entry, if it has one. This counts as a use of the key, and as a hit or a miss.

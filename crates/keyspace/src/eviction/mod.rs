@@ -5,4 +5,4 @@ mod ghost;
 mod policy;
 
 pub(crate) use class::{Class, Tier};
-pub(crate) use policy::{Policy, Verdict, touch};
+pub(crate) use policy::{Policy, has_credit, spend_credit, touch};

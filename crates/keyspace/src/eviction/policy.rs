@@ -13,15 +13,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use shardis_heap::HeapVec;
-use shardis_table::{FifoTable, KeyHash, Location, Placement, Record};
+use shardis_table::{FifoTable, Front, KeyHash, Location, Placement, Record};
 
 use super::class::{Class, Tier};
 use super::ghost::{Departure, Ghost, TICKS};
 
 const HIT: u8 = 8;
 const MAX_CREDIT: u8 = 3 * HIT;
-/// The share of a tier's bytes that a hit must be behind, in its queue, to earn in full.
-const WINDOW_DIVISOR: usize = 16;
 /// Probation's share of the keys: at first, at least, and at most.
 const FIRST_TARGET_DIVISOR: usize = 8;
 const MIN_TARGET_DIVISOR: usize = 64;
@@ -34,21 +32,22 @@ const TICKS_PER_TURNOVER: usize = 16;
 pub(crate) fn touch(table: &FifoTable, at: Location, record: Record<'_, true>) {
     let credit = record.mark().load(Relaxed);
     if credit < MAX_CREDIT {
-        record.mark().store((credit + earned(table, at)).min(MAX_CREDIT), Relaxed);
+        let earned = if table.is_recent(at) { 1 } else { HIT };
+        record.mark().store((credit + earned).min(MAX_CREDIT), Relaxed);
     }
 }
 
-#[inline(never)]
-fn earned(table: &FifoTable, at: Location) -> u8 {
-    let evictable_bytes = table.live_bytes() - table.queue(Class::EXEMPT_QUEUE).bytes;
-    if table.age(at) * WINDOW_DIVISOR <= evictable_bytes { 1 } else { HIT }
+/// Whether a record at the front of a queue has earned a place at the back of main.
+#[inline(always)]
+pub(crate) fn has_credit(record: Record<'_, true>) -> bool {
+    record.mark().load(Relaxed) >= HIT
 }
 
-/// What becomes of the key at the front of a queue.
-pub(crate) enum Verdict {
-    Evict,
-    /// It goes to the back of this queue.
-    Keep(usize),
+/// Charges a record for that place.
+#[inline(always)]
+pub(crate) fn spend_credit(record: Record<'_, true>, was_in_main: bool) {
+    let left = if was_in_main { record.mark().load(Relaxed).saturating_sub(HIT) } else { 0 };
+    record.mark().store(left, Relaxed);
 }
 
 #[derive(Default)]
@@ -137,28 +136,18 @@ impl Policy {
         };
     }
 
-    /// Judges the record at the front of `queue`, which [`Self::choose_queue`] gave. With `is_forced`
-    /// it goes whatever its credit.
+    /// Remembers the keys that are about to leave the front of a queue that [`Self::choose_queue`] gave.
     #[inline(always)]
-    pub fn judge(
-        &mut self,
-        table: &FifoTable,
-        (tier, queue): (Tier, usize),
-        (hash, record): (KeyHash, Record<'_, true>),
-        is_forced: bool,
-    ) -> Verdict {
-        let (credit, left_main) = (record.mark().load(Relaxed), queue == tier.main());
-        self.turns = self.turns.wrapping_add(left_main.into());
-        if credit >= HIT && !is_forced {
-            record.mark().store(if left_main { credit - HIT } else { 0 }, Relaxed);
-            return Verdict::Keep(tier.main());
+    pub fn pass(&mut self, front: &Front<'_>, left_main: bool) {
+        self.turns = self.turns.wrapping_add(if left_main { front.len() as u32 } else { 0 });
+        let keys = evictable_keys(front.table());
+        for (hash, _) in front.leaving() {
+            self.tick_progress += TICKS_PER_TURNOVER;
+            if self.tick_progress >= keys {
+                (self.tick, self.tick_progress) = ((self.tick + 1) % TICKS, 0);
+                self.turns_at[self.tick] = self.turns;
+            }
+            self.ghost.add(hash, Departure { tick: self.tick, left_main });
         }
-        self.tick_progress += TICKS_PER_TURNOVER;
-        if self.tick_progress >= evictable_keys(table) {
-            (self.tick, self.tick_progress) = ((self.tick + 1) % TICKS, 0);
-            self.turns_at[self.tick] = self.turns;
-        }
-        self.ghost.add(hash, Departure { tick: self.tick, left_main });
-        Verdict::Evict
     }
 }

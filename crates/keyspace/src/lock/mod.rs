@@ -18,6 +18,7 @@ mod shard_set;
 mod streak;
 
 use std::cell::UnsafeCell;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -38,6 +39,8 @@ use caller::{SEATS, SHARED_SEAT};
 /// Any other bias is the number of a seat.
 const UNBIASED: u8 = u8::MAX;
 const TO_READERS: u8 = u8::MAX - 1;
+/// A few microseconds.
+const SPINS: usize = if cfg!(loom) { 0 } else { 64 };
 
 pub(crate) struct Locks<T> {
     lanes: Box<[Lane<T>]>,
@@ -48,7 +51,7 @@ pub(crate) struct Locks<T> {
 // SAFETY: as for `RwLock<T>`: the guards below give either one writer or only readers.
 unsafe impl<T: Send + Sync> Sync for Locks<T> {}
 
-#[repr(C, align(128))]
+#[repr(C, align(64))]
 struct Lane<T> {
     raw: RawRwLock,
     /// Changed only under the write lock, except that a reader may bias an unbiased shard to readers.
@@ -172,7 +175,9 @@ impl<T> Locks<T> {
 
     #[inline(always)]
     fn lock_shared(&self, caller: &Caller, lane: &Lane<T>, index: usize) {
-        lane.raw.lock_shared();
+        if lane.raw.try_lock_shared().is_none() {
+            wait_for_lock(|| lane.raw.try_lock_shared(), || lane.raw.lock_shared());
+        }
         if lane.streak.count_read(caller.seat()) || lane.bias.load(Relaxed) != UNBIASED {
             self.review_bias_to_read(caller.seat(), index);
         }
@@ -201,7 +206,10 @@ impl<T> Locks<T> {
 
     #[inline(always)]
     fn lock_exclusive(&self, caller: &Caller, lane: &Lane<T>, index: usize) {
-        lane.raw.lock_exclusive();
+        if lane.raw.try_lock_exclusive().is_none() {
+            let if_free = || (!lane.raw.is_locked()).then(|| lane.raw.try_lock_exclusive())?;
+            wait_for_lock(if_free, || lane.raw.lock_exclusive());
+        }
         if lane.streak.count_write(caller.seat()) || lane.bias.load(Relaxed) != UNBIASED {
             self.review_bias_to_write(caller.seat(), index);
         }
@@ -259,6 +267,18 @@ fn new_raw_lock() -> RawRwLock {
     RawRwLock::default()
 }
 
+/// The lock's own wait soon yields to the scheduler, which takes longer than evicting a page does.
+#[cold]
+fn wait_for_lock<G>(try_lock: impl Fn() -> Option<G>, lock: impl FnOnce() -> G) {
+    for _ in 0..SPINS {
+        (0..4).for_each(|_| std::hint::spin_loop());
+        if try_lock().is_some() {
+            return;
+        }
+    }
+    lock();
+}
+
 /// A seated caller normally leaves within nanoseconds, but it may be descheduled or in a slow closure.
 #[cfg(not(all(test, loom)))]
 fn wait_until(is_done: impl Fn() -> bool) {
@@ -288,14 +308,41 @@ impl<T> Deref for ReadGuard<'_, T> {
     }
 }
 
+impl<T> ReadGuard<'_, T> {
+    /// Drops it, with no call.
+    #[inline(always)]
+    pub fn unlock(self) {
+        let this = ManuallyDrop::new(self);
+        // SAFETY: these are the guard's, which is not dropped.
+        unsafe {
+            end_read(&this.lane.raw, this.seat);
+            drop(std::ptr::read(&this.caller));
+        }
+    }
+}
+
+/// # Safety
+/// These are a [`ReadGuard`]'s, which is not used again.
+#[inline(always)]
+unsafe fn end_read(raw: &RawRwLock, seat: Option<&Seat>) {
+    match seat {
+        Some(seat) => seat.inside.store(0, Release),
+        // SAFETY: with no seat, `read` took the lock.
+        None => unsafe { raw.unlock_shared(GuardNoSend::new()) },
+    }
+}
+
+/// One call, for the reason that [`Access`](crate::Access)'s drop is.
 impl<T> Drop for ReadGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        match self.seat {
-            Some(seat) => seat.inside.store(0, Release),
-            // SAFETY: with no seat, `read` took the lock.
-            None => unsafe { self.lane.raw.unlock_shared(GuardNoSend::new()) },
+        #[inline(never)]
+        unsafe fn out_of_line(raw: &RawRwLock, seat: Option<&Seat>) {
+            // SAFETY: the caller's promise.
+            unsafe { end_read(raw, seat) }
         }
+        // SAFETY: this is the guard's last use.
+        unsafe { out_of_line(&self.lane.raw, self.seat) }
     }
 }
 

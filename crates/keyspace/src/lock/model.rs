@@ -17,13 +17,24 @@ const WRITER: u32 = u32::MAX;
 pub struct RawRwLock(AtomicU32);
 
 impl RawRwLock {
+    pub fn try_lock_shared(&self) -> Option<()> {
+        self.0.fetch_update(Acquire, Relaxed, |readers: u32| readers.checked_add(1)).ok().map(drop)
+    }
+
+    pub fn try_lock_exclusive(&self) -> Option<()> {
+        self.0.compare_exchange(0, WRITER, Acquire, Relaxed).ok().map(drop)
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
     pub fn lock_shared(&self) {
-        let join = |readers: u32| readers.checked_add(1);
-        wait_until(|| self.0.fetch_update(Acquire, Relaxed, join).is_ok());
+        wait_until(|| self.try_lock_shared().is_some());
     }
 
     pub fn lock_exclusive(&self) {
-        wait_until(|| self.0.compare_exchange(0, WRITER, Acquire, Relaxed).is_ok());
+        wait_until(|| self.try_lock_exclusive().is_some());
     }
 
     pub unsafe fn unlock_shared(&self, _: GuardNoSend) {

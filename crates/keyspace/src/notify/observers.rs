@@ -74,6 +74,11 @@ impl Observed {
 
 impl Observers {
     #[inline(always)]
+    pub fn is_in_use(&self) -> bool {
+        self.0.is_some()
+    }
+
+    #[inline(always)]
     pub fn notify(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
         if self.0.is_some() {
             self.notify_observed(kind, db, key, outbox);

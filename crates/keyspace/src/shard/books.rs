@@ -36,6 +36,12 @@ impl Books {
         self.outside_bytes_by_queue[queue] = self.outside_bytes_by_queue[queue] + new - old;
     }
 
+    /// For a table that has just become empty.
+    #[cold]
+    pub fn forget_history(&mut self) {
+        (self.policy, self.deadlines) = Default::default();
+    }
+
     /// Follows a record to a location where none was.
     #[inline(always)]
     pub fn placed(&mut self, at: Location) {

@@ -6,12 +6,13 @@ use shardis_table::{FifoTable, KeyHash, KeyHasher, Location, QUEUES, Record};
 
 use super::books::Books;
 use super::place::Place;
+use super::victims::Victims;
 use crate::eviction::{Class, Policy, Tier};
 use crate::limit::{Resource, Room, Rules};
 use crate::record::{INDEX_BYTES, Outside, Stored};
 use crate::snapshot::{Orphan, Records};
 
-/// Invariant: every record is a [`Stored`]. Records are written only through [`Place`].
+/// Invariant: every record is a [`Stored`]. Records are written only through [`Place`] and [`Victims`].
 #[repr(C)]
 pub(crate) struct Db {
     table: FifoTable,
@@ -125,11 +126,24 @@ impl Db {
         unsafe { Place::new(self.table.cursor(hash, key), &mut self.books) }
     }
 
-    /// The place of the oldest key in a queue, whose hash this is.
+    /// Asks `keeps` about the oldest keys of a queue, as [`FifoTable::front`] does, and then lends them.
     #[inline(always)]
-    pub fn front(&mut self, queue: usize, hash: KeyHash) -> Option<Place<'_>> {
+    pub fn with_victims<R>(
+        &mut self,
+        (tier, queue): (Tier, usize),
+        mut keeps: impl FnMut(KeyHash, Stored<'_>) -> Option<bool>,
+        evict: impl FnOnce(Victims<'_, '_>) -> R,
+    ) -> R {
+        let mut front = self.table.front(
+            queue,
+            #[inline(always)]
+            |hash, record| {
+                self.books.policy.prefetch(hash);
+                keeps(hash, stored(record))
+            },
+        );
         // SAFETY: the invariant.
-        Some(unsafe { Place::new(self.table.front(queue, hash)?, &mut self.books) })
+        evict(unsafe { Victims::new(&mut front, &mut self.books, (tier, queue)) })
     }
 
     /// The queue of `tier` to evict from for lack of `resource`. The tier has keys.

@@ -1,21 +1,24 @@
 //! Evicting keys from one shard, a few at a time so that their cache misses overlap.
 
-use shardis_table::{FifoTable, KeyHash};
-use smallvec::SmallVec;
+use shardis_table::KeyHash;
 
 use super::db::Db;
 use super::gate::{Gate, Step};
 use super::state::Shard;
-use crate::eviction::{Tier, Verdict};
+use crate::eviction::{self, Tier};
 use crate::limit::{Quota, Resource};
-use crate::notify::EventKind;
 
-/// How many keys are prefetched together.
-const GROUP: usize = 32;
 /// Past this many second chances in a row, the next key goes, so that no write stalls.
 const MAX_KEPT: usize = 64;
 /// Bounds how long one call holds a shard.
 const MAX_EVICTIONS: usize = 512;
+
+/// How much to evict. Between the two, it stops at the end of a page.
+#[derive(Clone, Copy)]
+pub(crate) struct Amount {
+    pub least: usize,
+    pub most: usize,
+}
 
 /// The sorted hashes of the keys that room is being made for, which must not be evicted for it.
 #[derive(Clone, Copy, Default)]
@@ -34,7 +37,13 @@ impl Spared<'_> {
 impl Shard {
     /// Evicts keys that `quota` allows until they add up to `amount`, or a good many have gone. Returns
     /// whether any did.
-    pub fn evict(&mut self, step: &mut Step, quota: &Quota, amount: usize, spared: Spared) -> bool {
+    pub fn evict(
+        &mut self,
+        step: &mut Step,
+        quota: &Quota,
+        amount: Amount,
+        spared: Spared,
+    ) -> bool {
         let Some(first) = self.draw_source(quota) else { return false };
         let mut evict_from = |shard: &mut Self, (db, tier): (usize, Tier)| {
             let sweep = Eviction { tier, resource: quota.resource, amount, spared };
@@ -74,77 +83,51 @@ impl Shard {
 struct Eviction<'a> {
     tier: Tier,
     resource: Resource,
-    amount: usize,
+    amount: Amount,
     spared: Spared<'a>,
 }
 
 impl Eviction<'_> {
     #[inline(always)]
-    fn run(mut self, db: &mut Db, mut gate: Gate<'_>) -> bool {
-        let (mut evicted, mut kept, mut times_spared) = (0, 0, 0);
-        while self.amount > 0 && evicted < MAX_EVICTIONS && db.evictable(self.tier).keys > 0 {
+    fn run(self, db: &mut Db, mut gate: Gate<'_>) -> bool {
+        let (mut freed, mut evicted, mut kept, mut times_spared) = (0, 0, 0, 0);
+        while freed < self.amount.least
+            && evicted < MAX_EVICTIONS
+            && db.evictable(self.tier).keys > 0
+        {
             let mut queue = db.queue_to_evict_from(self.tier, self.resource);
-            // Meeting more spared keys than there are means that the queue has no others.
-            match times_spared / (self.spared.0.len() + 1) {
+            // Meeting more spared keys than there are means that main has no others.
+            match times_spared / (2 * self.spared.0.len() + 1) {
                 0 => {}
-                1 => queue = self.tier.probation() + self.tier.main() - queue,
+                1 => queue = self.tier.probation(),
                 _ => break,
             }
-            let group = self.next_group(db, queue);
-            if group.is_empty() {
-                break;
-            }
-            for &hash in &group {
-                let mut place = db.front(queue, hash).expect("the group is at the front");
-                let verdict = if self.spared.contains(hash) {
-                    times_spared += 1;
-                    Verdict::Keep(queue)
-                } else {
-                    times_spared = 0;
-                    place.judge((self.tier, queue), kept >= MAX_KEPT)
-                };
-                if let Verdict::Keep(to) = verdict {
-                    kept += 1;
-                    if place.requeue(queue, to).is_err() {
-                        return evicted > 0;
+            let (can_move, mut is_stuck) = (db.table().can_move_records(), true);
+            evicted += db.with_victims(
+                (self.tier, queue),
+                #[inline(always)]
+                |hash, stored| {
+                    let is_spared = self.spared.contains(hash);
+                    if freed >= self.amount.most || is_spared && !can_move {
+                        return None;
                     }
-                    continue;
-                }
-                let freed = match self.resource {
-                    Resource::Keys => 1,
-                    Resource::Bytes => place.stored().map_or(0, |stored| stored.bytes()),
-                };
-                gate.reclaim(&mut place, EventKind::Evicted);
-                (evicted, kept) = (evicted + 1, 0);
-                self.amount = self.amount.saturating_sub(freed);
-                if self.amount == 0 {
-                    break;
-                }
+                    // Hits are as good as random, so nothing here branches on them.
+                    let has_earned = eviction::has_credit(stored.record()) & (kept < MAX_KEPT);
+                    let is_kept = is_spared | has_earned & can_move;
+                    let size = if self.resource == Resource::Keys { 1 } else { stored.bytes() };
+                    freed += size * usize::from(!is_kept);
+                    kept = (kept + 1) * usize::from(is_kept);
+                    times_spared = (times_spared + 1) * usize::from(is_spared);
+                    is_stuck = false;
+                    Some(is_kept)
+                },
+                #[inline(always)]
+                |victims| gate.evict(victims),
+            );
+            if is_stuck {
+                break;
             }
         }
         evicted > 0
-    }
-
-    /// The hashes of as many keys at the front of a queue as could make up the amount. What judging
-    /// them needs is being loaded, and so is what the next one needs.
-    #[inline(always)]
-    fn next_group(&self, db: &Db, queue: usize) -> SmallVec<[KeyHash; GROUP]> {
-        let (table, mut group, mut left) = (db.table(), SmallVec::new(), self.amount);
-        for (_, record) in table.oldest(queue) {
-            let hash = table.hash(record.key());
-            table.prefetch(hash);
-            db.books.policy.prefetch(hash);
-            if left == 0 || group.len() == GROUP {
-                break;
-            }
-            group.push(hash);
-            left = left.saturating_sub(match self.resource {
-                Resource::Keys => 1,
-                Resource::Bytes => {
-                    FifoTable::record_bytes(record.key().len(), record.value().len())
-                }
-            });
-        }
-        group
     }
 }

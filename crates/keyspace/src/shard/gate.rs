@@ -13,10 +13,12 @@ use super::db::Db;
 use super::dbs::Dbs;
 use super::place::Place;
 use super::state::ShardState;
+use super::victims::Victims;
 use crate::expiry::Now;
 use crate::journal::{Checkpoint, Journal, Log};
 use crate::limit::Budget;
 use crate::notify::{EventKind, Worker};
+use crate::record::Stored;
 
 /// What a store's shards share.
 pub(crate) struct Services {
@@ -130,24 +132,36 @@ impl Gate<'_> {
         }
     }
 
-    /// Removes a key that has expired or is evicted, even while writes are refused. The call can
-    /// still run again.
-    #[inline(always)]
-    pub fn reclaim(&mut self, place: &mut Place<'_>, cause: EventKind) {
-        let Some(key) = place.stored().map(|stored| stored.key()) else { return };
-        self.shard.observers.notify(cause, self.db, key, self.step.call);
-        self.log(key).command("DEL", []);
-        self.submit();
-        if self.shard.is_cut {
-            place.preserve();
-        }
+    /// Removes a key that has expired, even while writes are refused. The call can still run again.
+    pub fn expire(&mut self, place: &mut Place<'_>) {
+        let Some(stored) = place.stored() else { return };
+        self.reclaimed([stored].into_iter(), EventKind::Expired);
+        place.preserve();
         self.step.call.discard(place.remove());
-        let counts = &mut self.shard.counts;
-        *if cause == EventKind::Evicted {
-            &mut counts.evictions
-        } else {
-            &mut counts.expirations
-        } += 1;
+        self.shard.counts.expirations += 1;
+    }
+
+    /// As [`Self::expire`], for keys that are evicted. Returns how many there were.
+    #[inline(always)]
+    pub fn evict(&mut self, mut victims: Victims<'_, '_>) -> usize {
+        self.reclaimed(victims.iter(), EventKind::Evicted);
+        if self.shard.is_cut {
+            victims.preserve();
+        }
+        let evicted = victims.remove(|value| self.step.call.discard(Some(value)));
+        self.shard.counts.evictions += evicted as u64;
+        evicted
+    }
+
+    #[inline(always)]
+    fn reclaimed<'k>(&mut self, keys: impl Iterator<Item = Stored<'k>>, cause: EventKind) {
+        if self.shard.is_logged | self.shard.observers.is_in_use() {
+            for key in keys.map(Stored::key) {
+                self.shard.observers.notify(cause, self.db, key, self.step.call);
+                self.log(key).command("DEL", []);
+            }
+            self.submit();
+        }
     }
 
     /// Removes every key of the database. The caller logs that once for all shards.

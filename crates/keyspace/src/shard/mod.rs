@@ -1,7 +1,7 @@
 //! What one lock guards, and the gate that every change passes.
 //!
-//! [`Place`](place::Place) is the only code that writes records, and [`Gate`](gate::Gate) is the only code that
-//! tells anyone of it. Commands reach both through a [`Slot`].
+//! [`Place`](place::Place) and [`Victims`](victims::Victims) are the only code that writes records, and
+//! [`Gate`](gate::Gate) is the only code that tells anyone of it. Commands reach it through a [`Slot`].
 
 mod admission;
 mod books;
@@ -15,8 +15,9 @@ mod settle;
 mod slot;
 mod state;
 mod sweep;
+mod victims;
 
-pub(crate) use call::{Call, Phase};
+pub(crate) use call::{Call, Later, Phase};
 pub(crate) use db::Db;
 pub(crate) use evict::Spared;
 pub(crate) use gate::{Scope, Services, Step};

@@ -1,15 +1,15 @@
-//! A key's place in a database: the only code that writes records.
+//! A key's place in a database, through which its record is written.
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use shardis_bytes::copy_bytes;
+use shardis_bytes::{copy_bytes, copy_varied};
 use shardis_heap::SharedBytes;
 use shardis_table::{Cursor, FifoTable, KeyHash};
 use shardis_types::{Kind, Result};
 
 use super::books::Books;
-use crate::eviction::{self, Class, Tier, Verdict};
+use crate::eviction::{self, Class};
 use crate::limit::{Room, Rules};
 use crate::record::{DEADLINE_BYTES, Object, Outside, RawOutside, Shape, Stored};
 use crate::snapshot::SnapshotQueue;
@@ -121,7 +121,7 @@ impl<'a> Place<'a> {
         terms: Terms<'_>,
     ) -> Result<Option<Outside>> {
         let old = self.outside();
-        copy_bytes(self.reshape(Shape::inline(kind), (bytes.len(), 0), terms)?, bytes);
+        copy_varied(self.reshape(Shape::inline(kind), (bytes.len(), 0), terms)?, bytes);
         // SAFETY: the record that pointed at it has just been overwritten.
         Ok(unsafe { self.disown(old) })
     }
@@ -205,8 +205,11 @@ impl<'a> Place<'a> {
         if from != Some(at) {
             self.books.placed(at);
         }
-        self.books.with_deadline += usize::from(has_deadline);
-        self.books.with_deadline -= usize::from(had_deadline == Some(true));
+        match (had_deadline == Some(true), has_deadline) {
+            (false, true) => self.books.with_deadline += 1,
+            (true, false) => self.books.with_deadline -= 1,
+            _ => {}
+        }
         if let Some(deadline) = terms.deadline {
             self.cursor.value_mut()[len..].copy_from_slice(&deadline.to_ne_bytes());
             self.books.deadlines.note(at.page(), deadline);
@@ -261,32 +264,6 @@ impl<'a> Place<'a> {
         }
     }
 
-    /// Asks the policy about the key, which is at the front of a queue of `tier`.
-    #[inline(always)]
-    pub fn judge(&mut self, (tier, queue): (Tier, usize), is_forced: bool) -> Verdict {
-        let (_, record) = self.cursor.get().expect("the key exists");
-        let key = (self.cursor.hash(), record);
-        self.books.policy.judge(self.cursor.table(), (tier, queue), key, is_forced)
-    }
-
-    /// Moves the key from the queue that it is in to the back of one.
-    #[inline(always)]
-    pub fn requeue(&mut self, from_queue: usize, queue: usize) -> Result<()> {
-        let Some((from, _)) = self.cursor.get() else { return Ok(()) };
-        self.cursor.requeue(queue)?;
-        let (to, record) = self.cursor.get().expect("it has only moved");
-        // SAFETY: the invariant.
-        let stored = unsafe { Stored::new(record) };
-        self.books.moved(from, to, stored);
-        if from_queue != queue
-            && let bytes @ 1.. = stored.outside_bytes()
-        {
-            self.books.recount_outside(from_queue, bytes, 0);
-            self.books.recount_outside(queue, 0, bytes);
-        }
-        Ok(())
-    }
-
     /// Removes the key, and returns its value if that lay outside its page. No other record moves.
     #[inline(always)]
     pub fn remove(&mut self) -> Option<Outside> {
@@ -294,15 +271,10 @@ impl<'a> Place<'a> {
         let old = self.outside();
         self.cursor.remove();
         if self.cursor.table().is_empty() {
-            self.forget_history();
+            self.books.forget_history();
         }
         // SAFETY: the record has just been removed.
         unsafe { self.disown(old) }
-    }
-
-    #[cold]
-    fn forget_history(&mut self) {
-        (self.books.policy, self.books.deadlines) = Default::default();
     }
 
     /// As [`FifoTable::compact`]. Records may move, so the key's is forgotten.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::evict::Spared;
+use super::evict::{Amount, Spared};
 use super::gate::Step;
 use super::state::Shard;
 use crate::limit::{Budget, Quota, Resource, Rules};
@@ -96,7 +96,9 @@ impl Shard {
             }
             let may_evict = step.should_evict(&self.state.leases[resource as usize], quota, short);
             // A little more is evicted, so that the next writes find room.
-            if !self.free_some(step, quota, may_evict.then_some(short + quota.quantum), spared) {
+            let amount =
+                Amount { least: short + quota.quantum / 4, most: short + quota.quantum * 7 / 4 };
+            if !self.free_some(step, quota, may_evict.then_some(amount), spared) {
                 self.state.leases[resource as usize].overdraw((budget, quota), short);
             }
         }
@@ -112,7 +114,7 @@ impl Shard {
         &mut self,
         step: &mut Step<'_>,
         quota: &Quota,
-        amount: Option<usize>,
+        amount: Option<Amount>,
         spared: Spared<'_>,
     ) -> bool {
         let divisor = amount.map_or(DEAD_DIVISOR, |_| DEAD_DIVISOR_IF_EVICTING);
@@ -132,7 +134,8 @@ impl Shard {
         let resource = quota.resource;
         let goal = self.state.leases[resource as usize].leased.saturating_sub(amount);
         let over = self.usage(resource).saturating_sub(goal);
-        let has_freed = over > 0 && self.free_some(step, quota, may_evict.then_some(over), spared);
+        let amount = may_evict.then_some(Amount { least: over, most: over });
+        let has_freed = over > 0 && self.free_some(step, quota, amount, spared);
         self.fits_lease(resource);
         let surplus = self.state.leases[resource as usize].trim(0);
         step.call.reserved[resource] += surplus;

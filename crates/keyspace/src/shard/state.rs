@@ -11,7 +11,7 @@ use crate::limit::{Lease, Quota, Resource, Room, Rules};
 use crate::notify::Observers;
 use crate::record::Thresholds;
 
-/// Laid out so that a lookup in database 0 finds its table beside the lock.
+/// Laid out so that the lock shares its line with what writers change, and not with what lookups read.
 #[repr(C)]
 pub(crate) struct Shard {
     pub dbs: Dbs,
@@ -34,7 +34,7 @@ pub(crate) struct ShardState {
     /// By resource.
     pub leases: [Lease; 2],
     pub counts: Counts,
-    pub thresholds: Thresholds,
+    pub thresholds: Arc<Thresholds>,
 }
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ pub(crate) struct Counts {
 
 impl Shard {
     /// `rules` has no limit.
-    pub fn new(hasher: KeyHasher, rules: Arc<Rules>, thresholds: Thresholds) -> Self {
+    pub fn new(hasher: KeyHasher, rules: Arc<Rules>, thresholds: Arc<Thresholds>) -> Self {
         let state = ShardState {
             observers: Observers::default(),
             is_logged: false,

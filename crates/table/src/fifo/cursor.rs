@@ -19,15 +19,6 @@ impl FifoTable {
         let found = self.find(hash, key).map(|(at, record)| (at, unsafe { record.detach() }));
         Cursor { table: self, hash, found }
     }
-
-    /// The place of the oldest record in a queue, whose key has this hash.
-    #[inline(always)]
-    pub fn front(&mut self, queue: usize, hash: KeyHash) -> Option<Cursor<'_>> {
-        let (at, record) = self.pages.records(self.pages.first_page(queue)?).next()?;
-        // SAFETY: as above.
-        let found = Some((at, unsafe { record.detach() }));
-        Some(Cursor { table: self, hash, found })
-    }
 }
 
 impl Cursor<'_> {
@@ -82,16 +73,6 @@ impl Cursor<'_> {
         // A failure changes no record.
         self.found = put.ok().or(found);
         put.map(|(at, _)| at)
-    }
-
-    /// Moves the record, if there is one, to the back of a queue.
-    #[inline(always)]
-    pub fn requeue(&mut self, queue: usize) -> Result<(), Full> {
-        let Some(old) = self.found.take() else { return Ok(()) };
-        // SAFETY: as in `put`.
-        let moved = unsafe { self.table.requeue(self.hash, old, queue) };
-        self.found = Some(moved.unwrap_or(old));
-        moved.map(drop)
     }
 
     /// Removes the record, if there is one. No other record moves.

@@ -19,11 +19,15 @@ const NEXT: usize = 2;
 /// Invariant: the lists have each hole of the queue that is big enough, and nothing else. The first
 /// of a list has any `previous`.
 #[derive(Default)]
-pub(super) struct Holes {
+pub(super) struct Holes(
+    /// Made for the first hole, since many queues never have one.
+    Option<HeapBox<Bins>>,
+);
+
+struct Bins {
     /// A bit for each bin that has a hole.
     occupied: u64,
-    /// Made for the first hole, since many queues never have one.
-    firsts: Option<HeapBox<[u32; BINS]>>,
+    firsts: [u32; BINS],
 }
 
 /// Bins are 4 bytes apart up to 128, and from there eight to a doubling.
@@ -54,7 +58,7 @@ pub(super) unsafe fn size_of_hole(starts: &Starts, at: Location) -> usize {
 
 impl Holes {
     pub fn heap_bytes(&self) -> usize {
-        self.firsts.as_deref().map_or(0, size_of_val)
+        self.0.as_deref().map_or(0, size_of_val)
     }
 
     /// Makes a hole, and returns whether that took memory.
@@ -68,10 +72,11 @@ impl Holes {
         if bytes < MIN_LISTED_BYTES {
             return false;
         }
-        let (is_first, bin, this) = (self.firsts.is_none(), bin_of(bytes), at.0.to_bits());
-        let firsts = self.firsts.get_or_insert_with(|| [NONE; BINS].into());
+        let (is_first, bin, this) = (self.0.is_none(), bin_of(bytes), at.0.to_bits());
+        let empty = || Bins { occupied: 0, firsts: [NONE; BINS] }.into();
+        let Bins { occupied, firsts } = &mut **self.0.get_or_insert_with(empty);
         let next = std::mem::replace(&mut firsts[bin], this);
-        self.occupied |= 1 << bin;
+        *occupied |= 1 << bin;
         // SAFETY: this hole is listed now, and `next` by the invariant.
         unsafe {
             *link(starts, this, NEXT) = next;
@@ -91,11 +96,13 @@ impl Holes {
         // SAFETY: the caller's promise, and the invariant.
         unsafe {
             let (bytes, this) = (size_of_hole(starts, at), at.0.to_bits());
-            if let Some(firsts) = self.firsts.as_mut().filter(|_| bytes >= MIN_LISTED_BYTES) {
+            if let Some(Bins { occupied, firsts }) = self.0.as_deref_mut()
+                && bytes >= MIN_LISTED_BYTES
+            {
                 let (bin, next) = (bin_of(bytes), *link(starts, this, NEXT));
                 if firsts[bin] == this {
                     firsts[bin] = next;
-                    self.occupied &= !(u64::from(next == NONE) << bin);
+                    *occupied &= !(u64::from(next == NONE) << bin);
                 } else {
                     let previous = *link(starts, this, PREVIOUS);
                     *link(starts, previous, NEXT) = next;
@@ -114,16 +121,14 @@ impl Holes {
     /// `starts` is that of this queue's table.
     #[inline(always)]
     pub unsafe fn find(&self, starts: &Starts, bytes: usize) -> Option<Location> {
-        if self.occupied == 0 {
-            return None;
-        }
-        let (firsts, bin) = (self.firsts.as_ref()?, bin_of(bytes));
+        let Bins { occupied, firsts } = self.0.as_deref().filter(|it| it.occupied != 0)?;
+        let bin = bin_of(bytes);
         let first_of = |bin: usize| Location(Handle::from_bits(firsts[bin]));
         // SAFETY: the invariant.
         if firsts[bin] != NONE && unsafe { size_of_hole(starts, first_of(bin)) } >= bytes {
             return Some(first_of(bin));
         }
-        let larger = std::num::NonZero::new(self.occupied & (u64::MAX << bin << 1))?;
+        let larger = std::num::NonZero::new(occupied & (u64::MAX << bin << 1))?;
         Some(first_of(larger.trailing_zeros() as usize))
     }
 }

@@ -6,7 +6,7 @@
 
 use std::ptr::NonNull;
 
-use shardis_heap::HeapVec;
+use shardis_heap::{HeapVec, RawBytes};
 
 use crate::Handle;
 use crate::block::PAGE_BYTES;
@@ -22,7 +22,7 @@ pub(super) const MAX_PAGES: usize = (1 << (u32::BITS - OFFSET_BITS)) - 1;
 /// The room that a record of `len` bytes takes.
 #[inline(always)]
 pub(super) fn stride(len: usize) -> usize {
-    len.next_multiple_of(ALIGN).max(MIN_RECORD_BYTES)
+    ((len + ALIGN - 1) & !(ALIGN - 1)).max(MIN_RECORD_BYTES)
 }
 
 /// Where a record is, until it is removed, resized or moved.
@@ -62,9 +62,12 @@ impl Location {
     }
 }
 
-/// Each page's first byte, by its number. It is all that a lookup reads of a page, so it lies apart.
+/// Each page's first byte, by its number, and in the lowest bit whether the page is recent. It is all
+/// that a lookup reads of a page, so it lies apart.
 #[derive(Default)]
-pub(super) struct Starts(pub HeapVec<NonNull<u8>>);
+pub(super) struct Starts(HeapVec<*mut u8>);
+
+const RECENT: usize = 1;
 
 // SAFETY: they are only copies of what the pages of the same table own.
 unsafe impl Send for Starts {}
@@ -72,11 +75,42 @@ unsafe impl Send for Starts {}
 unsafe impl Sync for Starts {}
 
 impl Starts {
+    pub fn heap_bytes(&self) -> usize {
+        self.0.heap_bytes()
+    }
+
+    /// `page` is at most the next number. It starts as a recent one.
+    pub fn set(&mut self, page: usize, memory: &RawBytes) {
+        let start = memory.start().as_ptr().map_addr(|address| address | RECENT);
+        match self.0.get_mut(page) {
+            Some(old) => *old = start,
+            None => self.0.push_frugally(start),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_recent(&self, page: usize) -> bool {
+        self.0[page].addr() & RECENT != 0
+    }
+
+    pub fn set_recent(&mut self, page: usize, is_recent: bool) {
+        self.0[page] = self.0[page].map_addr(|address| address & !RECENT | usize::from(is_recent));
+    }
+
+    /// Near enough to prefetch, if there is such a page.
+    #[inline(always)]
+    pub fn guess(&self, at: Location) -> Option<*const u8> {
+        Some(self.0.get(at.page())?.wrapping_add(at.offset()))
+    }
+
     /// # Safety
     /// The location is within a page.
     #[inline(always)]
     pub unsafe fn address(&self, at: Location) -> NonNull<u8> {
         // SAFETY: the caller's promise.
-        unsafe { self.0.get_unchecked(at.page()).add(at.offset()) }
+        unsafe {
+            let start = self.0.get_unchecked(at.page()).map_addr(|address| address & !RECENT);
+            NonNull::new_unchecked(start).add(at.offset())
+        }
     }
 }

@@ -1,13 +1,16 @@
 //! A table whose pages are queues, so that a cache finds its oldest records lying side by side.
 
 mod cursor;
+mod front;
 mod holes;
 mod location;
 mod pages;
+mod reach;
 
 use std::slice;
 
 pub use cursor::Cursor;
+pub use front::Front;
 pub use location::Location;
 use location::stride;
 use pages::Pages;
@@ -109,10 +112,17 @@ impl FifoTable {
         self.pages.queue_of(at.page())
     }
 
-    /// How many bytes have been appended to a record's queue from that record on.
+    /// Whether a record is near the back of its queue: within about a sixteenth of the bytes of all
+    /// queues but the first. It reads nothing that most writes change.
     #[inline(always)]
-    pub fn age(&self, at: Location) -> usize {
-        self.pages.age(at)
+    pub fn is_recent(&self, at: Location) -> bool {
+        self.pages.is_recent(at.page())
+    }
+
+    /// Whether there are page numbers to spare for moving the records of a page.
+    #[inline(always)]
+    pub fn can_move_records(&self) -> bool {
+        !self.pages.is_nearly_full()
     }
 
     /// Hashes a key.
@@ -281,7 +291,9 @@ impl FifoTable {
     pub fn compact(&mut self, moved: impl FnMut(Location, Location, Record<'_, true>)) {
         let (dead, live) = (self.pages.dead_bytes(), self.pages.live_bytes());
         if dead <= (live / 8).max((live / 2).min(PAGE_BYTES)) {
-            self.pages.is_growing = false;
+            if self.pages.is_growing {
+                self.pages.is_growing = false;
+            }
         } else if self.pages.is_growing || dead > live / 2 + self.pages.page_bytes().min(live) / 2 {
             self.empty_a_page(moved);
         }
@@ -306,7 +318,7 @@ impl FifoTable {
         &mut self,
         mut moved: impl FnMut(Location, Location, Record<'_, true>),
     ) -> bool {
-        let Some(page) = self.pages.next_to_empty().filter(|_| !self.pages.is_nearly_full()) else {
+        let Some(page) = self.pages.next_to_empty().filter(|_| self.can_move_records()) else {
             return false;
         };
         let (queue, was_growing) = (self.pages.queue_of(page), self.pages.is_growing);
@@ -363,7 +375,7 @@ impl FifoTable {
                 .for_each(|new| self.pages.transfer(page, new));
         }
         for (queue, at) in strays {
-            assert!(!self.pages.is_nearly_full(), "the shard cannot address another page");
+            assert!(self.can_move_records(), "the shard cannot address another page");
             // SAFETY: the walk found it, and moving one record moves no other.
             unsafe {
                 self.move_to(queue, (at, self.hash(self.pages.record(at).key())), &mut moved)
@@ -386,12 +398,6 @@ impl FifoTable {
     #[inline]
     pub fn page_records(&self, page: usize) -> impl Iterator<Item = Found<'_>> {
         self.pages.records(page)
-    }
-
-    /// The records of a queue's first page, oldest first.
-    #[inline(always)]
-    pub fn oldest(&self, queue: usize) -> impl Iterator<Item = Found<'_>> {
-        self.pages.records(self.pages.first_page(queue).unwrap_or(usize::MAX))
     }
 
     /// As [`Table::scan`](crate::Table::scan).

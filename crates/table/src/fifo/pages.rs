@@ -12,6 +12,7 @@ use shardis_heap::{HeapVec, RawBytes, block_bytes};
 
 use super::holes::{Holes, size_of_hole};
 use super::location::{Location, MAX_PAGES, Starts, stride};
+use super::reach::Reach;
 use crate::block::PAGE_BYTES;
 use crate::{Full, Record};
 
@@ -25,6 +26,8 @@ const PAGE_DIVISOR: usize = 32;
 /// But it has room for this many, so that its end wastes little, if that is within the smaller share.
 const RECORDS_PER_PAGE: usize = 16;
 const LARGE_PAGE_DIVISOR: usize = 12;
+/// The recent pages of a queue hold this share of the bytes of all queues but the first.
+const RECENT_DIVISOR: usize = 16;
 /// How many pages are compared to choose one to empty.
 const SAMPLED_PAGES: usize = 16;
 
@@ -54,24 +57,34 @@ struct Queue {
     stats: QueueStats,
     first: u32,
     last: u32,
+    /// It and the pages after it are recent.
+    first_recent: u32,
     holes: Holes,
 }
 
 impl Default for Queue {
     fn default() -> Self {
         let (stats, holes) = (QueueStats::default(), Holes::default());
-        Self { stats, first: NO_PAGE, last: NO_PAGE, holes }
+        Self { stats, first: NO_PAGE, last: NO_PAGE, first_recent: NO_PAGE, holes }
     }
 }
 
 /// Invariant: records and holes cover each page from `begin`, where a record starts, to `end`.
+///
+/// The fields that seldom change come first, so that readers on other cores keep their lines.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Pages {
     starts: Starts,
-    /// The size of an average record, as of the last page added.
-    typical_bytes: usize,
+    reach: Reach,
+    /// Whether a page has been added since the dead bytes were last few.
+    pub is_growing: bool,
+    /// Where the search for a page to empty goes on from.
+    hand: u32,
     pages: HeapVec<Page>,
+    list_bytes: usize,
+    /// The size of a new page, as of the last one added.
+    page_bytes: usize,
     len: usize,
     live_bytes: usize,
     dead_bytes: usize,
@@ -79,17 +92,11 @@ pub(super) struct Pages {
     heap_bytes: usize,
     /// The part of it that no record can come to use: the ends of full pages, and the lists.
     overhead_bytes: usize,
-    list_bytes: usize,
-    /// The size of a new page, as of the last one added.
-    page_bytes: usize,
-    queues: [Queue; QUEUES],
     /// The last page to empty. A full cache turns it straight into the next one to fill.
     spare: Option<RawBytes>,
-    unused_numbers: HeapVec<u32>,
-    /// Where the search for a page to empty goes on from.
-    hand: usize,
-    /// Whether a page has been added since the dead bytes were last few.
-    pub is_growing: bool,
+    /// How many page numbers are unused, and the first of them. Each has the next in its `next`.
+    unused: (u32, u32),
+    queues: [Queue; QUEUES],
 }
 
 impl Pages {
@@ -147,13 +154,9 @@ impl Pages {
         (first != NO_PAGE).then_some(first as usize)
     }
 
-    /// How many bytes have been appended to a record's queue from that record on.
     #[inline(always)]
-    pub fn age(&self, at: Location) -> usize {
-        let page = &self.pages[at.page()];
-        let last = &self.pages[self.queues[usize::from(page.queue)].last as usize];
-        let end = last.position.wrapping_add(last.end);
-        end.wrapping_sub(page.position).wrapping_sub(at.offset() as u32) as usize
+    pub fn is_recent(&self, page: usize) -> bool {
+        self.starts.is_recent(page)
     }
 
     /// # Safety
@@ -173,24 +176,16 @@ impl Pages {
         // SAFETY: as above.
         unsafe {
             let start = self.starts.address(at);
-            self.prefetch_rest(start.as_ptr());
+            self.reach.prefetch_all(start.as_ptr());
             Record::read_if_short(start, key)
         }
     }
 
-    /// Where a record ends is known only from its header, which would make the later misses wait.
-    #[inline(always)]
-    fn prefetch_rest(&self, start: *const u8) {
-        prefetch(start.wrapping_add(self.typical_bytes.min(64)));
-        prefetch(start.wrapping_add(self.typical_bytes.min(128)));
-    }
-
     #[inline(always)]
     pub fn prefetch(&self, at: Location) {
-        if let Some(page) = self.starts.0.get(at.page()) {
-            let start = page.as_ptr().wrapping_add(at.offset());
+        if let Some(start) = self.starts.guess(at) {
             prefetch(start);
-            self.prefetch_rest(start);
+            self.reach.prefetch_near(start);
         }
     }
 
@@ -360,10 +355,7 @@ impl Pages {
     #[inline(always)]
     pub unsafe fn free(&mut self, at: Location, bytes: usize) {
         let (number, queue) = (at.page(), self.queue_of(at.page()));
-        self.len -= 1;
-        self.queues[queue].stats.len -= 1;
-        self.count_bytes(number, queue, -(bytes as isize));
-        self.dead_bytes += bytes;
+        self.uncount_records(number, queue, (1, bytes));
         // SAFETY: the caller's promise.
         let end = unsafe { self.take_holes_from(number, at.offset() + bytes) };
         let page = &mut self.pages[number];
@@ -377,22 +369,59 @@ impl Pages {
         }
     }
 
+    /// Frees a page's records up to `end`, of which there are `len`, of `bytes` in all.
+    ///
+    /// # Safety
+    /// That is so, a record ends at `end`, and none of them is used again.
+    #[inline(always)]
+    pub unsafe fn free_front(&mut self, number: usize, end: usize, (len, bytes): (usize, usize)) {
+        let (queue, mut offset) = (self.queue_of(number), self.pages[number].begin as usize);
+        // SAFETY: the caller's promise, and the invariant.
+        let begin = unsafe {
+            if end - offset > bytes {
+                while offset < end {
+                    offset += stride(self.record(Location::new(number, offset)).layout().len());
+                    offset = self.take_holes_from(number, offset);
+                }
+                offset
+            } else {
+                self.take_holes_from(number, end)
+            }
+        };
+        self.uncount_records(number, queue, (len, bytes));
+        match self.pages[number].live_bytes {
+            0 => self.remove_page(number),
+            _ => self.pages[number].begin = begin as u32,
+        }
+    }
+
+    #[inline(always)]
+    fn uncount_records(&mut self, page: usize, queue: usize, (len, bytes): (usize, usize)) {
+        self.len -= len;
+        self.queues[queue].stats.len -= len;
+        self.count_bytes(page, queue, -(bytes as isize));
+        self.dead_bytes += bytes;
+    }
+
     /// Whether pages could run out while the records of one are moved.
+    #[inline]
     pub fn is_nearly_full(&self) -> bool {
-        self.pages.len() - self.unused_numbers.len() + PAGE_BYTES / MIN_PAGE_BYTES * 2 > MAX_PAGES
+        self.pages.len() - self.unused.0 as usize + PAGE_BYTES / MIN_PAGE_BYTES * 2 > MAX_PAGES
     }
 
     /// Starts a page at the back of a queue. The caller puts a record of `bytes` in it at once.
     #[inline(never)]
     pub fn add_page(&mut self, queue: usize, bytes: usize) -> Result<usize, Full> {
-        if self.unused_numbers.is_empty() && self.pages.len() == MAX_PAGES {
+        if self.unused.0 == 0 && self.pages.len() == MAX_PAGES {
             return Err(Full);
         }
-        self.typical_bytes = (self.live_bytes + bytes) / (self.len + 1) - 1;
-        let roomy =
-            (self.typical_bytes * RECORDS_PER_PAGE).min(self.live_bytes / LARGE_PAGE_DIVISOR);
+        let average = (self.live_bytes + bytes) / (self.len + 1);
+        let roomy = (average * RECORDS_PER_PAGE).min(self.live_bytes / LARGE_PAGE_DIVISOR);
         let wanted = (self.live_bytes / PAGE_DIVISOR).max(roomy).clamp(MIN_PAGE_BYTES, PAGE_BYTES);
-        self.page_bytes = 1 << wanted.ilog2();
+        self.reach.follow(average);
+        if self.page_bytes.checked_ilog2() != Some(wanted.ilog2()) {
+            self.page_bytes = 1 << wanted.ilog2();
+        }
         // A long record is likely to be followed by its like, so the page is cut to fit them.
         let size = match self.page_bytes / bytes {
             fitting @ ..4 => fitting.max(1) * bytes,
@@ -406,16 +435,15 @@ impl Pages {
             self.is_growing = true;
             RawBytes::new(size)
         });
-        let start = memory.start();
+        let number = if self.unused.0 > 0 { self.unused.1 as usize } else { self.pages.len() };
+        self.starts.set(number, &memory);
         let (previous, next) = (NO_PAGE, NO_PAGE);
         let page =
             Page { memory, begin: 0, end: 0, live_bytes: 0, position: 0, previous, next, queue: 0 };
-        let number = self.unused_numbers.pop().map_or(self.pages.len(), |number| number as usize);
-        if number < self.pages.len() {
-            (self.pages[number], self.starts.0[number]) = (page, start);
+        if let Some(unused) = self.pages.get_mut(number) {
+            self.unused = (self.unused.0 - 1, std::mem::replace(unused, page).next);
         } else {
             self.pages.push_frugally(page);
-            self.starts.0.push_frugally(start);
             self.count_lists();
         }
         self.link(number, queue);
@@ -427,7 +455,8 @@ impl Pages {
         self.unlink(number);
         let page = &mut self.pages[number];
         self.dead_bytes -= page.end as usize;
-        (page.begin, page.end) = (0, 0);
+        (page.begin, page.end, page.next) = (0, 0, self.unused.1);
+        self.unused = (self.unused.0 + 1, number as u32);
         let memory = std::mem::replace(&mut page.memory, RawBytes::new(0));
         self.drop_spare();
         let is_usual = memory.size() <= self.page_bytes * 2 && memory.size() <= PAGE_BYTES;
@@ -435,8 +464,6 @@ impl Pages {
         if !is_usual || self.live_bytes < self.page_bytes {
             self.drop_spare();
         }
-        self.unused_numbers.push_frugally(number as u32);
-        self.count_lists();
     }
 
     /// Returns whether there was one.
@@ -459,11 +486,33 @@ impl Pages {
         let page = &mut self.pages[number];
         (page.previous, page.next, page.position) = (previous, NO_PAGE, position);
         page.queue = queue as u8;
+        self.starts.set_recent(number, true);
+        self.age_pages(queue);
+    }
+
+    /// Ends the recency of the pages that a queue's new last page leaves too far behind.
+    fn age_pages(&mut self, queue: usize) {
+        let window = (self.live_bytes - self.queues[0].stats.bytes) / RECENT_DIVISOR;
+        let Queue { last, first_recent, .. } = &mut self.queues[queue];
+        let middle = |page: &Page| page.position.wrapping_add(page.memory.size() as u32 / 2);
+        let back = middle(&self.pages[*last as usize]);
+        while let Some(page) = self.pages.get(*first_recent as usize)
+            && back.wrapping_sub(middle(page)) as usize > window
+        {
+            self.starts.set_recent(*first_recent as usize, false);
+            *first_recent = page.next;
+        }
+        if *first_recent == NO_PAGE {
+            *first_recent = *last;
+        }
     }
 
     fn unlink(&mut self, number: usize) {
         let Page { previous, next, queue, .. } = self.pages[number];
         let queue = &mut self.queues[usize::from(queue)];
+        if queue.first_recent == number as u32 {
+            queue.first_recent = next;
+        }
         match self.pages.get_mut(previous as usize) {
             Some(before) => before.next = next,
             None => queue.first = next,
@@ -509,11 +558,11 @@ impl Pages {
         let (mut best, mut sampled) = (None, 0);
         let mut best_share = dead_share(self.dead_bytes, self.live_bytes) / 2;
         for _ in 0..self.pages.len() {
-            self.hand = if self.hand + 1 < self.pages.len() { self.hand + 1 } else { 0 };
-            let Page { end, live_bytes, .. } = self.pages[self.hand];
+            self.hand = if self.hand + 1 < self.pages.len() as u32 { self.hand + 1 } else { 0 };
+            let Page { end, live_bytes, .. } = self.pages[self.hand as usize];
             let share = dead_share((end - live_bytes) as usize, live_bytes as usize);
             if share > best_share {
-                (best, best_share) = (Some(self.hand), share);
+                (best, best_share) = (Some(self.hand as usize), share);
             }
             sampled += usize::from(live_bytes > 0);
             if sampled >= SAMPLED_PAGES && best.is_some() {
@@ -525,8 +574,7 @@ impl Pages {
 
     fn count_lists(&mut self) {
         let holes: usize = self.queues.iter().map(|queue| queue.holes.heap_bytes()).sum();
-        let lists = self.starts.0.heap_bytes() + self.pages.heap_bytes();
-        let list_bytes = holes + lists + self.unused_numbers.heap_bytes();
+        let list_bytes = holes + self.starts.heap_bytes() + self.pages.heap_bytes();
         let added = list_bytes - std::mem::replace(&mut self.list_bytes, list_bytes);
         self.heap_bytes += added;
         self.overhead_bytes += added;

@@ -17,6 +17,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// [`RemoteError::OutcomeUnknown`], a call that fails changes nothing.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
+// With a tag of one byte, the compiler moves the values of results in pieces.
+#[repr(usize)]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error("the key holds a {found}, and the command needs a {expected}")]

@@ -26,11 +26,17 @@ pub struct Value(Repr);
 enum Repr {
     Inline { len: u32, bytes: InlineBytes },
     Lent(Loan),
+    Counted(Counted),
+}
+
+/// Apart from [`Repr`], since a fourth variant there would cost each use an indirect jump.
+#[derive(Clone)]
+enum Counted {
     Copied(Arc<[u8]>),
     Shared(SharedBytes),
 }
 
-const _: () = assert!(size_of::<Value>() <= 40);
+const _: () = assert!(size_of::<crate::Result<Option<Value>>>() <= 40);
 
 /// Aligned, so that moving a value takes whole words.
 #[derive(Clone, Copy)]
@@ -82,7 +88,7 @@ impl Value {
 
     #[inline(never)]
     fn copy_out_of_line(source: &[u8]) -> Self {
-        Self(Loan::copy(source).map_or_else(|| Repr::Copied(source.into()), Repr::Lent))
+        Loan::copy(source).map_or_else(|| Self::copy_for_keeping(source), |it| Self(Repr::Lent(it)))
     }
 
     /// As [`Self::new`], for a call that returns one value. It takes no branch on the length, which
@@ -100,7 +106,7 @@ impl Value {
     fn copy_for_keeping(source: &[u8]) -> Self {
         match source.len() {
             ..=INLINE_BYTES => Self::inline(source),
-            _ => Self(Repr::Copied(source.into())),
+            _ => Self(Repr::Counted(Counted::Copied(source.into()))),
         }
     }
 
@@ -112,13 +118,13 @@ impl Value {
     #[inline]
     #[doc(hidden)]
     pub fn shared(bytes: SharedBytes) -> Self {
-        Self(Repr::Shared(bytes))
+        Self(Repr::Counted(Counted::Shared(bytes)))
     }
 
     #[doc(hidden)]
     pub fn into_shared(self) -> SharedBytes {
         match self.0 {
-            Repr::Shared(bytes) => bytes,
+            Repr::Counted(Counted::Shared(bytes)) => bytes,
             _ => SharedBytes::from(&*self),
         }
     }
@@ -132,8 +138,8 @@ impl Deref for Value {
         match &self.0 {
             Repr::Inline { len, bytes } => &bytes.0.as_flattened()[..*len as usize],
             Repr::Lent(bytes) => bytes,
-            Repr::Copied(bytes) => bytes,
-            Repr::Shared(bytes) => bytes,
+            Repr::Counted(Counted::Copied(bytes)) => bytes,
+            Repr::Counted(Counted::Shared(bytes)) => bytes,
         }
     }
 }

@@ -14,7 +14,6 @@ use super::place::{Place, Terms};
 use super::state::Shard;
 use crate::journal::Arg;
 use crate::limit::{Claim, Room};
-use crate::notify::EventKind;
 use crate::record::{Collection, Data, Entry, Outside, Stored};
 use crate::snapshot::Flat;
 
@@ -104,7 +103,7 @@ impl Slot<'_> {
     pub(crate) fn reclaim_expired(&mut self) {
         if self.place.stored().is_some_and(|stored| !stored.is_live(self.gate.step.now)) {
             self.is_unsettled = true;
-            self.gate.reclaim(&mut self.place, EventKind::Expired);
+            self.gate.expire(&mut self.place);
         } else if self.is_due() {
             let now = self.now_ms();
             self.place.preserve();

@@ -1,0 +1,49 @@
+//! How much of a record to prefetch. Where it ends is known only from its header, which would make
+//! the later misses wait for the first.
+
+use shardis_bytes::prefetch;
+
+const LINE_BYTES: usize = 64;
+const MAX_LINES: usize = 16;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reach {
+    /// The offsets of the next two lines, or of an average record's last byte if that comes first.
+    near: [u8; 2],
+    /// How many pairs of lines follow those.
+    far_pairs: u8,
+}
+
+impl Reach {
+    /// Writes only for a real change, since readers on other cores share this line.
+    pub fn follow(&mut self, average_bytes: usize) {
+        let last = average_bytes - 1;
+        let near = [1, 2].map(|lines| last.min(lines * LINE_BYTES) as u8);
+        let far_pairs = ((last / LINE_BYTES).min(MAX_LINES).saturating_sub(1) / 2) as u8;
+        if near[1].abs_diff(self.near[1]) > near[1] / 8 || far_pairs != self.far_pairs {
+            *self = Self { near, far_pairs };
+        }
+    }
+
+    #[inline(always)]
+    pub fn prefetch_near(&self, record: *const u8) {
+        prefetch(record.wrapping_add(self.near[0].into()));
+        prefetch(record.wrapping_add(self.near[1].into()));
+    }
+
+    #[inline(always)]
+    pub fn prefetch_all(&self, record: *const u8) {
+        self.prefetch_near(record);
+        if self.far_pairs > 0 {
+            self.prefetch_far(record);
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch_far(&self, record: *const u8) {
+        for pair in 0..usize::from(self.far_pairs) {
+            prefetch(record.wrapping_add((3 + 2 * pair) * LINE_BYTES));
+            prefetch(record.wrapping_add((4 + 2 * pair) * LINE_BYTES));
+        }
+    }
+}
