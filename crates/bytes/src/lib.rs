@@ -15,6 +15,18 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// As [`prefetch`], for a line that is about to be written, so that it is taken from other cores at once.
+#[inline(always)]
+pub fn prefetch_to_write<T>(address: *const T) {
+    #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
+    // SAFETY: it never faults, and processors that lack it skip it.
+    unsafe {
+        let address = address.addr();
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
+    }
+    let _ = address;
+}
+
 /// How many bits are set. A plain build may not assume the instructions that count them.
 #[multiversion::multiversion(targets("x86_64+avx512f+avx512vpopcntdq", "x86_64+avx2+popcnt"))]
 pub fn count_ones(bytes: &[u8]) -> u64 {
@@ -76,10 +88,11 @@ pub fn copy_bytes(target: &mut [u8], source: &[u8]) {
     assert!(target.len() == source.len());
     match source.len() {
         len @ 16..=48 => {
-            for (start, run) in thirds(len).into_iter().zip(read_thirds(source)) {
-                // SAFETY: the run lies within `source`, which is as long as `target`.
-                unsafe { target.as_mut_ptr().add(start).cast::<[u8; 16]>().write(run) };
-            }
+            let (starts, runs) = (thirds(len), read_thirds(source));
+            // SAFETY: each run lies within `source`, which is as long as `target`.
+            (0..3).for_each(|at| unsafe {
+                target.as_mut_ptr().add(starts[at]).cast::<[u8; 16]>().write(runs[at])
+            });
         }
         49..=64 => copy_ends::<32>(target, source),
         8..16 => copy_ends::<8>(target, source),

@@ -33,8 +33,7 @@ impl Run for Keyspace {
     fn run<C: Command>(&self, command: C) -> Result<C::Output> {
         let mut access = self.access();
         let output = command.apply(&mut access);
-        access.finish();
-        output
+        access.finish(output)
     }
 }
 

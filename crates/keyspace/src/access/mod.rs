@@ -204,12 +204,16 @@ impl<'a> Access<'a> {
         Ok(false)
     }
 
-    /// Drops it, with no call unless something is left to do.
+    /// Drops it, with no call unless something is left to do, and passes on a command's `output`.
     #[inline(always)]
-    pub fn finish(self) {
-        if self.held.is_none() && self.call.later.is_none() {
-            mem::forget(self);
+    pub fn finish<R>(self, output: R) -> R {
+        // If it had to be dropped on unwinding, it could not stay in registers.
+        let output = ManuallyDrop::new(output);
+        match self.held.is_some() || self.call.later.is_some() {
+            true => drop(self),
+            false => mem::forget(self),
         }
+        ManuallyDrop::into_inner(output)
     }
 
     /// There is something left to do only after a panic, or when no room could be made.
@@ -225,7 +229,7 @@ impl<'a> Access<'a> {
             (access.call.later, access.call.reserved, *access.held) = (later, reserved, held);
             access.unlock();
             let _ = access.follow_up(false, &[], &mut None);
-            access.finish();
+            access.finish(());
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Reading keys.
 
+use std::mem::ManuallyDrop;
+
 use shardis_table::KeyHash;
 use shardis_types::{Error, Result};
 use smallvec::SmallVec;
@@ -26,11 +28,12 @@ impl Access<'_> {
                 (&**guard, &guard.caller)
             }
         };
-        let result = read(shard, caller);
+        // As in `finish`.
+        let result = ManuallyDrop::new(read(shard, caller));
         if let Some(guard) = guard {
             guard.unlock();
         }
-        result
+        ManuallyDrop::into_inner(result)
     }
 
     /// Lends a key's entry, if it has one. This counts as a use of the key, and as a hit or a miss.
@@ -93,6 +96,8 @@ impl Access<'_> {
             self.core.shards.count_lookup(caller, true);
             return Some(Entry::new(stored, &self.now));
         }
+        // A cache's miss is usually followed by a write of the key.
+        db.inspect(|db| db.books.policy.prefetch(hash));
         self.core.shards.count_lookup(caller, false);
         None
     }

@@ -12,7 +12,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use shardis_heap::HeapVec;
+use shardis_heap::HeapBox;
 use shardis_table::{FifoTable, Front, KeyHash, Location, Placement, Record};
 
 use super::class::{Class, Tier};
@@ -58,7 +58,7 @@ pub(crate) struct Policy {
     target: usize,
     /// How many keys have left the front of main, wrapping, and what that was at each tick.
     turns: u32,
-    turns_at: HeapVec<u32>,
+    turns_at: Option<HeapBox<[u32; TICKS]>>,
     tick: usize,
     tick_progress: usize,
 }
@@ -71,13 +71,24 @@ fn evictable_keys(table: &FifoTable) -> usize {
 impl Policy {
     #[inline]
     pub fn heap_bytes(&self) -> usize {
-        self.ghost.heap_bytes() + self.turns_at.heap_bytes()
+        self.ghost.heap_bytes() + self.turns_at.as_deref().map_or(0, size_of_val)
     }
 
     /// Starts loading what placing or evicting a key will read.
     #[inline(always)]
     pub fn prefetch(&self, hash: KeyHash) {
         self.ghost.prefetch(hash);
+    }
+
+    /// As [`Self::prefetch`], for a key that is about to be added. Each of these lines may be in
+    /// another core's cache, and they would otherwise be asked for one after another.
+    #[inline(always)]
+    pub fn prepare_to_add(&self, table: &FifoTable, hash: KeyHash) {
+        if self.turns_at.is_some() {
+            self.prefetch(hash);
+            table.prefetch_back(Tier::General.probation());
+            table.prefetch_back(Tier::General.main());
+        }
     }
 
     /// Where a key starts in a class if nothing is known of it.
@@ -98,16 +109,15 @@ impl Policy {
     #[inline(always)]
     pub fn place(&mut self, table: &FifoTable, class: Class, hash: KeyHash) -> Placement {
         let mut placement = Self::first_placement(class);
-        if let Class::Evictable(tier) = class
-            && let Some(Departure { tick, left_main }) = self.ghost.find(hash)
-        {
-            let keys = evictable_keys(table);
-            let turned = self.turns.wrapping_sub(self.turns_at[tick]) as usize;
-            self.target += usize::from(!left_main && tick == self.tick);
-            self.target = self.target.saturating_sub((left_main && turned < keys / 8).into());
-            if turned < keys / 2 {
-                placement.queue = tier.main();
-            }
+        if let (Class::Evictable(_), Some(turns_at)) = (class, &self.turns_at) {
+            // Whether the ghost remembers a key is as good as random, so nothing here branches on it.
+            let (is_known, Departure { tick, left_main }) = self.ghost.find(hash);
+            let (keys, turned) =
+                (evictable_keys(table), self.turns.wrapping_sub(turns_at[tick]) as usize);
+            self.target += usize::from(is_known & !left_main & (tick == self.tick));
+            self.target =
+                self.target.saturating_sub((is_known & left_main & (turned < keys / 8)).into());
+            placement.queue += usize::from(is_known & (turned < keys / 2));
         }
         placement
     }
@@ -131,7 +141,7 @@ impl Policy {
         *self = Self {
             ghost: Ghost::for_keys(keys),
             target: keys / FIRST_TARGET_DIVISOR,
-            turns_at: HeapVec::filled(0, TICKS),
+            turns_at: Some([0; TICKS].into()),
             ..Self::default()
         };
     }
@@ -145,7 +155,7 @@ impl Policy {
             self.tick_progress += TICKS_PER_TURNOVER;
             if self.tick_progress >= keys {
                 (self.tick, self.tick_progress) = ((self.tick + 1) % TICKS, 0);
-                self.turns_at[self.tick] = self.turns;
+                self.turns_at.iter_mut().for_each(|turns_at| turns_at[self.tick] = self.turns);
             }
             self.ghost.add(hash, Departure { tick: self.tick, left_main });
         }

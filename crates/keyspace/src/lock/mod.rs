@@ -26,6 +26,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use model::{AtomicU8, AtomicU64, RawRwLock, wait_until};
 use parking_lot::lock_api::GuardNoSend;
 pub(crate) use shard_set::ShardSet;
+use shardis_bytes::prefetch_to_write;
 use streak::Streak;
 #[cfg(not(all(test, loom)))]
 use {
@@ -44,6 +45,9 @@ const SPINS: usize = if cfg!(loom) { 0 } else { 64 };
 
 pub(crate) struct Locks<T> {
     lanes: Box<[Lane<T>]>,
+    /// By lane, and apart from the locks, whose lines go from core to core. Each is changed only under
+    /// its write lock, except that a reader may bias an unbiased shard to readers.
+    biases: Box<[AtomicU8]>,
     seats: [Seat; SEATS + 1],
     can_bias: bool,
 }
@@ -54,8 +58,6 @@ unsafe impl<T: Send + Sync> Sync for Locks<T> {}
 #[repr(C, align(64))]
 struct Lane<T> {
     raw: RawRwLock,
-    /// Changed only under the write lock, except that a reader may bias an unbiased shard to readers.
-    bias: AtomicU8,
     streak: Streak,
     data: UnsafeCell<T>,
 }
@@ -78,14 +80,12 @@ impl Seat {
 
 impl<T> Locks<T> {
     pub fn new(items: impl Iterator<Item = T>) -> Self {
-        let lane = |data: T| Lane {
-            raw: new_raw_lock(),
-            bias: AtomicU8::new(UNBIASED),
-            streak: Streak::default(),
-            data: data.into(),
-        };
+        let lane =
+            |data: T| Lane { raw: new_raw_lock(), streak: Streak::default(), data: data.into() };
         let seats = std::array::from_fn(|_| Seat::default());
-        Self { lanes: items.map(lane).collect(), seats, can_bias: barrier::is_available() }
+        let lanes: Box<_> = items.map(lane).collect();
+        let biases = lanes.iter().map(|_| AtomicU8::new(UNBIASED)).collect();
+        Self { lanes, biases, seats, can_bias: barrier::is_available() }
     }
 
     #[inline(always)]
@@ -94,7 +94,7 @@ impl<T> Locks<T> {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.lanes)
+        size_of_val(&*self.lanes) + size_of_val(&*self.biases)
     }
 
     /// The hits and misses that readers have counted.
@@ -118,7 +118,7 @@ impl<T> Locks<T> {
     #[inline(always)]
     pub fn read(&self, caller: Caller, index: usize) -> ReadGuard<'_, T> {
         let lane = &self.lanes[index];
-        let seat = self.try_seat(&caller, 1 << (index % 64), || lane.lets_read(&caller));
+        let seat = self.try_seat(&caller, 1 << (index % 64), || self.lets_read(&caller, index));
         if seat.is_none() {
             self.lock_shared(&caller, lane, index);
         }
@@ -127,7 +127,7 @@ impl<T> Locks<T> {
 
     #[inline]
     pub fn read_many<'a>(&'a self, caller: Caller, set: &'a ShardSet) -> ReadManyGuard<'a, T> {
-        let all_let_read = || set.iter().all(|index| self.lanes[index].lets_read(&caller));
+        let all_let_read = || set.iter().all(|index| self.lets_read(&caller, index));
         let seat = self.try_seat(&caller, set.folded(), all_let_read);
         if seat.is_none() {
             set.iter().for_each(|index| self.lock_shared(&caller, &self.lanes[index], index));
@@ -138,7 +138,7 @@ impl<T> Locks<T> {
     #[inline(always)]
     pub fn write(&self, caller: Caller, index: usize) -> WriteGuard<'_, T> {
         let lane = &self.lanes[index];
-        let seat = self.try_seat(&caller, 1 << (index % 64), || lane.is_owned_by(&caller));
+        let seat = self.try_seat(&caller, 1 << (index % 64), || self.is_owned_by(&caller, index));
         if seat.is_none() {
             self.lock_exclusive(&caller, lane, index);
         }
@@ -147,7 +147,7 @@ impl<T> Locks<T> {
 
     #[inline]
     pub fn write_many(&self, caller: Caller, set: ShardSet) -> WriteManyGuard<'_, T> {
-        let all_own = || set.iter().all(|index| self.lanes[index].is_owned_by(&caller));
+        let all_own = || set.iter().all(|index| self.is_owned_by(&caller, index));
         let seat = self.try_seat(&caller, set.folded(), all_own);
         if seat.is_none() {
             set.iter().for_each(|index| self.lock_exclusive(&caller, &self.lanes[index], index));
@@ -175,10 +175,12 @@ impl<T> Locks<T> {
 
     #[inline(always)]
     fn lock_shared(&self, caller: &Caller, lane: &Lane<T>, index: usize) {
+        // The lock reads its word before it writes it, which would fetch the line twice.
+        prefetch_to_write(&lane.raw);
         if lane.raw.try_lock_shared().is_none() {
             wait_for_lock(|| lane.raw.try_lock_shared(), || lane.raw.lock_shared());
         }
-        if lane.streak.count_read(caller.seat()) || lane.bias.load(Relaxed) != UNBIASED {
+        if lane.streak.count_read(caller.seat()) || self.biases[index].load(Relaxed) != UNBIASED {
             self.review_bias_to_read(caller.seat(), index);
         }
     }
@@ -187,7 +189,7 @@ impl<T> Locks<T> {
     #[cold]
     fn review_bias_to_read(&self, seat: usize, index: usize) {
         let lane = &self.lanes[index];
-        while let owner @ ..TO_READERS = lane.bias.load(Relaxed)
+        while let owner @ ..TO_READERS = self.biases[index].load(Relaxed)
             && usize::from(owner) != seat
         {
             // SAFETY: each lock is released as it was taken.
@@ -199,8 +201,9 @@ impl<T> Locks<T> {
             }
             lane.raw.lock_shared();
         }
-        if lane.streak.take_reads() && self.can_bias && lane.bias.load(Relaxed) == UNBIASED {
-            lane.bias.store(TO_READERS, Release);
+        if lane.streak.take_reads() && self.can_bias && self.biases[index].load(Relaxed) == UNBIASED
+        {
+            self.biases[index].store(TO_READERS, Release);
         }
     }
 
@@ -210,7 +213,7 @@ impl<T> Locks<T> {
             let if_free = || (!lane.raw.is_locked()).then(|| lane.raw.try_lock_exclusive())?;
             wait_for_lock(if_free, || lane.raw.lock_exclusive());
         }
-        if lane.streak.count_write(caller.seat()) || lane.bias.load(Relaxed) != UNBIASED {
+        if lane.streak.count_write(caller.seat()) || self.biases[index].load(Relaxed) != UNBIASED {
             self.review_bias_to_write(caller.seat(), index);
         }
     }
@@ -219,9 +222,9 @@ impl<T> Locks<T> {
     fn review_bias_to_write(&self, seat: usize, index: usize) {
         let lane = &self.lanes[index];
         lane.streak.reset();
-        match lane.bias.load(Relaxed) {
+        match self.biases[index].load(Relaxed) {
             UNBIASED if self.can_bias && seat != SHARED_SEAT => {
-                lane.bias.store(seat as u8, Release)
+                self.biases[index].store(seat as u8, Release)
             }
             owner if usize::from(owner) == seat => {}
             _ => self.end_bias(index),
@@ -232,7 +235,7 @@ impl<T> Locks<T> {
     fn end_bias(&self, index: usize) {
         let lane = &self.lanes[index];
         lane.streak.reset();
-        let seats = match lane.bias.swap(UNBIASED, Relaxed) {
+        let seats = match self.biases[index].swap(UNBIASED, Relaxed) {
             UNBIASED => return,
             TO_READERS => &self.seats[..SEATS],
             owner => &self.seats[usize::from(owner)..][..1],
@@ -242,17 +245,15 @@ impl<T> Locks<T> {
             wait_until(|| seat.inside.load(Acquire) & 1 << (index % 64) == 0);
         }
     }
-}
 
-impl<T> Lane<T> {
     #[inline(always)]
-    fn is_owned_by(&self, caller: &Caller) -> bool {
-        usize::from(self.bias.load(Acquire)) == caller.seat()
+    fn is_owned_by(&self, caller: &Caller, index: usize) -> bool {
+        usize::from(self.biases[index].load(Acquire)) == caller.seat()
     }
 
     #[inline(always)]
-    fn lets_read(&self, caller: &Caller) -> bool {
-        let bias = self.bias.load(Acquire);
+    fn lets_read(&self, caller: &Caller, index: usize) -> bool {
+        let bias = self.biases[index].load(Acquire);
         bias == TO_READERS || usize::from(bias) == caller.seat()
     }
 }

@@ -131,11 +131,13 @@ impl Db {
     pub fn with_victims<R>(
         &mut self,
         (tier, queue): (Tier, usize),
+        likely_bytes: usize,
         mut keeps: impl FnMut(KeyHash, Stored<'_>) -> Option<bool>,
         evict: impl FnOnce(Victims<'_, '_>) -> R,
     ) -> R {
         let mut front = self.table.front(
             queue,
+            likely_bytes,
             #[inline(always)]
             |hash, record| {
                 self.books.policy.prefetch(hash);

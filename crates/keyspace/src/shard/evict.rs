@@ -10,6 +10,7 @@ use crate::limit::{Quota, Resource};
 
 /// Past this many second chances in a row, the next key goes, so that no write stalls.
 const MAX_KEPT: usize = 64;
+const MAX_PREFETCHED_BYTES: usize = 4 << 10;
 /// Bounds how long one call holds a shard.
 const MAX_EVICTIONS: usize = 512;
 
@@ -102,9 +103,14 @@ impl Eviction<'_> {
                 1 => queue = self.tier.probation(),
                 _ => break,
             }
+            let likely_bytes = match self.resource {
+                Resource::Bytes => (2 * (self.amount.most - freed)).min(MAX_PREFETCHED_BYTES),
+                Resource::Keys => 0,
+            };
             let (can_move, mut is_stuck) = (db.table().can_move_records(), true);
             evicted += db.with_victims(
                 (self.tier, queue),
+                likely_bytes,
                 #[inline(always)]
                 |hash, stored| {
                     let is_spared = self.spared.contains(hash);

@@ -58,7 +58,7 @@ impl<'a> Place<'a> {
     pub fn touch(&self) {
         match self.cursor.get() {
             Some((at, record)) => eviction::touch(self.cursor.table(), at, record),
-            None => self.books.policy.prefetch(self.cursor.hash()),
+            None => self.books.policy.prepare_to_add(self.cursor.table(), self.cursor.hash()),
         }
     }
 

@@ -35,16 +35,19 @@ fn ones(mut bits: u32) -> impl Iterator<Item = usize> {
 
 impl FifoTable {
     /// Offers `keeps` the records of a queue's first page, oldest first, until it gives no answer
-    /// or has given 32. It may keep a record only if [`Self::can_move_records`].
+    /// or has given 32. The first `likely_bytes` are prefetched. It may keep a record only if [`Self::can_move_records`].
     #[inline(always)]
     pub fn front(
         &mut self,
         queue: usize,
+        likely_bytes: usize,
         mut keeps: impl FnMut(KeyHash, Record<'_, true>) -> Option<bool>,
     ) -> Front<'_> {
         let mut records = [Default::default(); MAX_RECORDS];
         let (mut len, mut bytes, mut end, mut kept) = (0, 0, 0, 0);
-        for (at, record) in self.pages.records(self.pages.first_page(queue).unwrap_or(usize::MAX)) {
+        let page = self.pages.first_page(queue).unwrap_or(usize::MAX);
+        self.pages.prefetch_front(page, likely_bytes);
+        for (at, record) in self.pages.records(page) {
             let hash = self.hash(record.key());
             self.index.prefetch(hash);
             let Some(entry) = records.get_mut(len) else { break };

@@ -145,6 +145,12 @@ impl FifoTable {
         }
     }
 
+    /// Starts loading what adding a record to the back of a queue will write.
+    #[inline(always)]
+    pub fn prefetch_back(&self, queue: usize) {
+        self.pages.prefetch_back(queue);
+    }
+
     /// Whether it has this key.
     pub fn contains(&self, key: &[u8]) -> bool {
         self.find(self.hash(key), key).is_some()

@@ -7,7 +7,9 @@
 //! Records of any size are appended to the last page of their queue. The bytes before `end` that hold
 //! no record are *dead*. A page goes when its last record does.
 
-use shardis_bytes::prefetch;
+use std::ptr::NonNull;
+
+use shardis_bytes::{prefetch, prefetch_to_write};
 use shardis_heap::{HeapVec, RawBytes, block_bytes};
 
 use super::holes::{Holes, size_of_hole};
@@ -21,8 +23,8 @@ pub const QUEUES: usize = 5;
 
 const NO_PAGE: u32 = u32::MAX;
 const MIN_PAGE_BYTES: usize = 256;
-/// A page is at most this share of the records, so that partly used pages waste little.
-const PAGE_DIVISOR: usize = 32;
+/// The partly used pages are at most this share of the records, so that they waste little.
+const OPEN_PAGES_DIVISOR: usize = 16;
 /// But it has room for this many, so that its end wastes little, if that is within the smaller share.
 const RECORDS_PER_PAGE: usize = 16;
 const LARGE_PAGE_DIVISOR: usize = 12;
@@ -54,18 +56,21 @@ pub struct QueueStats {
 }
 
 struct Queue {
-    stats: QueueStats,
+    bytes: usize,
+    len: u32,
     first: u32,
     last: u32,
     /// It and the pages after it are recent.
     first_recent: u32,
     holes: Holes,
+    /// The address after its last record, or near enough to prefetch.
+    back: usize,
 }
 
 impl Default for Queue {
     fn default() -> Self {
-        let (stats, holes) = (QueueStats::default(), Holes::default());
-        Self { stats, first: NO_PAGE, last: NO_PAGE, first_recent: NO_PAGE, holes }
+        let (first, last, first_recent) = (NO_PAGE, NO_PAGE, NO_PAGE);
+        Self { bytes: 0, len: 0, first, last, first_recent, holes: Holes::default(), back: 0 }
     }
 }
 
@@ -124,8 +129,15 @@ impl Pages {
     /// ends of the queues.
     #[inline(always)]
     pub fn usual_bytes(&self) -> usize {
-        let slack = self.live_bytes / 32 + (2 * self.page_bytes).min(self.live_bytes / 4);
+        let slack =
+            self.live_bytes / 32 + (self.open_pages() * self.page_bytes).min(self.live_bytes / 4);
         self.live_bytes + self.overhead_bytes + slack
+    }
+
+    /// How many pages are partly used, near enough. A table that uses only its first queue has one.
+    #[inline(always)]
+    fn open_pages(&self) -> usize {
+        1 + usize::from(self.stats(0).len < self.len)
     }
 
     #[inline(always)]
@@ -140,7 +152,8 @@ impl Pages {
 
     #[inline(always)]
     pub fn stats(&self, queue: usize) -> QueueStats {
-        self.queues[queue].stats
+        let Queue { len, bytes, .. } = self.queues[queue];
+        QueueStats { len: len as usize, bytes }
     }
 
     #[inline(always)]
@@ -192,8 +205,9 @@ impl Pages {
     /// The records of a page, oldest first. A number that no page has gives none.
     #[inline(always)]
     pub fn records(&self, number: usize) -> impl Iterator<Item = (Location, Record<'_, true>)> {
-        let (mut offset, end) =
-            self.pages.get(number).map_or((0, 0), |page| (page.begin as usize, page.end as usize));
+        let bounds = |page: &Page| (page.memory.start(), page.begin as usize, page.end as usize);
+        let (start, mut offset, end) =
+            self.pages.get(number).map_or((NonNull::dangling(), 0, 0), bounds);
         std::iter::from_fn(
             #[inline(always)]
             move || {
@@ -202,8 +216,8 @@ impl Pages {
                     // SAFETY: the invariant, and as in `record`.
                     unsafe {
                         // Each step needs the header before it, so the walk would wait at every record.
-                        prefetch(self.starts.address(at).as_ptr().wrapping_add(512));
-                        if let Some(record) = Record::read(self.starts.address(at)) {
+                        prefetch(start.as_ptr().wrapping_add(offset + 512));
+                        if let Some(record) = Record::read(start.add(offset)) {
                             offset += stride(record.layout().len());
                             return Some((at, record));
                         }
@@ -218,9 +232,29 @@ impl Pages {
     /// # Safety
     /// The location is within a page.
     #[inline(always)]
-    pub unsafe fn address(&self, at: Location) -> std::ptr::NonNull<u8> {
-        // SAFETY: the caller's promise.
-        unsafe { self.starts.address(at) }
+    pub unsafe fn address(&self, at: Location) -> NonNull<u8> {
+        // SAFETY: the caller's promise. A writer has the page's line already, and may not have its start's.
+        unsafe { self.pages[at.page()].memory.start().add(at.offset()) }
+    }
+
+    /// Starts loading what appending to a queue will write.
+    #[inline(always)]
+    pub fn prefetch_back(&self, queue: usize) {
+        let Queue { last, back, .. } = self.queues[queue];
+        prefetch_to_write(self.pages.as_ptr().wrapping_add(last as usize));
+        self.reach.prefetch_to_write(std::ptr::without_provenance(back));
+    }
+
+    /// Starts loading about `bytes` from the front of a page.
+    #[inline(always)]
+    pub fn prefetch_front(&self, number: usize, bytes: usize) {
+        let Some(Page { memory, begin, end, .. }) = self.pages.get(number) else { return };
+        let (mut offset, end) = (*begin as usize, (*end as usize).min(*begin as usize + bytes));
+        while offset < end {
+            prefetch(memory.start().as_ptr().wrapping_add(offset));
+            prefetch(memory.start().as_ptr().wrapping_add(offset + 64));
+            offset += 128;
+        }
     }
 
     /// Takes room for a record of `bytes` at the back of a queue.
@@ -237,6 +271,7 @@ impl Pages {
         let page = &mut self.pages[number];
         let at = Location::new(number, page.end as usize);
         page.end += bytes as u32;
+        self.queues[queue].back = page.memory.start().addr().get() + page.end as usize;
         self.count_record(number, queue, bytes);
         Ok(at)
     }
@@ -264,15 +299,15 @@ impl Pages {
     #[inline(always)]
     fn count_record(&mut self, page: usize, queue: usize, bytes: usize) {
         self.len += 1;
-        self.queues[queue].stats.len += 1;
+        self.queues[queue].len += 1;
         self.count_bytes(page, queue, bytes as isize);
     }
 
     #[inline(always)]
     fn count_bytes(&mut self, page: usize, queue: usize, change: isize) {
-        let (page, stats) = (&mut self.pages[page], &mut self.queues[queue].stats);
+        let (page, queue) = (&mut self.pages[page], &mut self.queues[queue]);
         page.live_bytes = page.live_bytes.wrapping_add(change as u32);
-        stats.bytes = stats.bytes.wrapping_add_signed(change);
+        queue.bytes = queue.bytes.wrapping_add_signed(change);
         self.live_bytes = self.live_bytes.wrapping_add_signed(change);
     }
 
@@ -398,7 +433,7 @@ impl Pages {
     #[inline(always)]
     fn uncount_records(&mut self, page: usize, queue: usize, (len, bytes): (usize, usize)) {
         self.len -= len;
-        self.queues[queue].stats.len -= len;
+        self.queues[queue].len -= len as u32;
         self.count_bytes(page, queue, -(bytes as isize));
         self.dead_bytes += bytes;
     }
@@ -417,7 +452,8 @@ impl Pages {
         }
         let average = (self.live_bytes + bytes) / (self.len + 1);
         let roomy = (average * RECORDS_PER_PAGE).min(self.live_bytes / LARGE_PAGE_DIVISOR);
-        let wanted = (self.live_bytes / PAGE_DIVISOR).max(roomy).clamp(MIN_PAGE_BYTES, PAGE_BYTES);
+        let share = self.live_bytes / OPEN_PAGES_DIVISOR / self.open_pages();
+        let wanted = share.max(roomy).clamp(MIN_PAGE_BYTES, PAGE_BYTES);
         self.reach.follow(average);
         if self.page_bytes.checked_ilog2() != Some(wanted.ilog2()) {
             self.page_bytes = 1 << wanted.ilog2();
@@ -492,7 +528,7 @@ impl Pages {
 
     /// Ends the recency of the pages that a queue's new last page leaves too far behind.
     fn age_pages(&mut self, queue: usize) {
-        let window = (self.live_bytes - self.queues[0].stats.bytes) / RECENT_DIVISOR;
+        let window = (self.live_bytes - self.queues[0].bytes) / RECENT_DIVISOR;
         let Queue { last, first_recent, .. } = &mut self.queues[queue];
         let middle = |page: &Page| page.position.wrapping_add(page.memory.size() as u32 / 2);
         let back = middle(&self.pages[*last as usize]);
@@ -537,10 +573,10 @@ impl Pages {
         let take = |start| (start, unsafe { self.take_holes_from(number, start) });
         let gaps: Vec<_> = ends.into_iter().map(take).collect();
         let bytes = self.pages[number].live_bytes as usize;
-        self.queues[from].stats.len -= gaps.len();
-        self.queues[from].stats.bytes -= bytes;
-        self.queues[to].stats.len += gaps.len();
-        self.queues[to].stats.bytes += bytes;
+        self.queues[from].len -= gaps.len() as u32;
+        self.queues[from].bytes -= bytes;
+        self.queues[to].len += gaps.len() as u32;
+        self.queues[to].bytes += bytes;
         self.unlink(number);
         self.link(number, to);
         // SAFETY: as above.

@@ -1,14 +1,14 @@
 //! How much of a record to prefetch. Where it ends is known only from its header, which would make
 //! the later misses wait for the first.
 
-use shardis_bytes::prefetch;
+use shardis_bytes::{prefetch, prefetch_to_write};
 
 const LINE_BYTES: usize = 64;
 const MAX_LINES: usize = 16;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Reach {
-    /// The offsets of the next two lines, or of an average record's last byte if that comes first.
+    /// The offsets of the next two lines, or of an average record's last byte if that is within one.
     near: [u8; 2],
     /// How many pairs of lines follow those.
     far_pairs: u8,
@@ -18,7 +18,9 @@ impl Reach {
     /// Writes only for a real change, since readers on other cores share this line.
     pub fn follow(&mut self, average_bytes: usize) {
         let last = average_bytes - 1;
-        let near = [1, 2].map(|lines| last.min(lines * LINE_BYTES) as u8);
+        // Records of more than a line are likely to vary in length.
+        let near =
+            [1, 2].map(|lines| if last < LINE_BYTES { last } else { lines * LINE_BYTES } as u8);
         let far_pairs = ((last / LINE_BYTES).min(MAX_LINES).saturating_sub(1) / 2) as u8;
         if near[1].abs_diff(self.near[1]) > near[1] / 8 || far_pairs != self.far_pairs {
             *self = Self { near, far_pairs };
@@ -36,6 +38,14 @@ impl Reach {
         self.prefetch_near(record);
         if self.far_pairs > 0 {
             self.prefetch_far(record);
+        }
+    }
+
+    /// For a record that is about to be written.
+    #[inline(always)]
+    pub fn prefetch_to_write(&self, record: *const u8) {
+        for offset in [0, self.near[0], self.near[1]] {
+            prefetch_to_write(record.wrapping_add(offset.into()));
         }
     }
 

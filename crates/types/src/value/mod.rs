@@ -47,12 +47,10 @@ impl InlineBytes {
     /// Built by shifts, in registers. A store at an offset that depends on the length would hold up
     /// every later read until the record had arrived from memory.
     #[inline(always)]
-    fn new(source: &[u8]) -> Self {
+    fn halves(source: &[u8]) -> (u128, u128) {
         // The bits to drop from the last `width` bytes, so that they follow the first `width`.
         let overlap = |width: usize| (2 * width - source.len()) as u32 * 8;
-        let (low, high) = if let (Some(&first), Some(&last)) =
-            (source.first_chunk(), source.last_chunk())
-        {
+        if let (Some(&first), Some(&last)) = (source.first_chunk(), source.last_chunk()) {
             (u128::from_le_bytes(first), u128::from_le_bytes(last).wrapping_shr(overlap(16)))
         } else if let (Some(&first), Some(&last)) = (source.first_chunk(), source.last_chunk()) {
             let rest = u64::from_le_bytes(last).wrapping_shr(overlap(8));
@@ -62,8 +60,7 @@ impl InlineBytes {
             ((u64::from(u32::from_le_bytes(first)) | rest).into(), 0)
         } else {
             (source.iter().rfold(0u32, |word, &byte| word << 8 | u32::from(byte)).into(), 0)
-        };
-        Self([low.to_le_bytes(), high.to_le_bytes()])
+        }
     }
 }
 
@@ -78,17 +75,18 @@ impl Value {
         if source.len() > INLINE_BYTES {
             return Self::copy_out_of_line(source);
         }
-        Self::inline(source)
+        Self::inline(source.len(), InlineBytes::halves(source))
     }
 
     #[inline(always)]
-    fn inline(source: &[u8]) -> Self {
-        Self(Repr::Inline { len: source.len() as u32, bytes: InlineBytes::new(source) })
+    fn inline(len: usize, (low, high): (u128, u128)) -> Self {
+        let bytes = InlineBytes([low.to_le_bytes(), high.to_le_bytes()]);
+        Self(Repr::Inline { len: len as u32, bytes })
     }
 
     #[inline(never)]
     fn copy_out_of_line(source: &[u8]) -> Self {
-        Loan::copy(source).map_or_else(|| Self::copy_for_keeping(source), |it| Self(Repr::Lent(it)))
+        Self::single(source)
     }
 
     /// As [`Self::new`], for a call that returns one value. It takes no branch on the length, which
@@ -96,17 +94,19 @@ impl Value {
     #[doc(hidden)]
     #[inline(always)]
     pub fn single(source: &[u8]) -> Self {
+        /// Returns only a part of the value. A call that wrote a whole one would keep the usual
+        /// result out of registers too.
+        #[cold]
+        #[inline(never)]
+        fn rarely<T>(make: impl FnOnce() -> T) -> T {
+            make()
+        }
         match Loan::copy(source) {
             Some(loan) => Self(Repr::Lent(loan)),
-            None => Self::copy_for_keeping(source),
-        }
-    }
-
-    #[cold]
-    fn copy_for_keeping(source: &[u8]) -> Self {
-        match source.len() {
-            ..=INLINE_BYTES => Self::inline(source),
-            _ => Self(Repr::Counted(Counted::Copied(source.into()))),
+            None if source.len() <= INLINE_BYTES => {
+                Self::inline(source.len(), rarely(move || InlineBytes::halves(source)))
+            }
+            None => Self(Repr::Counted(Counted::Copied(rarely(move || source.into())))),
         }
     }
 
