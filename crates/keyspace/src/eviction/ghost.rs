@@ -54,18 +54,18 @@ impl Ghost {
         }
     }
 
-    /// Whether the key is remembered, and if so how it last left.
+    /// How the key last left, if it is remembered.
     #[inline(always)]
-    pub fn find(&self, hash: KeyHash) -> (bool, Departure) {
+    pub fn find(&self, hash: KeyHash) -> Option<Departure> {
         // The lowest bit of each entry, and the bit above a fingerprint that is shifted down to it.
         const LOW: u64 = 0x0001_0001_0001_0001;
         const CARRY: u64 = LOW << (u16::BITS - FINGERPRINT_SHIFT);
         let (at, fingerprint) = self.place(hash);
-        let bucket = self.0.get(at).copied().unwrap_or(0);
+        let bucket = *self.0.get(at)?;
         let differences = (bucket >> FINGERPRINT_SHIFT ^ (fingerprint * LOW)) & (CARRY - LOW);
-        let matches = !(differences + (CARRY - LOW)) & CARRY;
-        let entry = bucket.wrapping_shr(matches.trailing_zeros() / u16::BITS * u16::BITS) as usize;
-        (matches != 0, Departure { tick: (entry >> 1) % TICKS, left_main: entry & 1 != 0 })
+        let matches = std::num::NonZero::new(!(differences + (CARRY - LOW)) & CARRY)?;
+        let entry = (bucket >> (matches.trailing_zeros() / u16::BITS * u16::BITS)) as usize;
+        Some(Departure { tick: (entry >> 1) % TICKS, left_main: entry & 1 != 0 })
     }
 
     /// The key's bucket and fingerprint.

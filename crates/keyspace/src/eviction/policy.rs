@@ -109,15 +109,15 @@ impl Policy {
     #[inline(always)]
     pub fn place(&mut self, table: &FifoTable, class: Class, hash: KeyHash) -> Placement {
         let mut placement = Self::first_placement(class);
-        if let (Class::Evictable(_), Some(turns_at)) = (class, &self.turns_at) {
-            // Whether the ghost remembers a key is as good as random, so nothing here branches on it.
-            let (is_known, Departure { tick, left_main }) = self.ghost.find(hash);
+        if let (Class::Evictable(_), Some(turns_at)) = (class, &self.turns_at)
+            && let Some(Departure { tick, left_main }) = self.ghost.find(hash)
+        {
+            // How a key left is as good as random, so nothing here branches on it.
             let (keys, turned) =
                 (evictable_keys(table), self.turns.wrapping_sub(turns_at[tick]) as usize);
-            self.target += usize::from(is_known & !left_main & (tick == self.tick));
-            self.target =
-                self.target.saturating_sub((is_known & left_main & (turned < keys / 8)).into());
-            placement.queue += usize::from(is_known & (turned < keys / 2));
+            self.target += usize::from(!left_main & (tick == self.tick));
+            self.target = self.target.saturating_sub((left_main & (turned < keys / 8)).into());
+            placement.queue += usize::from(turned < keys / 2);
         }
         placement
     }

@@ -12,8 +12,8 @@ use crate::record::Thresholds;
 const DEFAULT_SHARDS: usize = 64;
 /// Smaller shards would blur the eviction policy, and leave too much of each in partly used pages.
 const MIN_SHARD_KEYS: usize = 128;
-const MIN_SHARD_BYTES: usize = 256 << 10;
-/// But so few would make threads wait for each other, so a store has these if they get a quarter of that.
+const MIN_SHARD_BYTES: usize = 512 << 10;
+/// But so few would make threads wait for each other, so a store has these if they get an eighth of that.
 const FEW_SHARDS: usize = 8;
 
 /// What [`Keyspace::new`](crate::Keyspace::new) takes.
@@ -40,7 +40,7 @@ impl Options {
         let most = |bound: Option<Bound>, least: usize| {
             bound.map_or(DEFAULT_SHARDS, |bound| (bound.limit / least).clamp(1, DEFAULT_SHARDS))
         };
-        let few = most(self.max_memory, MIN_SHARD_BYTES / 4).min(FEW_SHARDS);
+        let few = most(self.max_memory, MIN_SHARD_BYTES / 8).min(FEW_SHARDS);
         let by_memory = most(self.max_memory, MIN_SHARD_BYTES).max(few);
         let fitting = by_memory.min(most(self.max_keys, MIN_SHARD_KEYS));
         match self.shards.unwrap_or(1 << fitting.ilog2()) {

@@ -10,7 +10,6 @@ use crate::limit::{Quota, Resource};
 
 /// Past this many second chances in a row, the next key goes, so that no write stalls.
 const MAX_KEPT: usize = 64;
-const MAX_PREFETCHED_BYTES: usize = 4 << 10;
 /// Bounds how long one call holds a shard.
 const MAX_EVICTIONS: usize = 512;
 
@@ -103,8 +102,9 @@ impl Eviction<'_> {
                 1 => queue = self.tier.probation(),
                 _ => break,
             }
+            // The walk would miss at each record, and new records are about to take the same lines.
             let likely_bytes = match self.resource {
-                Resource::Bytes => (2 * (self.amount.most - freed)).min(MAX_PREFETCHED_BYTES),
+                Resource::Bytes => 2 * (self.amount.most - freed),
                 Resource::Keys => 0,
             };
             let (can_move, mut is_stuck) = (db.table().can_move_records(), true);

@@ -91,6 +91,12 @@ pub(crate) struct Gate<'a> {
 }
 
 impl Gate<'_> {
+    /// For a call out of line, which then cannot be taken to change whatever holds this gate.
+    #[inline(always)]
+    pub fn reborrow(&mut self) -> Gate<'_> {
+        self.step.gate(self.shard, self.db)
+    }
+
     /// Readies a key for a command's change, unless writes are refused.
     #[inline(always)]
     pub fn open(&mut self, place: &mut Place<'_>) -> Result<()> {

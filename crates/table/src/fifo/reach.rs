@@ -4,7 +4,7 @@
 use shardis_bytes::{prefetch, prefetch_to_write};
 
 const LINE_BYTES: usize = 64;
-const MAX_LINES: usize = 16;
+const MAX_LINES: usize = 24;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Reach {
@@ -18,10 +18,10 @@ impl Reach {
     /// Writes only for a real change, since readers on other cores share this line.
     pub fn follow(&mut self, average_bytes: usize) {
         let last = average_bytes - 1;
-        // Records of more than a line are likely to vary in length.
+        // Records of more than a line are likely to vary in length, so it reaches past the average.
         let near =
             [1, 2].map(|lines| if last < LINE_BYTES { last } else { lines * LINE_BYTES } as u8);
-        let far_pairs = ((last / LINE_BYTES).min(MAX_LINES).saturating_sub(1) / 2) as u8;
+        let far_pairs = ((last * 3 / 2 / LINE_BYTES).min(MAX_LINES).saturating_sub(1) / 2) as u8;
         if near[1].abs_diff(self.near[1]) > near[1] / 8 || far_pairs != self.far_pairs {
             *self = Self { near, far_pairs };
         }
@@ -49,6 +49,7 @@ impl Reach {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn prefetch_far(&self, record: *const u8) {
         for pair in 0..usize::from(self.far_pairs) {

@@ -349,7 +349,7 @@ impl Slot<'_> {
         self.is_unsettled = true;
         let held_bytes = self.place.stored().map_or(0, Stored::bytes);
         let class = self.gate.shard.rules.class_of(self.key, deadline.is_some());
-        self.gate.admit(need, Subject { held_bytes, class })
+        self.gate.reborrow().admit(need, Subject { held_bytes, class })
     }
 
     /// Asks for room for a value of `bytes` outside the page, before that value is made.

@@ -16,6 +16,9 @@ impl Slot<'_> {
         // Most overwrites keep the record's length, and so need no accounting.
         if deadline.is_none() && self.place.overwrite(Kind::String, bytes) {
             self.gate.changed(self.key);
+        } else if !self.exists() && bytes.len() <= MAX_INLINE_STRING_BYTES {
+            // A cache's usual write, compiled apart so that it has no old record to look at.
+            self.put_inline(Kind::String, bytes, deadline)?;
         } else {
             self.put_resized_string(bytes, deadline)?;
         }
