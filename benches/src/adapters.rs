@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use harness::bloom::Filter;
 use harness::collections::{Collections, Driver};
+use harness::strings::cache_path::read_lines;
 use harness::strings::{Cache, Setup};
 use harness::touch;
 use shardis::{BloomOptions, Eviction, Store, ZRange, prelude::*};
@@ -16,14 +17,35 @@ struct Ours<const OWNED: bool> {
     ttl: Option<Duration>,
 }
 
-pub fn open_strings<const OWNED: bool>(Setup { ttl, limit }: Setup) -> Result<Box<dyn Cache>> {
-    let store = match limit {
-        Some(limit) => {
-            Store::builder().max_memory(limit.bytes.try_into()?, Eviction::AllKeys).open()?
-        }
-        None => Store::new(),
-    };
-    Ok(Box::new(Ours::<OWNED> { store, ttl }))
+fn open_store(Setup { limit, .. }: Setup) -> Result<Store> {
+    let Some(limit) = limit else { return Ok(Store::new()) };
+    Ok(Store::builder().max_memory(limit.bytes.try_into()?, Eviction::AllKeys).open()?)
+}
+
+pub fn open_strings<const OWNED: bool>(setup: Setup) -> Result<Box<dyn Cache>> {
+    Ok(Box::new(Ours::<OWNED> { store: open_store(setup)?, ttl: setup.ttl }))
+}
+
+pub fn open_cache(setup: Setup) -> Result<Box<dyn Cache>> {
+    Ok(Box::new(WholeReads(open_store(setup)?)))
+}
+
+struct WholeReads(Store);
+
+impl Cache for WholeReads {
+    #[inline]
+    fn get(&self, key: &[u8]) -> bool {
+        self.0.get(key).unwrap().map(|value| read_lines(&value)).is_some()
+    }
+
+    #[inline]
+    fn insert(&self, key: &[u8], value: &[u8]) {
+        self.0.set(key, value).unwrap();
+    }
+
+    fn keys(&self) -> usize {
+        self.0.dbsize().unwrap()
+    }
 }
 
 pub fn open_collections<const OWNED: bool>() -> Result<Box<dyn Driver>> {

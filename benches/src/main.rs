@@ -37,10 +37,12 @@ enum Compare {
     Strings {
         #[command(flatten)]
         timed: Timed,
-        /// Read with the methods that return owned values, rather than those that lend
+        /// Read with the methods that lend, rather than those that return owned values
         #[arg(long)]
-        owned: bool,
+        borrowed: bool,
     },
+    /// Owned reads, a 95/5 mix and get-else-set at a limit, beside quick_cache
+    CachePath(Timed),
     /// Throughput on hashes, sorted sets, lists and sets
     Collections {
         #[command(flatten)]
@@ -96,11 +98,14 @@ enum Compare {
 }
 
 fn main() -> anyhow::Result<()> {
-    use adapters::{open_collections, open_filter, open_strings};
+    use adapters::{open_cache, open_collections, open_filter, open_strings};
     match Compare::parse() {
-        Compare::Strings { timed, owned } => {
-            let open = if owned { open_strings::<true> } else { open_strings::<false> };
+        Compare::Strings { timed, borrowed } => {
+            let open = if borrowed { open_strings::<false> } else { open_strings::<true> };
             strings::run(&timed.selection, timed.timing, open)
+        }
+        Compare::CachePath(timed) => {
+            strings::cache_path::run(&timed.selection, timed.timing, open_cache)
         }
         Compare::Collections { timed, owned } => {
             let open = if owned { open_collections::<true> } else { open_collections::<false> };

@@ -46,3 +46,13 @@ pub fn miscounts(store: &shardis::Store) -> Vec<String> {
     let keyspace = shardis_commands::InProcess::keyspace(store);
     keyspace.access().miscounts().unwrap()
 }
+
+/// A clock that reclaims nothing when it moves, so that writes meet what has expired.
+#[derive(Clone)]
+pub struct Quiet(pub shardis::ManualClock);
+
+impl shardis::Clock for Quiet {
+    fn now_ms(&self) -> u64 {
+        self.0.now_ms()
+    }
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shardis::{Bound, End, Error, Eviction, ExpireIf, ManualClock, Store, cmd, prelude::*};
-use shardis_tests::miscounts;
+use shardis_tests::{Quiet, miscounts};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const MIB: usize = 1 << 20;
@@ -56,16 +56,8 @@ fn a_full_store_that_never_evicts_refuses_only_growth() -> shardis::Result<()> {
 
 #[test]
 fn expired_keys_make_room_even_if_nothing_is_evicted() -> shardis::Result<()> {
-    struct Shifted(ManualClock);
-    impl shardis::Clock for Shifted {
-        fn now_ms(&self) -> u64 {
-            self.0.now_ms()
-        }
-    }
-    // Wrapped, so that advancing the clock reclaims nothing by itself.
     let clock = ManualClock::new();
-    let store =
-        Store::builder().max_keys(2, Eviction::Never).clock(Shifted(clock.clone())).open()?;
+    let store = Store::builder().max_keys(2, Eviction::Never).clock(Quiet(clock.clone())).open()?;
     ["a", "b"].iter().try_for_each(|key| store.set_ex(key, 1, HOUR))?;
     clock.advance(HOUR);
     store.mset(&[("c", 1), ("d", 1)])
@@ -183,5 +175,84 @@ fn the_memory_count_matches_a_recount_and_returns_to_its_start() -> shardis::Res
         (0..600).try_for_each(|id| store.del(format!("k{id}")).map(drop))?;
         assert_eq!(store.stats()?.bytes, start);
     }
+    Ok(())
+}
+
+#[test]
+fn a_growth_that_is_refused_evicts_nothing() -> shardis::Result<()> {
+    let store = Store::builder().max_memory(10 * MIB, Eviction::AllKeys).protect("keep").open()?;
+    store.set("keep", vec![1; 3 * MIB])?;
+    store.set("long", vec![1; 4 * MIB])?;
+    store.rpush("list", vec![1; MIB])?;
+    fill(&store, "k", 10_000)?;
+    assert!(matches!(store.append("long", vec![1; 9 * MIB / 2]), Err(Error::OutOfMemory { .. })));
+    assert!(matches!(store.rpush("list", vec![1; 13 * MIB / 2]), Err(Error::OutOfMemory { .. })));
+    assert_eq!((store.dbsize()?, store.strlen("long")?), (10_003, 4 * MIB));
+    Ok(())
+}
+
+#[test]
+fn keys_that_were_read_often_outlast_twice_as_many_new_ones() -> shardis::Result<()> {
+    for seed in 0..3 {
+        let store = Store::builder().max_keys(10_000, Eviction::AllKeys).seed(seed).open()?;
+        fill(&store, "old", 10_000)?;
+        let hot: Vec<_> = (0..10_000).step_by(10).map(|id| format!("old{id}")).collect();
+        (0..50).try_for_each(|_| store.mget(&hot).map(drop))?;
+        fill(&store, "new", 20_000)?;
+        assert_eq!(store.mget(&hot)?.iter().flatten().count(), hot.len());
+    }
+    Ok(())
+}
+
+#[test]
+fn no_live_key_is_evicted_while_expired_ones_remain() -> shardis::Result<()> {
+    for builder in [
+        Store::builder().max_keys(20_000, Eviction::AllKeys),
+        Store::builder().max_memory(4 * MIB, Eviction::AllKeys),
+    ] {
+        let clock = ManualClock::new();
+        let store = builder.clock(Quiet(clock.clone())).open()?;
+        for id in 0..20_000 {
+            let ttl = if id % 10 == 0 { HOUR * 2 } else { HOUR };
+            store.set_ex(format!("old{id}"), [0; 100], ttl)?;
+        }
+        clock.advance(HOUR);
+        fill(&store, "new", 18_000)?;
+        assert_eq!((store.keys("old*")?.len(), store.stats()?.evictions), (2000, 0));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_write_to_a_hash_reclaims_only_some_of_its_expired_fields() -> shardis::Result<()> {
+    let (clock, fields) = (ManualClock::new(), (0..50_000).collect::<Vec<_>>());
+    let store = Store::builder().clock(Quiet(clock.clone())).open()?;
+    store.hset("hash", "lasting", 1)?;
+    fields.iter().try_for_each(|field| store.hset("hash", field, 1).map(drop))?;
+    store.hexpire("hash", HOUR, ExpireIf::Always, &fields)?;
+    // The transaction keeps the background sweep from the shard.
+    let (before, written, after) = store.transaction(&["hash"], |tx| {
+        let before = tx.queue(cmd::memory_usage("hash"));
+        clock.advance(HOUR);
+        Ok((
+            before,
+            tx.queue(cmd::hincr_by("hash", 49_999, 5)),
+            tx.queue(cmd::memory_usage("hash")),
+        ))
+    })?;
+    assert_eq!((written.take()?, store.hlen("hash")?), (5, 2));
+    assert!(after.take()?.unwrap() > before.take()?.unwrap() * 9 / 10);
+    Ok(())
+}
+
+#[test]
+fn each_of_two_limits_evicts_only_what_its_mode_allows() -> shardis::Result<()> {
+    let builder = Store::builder().max_memory(4 * MIB, Eviction::WithTtl);
+    let store = builder.max_keys(15_000, Eviction::AllKeys).open()?;
+    fill(&store, "lasting", 10_000)?;
+    (0..20_000).try_for_each(|id| store.set_ex(format!("big{id}"), [0; 1000], HOUR))?;
+    assert_eq!(store.keys("lasting*")?.len(), 10_000);
+    fill(&store, "more", 30_000)?;
+    assert!(store.dbsize()? == 15_000 && store.keys("lasting*")?.len() < 10_000);
     Ok(())
 }

@@ -14,7 +14,7 @@ use shardis_tests::fill::fill;
 use shardis_tests::generate::Generator;
 use shardis_tests::local::Local;
 use shardis_tests::sim_fs::SimFs;
-use shardis_tests::{eventually, setting};
+use shardis_tests::{Quiet, eventually, setting};
 
 struct Rig {
     fs: SimFs,
@@ -28,16 +28,6 @@ fn builder(fs: &SimFs, clock: &ManualClock) -> Builder {
         .file_system(fs.clone())
         .clock(clock.clone())
         .persist("/data", Fsync::EverySecond)
-}
-
-/// A clock that reclaims nothing when it moves, so that writes meet what has expired.
-#[derive(Clone)]
-struct Quiet(ManualClock);
-
-impl shardis::Clock for Quiet {
-    fn now_ms(&self) -> u64 {
-        self.0.now_ms()
-    }
 }
 
 impl Rig {

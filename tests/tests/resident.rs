@@ -81,7 +81,8 @@ fn churn(store: &Store, values: Values, (limit, len): (usize, usize), bytes: &[u
                     let len = rng.random_range(len * 7 / 8..=len);
                     write(store, values, (len, bytes), &mut rng);
                     if number % 16 == 0 {
-                        store.touch(store.random_key().unwrap().as_slice()).unwrap();
+                        // A key of another kind is used too, though it reads as absent.
+                        store.mget(store.random_key().unwrap().as_slice()).unwrap();
                     }
                 }
             });

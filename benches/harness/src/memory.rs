@@ -26,6 +26,8 @@ enum Cell {
         ttl: bool,
         keys: usize,
     },
+    /// Strings of 16 + 16 bytes, after each has been overwritten ten times with other sizes.
+    Overwritten,
     /// One collection of 16-byte names.
     Big(&'static str, Op),
     /// Hashes of ten 6-byte fields with 10-byte values.
@@ -49,6 +51,7 @@ impl Cell {
             });
         let big = [("hash", Op::Hset), ("set", Op::Sadd), ("zset", Op::Zadd), ("list", Op::Lpush)];
         strings
+            .chain([Self::Overwritten])
             .chain(big.map(|(name, op)| Self::Big(name, op)))
             .chain([Self::SmallHashes])
             .collect()
@@ -60,6 +63,7 @@ impl Cell {
             Self::Strings { value_len, ttl, .. } => {
                 format!("strings/16+{value_len}{}", if *ttl { "+ttl" } else { "" })
             }
+            Self::Overwritten => "strings/16+16-overwritten".into(),
             Self::Big(name, _) => format!("collections/{name}"),
             Self::SmallHashes => "collections/small-hashes".into(),
         }
@@ -68,7 +72,7 @@ impl Cell {
     fn payload_bytes(&self) -> f64 {
         match self {
             Self::Strings { value_len, .. } => 16.0 + f64::from(*value_len),
-            Self::Big(_, Op::Hset) => 32.0,
+            Self::Overwritten | Self::Big(_, Op::Hset) => 32.0,
             Self::Big(_, Op::Zadd) => 24.0,
             Self::Big(..) => 16.0,
             Self::SmallHashes => 16.0 + 10.0 * 16.0,
@@ -89,6 +93,20 @@ impl Cell {
             Shape::Fixed(value_len).batches(0..keys).for_each(|batch| store.load(&batch));
             ensure!(store.keys() == keys, "{self}: a store lost keys");
             return grown(store.pid(), before, keys);
+        }
+
+        if self == Self::Overwritten {
+            let store = strings(Setup::default())?;
+            let before = baseline(store.pid())?;
+            // The order differs from pass to pass, and takes no memory.
+            for (len, step) in
+                [16, 40, 8, 100, 24, 200, 4, 60, 30, 120, 16].into_iter().zip((7919..).step_by(10))
+            {
+                let ids = (0..ELEMENTS).map(|id| id * step % ELEMENTS);
+                Shape::Fixed(len).batches(ids).for_each(|batch| store.load(&batch));
+            }
+            ensure!(store.keys() == ELEMENTS, "{self}: a store lost keys");
+            return grown(store.pid(), before, ELEMENTS);
         }
 
         let Some(store) = collections.map(|open| open()).transpose()? else { return Ok(None) };

@@ -1,5 +1,6 @@
 //! The table against a plain model, and its promises about scans, memory and randomness.
 
+mod fifo_model;
 mod model;
 
 use proptest::prelude::*;
@@ -13,6 +14,11 @@ proptest! {
     #[test]
     fn agrees_with_a_btree_map(bytes in prop::collection::vec(any::<u8>(), 0..400)) {
         model::run(&bytes);
+    }
+
+    #[test]
+    fn a_table_of_queues_agrees_with_a_btree_map(bytes in prop::collection::vec(any::<u8>(), 0..600)) {
+        fifo_model::run(&bytes);
     }
 }
 

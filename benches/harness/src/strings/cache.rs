@@ -39,8 +39,8 @@ pub enum Op {
     Mget,
     /// Writes a key that is present.
     Overwrite,
-    /// Reads nine times in ten, and overwrites otherwise.
-    Mix,
+    /// Overwrites this many times in a hundred, and reads otherwise.
+    Mix(u8),
     /// Reads, and inserts on a miss.
     GetElseSet,
 }
@@ -100,9 +100,9 @@ pub trait Cache: Sync {
                     }
                 }
             }
-            Op::Mix => {
-                for Request { key, value, chosen_to_write } in batch.requests() {
-                    if chosen_to_write {
+            Op::Mix(writes) => {
+                for Request { key, value, lot } in batch.requests() {
+                    if lot < writes {
                         self.overwrite(key, value);
                     } else {
                         misses += usize::from(!self.get(key));

@@ -5,6 +5,7 @@
 //! the fill.
 
 mod cache;
+pub mod cache_path;
 pub(crate) mod peers;
 pub(crate) mod workload;
 
@@ -24,6 +25,7 @@ use crate::{Contender, Kind, Selection, Timing, on_threads};
 
 /// Long enough that nothing expires during a run.
 pub(crate) const TTL: Duration = Duration::from_secs(3600);
+const ZIPF_EXPONENT: f64 = 0.99;
 const FEW_KEYS: usize = 10_000;
 const MANY_KEYS: usize = 2_000_000;
 
@@ -38,7 +40,7 @@ const OPS: [(&str, Op, Flavour); 7] = [
     ("insert", Op::Insert, Flavour::Plain),
     ("get", Op::Get, Flavour::Plain),
     ("mget", Op::Mget, Flavour::Plain),
-    ("mix", Op::Mix, Flavour::Plain),
+    ("mix", Op::Mix(10), Flavour::Plain),
     ("overwrite", Op::Overwrite, Flavour::Plain),
     ("get-ttl", Op::Get, Flavour::Expiring),
     ("get-else-set", Op::GetElseSet, Flavour::Limited),
@@ -98,8 +100,10 @@ impl Cell {
         let seed = (self.threads * 2 + thread) as u64;
         let count = keys.max(1 << 17).next_power_of_two();
         match self.op {
-            Op::Mix => shape.zipf(keys, count, seed),
-            Op::GetElseSet => shape.zipf(keys * 10, (count * 2).max(1 << 19), seed),
+            Op::Mix(_) => shape.zipf((keys, ZIPF_EXPONENT), count, seed),
+            Op::GetElseSet => {
+                shape.zipf((keys * 10, ZIPF_EXPONENT), (count * 2).max(1 << 19), seed)
+            }
             _ => shape.uniform(keys, count, seed),
         }
     }
@@ -229,29 +233,39 @@ impl<'a> Group<'a> {
         }
         let stores: Vec<_> = present.iter().filter_map(|&it| self.stores[it].as_deref()).collect();
         let requests = on_threads(cell.threads, |thread| cell.requests(thread));
-        let progress: Vec<_> = stores.iter().map(|_| Progress::default()).collect();
-
-        let rates = self.timing.interleave(stores.len(), |turn| {
-            let (store, progress) = (stores[turn], &progress[turn]);
-            Ok(self.timing.steady(cell.threads, |thread| {
-                let batch = progress.cursors[thread].next(&requests[thread]);
-                progress.misses.fetch_add(store.run(cell.op, batch), Relaxed);
-                progress.requests.fetch_add(batch.len(), Relaxed);
-                batch.len()
-            }))
-        })?;
-
+        let (rates, hit_ratios) = measure_rates(self.timing, &stores, (cell, cell.op), &requests)?;
         if cell.op == Op::GetElseSet {
-            let describe = |(store, progress): (&&dyn Cache, &Progress)| {
-                format!("{:.0}%, {}", progress.hit_ratio() * 100.0, store.keys())
+            let describe = |(store, hit_ratio): (&&dyn Cache, f64)| {
+                format!("{:.0}%, {}", hit_ratio * 100.0, store.keys())
             };
-            let cells = stores.iter().zip(&progress).map(describe);
+            let cells = stores.iter().zip(hit_ratios).map(describe);
             notes.push([cell.to_string()].into_iter().chain(cells).collect());
-        } else {
-            ensure!(progress.iter().all(|it| it.hit_ratio() == 1.0), "{cell}: a store lost keys");
         }
         Ok(rates)
     }
+}
+
+/// Each store's requests a second, and its hit ratio. There is a thread for each list of `requests`.
+fn measure_rates(
+    timing: Timing,
+    stores: &[&dyn Cache],
+    (cell, op): (impl fmt::Display, Op),
+    requests: &[Vec<Batch>],
+) -> Result<(Vec<f64>, Vec<f64>)> {
+    let progress: Vec<_> = stores.iter().map(|_| Progress::default()).collect();
+    let rates = timing.interleave(stores.len(), |turn| {
+        let (store, progress) = (stores[turn], &progress[turn]);
+        Ok(timing.steady(requests.len(), |thread| {
+            let batch = progress.cursors[thread].next(&requests[thread]);
+            progress.misses.fetch_add(store.run(op, batch), Relaxed);
+            progress.requests.fetch_add(batch.len(), Relaxed);
+            batch.len()
+        }))
+    })?;
+    let hit_ratios: Vec<_> = progress.iter().map(Progress::hit_ratio).collect();
+    let has_all = hit_ratios.iter().all(|&ratio| ratio == 1.0);
+    ensure!(has_all || op == Op::GetElseSet, "{cell}: a store lost keys");
+    Ok((rates, hit_ratios))
 }
 
 /// How far one contender is through a cell.

@@ -12,10 +12,9 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::Zipf;
 
 const BATCH_LEN: usize = 512;
-const ZIPF_EXPONENT: f64 = 0.99;
 const KEY_DIGITS: usize = 12;
 const KEY_PREFIX: &[u8; 32] = b"key:eu-west:storefront:sessions:";
-static VALUE: [u8; 1000] = [b'v'; 1000];
+static VALUE: [u8; 1400] = [b'v'; 1400];
 
 /// The sizes of keys and values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +23,8 @@ pub(crate) enum Shape {
     Fixed(u16),
     /// Keys of 20 to 44 bytes, and values log-uniform from 8 to 1,000, drawn anew for each write.
     Mixed,
+    /// Keys of 26 to 36 bytes, each with a length of value of its own, uniform from the first to the second.
+    Uniform(u16, u16),
 }
 
 /// Appends a name of `len` bytes, 12 to 44, that ends in the digits of `id`.
@@ -39,7 +40,7 @@ pub fn push_name(name: &mut Vec<u8>, id: usize, len: usize) {
 struct Sizes {
     key_len: u8,
     value_len: u16,
-    chosen_to_write: bool,
+    lot: u8,
 }
 
 /// One request.
@@ -47,8 +48,8 @@ struct Sizes {
 pub(crate) struct Request<'a> {
     pub(crate) key: &'a [u8],
     pub(crate) value: &'a [u8],
-    /// True for one request in ten.
-    pub(crate) chosen_to_write: bool,
+    /// Drawn from 0 to 99, to choose which requests write.
+    pub(crate) lot: u8,
 }
 
 /// A few hundred requests: what a thread does between two looks at the clock.
@@ -74,7 +75,7 @@ impl Batch {
             let key;
             (key, keys) = keys.split_at(sizes.key_len.into());
             let value = &VALUE[..sizes.value_len.into()];
-            Request { key, value, chosen_to_write: sizes.chosen_to_write }
+            Request { key, value, lot: sizes.lot }
         })
     }
 }
@@ -91,8 +92,8 @@ impl Shape {
                 push_name(&mut keys, id, self.key_len(id));
                 sizes.push(Sizes {
                     key_len: self.key_len(id) as u8,
-                    value_len: self.value_len(&mut rng),
-                    chosen_to_write: rng.random_ratio(1, 10),
+                    value_len: self.value_len(id, &mut rng),
+                    lot: rng.random_range(0..100),
                 });
             }
             Some(Batch { keys, sizes })
@@ -111,8 +112,13 @@ impl Shape {
         self.batches((0..requests).map(|_| rng.random_range(0..keys))).collect()
     }
 
-    pub(crate) fn zipf(self, keys: usize, requests: usize, seed: u64) -> Vec<Batch> {
-        let ranks = Zipf::new(keys as f64, ZIPF_EXPONENT).expect("there are keys");
+    pub(crate) fn zipf(
+        self,
+        (keys, exponent): (usize, f64),
+        requests: usize,
+        seed: u64,
+    ) -> Vec<Batch> {
+        let ranks = Zipf::new(keys as f64, exponent).expect("there are keys");
         let ids = SmallRng::seed_from_u64(seed).sample_iter(ranks).map(|rank| rank as usize - 1);
         self.batches(ids.take(requests)).collect()
     }
@@ -121,13 +127,17 @@ impl Shape {
         match self {
             Self::Fixed(_) => 16,
             Self::Mixed => 20 + (id + 12) % 25,
+            Self::Uniform(..) => 26 + id % 11,
         }
     }
 
-    fn value_len(self, rng: &mut SmallRng) -> u16 {
+    fn value_len(self, id: usize, rng: &mut SmallRng) -> u16 {
         match self {
             Self::Fixed(len) => len,
             Self::Mixed => (8.0 * 125_f32.powf(rng.random())).round() as u16,
+            Self::Uniform(least, most) => {
+                least + (id * 7919 % usize::from(most - least + 1)) as u16
+            }
         }
     }
 }
