@@ -3,7 +3,7 @@
 //! A sorted sequence cut into pages. Pages are shared between clones until written, which a
 //! `BTreeSet` would not allow, and the expired fields are counted a page at a time.
 
-use shardis_heap::{HeapVec, Shared};
+use shardis_heap::{Defragment, HeapVec, Shared};
 
 const PAGE_ITEMS: usize = 256;
 /// What a page costs beyond its items.
@@ -133,5 +133,17 @@ impl Deadlines {
         edit(items);
         self.room = self.room + items.capacity() - page.room;
         page.room = items.capacity();
+    }
+}
+
+impl Defragment for Page {
+    fn defragment(&mut self) -> bool {
+        self.items.defragment() | self.items.get_mut().is_some_and(HeapVec::defragment)
+    }
+}
+
+impl Defragment for Deadlines {
+    fn defragment(&mut self) -> bool {
+        self.pages.defragment() | self.pages[..].defragment()
     }
 }

@@ -9,7 +9,7 @@
 
 use std::{fmt, mem};
 
-use shardis_heap::{HeapBox, HeapVec, block_bytes};
+use shardis_heap::{Defragment, HeapBox, HeapVec, block_bytes};
 use shardis_listpack::{IndexedPairs, Pairs, Position};
 
 use crate::hashed::Hashed;
@@ -288,5 +288,16 @@ impl Default for Hash {
 impl fmt::Debug for Hash {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view().fmt(f)
+    }
+}
+
+impl Defragment for Hash {
+    fn defragment(&mut self) -> bool {
+        match &mut self.0 {
+            Form::Packed(pairs) => pairs.defragment(),
+            Form::Indexed(pairs) => pairs.defragment(),
+            Form::Timed(timed) => timed.defragment(),
+            Form::Hashed(hashed) => hashed.defragment(),
+        }
     }
 }

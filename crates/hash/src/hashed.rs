@@ -9,6 +9,8 @@
 use rand::Rng;
 use shardis_table::{Full, Handle, KeyHash, Record, Table};
 
+use shardis_heap::Defragment;
+
 use crate::deadlines::{Deadlines, Due};
 use crate::{Deadline, Entry};
 
@@ -216,5 +218,11 @@ fn shape(value_len: usize, deadline: Option<u64>) -> (u8, usize) {
     match deadline {
         Some(_) => (HAS_DEADLINE, value_len + size_of::<u64>()),
         None => (0, value_len),
+    }
+}
+
+impl Defragment for Hashed {
+    fn defragment(&mut self) -> bool {
+        self.table.defragment() | self.deadlines.defragment()
     }
 }

@@ -8,7 +8,7 @@
 
 use std::mem;
 
-use shardis_heap::HeapVec;
+use shardis_heap::{Defragment, HeapVec};
 use shardis_listpack::{Listpack, ListpackRef, PairsRef, Position, Rows};
 
 use crate::Entry;
@@ -137,5 +137,11 @@ impl Timed {
         self.0 = rows.into_bytes();
         self.0.reserve_exact(1);
         self.0.push(MARK);
+    }
+}
+
+impl Defragment for Timed {
+    fn defragment(&mut self) -> bool {
+        self.0.defragment()
     }
 }

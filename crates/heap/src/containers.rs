@@ -1,12 +1,13 @@
 //! `Vec` and `Box` in the heap, with the constructors that a custom allocator takes from them.
 
+use std::alloc::Layout;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use allocator_api2::boxed::Box;
 use allocator_api2::vec::Vec;
 
-use crate::Heap;
+use crate::{Defragment, Heap, relocate};
 
 /// A `Vec` in the heap.
 #[derive(Debug)]
@@ -125,6 +126,17 @@ impl<T> HeapBox<T> {
         Box::into_inner(self.0)
     }
 
+    /// Moves the box itself, but nothing that its value points at, as [`Defragment`] does.
+    pub fn relocate(&mut self) -> bool {
+        // SAFETY: the box is the only owner of its block, and is put back before anything can panic.
+        unsafe {
+            let mut start = Self(std::ptr::read(&self.0)).into_raw();
+            let has_moved = relocate(&mut start, Layout::new::<T>());
+            std::ptr::write(self, Self::from_raw(start));
+            has_moved
+        }
+    }
+
     /// Gives up ownership, until [`Self::from_raw`].
     pub fn into_raw(self) -> NonNull<T> {
         Box::leak(self.0).into()
@@ -164,5 +176,25 @@ impl<T> DerefMut for HeapBox<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         &mut self.0
+    }
+}
+
+/// Moves only its own block, and not its items'.
+impl<T> Defragment for HeapVec<T> {
+    fn defragment(&mut self) -> bool {
+        let (start, len, capacity) = std::mem::take(self).0.into_raw_parts();
+        // SAFETY: these are the parts of a vector of this heap, which owns its block alone.
+        unsafe {
+            let mut start = NonNull::new_unchecked(start);
+            let has_moved = relocate(&mut start, Layout::array::<T>(capacity).unwrap_unchecked());
+            self.0 = Vec::from_raw_parts_in(start.as_ptr(), len, capacity, Heap);
+            has_moved
+        }
+    }
+}
+
+impl<T: Defragment> Defragment for HeapBox<T> {
+    fn defragment(&mut self) -> bool {
+        self.relocate() | T::defragment(self)
     }
 }

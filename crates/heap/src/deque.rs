@@ -9,7 +9,7 @@
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut, Range};
 
-use crate::HeapVec;
+use crate::{Defragment, HeapVec};
 
 /// A double-ended queue in the heap. It derefs to a slice.
 pub struct Deque<T> {
@@ -117,5 +117,11 @@ impl<T> Drop for Deque<T> {
     fn drop(&mut self) {
         // SAFETY: the items are initialised, and the slots do not drop them again.
         unsafe { std::ptr::drop_in_place::<[T]>(&mut **self) }
+    }
+}
+
+impl<T: Defragment> Defragment for Deque<T> {
+    fn defragment(&mut self) -> bool {
+        self.slots.defragment() | self[..].defragment()
     }
 }

@@ -28,3 +28,13 @@ pub(crate) unsafe fn resize(start: NonNull<u8>, old: Layout, size: usize) -> Opt
 pub(crate) fn usage() -> (usize, usize) {
     (0, 0)
 }
+
+pub(crate) fn is_fragmented() -> bool {
+    false
+}
+
+/// # Safety
+/// It asks for nothing, since it moves nothing.
+pub(crate) unsafe fn relocate(_: NonNull<u8>, _: Layout) -> Option<NonNull<u8>> {
+    None
+}

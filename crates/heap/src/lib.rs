@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod containers;
+mod defragment;
 mod deque;
 mod raw;
 mod shared;
@@ -10,6 +11,7 @@ mod shared_bytes;
 mod source;
 
 pub use containers::{HeapBox, HeapVec};
+pub use defragment::{Defragment, is_fragmented, relocate};
 pub use deque::Deque;
 pub use raw::{Heap, RawBytes, Usage, block_bytes, usage};
 pub use shared::Shared;

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 
 use allocator_api2::alloc::{AllocError, Allocator};
 
-use crate::source;
+use crate::{Defragment, relocate, source};
 
 /// The allocator behind this crate's containers.
 #[derive(Clone, Copy, Debug, Default)]
@@ -132,7 +132,7 @@ impl RawBytes {
         Layout::from_size_align(len, 8).expect("capacity overflow")
     }
 
-    /// The first byte, which stays where it is until the drop.
+    /// The first byte, which stays where it is until the drop or [`Defragment::defragment`].
     #[inline(always)]
     pub fn start(&self) -> NonNull<u8> {
         self.start
@@ -149,5 +149,12 @@ impl Drop for RawBytes {
     fn drop(&mut self) {
         // SAFETY: `new` allocated it with this layout.
         unsafe { Heap.deallocate(self.start, Self::layout(self.len)) }
+    }
+}
+
+impl Defragment for RawBytes {
+    fn defragment(&mut self) -> bool {
+        // SAFETY: `new` allocated it with this layout, and its owner takes its start anew.
+        unsafe { relocate(&mut self.start, Self::layout(self.len)) }
     }
 }

@@ -1,12 +1,13 @@
 //! A counted value in the heap, copied on write.
 
+use std::alloc::Layout;
 use std::marker::PhantomData;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use crate::HeapBox;
+use crate::{Defragment, HeapBox, relocate};
 
 /// How many share an allocation. It has no weak half, so checking it is a plain load.
 pub(crate) struct Owners(AtomicUsize);
@@ -70,6 +71,11 @@ impl<T> Shared<T> {
 }
 
 impl<T: Clone> Shared<T> {
+    /// The value, unless it has another owner.
+    pub fn get_mut(&mut self) -> Option<&mut T> {
+        self.counted().owners.is_one().then(|| self.make_mut())
+    }
+
     /// The value, after copying it if it has another owner.
     #[inline(always)]
     pub fn make_mut(&mut self) -> &mut T {
@@ -111,5 +117,14 @@ impl<T> Drop for Shared<T> {
             // SAFETY: the invariant, and this was the last owner.
             drop(unsafe { HeapBox::from_raw(self.counted) });
         }
+    }
+}
+
+/// Moves only its own block, and nothing that its value points at.
+impl<T> Defragment for Shared<T> {
+    fn defragment(&mut self) -> bool {
+        // SAFETY: it was boxed with this layout, and has no other owner.
+        self.counted().owners.is_one()
+            && unsafe { relocate(&mut self.counted, Layout::new::<Counted<T>>()) }
     }
 }

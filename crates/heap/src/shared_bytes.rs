@@ -12,8 +12,8 @@ use std::{fmt, slice};
 
 use allocator_api2::alloc::Allocator;
 
-use crate::Heap;
 use crate::shared::Owners;
+use crate::{Defragment, Heap, relocate};
 
 struct Header {
     owners: Owners,
@@ -198,5 +198,13 @@ impl Drop for SharedBytes {
             // SAFETY: the invariant, and this was the last owner.
             unsafe { Heap.deallocate(self.header.cast(), layout(self.capacity())) }
         }
+    }
+}
+
+impl Defragment for SharedBytes {
+    fn defragment(&mut self) -> bool {
+        let layout = layout(self.capacity());
+        // SAFETY: it was allocated with this layout, and has no other owner.
+        self.is_unique() && unsafe { relocate(&mut self.header, layout) }
     }
 }

@@ -10,7 +10,7 @@
 
 use std::ops::Range;
 
-use shardis_heap::SharedBytes;
+use shardis_heap::{Defragment, SharedBytes};
 use shardis_listpack::{Rows, read_length, width, write_length};
 
 use crate::End;
@@ -242,5 +242,11 @@ impl Chunk {
     #[inline]
     fn at(&self, slot: u16) -> usize {
         usize::from(slot) * width(self.wide)
+    }
+}
+
+impl Defragment for Chunk {
+    fn defragment(&mut self) -> bool {
+        self.bytes.defragment()
     }
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use shardis_heap::{Deque, block_bytes};
+use shardis_heap::{Defragment, Deque, block_bytes};
 
 use crate::chunk::{Chunk, MAX_ELEMENTS, MAX_STRING_BYTES};
 use crate::{End, Iter};
@@ -284,5 +284,11 @@ fn split_into_chunks(elements: &[&[u8]], emit: &mut impl FnMut(Chunk)) {
         split_into_chunks(right, emit);
     } else if !elements.is_empty() {
         emit(Chunk::holding(elements.iter().copied()));
+    }
+}
+
+impl Defragment for Chunks {
+    fn defragment(&mut self) -> bool {
+        self.deque.defragment()
     }
 }

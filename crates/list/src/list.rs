@@ -1,7 +1,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use shardis_heap::{HeapBox, HeapVec};
+use shardis_heap::{Defragment, HeapBox, HeapVec};
 use shardis_listpack::Sequence;
 
 use crate::End;
@@ -240,5 +240,14 @@ impl<E: AsRef<[u8]>> FromIterator<E> for List {
 impl fmt::Debug for List {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view().fmt(f)
+    }
+}
+
+impl Defragment for List {
+    fn defragment(&mut self) -> bool {
+        match &mut self.0 {
+            Form::Packed(packed) => packed.defragment(),
+            Form::Chunked(chunks) => chunks.defragment(),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::{array, fmt, iter};
 
 use shardis_bytes::copy_bytes;
-use shardis_heap::HeapVec;
+use shardis_heap::{Defragment, HeapVec};
 
 use crate::layout::{
     self, MAX_ROWS, MAX_STRING_BYTES, NARROW_MAX, TRAILER_BYTES, read_length, width, write_length,
@@ -321,5 +321,11 @@ impl<const N: usize> Listpack<N, true> {
 impl<const N: usize, const KEYED: bool> fmt::Debug for Listpack<N, KEYED> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view().fmt(f)
+    }
+}
+
+impl<const N: usize, const KEYED: bool> Defragment for Listpack<N, KEYED> {
+    fn defragment(&mut self) -> bool {
+        self.bytes.defragment()
     }
 }

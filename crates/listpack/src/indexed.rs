@@ -7,7 +7,7 @@
 //! Slots name rows rather than offsets, so resizing a value touches only `starts`. The offset of a
 //! row is its group's start plus one vector sum of lengths.
 
-use shardis_heap::HeapVec;
+use shardis_heap::{Defragment, HeapVec};
 
 use crate::layout;
 use crate::view::Position;
@@ -165,4 +165,10 @@ fn occupy(slots: &mut [u16], key: &[u8], index: usize) {
         slot = (slot + 1) & mask;
     }
     slots[slot] = index as u16 + 1;
+}
+
+impl Defragment for IndexedPairs {
+    fn defragment(&mut self) -> bool {
+        self.pairs.defragment() | self.slots.defragment() | self.starts.defragment()
+    }
 }

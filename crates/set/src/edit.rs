@@ -9,7 +9,7 @@
 use std::{fmt, mem};
 
 use rand::Rng;
-use shardis_heap::{HeapBox, HeapVec, block_bytes};
+use shardis_heap::{Defragment, HeapBox, HeapVec, block_bytes};
 use shardis_listpack::Members;
 use shardis_table::Table;
 
@@ -276,5 +276,15 @@ impl Default for Set {
 impl fmt::Debug for Set {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view().fmt(f)
+    }
+}
+
+impl Defragment for Set {
+    fn defragment(&mut self) -> bool {
+        match &mut self.0 {
+            Form::Integers(integers) => integers.defragment(),
+            Form::Packed(members) => members.defragment(),
+            Form::Hashed(table) => table.defragment(),
+        }
     }
 }

@@ -7,7 +7,7 @@
 //! All have the width of the widest so far: 2, 4 or 8 bytes. No listpack ends in `ff`, which tells
 //! this form from packed strings.
 
-use shardis_heap::HeapVec;
+use shardis_heap::{Defragment, HeapVec};
 
 const MARK: u8 = 0xFF;
 const TRAILER_BYTES: usize = 2;
@@ -154,5 +154,11 @@ impl Integers {
             self.0.extend_from_slice(&integer.to_le_bytes()[..width]);
         }
         self.0.extend([width as u8, MARK]);
+    }
+}
+
+impl Defragment for Integers {
+    fn defragment(&mut self) -> bool {
+        self.0.defragment()
     }
 }

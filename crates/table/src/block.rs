@@ -7,7 +7,7 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 
-use shardis_heap::{Heap, HeapBox, block_bytes};
+use shardis_heap::{Defragment, Heap, HeapBox, block_bytes};
 
 /// The size of a full arena page or index segment.
 pub(crate) const PAGE_BYTES: usize = 16 << 10;
@@ -135,5 +135,13 @@ impl<T: Plain> Drop for Block<T> {
             }
             Heap::free(self.start.cast(), layout);
         }
+    }
+}
+
+impl<T: Plain> Defragment for Block<T> {
+    fn defragment(&mut self) -> bool {
+        // SAFETY: `new` allocated it with this layout, and no clone has it. Its owner takes its start anew.
+        !self.is_shared()
+            && unsafe { shardis_heap::relocate(&mut self.start, Self::layout(self.len)) }
     }
 }

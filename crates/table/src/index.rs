@@ -11,7 +11,7 @@ use std::ptr::NonNull;
 
 use rand::{Rng, RngExt};
 use shardis_bytes::prefetch;
-use shardis_heap::HeapVec;
+use shardis_heap::{Defragment, HeapVec};
 use smallvec::{SmallVec, smallvec};
 
 use crate::block::{Block, PAGE_BYTES};
@@ -482,5 +482,18 @@ impl Segment {
         };
         let hashes: Vec<_> = (0..handles.len()).map(hash_at).collect();
         hashes.into_iter().zip(handles).for_each(|(hash, handle)| visit(hash, handle));
+    }
+}
+
+impl Defragment for Index {
+    fn defragment(&mut self) -> bool {
+        let mut has_moved = self.directory.defragment();
+        for number in 0..self.segments.len() {
+            if self.segments[number].buckets.defragment() {
+                self.route_to(number);
+                has_moved = true;
+            }
+        }
+        has_moved
     }
 }

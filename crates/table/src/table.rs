@@ -5,6 +5,8 @@ use std::fmt;
 use rand::Rng;
 use smallvec::SmallVec;
 
+use shardis_heap::Defragment;
+
 use crate::arena::Arena;
 use crate::block::PAGE_BYTES;
 use crate::index::{Index, Keys};
@@ -265,5 +267,11 @@ impl Keys for (&Arena, &KeyHasher) {
     #[inline(always)]
     fn hash(&self, handle: Handle) -> KeyHash {
         self.1.hash(self.0.record(handle).key())
+    }
+}
+
+impl Defragment for Table {
+    fn defragment(&mut self) -> bool {
+        self.index.defragment() | self.arena.defragment()
     }
 }

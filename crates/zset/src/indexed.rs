@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use shardis_heap::block_bytes;
+use shardis_heap::{Defragment, block_bytes};
 use shardis_table::{Full, Handle, KeyHash, Record, Table};
 
 use crate::order::Place;
@@ -78,5 +78,11 @@ impl Indexed {
             let (member, score) = entry(table.record(to));
             self.list.replace_handle(&Place::of(score, member), from, to);
         });
+    }
+}
+
+impl Defragment for Indexed {
+    fn defragment(&mut self) -> bool {
+        self.table.defragment() | self.list.defragment()
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use shardis_heap::{HeapBox, HeapVec};
+use shardis_heap::{Defragment, HeapBox, HeapVec};
 use shardis_listpack::{MAX_ROWS, MAX_STRING_BYTES, Pairs};
 use shardis_table::Full;
 
@@ -269,5 +269,14 @@ impl Default for ZSet {
 impl fmt::Debug for ZSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.view().fmt(f)
+    }
+}
+
+impl Defragment for ZSet {
+    fn defragment(&mut self) -> bool {
+        match &mut self.0 {
+            Form::Packed(rows) => rows.defragment(),
+            Form::Indexed(set) => set.defragment(),
+        }
     }
 }

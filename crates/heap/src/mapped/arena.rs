@@ -2,18 +2,27 @@
 
 use std::alloc::Layout;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::chunk::{Chunk, GRANULE, REGION_BYTES};
+use super::chunk::{Chunk, GRANULE, PAGE_BYTES, REGION_BYTES};
 use super::free_lists::{FreeLists, KEPT_BYTES};
+use super::system::pointer;
 use crate::block_bytes;
 
 /// Free pages stay resident up to this much, and this share of what is in use.
 const SPARE_BYTES: usize = 256 << 10;
-const SPARE_DIVISOR: usize = 32;
+const SPARE_DIVISOR: usize = 64;
+/// An arena is fragmented while its slivers are more than the spare bytes and this share of what is in use.
+const SLIVER_DIVISOR: usize = 32;
+/// A run of live blocks that is shorter than this wastes too much at its ends.
+const SHORT_RUN_BYTES: usize = 64 << 10;
 /// Bounds the system calls that one `free` makes.
 const RELEASES_PER_CALL: usize = 16;
 /// A huge page is resident from its first byte on, which would burden a smaller arena.
 const HUGE_AHEAD_FROM_BYTES: usize = 64 << 20;
+
+/// How many arenas are fragmented.
+pub(super) static FRAGMENTED: AtomicUsize = AtomicUsize::new(0);
 
 const _: () = assert!(block_bytes(1) == GRANULE);
 
@@ -24,13 +33,21 @@ pub(super) struct Arena {
     resident_bytes: usize,
     /// The part of the slack that releasing cannot lower: slivers, and huge pages ahead of need.
     fixed_slack: usize,
+    is_fragmented: bool,
     chunks: usize,
     free: FreeLists,
 }
 
 impl Arena {
     pub const fn new() -> Self {
-        Self { used_bytes: 0, resident_bytes: 0, fixed_slack: 0, chunks: 0, free: FreeLists::new() }
+        Self {
+            used_bytes: 0,
+            resident_bytes: 0,
+            fixed_slack: 0,
+            is_fragmented: false,
+            chunks: 0,
+            free: FreeLists::new(),
+        }
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -48,22 +65,85 @@ impl Arena {
 
     /// `number` is this arena's. The size is from one byte to a quarter of a chunk.
     pub fn allocate(&mut self, layout: Layout, number: usize) -> Option<usize> {
-        let bytes = block_bytes(layout.size());
-        let (block, is_dirty) = match self.free.find(bytes, layout.align()) {
+        let (block, is_dirty) = match self.free.find(block_bytes(layout.size()), layout.align()) {
             // SAFETY: the lists have just named it.
             Some(start) => unsafe { self.free.remove(start) },
             None => (Chunk::map(number).inspect(|_| self.chunks += 1)?, false),
         };
-        let start = block.start.next_multiple_of(layout.align());
+        // SAFETY: it has just been unlisted or mapped.
+        Some(unsafe { self.cut(block, is_dirty, layout) })
+    }
+
+    /// # Safety
+    /// The block is this arena's, is unused and unlisted, and has room for `layout`.
+    unsafe fn cut(&mut self, block: Range<usize>, is_dirty: bool, layout: Layout) -> usize {
+        let (start, bytes) =
+            (block.start.next_multiple_of(layout.align()), block_bytes(layout.size()));
         self.used_bytes += layout.size();
-        // SAFETY: the block is unused and unlisted, and `start + bytes` is within it.
+        // SAFETY: the caller's promise.
         unsafe {
             if start > block.start {
                 self.free.insert(block.start..start, false);
             }
             self.take_front(block, start + bytes, is_dirty);
         }
-        Some(start)
+        start
+    }
+
+    /// Moves a block that borders on free ones into a smaller hole than it leaves. Holes then become
+    /// fewer and larger, and large ones go back to the system.
+    ///
+    /// # Safety
+    /// A live block of this arena with this layout is at `start`. If it moves, the old one is not used again.
+    pub unsafe fn relocate(&mut self, start: usize, layout: Layout) -> Option<usize> {
+        let bytes = block_bytes(layout.size());
+        // SAFETY: the caller's promise. An edge beside a live block belongs to a listed one.
+        unsafe {
+            let (chunk, end) = (Chunk::of(start), start + bytes);
+            let from =
+                if chunk.is_edge(start - GRANULE) { self.free.start_before(start) } else { start };
+            let to = if chunk.is_edge(end) { end + self.free.size_at(end) } else { end };
+            let is_in_short_run = match (from < start, to > end) {
+                (false, false) => return None,
+                (true, true) => true,
+                (true, false) => chunk.has_edge_in(end + PAGE_BYTES / 2..end + SHORT_RUN_BYTES),
+                (false, true) => chunk.has_edge_in(start - SHORT_RUN_BYTES..start),
+            };
+            let mut hole = self.free.find(bytes, layout.align())?;
+            if (from..to).contains(&hole) {
+                // Its own neighbour fits best, so the next larger hole is tried.
+                hole = self.free.find(self.free.size_at(hole) + GRANULE, layout.align())?;
+            }
+            let hole_bytes = self.free.size_at(hole);
+            let fills_a_sliver = hole_bytes < (bytes + 2 * PAGE_BYTES).min(to - from);
+            let leaves_a_page = is_in_short_run
+                && (from < start && to > end
+                    || hole_bytes < to - from
+                    || to - from > 2 * PAGE_BYTES);
+            if (from..to).contains(&hole) || !(fills_a_sliver || leaves_a_page) {
+                return None;
+            }
+            let (block, is_dirty) = self.free.remove(hole);
+            let moved = self.cut(block, is_dirty, layout);
+            pointer::<u8>(moved).copy_from_nonoverlapping(pointer(start), layout.size());
+            self.free(start, layout.size());
+            // The slivers that have just joined may cover whole pages.
+            self.release_down_to(0);
+            Some(moved)
+        }
+    }
+
+    /// Notes how much of the slack is slivers, and huge pages ahead of need.
+    #[inline]
+    fn set_fixed_slack(&mut self, bytes: usize) {
+        self.fixed_slack = bytes;
+        let ahead = if self.used_bytes >= HUGE_AHEAD_FROM_BYTES { 2 * REGION_BYTES } else { 0 };
+        let is_fragmented = bytes > SPARE_BYTES + ahead + self.used_bytes / SLIVER_DIVISOR;
+        match (std::mem::replace(&mut self.is_fragmented, is_fragmented), is_fragmented) {
+            (false, true) => _ = FRAGMENTED.fetch_add(1, Relaxed),
+            (true, false) => _ = FRAGMENTED.fetch_sub(1, Relaxed),
+            _ => {}
+        }
     }
 
     /// Puts a block to use up to `end`, and lists the rest.
@@ -88,7 +168,7 @@ impl Arena {
             // SAFETY: the caller's promise.
             unsafe { self.free.insert(end..block.end, is_dirty) };
         }
-        self.fixed_slack = self.fixed_slack.min(self.slack());
+        self.set_fixed_slack(self.fixed_slack.min(self.slack()));
     }
 
     /// # Safety
@@ -143,13 +223,13 @@ impl Arena {
             if block == whole && self.chunks > 1 {
                 self.chunks -= 1;
                 self.resident_bytes -= Chunk::unmap(block.start);
-                self.fixed_slack = self.fixed_slack.min(self.slack());
+                self.set_fixed_slack(self.fixed_slack.min(self.slack()));
             } else {
                 self.free.insert(block, true);
             }
         }
         // Slivers are freed with their neighbours, so they cannot stay many times what is in use.
-        self.fixed_slack = self.fixed_slack.min(self.used_bytes);
+        self.set_fixed_slack(self.fixed_slack.min(self.used_bytes));
         let spare = SPARE_BYTES + self.used_bytes / SPARE_DIVISOR;
         if self.slack() > self.fixed_slack + spare {
             self.release_down_to(self.fixed_slack + spare / 2);
@@ -160,8 +240,7 @@ impl Arena {
     fn release_down_to(&mut self, slack: usize) {
         for _ in 0..RELEASES_PER_CALL {
             let Some(block) = self.free.take_dirty() else {
-                self.fixed_slack = self.slack();
-                return;
+                return self.set_fixed_slack(self.slack());
             };
             let inside = block.start + KEPT_BYTES..block.end - KEPT_BYTES;
             // SAFETY: the block is free, and its ends are left alone.

@@ -77,6 +77,13 @@ impl Chunk {
         self.edges.get(granule / 64).is_some_and(|word| word >> (granule % 64) & 1 != 0)
     }
 
+    /// Whether a free block starts or ends in `bytes`, or near enough.
+    pub fn has_edge_in(&self, bytes: Range<usize>) -> bool {
+        let word =
+            |address: usize| address.saturating_sub(self.start).min(CHUNK_BYTES) / GRANULE / 64;
+        self.edges[word(bytes.start)..word(bytes.end)].iter().any(|&edges| edges != 0)
+    }
+
     #[inline]
     pub fn set_edges(&mut self, block: &Range<usize>, is_free: bool) {
         for address in [block.start, block.end - GRANULE] {

@@ -97,7 +97,7 @@ impl FreeLists {
     #[inline]
     pub fn find(&self, bytes: usize, align: usize) -> Option<usize> {
         // A block that was freed by another of the same size is in this bin, among some too small.
-        let like = self.bins[bin_of(bytes)].0;
+        let like = self.bins.get(bin_of(bytes))?.0;
         // SAFETY: the invariant.
         if like != NONE
             && like.next_multiple_of(align) + bytes <= like + unsafe { *word(like, SIZE) }
@@ -107,7 +107,7 @@ impl FreeLists {
         let padded = bytes + align.saturating_sub(GRANULE);
         let least = bin_of(padded - GRANULE) + 1;
         let (mut doubling, mut steps) = (least / STEPS, u32::MAX << (least % STEPS));
-        if self.steps[doubling] & steps == 0 {
+        if self.steps.get(doubling)? & steps == 0 {
             let larger = std::num::NonZero::new(self.doublings & u32::MAX << (doubling + 1))?;
             (doubling, steps) = (larger.trailing_zeros() as usize, u32::MAX);
         }
@@ -115,6 +115,14 @@ impl FreeLists {
             self.bins[doubling * STEPS + (self.steps[doubling] & steps).trailing_zeros() as usize]
                 .0,
         )
+    }
+
+    /// # Safety
+    /// One of these lists' blocks starts at `start`.
+    #[inline]
+    pub unsafe fn size_at(&self, start: usize) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe { *word(start, SIZE) }
     }
 
     /// The start of the free block that ends at `address`.

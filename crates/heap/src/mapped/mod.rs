@@ -16,6 +16,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 const MAX_ARENAS: usize = 8;
 const MAX_ARENA_BLOCK_BYTES: usize = CHUNK_BYTES / 4;
+/// A bigger block wastes little beside its own size, wherever it is.
+const MAX_MOVED_BYTES: usize = 64 << 10;
 
 #[repr(align(128))]
 struct Locked(Mutex<Arena>);
@@ -101,6 +103,25 @@ pub(crate) unsafe fn resize(start: NonNull<u8>, old: Layout, size: usize) -> Opt
         }
     };
     NonNull::new(system::pointer(address?))
+}
+
+#[inline]
+pub(crate) fn is_fragmented() -> bool {
+    arena::FRAGMENTED.load(Relaxed) > 0
+}
+
+/// Moves a block to a better place in its arena, if there is one.
+///
+/// # Safety
+/// As for [`free`], if it succeeds.
+pub(crate) unsafe fn relocate(start: NonNull<u8>, layout: Layout) -> Option<NonNull<u8>> {
+    if layout.size() > MAX_MOVED_BYTES {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    NonNull::new(system::pointer(unsafe {
+        lock_owner(start).relocate(start.addr().get(), layout)
+    }?))
 }
 
 /// The bytes that are resident, and those in use.

@@ -6,7 +6,7 @@
 //! A bucket has four entries, newest first, and there are two entries for each key held.
 
 use shardis_bytes::prefetch;
-use shardis_heap::HeapVec;
+use shardis_heap::{Defragment, HeapVec};
 use shardis_table::KeyHash;
 
 pub(super) const TICKS: usize = 64;
@@ -74,5 +74,11 @@ impl Ghost {
         let mixed = u64::from(hash.to_bits()).wrapping_mul(0x9E37_79B9_7F4A_7C15);
         let fingerprint = (mixed >> 23) % (1 << (u16::BITS - FINGERPRINT_SHIFT));
         ((((mixed >> 32) * self.0.len() as u64) >> 32) as usize, fingerprint.max(1))
+    }
+}
+
+impl Defragment for Ghost {
+    fn defragment(&mut self) -> bool {
+        self.0.defragment()
     }
 }

@@ -12,7 +12,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use shardis_heap::HeapBox;
+use shardis_heap::{Defragment, HeapBox};
 use shardis_table::{FifoTable, Front, KeyHash, Location, Placement, Record};
 
 use super::class::{Class, Tier};
@@ -59,7 +59,7 @@ pub(crate) struct Policy {
     /// How many keys have left the front of main, wrapping, and what that was at each tick.
     turns: u32,
     turns_at: Option<HeapBox<[u32; TICKS]>>,
-    tick: usize,
+    tick: u8,
     tick_progress: usize,
 }
 
@@ -115,7 +115,7 @@ impl Policy {
             // How a key left is as good as random, so nothing here branches on it.
             let (keys, turned) =
                 (evictable_keys(table), self.turns.wrapping_sub(turns_at[tick]) as usize);
-            self.target += usize::from(!left_main & (tick == self.tick));
+            self.target += usize::from(!left_main & (tick == self.tick.into()));
             self.target = self.target.saturating_sub((left_main & (turned < keys / 8)).into());
             placement.queue += usize::from(turned < keys / 2);
         }
@@ -154,10 +154,18 @@ impl Policy {
         for (hash, _) in front.leaving() {
             self.tick_progress += TICKS_PER_TURNOVER;
             if self.tick_progress >= keys {
-                (self.tick, self.tick_progress) = ((self.tick + 1) % TICKS, 0);
-                self.turns_at.iter_mut().for_each(|turns_at| turns_at[self.tick] = self.turns);
+                (self.tick, self.tick_progress) = ((self.tick + 1) % TICKS as u8, 0);
+                self.turns_at
+                    .iter_mut()
+                    .for_each(|turns_at| turns_at[usize::from(self.tick)] = self.turns);
             }
-            self.ghost.add(hash, Departure { tick: self.tick, left_main });
+            self.ghost.add(hash, Departure { tick: self.tick.into(), left_main });
         }
+    }
+}
+
+impl Defragment for Policy {
+    fn defragment(&mut self) -> bool {
+        self.ghost.defragment() | self.turns_at.as_mut().is_some_and(HeapBox::relocate)
     }
 }

@@ -3,7 +3,7 @@
 //! Each page has a time no later than its earliest deadline. That costs 8 bytes a page rather than
 //! a timer for each key, and a sweep reads only the pages that are due.
 
-use shardis_heap::HeapVec;
+use shardis_heap::{Defragment, HeapVec};
 
 pub(crate) const NEVER: u64 = u64::MAX;
 
@@ -66,5 +66,11 @@ impl PageDeadlines {
             None => self.earliest = self.pages.iter().copied().min().unwrap_or(NEVER),
         }
         found
+    }
+}
+
+impl Defragment for PageDeadlines {
+    fn defragment(&mut self) -> bool {
+        self.pages.defragment()
     }
 }

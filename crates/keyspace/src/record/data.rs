@@ -1,7 +1,7 @@
 //! A value of any kind, owned or borrowed.
 
 use shardis_hash::{Hash, HashRef};
-use shardis_heap::HeapVec;
+use shardis_heap::{Defragment, HeapVec};
 use shardis_list::{List, ListRef};
 use shardis_set::{Set, SetRef};
 use shardis_zset::{ZSet, ZSetRef};
@@ -256,3 +256,9 @@ collection!(
         view.earliest_deadline().and_then(has_reached).map_or(view, |now| view.at(now))
     }
 );
+
+impl Defragment for Data {
+    fn defragment(&mut self) -> bool {
+        dispatch!(self, collection => collection.defragment(), _ => false)
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::ptr::{self, NonNull};
 
-use shardis_heap::{HeapBox, SharedBytes, block_bytes};
+use shardis_heap::{Defragment, HeapBox, SharedBytes, block_bytes};
 use shardis_types::Value;
 
 use super::data::Data;
@@ -92,7 +92,7 @@ impl Outside {
 impl RawOutside {
     /// Reads the value of a record with these flags, if it is of a shape that points outside.
     #[inline(always)]
-    pub(super) fn read(flags: u8, value: &[u8]) -> Option<Self> {
+    pub fn read(flags: u8, value: &[u8]) -> Option<Self> {
         let word = |at: usize| Some(usize::from_ne_bytes(*value.as_chunks().0.get(at)?));
         let start = || NonNull::new(ptr::with_exposed_provenance_mut::<u8>(word(0)?));
         if Shape::Blob.is_in(flags) {
@@ -101,6 +101,21 @@ impl RawOutside {
             Some(Self::Object(start()?.cast()))
         } else {
             None
+        }
+    }
+}
+
+impl Defragment for Object {
+    fn defragment(&mut self) -> bool {
+        self.data.defragment()
+    }
+}
+
+impl Defragment for Outside {
+    fn defragment(&mut self) -> bool {
+        match self {
+            Self::Blob(blob) => blob.defragment(),
+            Self::Object(object) => object.defragment(),
         }
     }
 }

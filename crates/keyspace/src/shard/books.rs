@@ -2,6 +2,8 @@
 
 use shardis_table::{Location, QUEUES};
 
+use shardis_heap::Defragment;
+
 use crate::eviction::Policy;
 use crate::expiry::PageDeadlines;
 use crate::record::Stored;
@@ -65,5 +67,11 @@ impl Books {
         {
             self.deadlines.note(to.page(), due);
         }
+    }
+}
+
+impl Defragment for Books {
+    fn defragment(&mut self) -> bool {
+        self.policy.defragment() | self.deadlines.defragment()
     }
 }

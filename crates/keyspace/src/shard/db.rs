@@ -1,7 +1,9 @@
 //! One shard's part of one database.
 
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::Relaxed;
 
+use shardis_heap::Defragment;
 use shardis_table::{FifoTable, KeyHash, KeyHasher, Location, QUEUES, Record};
 
 use super::books::Books;
@@ -9,8 +11,11 @@ use super::place::Place;
 use super::victims::Victims;
 use crate::eviction::{Class, Policy, Tier};
 use crate::limit::{Resource, Room, Rules};
-use crate::record::{INDEX_BYTES, Outside, Stored};
+use crate::record::{INDEX_BYTES, Outside, RawOutside, Stored};
 use crate::snapshot::{Orphan, Records};
+
+/// A bigger collection would hold its shard too long, and has few neighbours that are not its own.
+const MAX_DEFRAGMENTED_BYTES: usize = 16 << 20;
 
 /// Invariant: every record is a [`Stored`]. Records are written only through [`Place`] and [`Victims`].
 #[repr(C)]
@@ -178,6 +183,27 @@ impl Db {
         if self.table.queue(Class::EXEMPT_QUEUE).len == self.table.len() {
             self.books.policy = Policy::default();
         }
+    }
+
+    /// As [`FifoTable::defragment`], with the values that the page's records point at. Returns how many
+    /// bytes those and the records take, and whether anything moved, unless there is no such page.
+    pub fn defragment(&mut self, page: usize) -> Option<(usize, bool)> {
+        let (mut bytes, mut has_moved) = (0, false);
+        let visit = |flags, payload: &mut [u8]| {
+            bytes += payload.len() + INDEX_BYTES;
+            let Some(raw) = RawOutside::read(flags, payload) else { return };
+            // SAFETY: the invariant. The value goes back into its record, and is never dropped here.
+            let mut value = ManuallyDrop::new(unsafe { Outside::from_raw(raw) });
+            bytes += value.bytes();
+            if value.bytes() <= MAX_DEFRAGMENTED_BYTES && value.defragment() {
+                let moved = ManuallyDrop::into_inner(value).into_payload();
+                payload[..Outside::PAYLOAD_BYTES].copy_from_slice(moved.as_flattened());
+                has_moved = true;
+            }
+        };
+        let has_page_moved =
+            (page < self.table.page_count()).then(|| self.table.defragment(page, visit))?;
+        Some((bytes, has_moved | has_page_moved | (page == 0 && self.books.defragment())))
     }
 
     /// As [`FifoTable::compact`].

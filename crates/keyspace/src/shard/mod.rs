@@ -8,6 +8,7 @@ mod books;
 mod call;
 mod db;
 mod dbs;
+mod defragment;
 mod evict;
 mod gate;
 mod place;

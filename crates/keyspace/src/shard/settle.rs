@@ -117,6 +117,9 @@ impl Shard {
         amount: Option<Amount>,
         spared: Spared<'_>,
     ) -> bool {
+        if quota.resource == Resource::Bytes {
+            self.defragment(amount.map_or(quota.quantum, |amount| amount.most));
+        }
         let divisor = amount.map_or(DEAD_DIVISOR, |_| DEAD_DIVISOR_IF_EVICTING);
         quota.resource == Resource::Bytes && self.dbs.iter_mut().any(|db| db.tighten(divisor))
             || amount.is_some_and(|amount| self.evict(step, quota, amount, spared))

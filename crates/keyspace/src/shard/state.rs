@@ -6,6 +6,7 @@ use shardis_table::{KeyHash, KeyHasher};
 
 use super::db::Db;
 use super::dbs::Dbs;
+use super::defragment::Defragmenter;
 use crate::eviction::Class;
 use crate::limit::{Lease, Quota, Resource, Room, Rules};
 use crate::notify::Observers;
@@ -30,6 +31,7 @@ pub(crate) struct ShardState {
     pub is_limited: bool,
     /// Whether the leases must be looked at before unlocking, even if they fit what the shard holds.
     pub needs_review: bool,
+    pub defragmenter: Defragmenter,
     pub rules: Arc<Rules>,
     /// By resource.
     pub leases: [Lease; 2],
@@ -55,6 +57,7 @@ impl Shard {
             is_cut: false,
             is_limited: false,
             needs_review: false,
+            defragmenter: Defragmenter::default(),
             rules,
             leases: Default::default(),
             counts: Counts::default(),

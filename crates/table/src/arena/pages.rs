@@ -1,5 +1,7 @@
 //! Adding pages, choosing which to fill, and giving them up.
 
+use shardis_heap::Defragment;
+
 use super::{Arena, Class, NO_PAGE, NO_SLOT, Page};
 use crate::Full;
 use crate::block::{Block, PAGE_BYTES};
@@ -168,5 +170,20 @@ impl Arena {
         self.counts.live_bytes -= usize::from(live) * slot_bytes as usize;
         self.counts.free_bytes += usize::from(live) * slot_bytes as usize;
         self.release(number);
+    }
+}
+
+impl Defragment for Arena {
+    fn defragment(&mut self) -> bool {
+        let has_moved = self.blocks[..].defragment();
+        self.pages
+            .iter_mut()
+            .zip(self.blocks.iter())
+            .for_each(|(page, block)| page.start = block.start());
+        has_moved
+            | self.pages.defragment()
+            | self.blocks.defragment()
+            | self.classes.defragment()
+            | self.unused_pages.defragment()
     }
 }

@@ -5,7 +5,7 @@
 //! ```
 //! A hole too small to be of use is not listed, and has only its header.
 
-use shardis_heap::HeapBox;
+use shardis_heap::{Defragment, HeapBox};
 
 use super::location::{ALIGN, Location, Starts};
 use crate::{Handle, record};
@@ -130,5 +130,11 @@ impl Holes {
         }
         let larger = std::num::NonZero::new(occupied & (u64::MAX << bin << 1))?;
         Some(first_of(larger.trailing_zeros() as usize))
+    }
+}
+
+impl Defragment for Holes {
+    fn defragment(&mut self) -> bool {
+        self.0.as_mut().is_some_and(HeapBox::relocate)
     }
 }

@@ -6,7 +6,7 @@
 
 use std::ptr::NonNull;
 
-use shardis_heap::{HeapVec, RawBytes};
+use shardis_heap::{Defragment, HeapVec, RawBytes};
 
 use crate::Handle;
 use crate::block::PAGE_BYTES;
@@ -112,5 +112,11 @@ impl Starts {
             let start = self.0.get_unchecked(at.page()).map_addr(|address| address & !RECENT);
             NonNull::new_unchecked(start).add(at.offset())
         }
+    }
+}
+
+impl Defragment for Starts {
+    fn defragment(&mut self) -> bool {
+        self.0.defragment()
     }
 }

@@ -17,6 +17,7 @@ use pages::Pages;
 pub use pages::{QUEUES, QueueStats};
 use rand::Rng;
 use shardis_bytes::copy_bytes;
+use shardis_heap::Defragment;
 use smallvec::SmallVec;
 
 use crate::block::PAGE_BYTES;
@@ -387,6 +388,17 @@ impl FifoTable {
                 self.move_to(queue, (at, self.hash(self.pages.record(at).key())), &mut moved)
             };
         }
+    }
+
+    /// As [`Defragment`], for one of the [pages](Self::page_count), or with the first for the index too.
+    /// `visit` then gets the flags and the value of each of its records. No [`Location`] changes.
+    pub fn defragment(&mut self, page: usize, mut visit: impl FnMut(u8, &mut [u8])) -> bool {
+        let has_moved = self.pages.defragment(page) | (page == 0 && self.index.defragment());
+        // SAFETY: no page is shared, `&mut self` is held, and the walk reads only headers.
+        self.pages
+            .records(page)
+            .for_each(|(_, it)| visit(it.flags(), unsafe { it.value_unchecked_mut() }));
+        has_moved
     }
 
     /// Every record, in no particular order.

@@ -10,7 +10,7 @@
 use std::ptr::NonNull;
 
 use shardis_bytes::{prefetch, prefetch_to_write};
-use shardis_heap::{HeapVec, RawBytes, block_bytes};
+use shardis_heap::{Defragment, HeapVec, RawBytes, block_bytes};
 
 use super::holes::{Holes, size_of_hole};
 use super::location::{Location, MAX_PAGES, Starts, stride};
@@ -581,6 +581,22 @@ impl Pages {
         self.link(number, to);
         // SAFETY: as above.
         gaps.into_iter().for_each(|(start, end)| unsafe { self.leave_gap(number, start, end) });
+    }
+
+    /// As [`Defragment`], for one page, or with the first for the lists too.
+    pub fn defragment(&mut self, number: usize) -> bool {
+        let mut has_moved = self.pages[number].memory.defragment();
+        if has_moved {
+            let is_recent = self.is_recent(number);
+            self.starts.set(number, &self.pages[number].memory);
+            self.starts.set_recent(number, is_recent);
+        }
+        if number == 0 {
+            has_moved |=
+                self.starts.defragment() | self.pages.defragment() | self.spare.defragment();
+            self.queues.iter_mut().for_each(|queue| has_moved |= queue.holes.defragment());
+        }
+        has_moved
     }
 
     pub fn is_last(&self, number: usize) -> bool {

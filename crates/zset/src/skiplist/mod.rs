@@ -30,6 +30,8 @@ use shardis_table::{Handle, Table};
 use self::block::{Lane, Leaf, MIN_LEN, WIDTH};
 pub(crate) use self::handles::Handles;
 use self::pool::{Id, Pool};
+use shardis_heap::Defragment;
+
 use crate::order::Place;
 
 /// Enough lanes for 2^32 members in blocks that are all as empty as they may be.
@@ -215,5 +217,11 @@ impl Skiplist {
             self.lanes.get_mut(step.lane).add_to_span(step.slot as usize, change);
         }
         self.len = self.len.wrapping_add_signed(change as isize);
+    }
+}
+
+impl Defragment for Skiplist {
+    fn defragment(&mut self) -> bool {
+        self.leaves.defragment() | self.lanes.defragment()
     }
 }

@@ -6,7 +6,7 @@
 
 use std::{array, mem};
 
-use shardis_heap::{HeapVec, Shared};
+use shardis_heap::{Defragment, HeapVec, Shared};
 
 pub(super) type Id = u32;
 
@@ -142,5 +142,14 @@ impl<B: Clone + Default> Pool<B> {
     #[inline(always)]
     fn slot_mut(&mut self, id: Id) -> &mut Slot<B> {
         &mut self.pages[id as usize / PAGE_BLOCKS].make_mut()[id as usize % PAGE_BLOCKS]
+    }
+}
+
+impl<B: Clone> Defragment for Pool<B> {
+    fn defragment(&mut self) -> bool {
+        let has_moved =
+            self.pages.defragment() | self.pages[..].defragment() | self.free.defragment();
+        let own_pages = self.pages.iter_mut().filter_map(Shared::get_mut);
+        own_pages.fold(has_moved, |has_moved, nodes| nodes.defragment() | has_moved)
     }
 }
