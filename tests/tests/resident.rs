@@ -23,6 +23,10 @@ fn status_bytes(field: &str) -> usize {
     kib.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
 }
 
+fn used() -> usize {
+    shardis_heap::usage().used_bytes
+}
+
 /// How much the process has grown since it was made.
 struct Growth {
     anonymous: usize,
@@ -108,15 +112,6 @@ fn check_shifting_sizes(limit: usize, values: Values, sizes: &[usize], bytes: &[
         // One value of the phase before may have been evicted to make room for the last small one.
         let one_each = WRITERS * std::mem::replace(&mut largest, len).max(len);
         least_fill = least_fill.min((live_bytes(&store) + one_each) as f64 / limit as f64);
-        if std::env::var("V").is_ok() {
-            println!(
-                "  {len}: peak {:.3} now {:.3} heap {:.3} fill {:.3}",
-                growth.peak() as f64 / limit as f64,
-                growth.now() as f64 / limit as f64,
-                shardis::mapped_bytes() as f64 / limit as f64,
-                live_bytes(&store) as f64 / limit as f64
-            );
-        }
     }
     let peak = growth.peak();
     match values {
@@ -128,9 +123,6 @@ fn check_shifting_sizes(limit: usize, values: Values, sizes: &[usize], bytes: &[
         "{} MiB of {values:?}: peak {peak_share:.3}, least fill {least_fill:.3}, {left:.3} left",
         limit / MIB
     );
-    if std::env::var("V").is_ok() {
-        return;
-    }
     assert!(peak <= limit + limit / 10 + 2 * MIB && least_fill >= 0.75 && left < 0.1, "{sizes:?}");
 }
 
@@ -153,7 +145,7 @@ fn check_that_a_value_of_half_the_limit_is_replaced_within_it(limit: usize) {
 
 /// Too little to wake the maintenance thread for, and then more.
 fn check_that_unlinked_values_are_freed() {
-    let (store, used) = (Store::new(), || shardis_heap::usage().used_bytes);
+    let store = Store::new();
     for elements in [1000, 50_000] {
         let before = used();
         (0..elements).for_each(|_| _ = store.rpush("list", [0; 100]).unwrap());
@@ -164,12 +156,12 @@ fn check_that_unlinked_values_are_freed() {
 }
 
 fn check_that_deleting_most_keys_frees_most_memory() {
-    let (store, growth) = (Store::new(), Growth::from_now());
+    let (store, growth, before) = (Store::new(), Growth::from_now(), used());
     (0..400_000).for_each(|id| store.set(format!("key:{id}"), id).unwrap());
-    let full = growth.now();
+    let full = used() - before;
     let most = (0..400_000).filter(|id| id % 20 != 0);
     most.for_each(|id| _ = store.del(format!("key:{id}")).unwrap());
-    assert!(growth.now() < full / 6, "{} of {full}", growth.now());
+    assert!(used() - before < full / 6 && growth.now() < full / 3, "{} of {full}", growth.now());
 }
 
 #[test]

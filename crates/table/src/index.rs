@@ -26,7 +26,7 @@ const GROW_AT: usize = 80;
 /// The same for a segment under full size, where room is cheap and every hash is as crowded.
 const SMALL_GROW_AT: usize = 66;
 /// A segment shrinks or merges when the result would be no fuller than this, in percent.
-const SHRINK_TO: usize = 50;
+const SHRINK_TO: usize = 60;
 
 /// Where the index gets the hashes that it does not store.
 pub(crate) trait Keys {

@@ -13,7 +13,7 @@ use crate::block_bytes;
 const SPARE_BYTES: usize = 256 << 10;
 const SPARE_DIVISOR: usize = 64;
 /// An arena is fragmented while its slivers are more than the spare bytes and this share of what is in use.
-const SLIVER_DIVISOR: usize = 32;
+const SLIVER_DIVISOR: usize = 40;
 /// A run of live blocks that is shorter than this wastes too much at its ends.
 const SHORT_RUN_BYTES: usize = 64 << 10;
 /// Bounds the system calls that one `free` makes.
@@ -137,7 +137,7 @@ impl Arena {
     #[inline]
     fn set_fixed_slack(&mut self, bytes: usize) {
         self.fixed_slack = bytes;
-        let ahead = if self.used_bytes >= HUGE_AHEAD_FROM_BYTES { 2 * REGION_BYTES } else { 0 };
+        let ahead = if self.used_bytes >= HUGE_AHEAD_FROM_BYTES { REGION_BYTES } else { 0 };
         let is_fragmented = bytes > SPARE_BYTES + ahead + self.used_bytes / SLIVER_DIVISOR;
         match (std::mem::replace(&mut self.is_fragmented, is_fragmented), is_fragmented) {
             (false, true) => _ = FRAGMENTED.fetch_add(1, Relaxed),

@@ -24,6 +24,8 @@ const MAX_CREDIT: u8 = 3 * HIT;
 const FIRST_TARGET_DIVISOR: usize = 8;
 const MIN_TARGET_DIVISOR: usize = 64;
 const MAX_TARGET_DIVISOR: usize = 2;
+/// Keeps the ghost to a sixteenth of the bytes, where keys are so small that it would take more.
+const BYTES_PER_REMEMBERED_KEY: usize = 64;
 /// How many ticks pass while as many keys are evicted as are held.
 const TICKS_PER_TURNOVER: usize = 16;
 
@@ -122,14 +124,21 @@ impl Policy {
         placement
     }
 
+    /// Sizes the ghost before an eviction. `bytes` is what the records and values take, if that has a limit.
+    #[inline(always)]
+    pub fn fit_ghost(&mut self, table: &FifoTable, bytes: Option<usize>) {
+        let keys = evictable_keys(table);
+        let remembered = bytes.map_or(keys, |bytes| keys.min(bytes / BYTES_PER_REMEMBERED_KEY));
+        if !self.ghost.fits(remembered) {
+            self.start_afresh(keys, remembered);
+        }
+    }
+
     /// The queue of `tier` to evict from. `amounts` is what its probation and main hold of whatever is
     /// short: keys, or bytes. Not both are empty.
     #[inline(always)]
     pub fn choose_queue(&mut self, table: &FifoTable, tier: Tier, amounts: [usize; 2]) -> usize {
         let keys = evictable_keys(table);
-        if !self.ghost.fits(keys) {
-            self.start_afresh(keys);
-        }
         self.target = self.target.clamp(keys / MIN_TARGET_DIVISOR, keys / MAX_TARGET_DIVISOR);
         let [probation, main] = amounts.map(|amount| amount as u128);
         let is_over_target = probation * keys as u128 > self.target as u128 * (probation + main);
@@ -137,9 +146,9 @@ impl Policy {
     }
 
     #[cold]
-    fn start_afresh(&mut self, keys: usize) {
+    fn start_afresh(&mut self, keys: usize, remembered: usize) {
         *self = Self {
-            ghost: Ghost::for_keys(keys),
+            ghost: Ghost::for_keys(remembered),
             target: keys / FIRST_TARGET_DIVISOR,
             turns_at: Some([0; TICKS].into()),
             ..Self::default()

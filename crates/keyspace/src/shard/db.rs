@@ -89,7 +89,7 @@ impl Db {
 
     /// At least what [`Self::charged_bytes`] would be with all the keys of `tiers` evicted.
     pub fn bytes_without(&self, tiers: &[Tier]) -> usize {
-        // The index shrinks only once it is a quarter full, and a small table has slack of its own.
+        // The index shrinks only once it is about a quarter full, and a small table has slack of its own.
         const SPARSE_INDEX_BYTES: usize = 24;
         const SMALL_TABLE_BYTES: usize = 4 << 10;
         let is_kept = |&queue: &usize| !tiers.iter().any(|it| it.has(queue));
@@ -155,8 +155,12 @@ impl Db {
 
     /// The queue of `tier` to evict from for lack of `resource`. The tier has keys.
     #[inline(always)]
-    pub fn queue_to_evict_from(&mut self, tier: Tier, resource: Resource) -> usize {
+    pub fn queue_to_evict_from(&mut self, tier: Tier, resource: Resource, rules: &Rules) -> usize {
         let amounts = [self.queued(tier.probation())[resource], self.queued(tier.main())[resource]];
+        let bytes = rules
+            .quota(Resource::Bytes)
+            .map(|_| self.table.live_bytes() + self.books.outside_bytes());
+        self.books.policy.fit_ghost(&self.table, bytes);
         self.books.policy.choose_queue(&self.table, tier, amounts)
     }
 
@@ -188,9 +192,12 @@ impl Db {
     /// As [`FifoTable::defragment`], with the values that the page's records point at. Returns how many
     /// bytes those and the records take, and whether anything moved, unless there is no such page.
     pub fn defragment(&mut self, page: usize) -> Option<(usize, bool)> {
-        let (mut bytes, mut has_moved) = (0, false);
-        let visit = |flags, payload: &mut [u8]| {
-            bytes += payload.len() + INDEX_BYTES;
+        if page >= self.table.page_count() {
+            return None;
+        }
+        let mut bytes = self.table.heap_bytes() / self.table.page_count();
+        let mut has_moved = self.table.defragment(page) | (page == 0 && self.books.defragment());
+        let move_value = |flags, payload: &mut [u8]| {
             let Some(raw) = RawOutside::read(flags, payload) else { return };
             // SAFETY: the invariant. The value goes back into its record, and is never dropped here.
             let mut value = ManuallyDrop::new(unsafe { Outside::from_raw(raw) });
@@ -201,9 +208,10 @@ impl Db {
                 has_moved = true;
             }
         };
-        let has_page_moved =
-            (page < self.table.page_count()).then(|| self.table.defragment(page, visit))?;
-        Some((bytes, has_moved | has_page_moved | (page == 0 && self.books.defragment())))
+        if self.books.outside_bytes() > 0 {
+            self.table.edit_values(page, move_value);
+        }
+        Some((bytes, has_moved))
     }
 
     /// As [`FifoTable::compact`].

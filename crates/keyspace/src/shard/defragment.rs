@@ -7,7 +7,7 @@
 use super::state::Shard;
 
 /// How many bytes are offered for each that is freed, so that a round takes a small part of a turnover.
-const PACE: usize = 16;
+const PACE: usize = 48;
 /// While nothing moves, the rests double up to two to this power.
 const MAX_FRUITLESS: u8 = 6;
 

@@ -95,7 +95,7 @@ impl Eviction<'_> {
             && evicted < MAX_EVICTIONS
             && db.evictable(self.tier).keys > 0
         {
-            let mut queue = db.queue_to_evict_from(self.tier, self.resource);
+            let mut queue = db.queue_to_evict_from(self.tier, self.resource, &gate.shard.rules);
             // Meeting more spared keys than there are means that main has no others.
             match times_spared / (2 * self.spared.0.len() + 1) {
                 0 => {}

@@ -391,14 +391,17 @@ impl FifoTable {
     }
 
     /// As [`Defragment`], for one of the [pages](Self::page_count), or with the first for the index too.
-    /// `visit` then gets the flags and the value of each of its records. No [`Location`] changes.
-    pub fn defragment(&mut self, page: usize, mut visit: impl FnMut(u8, &mut [u8])) -> bool {
-        let has_moved = self.pages.defragment(page) | (page == 0 && self.index.defragment());
-        // SAFETY: no page is shared, `&mut self` is held, and the walk reads only headers.
-        self.pages
-            .records(page)
-            .for_each(|(_, it)| visit(it.flags(), unsafe { it.value_unchecked_mut() }));
-        has_moved
+    /// No [`Location`] changes.
+    pub fn defragment(&mut self, page: usize) -> bool {
+        self.pages.defragment(page) | (page == 0 && self.index.defragment())
+    }
+
+    /// Lends `edit` the flags and the value of each record of a page.
+    pub fn edit_values(&mut self, page: usize, mut edit: impl FnMut(u8, &mut [u8])) {
+        for (_, record) in self.pages.records(page) {
+            // SAFETY: no page is shared, `&mut self` is held, and the walk reads only headers.
+            edit(record.flags(), unsafe { record.value_unchecked_mut() });
+        }
     }
 
     /// Every record, in no particular order.
