@@ -16,7 +16,7 @@ fn keyed(criterion: &mut Criterion, len: usize) {
     (0..len).for_each(|id| store.set(format!("key:{id:012}"), VALUE).unwrap());
     let mut group = criterion.benchmark_group(format!("{len} keys"));
     group.throughput(Throughput::Elements(GROUP as u64));
-    let mut groups = keys.chunks_exact(GROUP).cycle();
+    let mut groups = keys.as_chunks::<GROUP>().0.iter().cycle();
     let mut bench = |name: &str, run: &dyn Fn(&[String])| {
         group.bench_function(name, |bencher| bencher.iter(|| run(groups.next().unwrap())));
     };

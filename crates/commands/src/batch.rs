@@ -16,6 +16,13 @@ pub(crate) const QUEUED_BYTES: usize = 160;
 /// Fills a command's slot from its reply. Returns a copy of its error, if it failed.
 pub(crate) type Receive<'c> = Box<dyn FnOnce(Frame) -> Result<()> + 'c>;
 
+/// What the commands of a batch have left for its end.
+#[derive(Default)]
+pub(crate) struct Progress {
+    uncommitted: u64,
+    first_error: Option<Error>,
+}
+
 /// A command that is run or sent once.
 pub(crate) trait Queued<'c> {
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>);
@@ -24,6 +31,10 @@ pub(crate) trait Queued<'c> {
 
     /// Runs the command and fills its slot. Returns a copy of its error, if it failed.
     fn run(&mut self, access: &mut Access<'_>) -> Result<()>;
+
+    /// As [`Self::run`], with an access of its own, which can then stay in registers. It leaves
+    /// the wait for the log, and any error, in `progress`.
+    fn run_alone(&mut self, keyspace: &Keyspace, progress: &mut Progress);
 
     fn send(&mut self, link: &dyn Link) -> (Result<Request>, Receive<'c>);
 }
@@ -43,6 +54,17 @@ impl<'c, C: Command + 'c> Queued<'c> for Option<(C, Reply<C::Output>)> {
     fn run(&mut self, access: &mut Access<'_>) -> Result<()> {
         let (command, reply) = self.take().ok_or(Error::NotRun)?;
         reply.fill(command.apply(access))
+    }
+
+    fn run_alone(&mut self, keyspace: &Keyspace, progress: &mut Progress) {
+        let Some((command, reply)) = self.take() else { return };
+        let mut access = keyspace.access();
+        access.defer_commit();
+        let result = command.apply(&mut access);
+        progress.uncommitted = access.uncommitted().max(progress.uncommitted);
+        if let Err(error) = reply.fill(access.finish(result)) {
+            progress.first_error.get_or_insert(error);
+        }
     }
 
     fn send(&mut self, link: &dyn Link) -> (Result<Request>, Receive<'c>) {
@@ -150,21 +172,15 @@ impl<'a> Batch<'a> {
     }
 
     fn run_on(self, keyspace: &Keyspace) -> Result<()> {
-        let (mut commands, mut outcome) = (self.commands.into_iter(), Ok(()));
-        let mut uncommitted = 0;
+        let (mut commands, mut progress) = (self.commands.into_iter(), Progress::default());
         while commands.len() > 0 {
             let keys = commands.as_slice().iter().take(GROUP).filter_map(|it| it.first_key());
             keyspace.access().prefetch(keys.map(|key| Target { key, member: None }));
             for mut command in commands.by_ref().take(GROUP) {
-                let mut access = keyspace.access();
-                access.defer_commit();
-                if let Err(error) = command.as_mut().run(&mut access) {
-                    outcome = outcome.and(Err(error));
-                }
-                uncommitted = access.uncommitted().max(uncommitted);
+                command.as_mut().run_alone(keyspace, &mut progress);
             }
         }
-        keyspace.commit(uncommitted).and(outcome)
+        keyspace.commit(progress.uncommitted).and(progress.first_error.map_or(Ok(()), Err))
     }
 }
 

@@ -179,7 +179,7 @@ fn bitop(
     check_operands(op, keys.len())?;
     access.lock(keys.iter().map(AsRef::as_ref).chain([destination]), |access| {
         let result = access.read_many(keys, |reader| {
-            let mut sources = SmallVec::<[_; 4]>::new();
+            let mut sources = SmallVec::<_, 4>::new();
             reader.try_for_each(|entry| {
                 sources.push(entry.map_or(Ok(&[][..]), Entry::string)?);
                 Ok(())

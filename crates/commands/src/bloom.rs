@@ -86,8 +86,8 @@ fn view<T>(
 }
 
 fn with_bytes<T>(items: &[impl ToValue], run: impl FnOnce(&[&[u8]]) -> T) -> T {
-    let held: SmallVec<[_; 32]> = items.iter().map(ToValue::to_bytes).collect();
-    run(&held.iter().map(|bytes| &**bytes).collect::<SmallVec<[_; 32]>>())
+    let held: SmallVec<_, 32> = items.iter().map(ToValue::to_bytes).collect();
+    run(&held.iter().map(|bytes| &**bytes).collect::<SmallVec<_, 32>>())
 }
 
 fn add_many(

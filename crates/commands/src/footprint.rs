@@ -45,7 +45,7 @@ impl Use<'_> {
 /// The keys of some commands, in order. Batches prefetch them, and transactions check them.
 #[derive(Debug, Default)]
 pub struct Footprint<'a> {
-    pub(crate) uses: SmallVec<[Use<'a>; 4]>,
+    pub(crate) uses: SmallVec<Use<'a>, 4>,
     pub(crate) is_unbounded: bool,
 }
 

@@ -34,7 +34,7 @@ pub struct Request {
     /// The first one's name.
     pub name: &'static str,
     /// Each key, with the kind that it must hold.
-    pub keys: SmallVec<[(Value, Option<Kind>); 1]>,
+    pub keys: SmallVec<(Value, Option<Kind>), 1>,
     /// Whether sending it twice could do harm.
     pub writes: bool,
     /// How a cluster answers it, if it has no key.

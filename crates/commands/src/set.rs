@@ -287,7 +287,7 @@ fn with_sets<T>(
     read: impl FnOnce(&mut [SetRef<'_>]) -> Result<T>,
 ) -> Result<T> {
     access.read_many(keys, |reader| {
-        let mut sets = SmallVec::<[SetRef<'_>; 4]>::new();
+        let mut sets = SmallVec::<SetRef<'_>, 4>::new();
         reader.try_for_each(|entry| {
             sets.push(entry.map_or(Ok(SetRef::default()), Entry::view::<Set>)?);
             Ok(())

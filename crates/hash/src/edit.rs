@@ -39,7 +39,7 @@ const _: () = assert!(size_of::<Hash>() <= 32);
 impl Hash {
     /// An empty hash, which allocates nothing.
     #[inline]
-    pub const fn new() -> Self {
+    pub fn new() -> Self {
         Self(Form::Packed(Pairs::new()))
     }
 

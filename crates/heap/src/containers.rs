@@ -4,9 +4,6 @@ use std::alloc::Layout;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
-use allocator_api2::boxed::Box;
-use allocator_api2::vec::Vec;
-
 use crate::{Defragment, Heap, relocate};
 
 /// A `Vec` in the heap.
@@ -16,7 +13,7 @@ pub struct HeapVec<T>(Vec<T, Heap>);
 impl<T> HeapVec<T> {
     /// An empty vector, which allocates nothing.
     #[inline]
-    pub const fn new() -> Self {
+    pub fn new() -> Self {
         Self(Vec::new_in(Heap))
     }
 
@@ -31,18 +28,6 @@ impl<T> HeapVec<T> {
         T: Clone,
     {
         std::iter::repeat_n(item, len).collect()
-    }
-
-    /// Appends `items` in one copy, where the inner vector would clone them one by one.
-    #[inline]
-    pub fn extend_from_slice(&mut self, items: &[T])
-    where
-        T: Copy,
-    {
-        self.0.reserve(items.len());
-        self.0.spare_capacity_mut()[..items.len()].write_copy_of_slice(items);
-        // SAFETY: that many more items have just been written.
-        unsafe { self.0.set_len(self.0.len() + items.len()) }
     }
 
     /// Appends `item`, growing by a quarter rather than doubling, for vectors that are counted.
@@ -123,7 +108,7 @@ pub struct HeapBox<T>(Box<T, Heap>);
 impl<T> HeapBox<T> {
     /// Moves the value out.
     pub fn into_inner(self) -> T {
-        Box::into_inner(self.0)
+        *self.0
     }
 
     /// Moves the box itself, but nothing that its value points at, as [`Defragment`] does.
@@ -182,7 +167,7 @@ impl<T> DerefMut for HeapBox<T> {
 /// Moves only its own block, and not its items'.
 impl<T> Defragment for HeapVec<T> {
     fn defragment(&mut self) -> bool {
-        let (start, len, capacity) = std::mem::take(self).0.into_raw_parts();
+        let (start, len, capacity, Heap) = std::mem::take(self).0.into_raw_parts_with_allocator();
         // SAFETY: these are the parts of a vector of this heap, which owns its block alone.
         unsafe {
             let mut start = NonNull::new_unchecked(start);

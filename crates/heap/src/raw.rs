@@ -1,9 +1,7 @@
 //! The heap as an allocator, and a plain run of bytes from it.
 
-use std::alloc::{Layout, handle_alloc_error};
+use std::alloc::{AllocError, Allocator, Layout, handle_alloc_error};
 use std::ptr::NonNull;
-
-use allocator_api2::alloc::{AllocError, Allocator};
 
 use crate::{Defragment, relocate, source};
 

@@ -5,12 +5,10 @@
 //! ```
 //! The length is beside the pointer, so reading it costs no cache miss.
 
-use std::alloc::{Layout, handle_alloc_error};
+use std::alloc::{Allocator, Layout, handle_alloc_error};
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::{fmt, slice};
-
-use allocator_api2::alloc::Allocator;
 
 use crate::shared::Owners;
 use crate::{Defragment, Heap, relocate};

@@ -26,7 +26,7 @@ fn blocks_keep_their_bytes(seed: u64) {
         }
         bytes.truncate(len);
         bytes.shrink_to_fit();
-        bytes.extend_from_slice(&vec![at as u8; len - bytes.len()]);
+        bytes.resize(len, at as u8);
         (lens[at], *aligned) = (len, Aligned(len as u8).into());
         assert!(std::ptr::from_ref::<Aligned>(aligned).is_aligned());
     }

@@ -30,7 +30,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
 
     /// An empty listpack, which allocates nothing.
     #[inline]
-    pub const fn new() -> Self {
+    pub fn new() -> Self {
         Self { bytes: HeapVec::new() }
     }
 

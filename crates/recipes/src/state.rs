@@ -14,7 +14,7 @@ const KEYS_PER_BATCH: usize = 256;
 /// Over a thousand years, and far from overflow.
 const MAX_MS: u64 = 1 << 45;
 
-pub(crate) type Key = SmallVec<[u8; 64]>;
+pub(crate) type Key = SmallVec<u8, 64>;
 
 /// The key of a recipe. It is never evicted, and keys that start with it share its Cluster slot.
 pub(crate) fn key_for(backend: &impl Backend, kind: &str, name: impl Display) -> Result<String> {

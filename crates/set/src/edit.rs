@@ -33,7 +33,7 @@ const _: () = assert!(size_of::<Set>() <= 32);
 impl Set {
     /// An empty set, which allocates nothing.
     #[inline]
-    pub const fn new() -> Self {
+    pub fn new() -> Self {
         Self(Form::Packed(Members::new()))
     }
 

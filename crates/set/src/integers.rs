@@ -133,7 +133,9 @@ impl Integers {
 
     pub fn remove(&mut self, index: usize) {
         let width = self.width();
-        self.0.drain(index * width..(index + 1) * width);
+        let len = self.0.len() - width;
+        self.0.copy_within((index + 1) * width.., index * width);
+        self.0.truncate(len);
         // A buffer this small may be one that the owner reuses for many sets.
         if self.0.capacity() > (self.0.len() * 2).max(2048) {
             self.0.shrink_to_fit();

@@ -12,7 +12,7 @@ use std::ptr::NonNull;
 use rand::{Rng, RngExt};
 use shardis_bytes::prefetch;
 use shardis_heap::{Defragment, HeapVec};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::block::{Block, PAGE_BYTES};
 use crate::bucket::{Bucket, SLOTS};
@@ -39,7 +39,7 @@ pub(crate) trait Keys {
 #[repr(C)]
 pub(crate) struct Index {
     /// Writers change these, so they lie before what lookups read rather than among it.
-    segments: SmallVec<[Segment; 1]>,
+    segments: SmallVec<Segment, 1>,
     heap_bytes: usize,
     /// The route while there is no directory, which saves a small table a dependent load.
     lone: Route,
@@ -268,7 +268,7 @@ impl Index {
             .map(|segment| (segment.buckets.as_slice().len(), u32::from(segment.depth)))
         {
             None => {
-                self.segments = smallvec![Segment::new(1, 0, 0)];
+                self.segments = [Segment::new(1, 0, 0)].into();
                 self.route_to(0);
             }
             Some((_, MAX_DEPTH)) => return Err(Full),

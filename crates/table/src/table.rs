@@ -219,7 +219,7 @@ impl Table {
         let Some(page) = self.arena.start_evacuation() else { return };
         let records =
             self.arena.page_records(page).map(|(at, record)| (at, self.hash(record.key())));
-        let records: SmallVec<[_; 32]> = records.collect();
+        let records: SmallVec<_, 32> = records.collect();
         for group in records.chunks(16) {
             group.iter().for_each(|&(_, hash)| self.index.prefetch(hash));
             for &(from, hash) in group {

@@ -88,7 +88,7 @@ pub(crate) fn float(arg: &[u8]) -> Outcome<f64> {
 
 /// Takes the arguments two at a time. An odd number of them is a wrong number.
 #[inline]
-pub(crate) fn pairs<'a>(args: Args<'a>) -> Outcome<SmallVec<[Pair<'a>; 8]>> {
+pub(crate) fn pairs<'a>(args: Args<'a>) -> Outcome<SmallVec<Pair<'a>, 8>> {
     match args.as_chunks() {
         (pairs, []) => Ok(pairs.iter().map(|&[first, second]| (first, second)).collect()),
         _ => Err(Failure::Arity),

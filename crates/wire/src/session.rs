@@ -202,7 +202,7 @@ impl Session {
     fn feed_group<'a>(&mut self, input: &'a [u8], args: &mut Vec<&'a [u8]>) -> (usize, bool) {
         self.parser.limits.authenticated = self.client.is_authenticated;
         let group = if self.client.is_authenticated { GROUP } else { 1 };
-        let (mut requests, mut end) = (SmallVec::<[Request; GROUP]>::new(), 0);
+        let (mut requests, mut end) = (SmallVec::<Request, GROUP>::new(), 0);
         let mut last: Option<(&[u8], &Spec)> = None;
         let rest = loop {
             let first = args.len();

@@ -69,7 +69,7 @@ const _: () = assert!(size_of::<ZSet>() <= 32);
 impl ZSet {
     /// An empty set, which allocates nothing.
     #[inline]
-    pub const fn new() -> Self {
+    pub fn new() -> Self {
         Self(Form::Packed(Pairs::new()))
     }
 

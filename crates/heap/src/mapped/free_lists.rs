@@ -99,9 +99,8 @@ impl FreeLists {
         // A block that was freed by another of the same size is in this bin, among some too small.
         let like = self.bins.get(bin_of(bytes))?.0;
         // SAFETY: the invariant.
-        if like != NONE
-            && like.next_multiple_of(align) + bytes <= like + unsafe { *word(like, SIZE) }
-        {
+        let end_of = |block| block + unsafe { self.size_at(block) };
+        if like != NONE && like.next_multiple_of(align) + bytes <= end_of(like) {
             return Some(like);
         }
         let padded = bytes + align.saturating_sub(GRANULE);

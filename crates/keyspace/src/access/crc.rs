@@ -75,7 +75,7 @@ mod short {
     /// `remainder` times x to the power of `bits`, modulo the polynomial.
     const fn shifted(mut remainder: u32, mut bits: usize) -> u32 {
         while bits > 0 {
-            remainder = remainder >> 1 ^ (remainder & 1) * (POLYNOMIAL >> 1) as u32;
+            remainder = (remainder >> 1) ^ ((remainder & 1) * (POLYNOMIAL >> 1) as u32);
             bits -= 1;
         }
         remainder

@@ -18,7 +18,7 @@ pub(crate) struct RoomMaker<'a> {
     notices: &'a mut Notices,
     /// The keys that the room is for, which are not evicted for it.
     keys: &'a [&'a [u8]],
-    hashes: SmallVec<[KeyHash; 2]>,
+    hashes: SmallVec<KeyHash, 2>,
 }
 
 impl<'a> RoomMaker<'a> {
@@ -28,7 +28,7 @@ impl<'a> RoomMaker<'a> {
         keys: &'a [&'a [u8]],
         notices: &'a mut Notices,
     ) -> Self {
-        let mut hashes: SmallVec<_> =
+        let mut hashes: SmallVec<_, _> =
             keys.iter().map(|key| core.services.hasher.hash(key)).collect();
         hashes.sort_unstable();
         Self { core, turn, notices, keys, hashes }

@@ -18,7 +18,7 @@ pub(crate) const PREFETCH_KEYS: usize = 32;
 const PREFETCH_MIN_RECORDS: usize = 1 << 15;
 const PREFETCH_MIN_BYTES: usize = 4 << 20;
 
-type Group<T> = SmallVec<[T; PREFETCH_KEYS]>;
+type Group<T> = SmallVec<T, PREFETCH_KEYS>;
 
 /// What a command is about to use.
 #[derive(Clone, Copy, Debug)]

@@ -109,7 +109,7 @@ impl Access<'_> {
         keys: &[K],
         read: impl FnOnce(Reader<'_, K>) -> Result<R>,
     ) -> Result<R> {
-        let mut routes = SmallVec::<[Route; PREFETCH_KEYS]>::with_capacity(keys.len());
+        let mut routes = SmallVec::<Route, PREFETCH_KEYS>::with_capacity(keys.len());
         routes.extend(keys.iter().map(
             #[inline(always)]
             |key| self.core.route(key.as_ref()),

@@ -69,19 +69,13 @@ impl<'a> Entry<'a> {
     /// The string, owned, for a command that returns one value.
     #[inline(always)]
     pub fn value(self) -> Result<Value> {
-        self.to_value(
-            #[inline(always)]
-            |bytes| Value::single(bytes),
-        )
+        self.to_value(Value::single)
     }
 
     /// The string, owned, for a command that returns many.
     #[inline(always)]
     pub fn value_among_many(self) -> Result<Value> {
-        self.to_value(
-            #[inline(always)]
-            |bytes| Value::new(bytes),
-        )
+        self.to_value(Value::new)
     }
 
     #[inline(always)]

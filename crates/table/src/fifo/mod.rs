@@ -329,7 +329,7 @@ impl FifoTable {
             return false;
         };
         let (queue, was_growing) = (self.pages.queue_of(page), self.pages.is_growing);
-        let records: SmallVec<[_; GROUP]> =
+        let records: SmallVec<_, GROUP> =
             self.pages.records(page).map(|(at, record)| (at, self.hash(record.key()))).collect();
         if self.pages.is_last(page) {
             // SAFETY: the walk has just found it.

@@ -186,9 +186,9 @@ fn sort(cx: &mut Context<'_, '_>, a: Args<'_>, may_store: bool) -> Outcome {
             b"store" if may_store => destination = Some(options.value()?),
             // Once a pattern has turned sorting off, no later one turns it on.
             b"by" => {
-                wanted.by = Some(options.value()?)
-                    .filter(|_| wanted.by.is_none_or(|by| by.contains(&b'*')))
-                    .or(wanted.by)
+                let pattern = options.value()?;
+                wanted.by =
+                    wanted.by.is_none_or(|by| by.contains(&b'*')).then_some(pattern).or(wanted.by)
             }
             b"get" => get.push(options.value()?),
             _ => return Err(SYNTAX),

@@ -88,7 +88,7 @@ fn zadd(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     if increments && pairs.len() > 1 {
         return Err("ERR INCR option supports a single increment-element pair".into());
     }
-    let mut members = SmallVec::<[_; 4]>::new();
+    let mut members = SmallVec::<_, 4>::new();
     for &[score, member] in pairs {
         members.push((member, float(score)?));
     }

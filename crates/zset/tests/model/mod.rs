@@ -217,7 +217,7 @@ impl Both {
         let ranks = self.zset.view().ranks_by_lex(bounds);
         assert!(ranks.start <= ranks.end && ranks.end <= self.plain.len());
         if self.plain.is_sorted_by_key(|entry| &entry.0) {
-            self.assert_ranks(ranks, |entry| bounds.contains(&&entry.0[..]));
+            self.assert_ranks(ranks, |entry| RangeBounds::<[u8]>::contains(&bounds, &entry.0[..]));
         }
     }
 

@@ -19,7 +19,7 @@ const MAX_CONVERSION_FACTOR: usize = 24;
 
 thread_local! {
     /// Where a collection from a page is edited.
-    static SCRATCH: Cell<HeapVec<u8>> = const { Cell::new(HeapVec::new()) };
+    static SCRATCH: Cell<HeapVec<u8>> = Cell::default();
 }
 
 impl Slot<'_> {
