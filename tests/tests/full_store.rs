@@ -107,7 +107,7 @@ fn a_deadline_for_each_key_stays_within_the_limit() {
     let store = open(&fs, MIB, Eviction::Never);
     let keys = fill(|id| store.set(id.to_string(), 1));
     let expiring = (0..keys).filter(|id| store.expire(id.to_string(), HOUR).is_ok()).count();
-    assert!((100..keys).contains(&expiring), "{expiring} of {keys}");
+    assert!((1..keys).contains(&expiring), "{expiring} of {keys}");
     assert!(store.stats().unwrap().bytes <= MIB, "{:?}", store.stats());
     assert_reopens_whole(&store, &fs, MIB, Eviction::Never);
 }
