@@ -1,9 +1,6 @@
 //! Copying, comparing and prefetching short byte strings. A call to `memcpy` or `memcmp` costs more
 //! than doing either to a typical key. Also reading an integer, and counting bits.
 
-#[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
-mod masked;
-
 /// Asks the processor to start loading the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
@@ -105,29 +102,54 @@ pub fn copy_bytes(target: &mut [u8], source: &[u8]) {
 #[inline(always)]
 pub fn copy_varied(target: &mut [u8], source: &[u8]) {
     assert!(target.len() == source.len());
-    #[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
-    if source.len() <= BLOCK_BYTES && masked::is_available() {
-        // SAFETY: the processor has the instructions, and both have this length.
-        return unsafe { masked::copy_short(target.as_mut_ptr(), source) };
+    let len @ 16..=BLOCK_BYTES = source.len() else { return copy_bytes(target, source) };
+    // The runs that would pass the end repeat the last one.
+    for start in (0..BLOCK_BYTES / 16).map(|run| (16 * run).min(len - 16)) {
+        // SAFETY: the run lies within both.
+        unsafe { target.as_mut_ptr().add(start).copy_from_nonoverlapping(source.as_ptr().add(start), 16) };
     }
-    copy_bytes(target, source);
 }
 
-/// Copies `source` to the start of `target`, and may overwrite the rest of its last block.
+/// Copies `source` to the start of `target`, and may fill the rest of its first block with anything.
 ///
-/// `memcpy` ends with a store whose address depends on the length. While that length is on its way
-/// from memory, such a store holds up every later load, and so the caller's next lookup.
+/// `memcpy` branches on the length, and ends with a store whose address depends on it. While that length
+/// is on its way from memory, both hold up the caller's next lookup.
 #[inline(always)]
 pub fn copy_to_blocks(target: &mut [[u8; BLOCK_BYTES]], source: &[u8]) {
-    assert!(source.len() <= size_of_val(target));
-    #[cfg(all(target_arch = "x86_64", not(shardis_portable)))]
-    if let (true, Some(first)) = (source.len() <= BLOCK_BYTES, target.first_mut())
-        && masked::is_available()
-    {
-        // SAFETY: the processor has the instructions, and `source` fits.
-        return unsafe { masked::fill_block(first, source) };
+    #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
+    if target.first_mut().is_some_and(|first| fill_block(first, source)) {
+        return;
     }
     target.as_flattened_mut()[..source.len()].copy_from_slice(source);
+}
+
+/// Copies 1 to 128 bytes as four runs of 32, of which those past the end repeat the last. Returns
+/// whether it could.
+#[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
+#[inline(always)]
+fn fill_block(target: &mut [u8; BLOCK_BYTES], source: &[u8]) -> bool {
+    use std::arch::x86_64::__m128i;
+    const PAGE_BYTES: usize = 4096;
+    let last = source.len().wrapping_sub(1) & !31;
+    if last >= BLOCK_BYTES || (source.as_ptr().addr() + last) % PAGE_BYTES > PAGE_BYTES - 32 {
+        return false;
+    }
+    for (run, to) in target.as_chunks_mut::<32>().0.iter_mut().enumerate() {
+        let (low, high): (__m128i, __m128i);
+        // SAFETY: each run starts in `source`. The last may pass its end, which only assembly may do, but
+        // stays in a page that `source` is in.
+        unsafe {
+            std::arch::asm!(
+                "movups {low}, [{source} + {start}]",
+                "movups {high}, [{source} + {start} + 16]",
+                source = in(reg) source.as_ptr(), start = in(reg) last.min(32 * run),
+                low = out(xmm_reg) low, high = out(xmm_reg) high,
+                options(pure, readonly, nostack, preserves_flags),
+            );
+            to.as_mut_ptr().cast::<[__m128i; 2]>().write_unaligned([low, high]);
+        }
+    }
+    true
 }
 
 /// What [`copy_to_blocks`] writes at a time.

@@ -43,7 +43,7 @@ impl<B: Backend> BucketedHash<B> {
 
     #[inline]
     fn bucket(&self, number: u32) -> Key {
-        let mut key = Key::from_slice_copy(self.key.as_bytes());
+        let mut key = Key::from(self.key.as_bytes());
         key.push(b':');
         key.extend_from_slice_copy(&number.to_bytes());
         key

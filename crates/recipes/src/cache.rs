@@ -96,7 +96,7 @@ impl<B: Backend, V, C> Cache<B, V, C> {
 
     #[inline(always)]
     pub(crate) fn key(&self, id: &impl ToValue) -> Key {
-        let mut key = Key::from_slice_copy(self.settings.prefix.as_bytes());
+        let mut key = Key::from(self.settings.prefix.as_bytes());
         key.extend_from_slice_copy(&id.to_bytes());
         key
     }
