@@ -106,7 +106,9 @@ pub fn copy_varied(target: &mut [u8], source: &[u8]) {
     // The runs that would pass the end repeat the last one.
     for start in (0..BLOCK_BYTES / 16).map(|run| (16 * run).min(len - 16)) {
         // SAFETY: the run lies within both.
-        unsafe { target.as_mut_ptr().add(start).copy_from_nonoverlapping(source.as_ptr().add(start), 16) };
+        unsafe {
+            target.as_mut_ptr().add(start).copy_from_nonoverlapping(source.as_ptr().add(start), 16)
+        };
     }
 }
 

@@ -7,14 +7,18 @@
 //! more than one segment's worth. A lone segment starts at one bucket and grows to full size.
 //! Each bucket is home to one range of hashes, which is why a hash can serve as a scan cursor.
 
+mod segment;
+
 use std::ptr::NonNull;
 
 use rand::{Rng, RngExt};
+pub(crate) use segment::Keys;
+use segment::Segment;
 use shardis_bytes::prefetch;
 use shardis_heap::{Defragment, HeapVec};
 use smallvec::SmallVec;
 
-use crate::block::{Block, PAGE_BYTES};
+use crate::block::PAGE_BYTES;
 use crate::bucket::{Bucket, SLOTS};
 use crate::hash::share_below;
 use crate::{Full, Handle, KeyHash};
@@ -28,12 +32,6 @@ const SMALL_GROW_AT: usize = 66;
 /// A segment shrinks or merges when the result would be no fuller than this, in percent.
 const SHRINK_TO: usize = 60;
 
-/// Where the index gets the hashes that it does not store.
-pub(crate) trait Keys {
-    fn prefetch(&self, handle: Handle);
-    fn hash(&self, handle: Handle) -> KeyHash;
-}
-
 /// Invariant: each route is that of the segment that holds its hashes, as that segment is now.
 #[derive(Clone, Default)]
 #[repr(C)]
@@ -46,6 +44,9 @@ pub(crate) struct Index {
     /// A route for each value of a hash's top `depth` bits, unless `depth` is zero.
     directory: HeapVec<Route>,
     depth: u32,
+    /// The lengths at which a segment is full, and sparse. All segments have one size.
+    full_len: u16,
+    sparse_len: u16,
 }
 
 /// All that a lookup needs to know of a segment.
@@ -69,16 +70,6 @@ impl Default for Route {
 }
 
 const _: () = assert!(SEGMENT_BUCKETS == 1 << u8::BITS);
-
-#[derive(Clone)]
-struct Segment {
-    /// A power of two of them.
-    buckets: Block<Bucket>,
-    /// Holds the hashes whose top `depth` bits are those of `first`.
-    first: u32,
-    depth: u16,
-    len: u16,
-}
 
 impl Index {
     /// Empty segments, split as `len` entries would split them. A small index grows cheaply enough.
@@ -195,14 +186,14 @@ impl Index {
     /// The memory that [`Self::reserve`] would add.
     #[inline(always)]
     pub fn growth_to_insert(&self, hash: KeyHash) -> usize {
-        let full = self.segment(hash.0).filter(|segment| segment.is_full());
+        let full = self.segment(hash.0).filter(|segment| segment.len >= self.full_len);
         full.map_or(0, |segment| segment.buckets.bytes())
     }
 
     /// Makes sure that [`Self::insert`] has room for this hash.
     #[inline(always)]
     pub fn reserve(&mut self, hash: KeyHash, keys: &impl Keys) -> Result<(), Full> {
-        while self.segment(hash.0).is_none_or(Segment::is_full) {
+        while self.segment(hash.0).is_none_or(|segment| segment.len >= self.full_len) {
             self.grow(hash, keys)?;
         }
         Ok(())
@@ -215,16 +206,15 @@ impl Index {
 
     #[inline(always)]
     pub fn replace(&mut self, hash: KeyHash, old: Handle, new: Handle) {
-        let segment = self.own_segment(hash);
-        let (bucket, slot) = segment.locate(hash, old);
-        segment.buckets.as_mut_slice()[bucket].set(slot, hash.tag(), new);
+        self.own_segment(hash).replace(hash, old, new);
     }
 
     #[inline(always)]
     pub fn remove(&mut self, hash: KeyHash, handle: Handle, keys: &impl Keys) {
+        let sparse_len = self.sparse_len;
         let segment = self.own_segment(hash);
         segment.remove(hash, handle);
-        if segment.is_sparse() {
+        if segment.len <= sparse_len {
             self.shrink(hash, keys);
         }
     }
@@ -310,7 +300,7 @@ impl Index {
     fn shrink(&mut self, hash: KeyHash, keys: &impl Keys) {
         while self.merge(self.segment_number(hash.0), keys) {}
         while let [lone] = &self.segments[..]
-            && lone.is_sparse()
+            && lone.len <= self.sparse_len
             && let buckets @ 2.. = lone.buckets.as_slice().len()
         {
             self.resize_lone_segment(buckets / 2, keys);
@@ -366,6 +356,10 @@ impl Index {
     }
 
     fn recount(&mut self) {
+        let slots = self.segments[0].slots();
+        let grow_at = if slots < SEGMENT_BUCKETS * SLOTS { SMALL_GROW_AT } else { GROW_AT };
+        self.full_len = (slots * grow_at).div_ceil(100) as u16;
+        self.sparse_len = (slots * SHRINK_TO / 200) as u16;
         self.heap_bytes = self.segments.len() * self.segments[0].buckets.bytes()
             + if self.segments.spilled() {
                 self.segments.capacity() * size_of::<Segment>()
@@ -373,115 +367,6 @@ impl Index {
                 0
             }
             + self.directory.heap_bytes();
-    }
-}
-
-impl Segment {
-    fn new(buckets: usize, first: u32, depth: u16) -> Self {
-        let mut buckets = Block::new(buckets);
-        buckets.as_mut_slice().fill(Bucket::EMPTY);
-        Self { buckets, first, depth, len: 0 }
-    }
-
-    #[inline]
-    fn slots(&self) -> usize {
-        self.buckets.as_slice().len() * SLOTS
-    }
-
-    #[inline]
-    fn is_full(&self) -> bool {
-        let is_small = self.buckets.as_slice().len() < SEGMENT_BUCKETS;
-        usize::from(self.len) * 100 >= self.slots() * if is_small { SMALL_GROW_AT } else { GROW_AT }
-    }
-
-    #[inline]
-    fn is_sparse(&self) -> bool {
-        usize::from(self.len) * 200 <= self.slots() * SHRINK_TO
-    }
-
-    #[inline(always)]
-    fn home(&self, hash: u32) -> usize {
-        ((u64::from(hash << self.depth) * self.buckets.as_slice().len() as u64) >> 32) as usize
-    }
-
-    /// Offers `accept` the bucket, slot and handle of each entry that may have this hash.
-    #[inline(always)]
-    fn probe<R>(
-        &self,
-        hash: KeyHash,
-        mut accept: impl FnMut(usize, usize, Handle) -> Option<R>,
-    ) -> Option<R> {
-        let (buckets, home) = (self.buckets.as_slice(), self.home(hash.0));
-        let mut at = home;
-        loop {
-            let bucket = buckets.get(at)?;
-            for slot in bucket.matching(hash.tag()) {
-                if let Some(found) = accept(at, slot, bucket.handle(slot)) {
-                    return Some(found);
-                }
-            }
-            at = (at + 1) & (buckets.len() - 1);
-            if !bucket.was_passed_by(hash.tag()) || at == home {
-                return None;
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn locate(&self, hash: KeyHash, handle: Handle) -> (usize, usize) {
-        self.probe(
-            hash,
-            #[inline(always)]
-            |bucket, slot, found| (found == handle).then_some((bucket, slot)),
-        )
-        .expect("the hash is not that of the handle's key")
-    }
-
-    #[inline(always)]
-    fn insert(&mut self, hash: KeyHash, handle: Handle) {
-        let mut at = self.home(hash.0);
-        let buckets = self.buckets.as_mut_slice();
-        self.len += 1;
-        loop {
-            let bucket = &mut buckets[at];
-            if let Some(slot) = bucket.matching(0).next() {
-                return bucket.set(slot, hash.tag(), handle);
-            }
-            bucket.add_passer(hash.tag());
-            at = (at + 1) & (buckets.len() - 1);
-        }
-    }
-
-    #[inline(always)]
-    fn remove(&mut self, hash: KeyHash, handle: Handle) {
-        let (bucket, slot) = self.locate(hash, handle);
-        let mut at = self.home(hash.0);
-        let buckets = self.buckets.as_mut_slice();
-        buckets[bucket].clear(slot);
-        self.len -= 1;
-        while at != bucket {
-            buckets[at].remove_passer(hash.tag());
-            at = (at + 1) & (buckets.len() - 1);
-        }
-    }
-
-    /// Visits every entry with its hash, loading records a few buckets ahead.
-    fn rehash(&self, keys: &impl Keys, mut visit: impl FnMut(KeyHash, Handle)) {
-        const AHEAD: usize = 32;
-        let mut handles = Vec::with_capacity(self.len.into());
-        for bucket in self.buckets.as_slice() {
-            handles.extend(bucket.handles());
-        }
-        handles.iter().take(AHEAD).for_each(|&handle| keys.prefetch(handle));
-        // Hashing in a loop of its own keeps more loads in flight.
-        let hash_at = |at: usize| {
-            if let Some(&later) = handles.get(at + AHEAD) {
-                keys.prefetch(later);
-            }
-            keys.hash(handles[at])
-        };
-        let hashes: Vec<_> = (0..handles.len()).map(hash_at).collect();
-        hashes.into_iter().zip(handles).for_each(|(hash, handle)| visit(hash, handle));
     }
 }
 

@@ -1,0 +1,215 @@
+//! Adding pages to queues, removing them, and choosing one to empty.
+
+use shardis_heap::{Defragment, RawBytes, block_bytes};
+
+use super::{NO_PAGE, Page, Pages, Queue};
+use crate::Full;
+use crate::block::PAGE_BYTES;
+use crate::fifo::location::{MAX_PAGES, stride};
+
+const MIN_PAGE_BYTES: usize = 256;
+/// The partly used pages are at most this share of the records, so that they waste little.
+const OPEN_PAGES_DIVISOR: usize = 16;
+/// But it has room for this many, so that its end wastes little, if that is within the smaller share.
+const RECORDS_PER_PAGE: usize = 16;
+const LARGE_PAGE_DIVISOR: usize = 12;
+/// The recent pages of a queue hold this share of the bytes of all queues but the first.
+const RECENT_DIVISOR: usize = 16;
+/// How many pages are compared to choose one to empty.
+const SAMPLED_PAGES: usize = 16;
+
+impl Pages {
+    /// Whether pages could run out while the records of one are moved.
+    #[inline]
+    pub fn is_nearly_full(&self) -> bool {
+        self.pages.len() - self.unused.0 as usize + PAGE_BYTES / MIN_PAGE_BYTES * 2 > MAX_PAGES
+    }
+
+    /// Starts a page at the back of a queue. The caller puts a record of `bytes` in it at once.
+    #[inline(never)]
+    pub fn add_page(&mut self, queue: usize, bytes: usize) -> Result<usize, Full> {
+        if self.unused.0 == 0 && self.pages.len() == MAX_PAGES {
+            return Err(Full);
+        }
+        let average = (self.live_bytes + bytes) / (self.len + 1);
+        let roomy = (average * RECORDS_PER_PAGE).min(self.live_bytes / LARGE_PAGE_DIVISOR);
+        let share = self.live_bytes / OPEN_PAGES_DIVISOR / self.open_pages();
+        let wanted = share.max(roomy).clamp(MIN_PAGE_BYTES, PAGE_BYTES);
+        self.reach.follow(average);
+        if self.page_bytes.checked_ilog2() != Some(wanted.ilog2()) {
+            self.page_bytes = 1 << wanted.ilog2();
+        }
+        // A long record is likely to be followed by its like, so the page is cut to fit them.
+        let size = match self.page_bytes / bytes {
+            fitting @ ..4 => fitting.max(1) * bytes,
+            _ => self.page_bytes,
+        };
+        // A table at the boundary of two sizes would otherwise keep trading one for the other.
+        let is_fit = |spare: &mut RawBytes| (size..=2 * size).contains(&spare.size());
+        let memory = self.spare.take_if(is_fit).unwrap_or_else(|| {
+            self.drop_spare();
+            self.heap_bytes += block_bytes(size);
+            self.is_growing = true;
+            RawBytes::new(size)
+        });
+        let number = if self.unused.0 > 0 { self.unused.1 as usize } else { self.pages.len() };
+        self.starts.set(number, &memory);
+        let (previous, next) = (NO_PAGE, NO_PAGE);
+        let page =
+            Page { memory, begin: 0, end: 0, live_bytes: 0, position: 0, previous, next, queue: 0 };
+        if let Some(unused) = self.pages.get_mut(number) {
+            self.unused = (self.unused.0 - 1, std::mem::replace(unused, page).next);
+        } else {
+            self.pages.push_frugally(page);
+            self.count_lists();
+        }
+        self.link(number, queue);
+        Ok(number)
+    }
+
+    #[inline(never)]
+    pub(super) fn remove_page(&mut self, number: usize) {
+        self.unlink(number);
+        let page = &mut self.pages[number];
+        self.dead_bytes -= page.end as usize;
+        (page.begin, page.end, page.next) = (0, 0, self.unused.1);
+        self.unused = (self.unused.0 + 1, number as u32);
+        let memory = std::mem::replace(&mut page.memory, RawBytes::new(0));
+        self.drop_spare();
+        let is_usual = memory.size() <= self.page_bytes * 2 && memory.size() <= PAGE_BYTES;
+        self.spare = Some(memory);
+        if !is_usual || self.live_bytes < self.page_bytes {
+            self.drop_spare();
+        }
+    }
+
+    /// Returns whether there was one.
+    pub fn drop_spare(&mut self) -> bool {
+        self.spare.take().map(|spare| self.heap_bytes -= block_bytes(spare.size())).is_some()
+    }
+
+    /// Makes a page the last of a queue.
+    fn link(&mut self, number: usize, queue: usize) {
+        let previous = std::mem::replace(&mut self.queues[queue].last, number as u32);
+        let mut position = 0;
+        match self.pages.get_mut(previous as usize) {
+            Some(before) => {
+                before.next = number as u32;
+                position = before.position.wrapping_add(before.end);
+                self.overhead_bytes += before.memory.size() - before.end as usize;
+            }
+            None => self.queues[queue].first = number as u32,
+        }
+        let page = &mut self.pages[number];
+        (page.previous, page.next, page.position) = (previous, NO_PAGE, position);
+        page.queue = queue as u8;
+        self.starts.set_recent(number, true);
+        self.age_pages(queue);
+    }
+
+    /// Ends the recency of the pages that a queue's new last page leaves too far behind.
+    fn age_pages(&mut self, queue: usize) {
+        let window = (self.live_bytes - self.queues[0].bytes) / RECENT_DIVISOR;
+        let Queue { last, first_recent, .. } = &mut self.queues[queue];
+        let middle = |page: &Page| page.position.wrapping_add(page.memory.size() as u32 / 2);
+        let back = middle(&self.pages[*last as usize]);
+        while let Some(page) = self.pages.get(*first_recent as usize)
+            && back.wrapping_sub(middle(page)) as usize > window
+        {
+            self.starts.set_recent(*first_recent as usize, false);
+            *first_recent = page.next;
+        }
+        if *first_recent == NO_PAGE {
+            *first_recent = *last;
+        }
+    }
+
+    fn unlink(&mut self, number: usize) {
+        let Page { previous, next, queue, .. } = self.pages[number];
+        let queue = &mut self.queues[usize::from(queue)];
+        if queue.first_recent == number as u32 {
+            queue.first_recent = next;
+        }
+        match self.pages.get_mut(previous as usize) {
+            Some(before) => before.next = next,
+            None => queue.first = next,
+        }
+        match self.pages.get_mut(next as usize) {
+            Some(after) => after.previous = previous,
+            None => queue.last = previous,
+        }
+        // Only pages that another follows have an end that cannot be used.
+        let no_longer_followed = if next == NO_PAGE { previous as usize } else { number };
+        if let Some(page) = self.pages.get(no_longer_followed) {
+            self.overhead_bytes -= page.memory.size() - page.end as usize;
+        }
+    }
+
+    /// Moves a page that has records to the back of another queue.
+    pub fn transfer(&mut self, number: usize, to: usize) {
+        let from = self.queue_of(number);
+        let ends = self.records(number).map(|(at, it)| at.offset() + stride(it.layout().len()));
+        let ends: Vec<_> = ends.collect();
+        // SAFETY: a record ends at each of these, and the holes become gaps again below.
+        let take = |start| (start, unsafe { self.take_holes_from(number, start) });
+        let gaps: Vec<_> = ends.into_iter().map(take).collect();
+        let bytes = self.pages[number].live_bytes as usize;
+        self.queues[from].len -= gaps.len() as u32;
+        self.queues[from].bytes -= bytes;
+        self.queues[to].len += gaps.len() as u32;
+        self.queues[to].bytes += bytes;
+        self.unlink(number);
+        self.link(number, to);
+        // SAFETY: as above.
+        gaps.into_iter().for_each(|(start, end)| unsafe { self.leave_gap(number, start, end) });
+    }
+
+    /// As [`Defragment`], for one page, or with the first for the lists too.
+    pub fn defragment(&mut self, number: usize) -> bool {
+        let mut has_moved = self.pages[number].memory.defragment();
+        if has_moved {
+            let is_recent = self.is_recent(number);
+            self.starts.set(number, &self.pages[number].memory);
+            self.starts.set_recent(number, is_recent);
+        }
+        if number == 0 {
+            has_moved |=
+                self.starts.defragment() | self.pages.defragment() | self.spare.defragment();
+            self.queues.iter_mut().for_each(|queue| has_moved |= queue.holes.defragment());
+        }
+        has_moved
+    }
+
+    pub fn is_last(&self, number: usize) -> bool {
+        self.pages[number].next == NO_PAGE
+    }
+
+    /// The emptiest of the next few pages, unless it is far fuller than the average.
+    pub fn next_to_empty(&mut self) -> Option<usize> {
+        let dead_share =
+            |dead: usize, live: usize| dead as u64 * 1024 / (dead + live).max(1) as u64;
+        let (mut best, mut sampled) = (None, 0);
+        let mut best_share = dead_share(self.dead_bytes, self.live_bytes) / 2;
+        for _ in 0..self.pages.len() {
+            self.hand = if self.hand + 1 < self.pages.len() as u32 { self.hand + 1 } else { 0 };
+            let Page { end, live_bytes, .. } = self.pages[self.hand as usize];
+            let share = dead_share((end - live_bytes) as usize, live_bytes as usize);
+            if share > best_share {
+                (best, best_share) = (Some(self.hand as usize), share);
+            }
+            sampled += usize::from(live_bytes > 0);
+            if sampled >= SAMPLED_PAGES && best.is_some() {
+                break;
+            }
+        }
+        best
+    }
+
+    pub(super) fn count_lists(&mut self) {
+        let holes: usize = self.queues.iter().map(|queue| queue.holes.heap_bytes()).sum();
+        let list_bytes = holes + self.starts.heap_bytes() + self.pages.heap_bytes();
+        let added = list_bytes - std::mem::replace(&mut self.list_bytes, list_bytes);
+        self.heap_bytes += added;
+        self.overhead_bytes += added;
+    }
+}
