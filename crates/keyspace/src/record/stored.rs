@@ -182,7 +182,7 @@ impl<'a> Stored<'a> {
     }
 
     /// The memory of a value outside the page, as it was last counted.
-    #[inline]
+    #[inline(always)]
     pub fn outside_bytes(self) -> usize {
         match self.borrow_blob() {
             Some(blob) => blob.heap_bytes(),
@@ -201,7 +201,7 @@ impl<'a> Stored<'a> {
     /// The record's room in its page, and any value outside it.
     #[inline(always)]
     pub fn bytes(self) -> usize {
-        FifoTable::record_bytes(self.key().len(), self.0.value().len()) + self.outside_bytes()
+        FifoTable::bytes_of(self.0) + self.outside_bytes()
     }
 
     pub fn memory_usage(self) -> usize {

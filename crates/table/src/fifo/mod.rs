@@ -64,6 +64,12 @@ impl FifoTable {
         Layout::checked(key_len, value_len).map_or(usize::MAX / 2, |layout| stride(layout.len()))
     }
 
+    /// The room that this record takes in its page.
+    #[inline(always)]
+    pub fn bytes_of(record: Record<'_, true>) -> usize {
+        stride(record.layout().len())
+    }
+
     /// The number of records.
     #[inline(always)]
     pub fn len(&self) -> usize {
