@@ -125,31 +125,35 @@ pub fn copy_to_blocks(target: &mut [[u8; BLOCK_BYTES]], source: &[u8]) {
     target.as_flattened_mut()[..source.len()].copy_from_slice(source);
 }
 
-/// Copies 1 to 128 bytes as four runs of 32, of which those past the end repeat the last. Returns
-/// whether it could.
+/// Copies 1 to 128 bytes as one run of 32 or as four, of which those past the end repeat the last.
+/// Returns whether it could.
 #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
 #[inline(always)]
 fn fill_block(target: &mut [u8; BLOCK_BYTES], source: &[u8]) -> bool {
     use std::arch::x86_64::__m128i;
     const PAGE_BYTES: usize = 4096;
-    let last = source.len().wrapping_sub(1) & !31;
-    if last >= BLOCK_BYTES || (source.as_ptr().addr() + last) % PAGE_BYTES > PAGE_BYTES - 32 {
-        return false;
-    }
-    for (run, to) in target.as_chunks_mut::<32>().0.iter_mut().enumerate() {
+    let (runs, last_byte) = (target.as_chunks_mut::<32>().0, source.len().wrapping_sub(1));
+    let is_in_one_page = |start| (source.as_ptr().addr() + start) % PAGE_BYTES <= PAGE_BYTES - 32;
+    let copy_run = |start: usize, to: &mut [u8; 32]| {
         let (low, high): (__m128i, __m128i);
         // SAFETY: each run starts in `source`. The last may pass its end, which only assembly may do, but
         // stays in a page that `source` is in.
         unsafe {
             std::arch::asm!(
-                "movups {low}, [{source} + {start}]",
-                "movups {high}, [{source} + {start} + 16]",
-                source = in(reg) source.as_ptr(), start = in(reg) last.min(32 * run),
-                low = out(xmm_reg) low, high = out(xmm_reg) high,
+                "movups {low}, [{from}]",
+                "movups {high}, [{from} + 16]",
+                from = in(reg) source.as_ptr().add(start), low = out(xmm_reg) low, high = out(xmm_reg) high,
                 options(pure, readonly, nostack, preserves_flags),
             );
             to.as_mut_ptr().cast::<[__m128i; 2]>().write_unaligned([low, high]);
         }
+    };
+    if last_byte < 32 && is_in_one_page(0) {
+        copy_run(0, &mut runs[0]);
+    } else if last_byte < BLOCK_BYTES && is_in_one_page(last_byte & !31) {
+        (0..4).for_each(|run| copy_run((32 * run).min(last_byte & !31), &mut runs[run]));
+    } else {
+        return false;
     }
     true
 }

@@ -32,14 +32,15 @@ impl Arena {
         Self(Bump::with_capacity(bytes).into())
     }
 
-    /// `coerce` is `|it| it`, which can turn the value into a trait object.
+    /// The value is made in place. `coerce` is `|it| it`, which can turn the value into a trait object.
     #[inline(always)]
     pub fn add<T, U: ?Sized>(
         &self,
-        value: T,
+        make: impl FnOnce() -> T,
         coerce: fn(&mut Counted<T>) -> &mut Counted<U>,
     ) -> Shared<U> {
-        let counted = coerce(self.0.alloc_with(|| Counted { owners: 1.into(), value })).into();
+        let counted =
+            coerce(self.0.alloc_with(|| Counted { owners: 1.into(), value: make() })).into();
         Shared { counted, arena: self.0.clone(), owns: PhantomData }
     }
 }
@@ -95,7 +96,7 @@ mod tests {
     #[test]
     fn a_value_outlives_its_arena_and_goes_with_its_last_owner() {
         let (arena, witness) = (Arena::with_capacity(0), Rc::new(7));
-        let first: Shared<dyn AsRef<i32>> = arena.add(witness.clone(), |it| it);
+        let first: Shared<dyn AsRef<i32>> = arena.add(|| witness.clone(), |it| it);
         let second = first.clone();
         drop((arena, first));
         assert_eq!((*(*second).as_ref(), Rc::strong_count(&witness)), (7, 2));

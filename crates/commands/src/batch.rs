@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::mem::ManuallyDrop;
 
 use shardis_keyspace::{Access, Error, Keyspace, Result, Target};
 
@@ -79,8 +80,11 @@ pub(crate) fn enqueue<'a, C: Command + 'a>(
     arena: &Arena,
     command: C,
 ) -> (Shared<dyn Queued<'a> + 'a>, Reply<C::Output>) {
-    let slot = arena.add(RefCell::new(Err(Error::NotRun)), |it| it);
-    (arena.add(Some((command, Reply(slot.clone()))), |it| it), Reply(slot))
+    // Whatever had to be dropped if the arena could not grow would be copied through the stack.
+    let command = ManuallyDrop::new(command);
+    let slot = ManuallyDrop::new(arena.add(|| RefCell::new(Err(Error::NotRun)), |it| it));
+    let queued = || Some((ManuallyDrop::into_inner(command), Reply(Shared::clone(&slot))));
+    (arena.add(queued, |it| it), Reply(ManuallyDrop::into_inner(slot)))
 }
 
 /// Where the reply of a queued command arrives.
@@ -89,13 +93,14 @@ pub struct Reply<T>(Shared<RefCell<Result<T>>>);
 impl<T> Reply<T> {
     #[inline(always)]
     fn fill(&self, result: Result<T>) -> Result<()> {
-        let outcome = result.as_ref().map(drop).map_err(Error::clone);
+        let (result, mut slot) = (ManuallyDrop::new(result), self.0.borrow_mut());
         // What it replaces is `NotRun`, which owns nothing.
-        std::mem::forget(self.0.replace(result));
-        outcome
+        std::mem::forget(std::mem::replace(&mut *slot, ManuallyDrop::into_inner(result)));
+        slot.as_ref().map(drop).map_err(Error::clone)
     }
 
     /// The command's reply, or [`Error::NotRun`] if its batch or transaction has not run.
+    #[inline(always)]
     pub fn take(self) -> Result<T> {
         self.0.replace(Err(Error::NotRun))
     }
@@ -141,10 +146,17 @@ impl<'a> Batch<'a> {
     }
 
     /// Adds a command, and returns the slot for its reply.
-    #[inline]
+    #[inline(always)]
+    #[allow(unsafe_code)]
     pub fn push<C: Command + 'a>(&mut self, command: C) -> Reply<C::Output> {
+        self.commands.reserve(1);
         let (queued, reply) = enqueue(&self.arena, command);
-        self.commands.push(queued);
+        let room = self.commands.spare_capacity_mut().first_mut();
+        // SAFETY: there was room for one more, which is now written.
+        unsafe {
+            room.unwrap_unchecked().write(queued);
+            self.commands.set_len(self.commands.len() + 1);
+        }
         reply
     }
 

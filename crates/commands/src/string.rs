@@ -102,7 +102,7 @@ commands! {
     Get: fn get<K: Key>(key: K) -> Option<Value>,
         uses |f| f.reads(key, Kind::String),
         sends |r| r.on("GET", &key).ask(),
-        runs |a| a.read(key.as_ref(), #[inline(always)] |entry| entry.map(Entry::value).transpose());
+        runs |a| a.read_often(key.as_ref(), #[inline(always)] |entry| entry.map(Entry::value).transpose());
 
     /// `GET` with no copy: lends the string to `read`, which must not call a store.
     GetWith: fn get_with<K: Key, F: FnOnce(&[u8]) -> T, T>(key: K, read: F) -> Option<T>,
@@ -243,7 +243,7 @@ pub(crate) fn get_with<T>(
     key: &[u8],
     read: impl FnOnce(&[u8]) -> T,
 ) -> Result<Option<T>> {
-    access.read(
+    access.read_often(
         key,
         #[inline(always)]
         |entry| Ok(entry.map(Entry::string).transpose()?.map(read)),
@@ -252,12 +252,18 @@ pub(crate) fn get_with<T>(
 
 #[inline]
 fn mget(access: &Access<'_>, keys: &[impl Key]) -> Result<Vec<Option<Value>>> {
-    let mut values = Vec::with_capacity(keys.len());
+    // Filled in place, since `push` would take each value through the stack.
+    let mut values: Vec<_> = keys.iter().map(|_| None).collect();
     access.read_many(keys, |reader| {
+        let mut slots = values.iter_mut();
         reader.try_for_each(
             #[inline(always)]
             |entry| {
-                values.push(entry.and_then(|entry| entry.value_among_many().ok()));
+                if let (Some(slot), Some(entry)) = (slots.next(), entry)
+                    && let Ok(value) = entry.value_among_many()
+                {
+                    std::mem::forget(slot.replace(value));
+                }
                 Ok(())
             },
         )

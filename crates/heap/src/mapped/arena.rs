@@ -16,6 +16,8 @@ const SPARE_DIVISOR: usize = 64;
 const SLIVER_DIVISOR: usize = 40;
 /// A run of live blocks that is shorter than this wastes too much at its ends.
 const SHORT_RUN_BYTES: usize = 64 << 10;
+/// One system call for this much costs a fraction of a fault for each page.
+const FAULTED_AHEAD_BYTES: usize = 64 << 10;
 /// Bounds the system calls that one `free` makes.
 const RELEASES_PER_CALL: usize = 16;
 /// A huge page is resident from its first byte on, which would burden a smaller arena.
@@ -150,10 +152,18 @@ impl Arena {
     ///
     /// # Safety
     /// The block is this arena's, and from `end` on it is unused and unlisted.
-    unsafe fn take_front(&mut self, block: Range<usize>, end: usize, is_dirty: bool) {
+    unsafe fn take_front(&mut self, block: Range<usize>, end: usize, mut is_dirty: bool) {
         // SAFETY: the caller's promise.
         let chunk = unsafe { Chunk::of(block.start) };
-        self.resident_bytes += chunk.set_resident(block.start..block.end.min(end + KEPT_BYTES));
+        let needed = block.start..block.end.min(end + KEPT_BYTES);
+        let fresh_bytes = chunk.set_resident(needed.clone());
+        self.resident_bytes += fresh_bytes;
+        if (1..FAULTED_AHEAD_BYTES).contains(&fresh_bytes)
+            && block.end > end + 4 * FAULTED_AHEAD_BYTES
+        {
+            self.resident_bytes += chunk.populate(needed.start..needed.end + FAULTED_AHEAD_BYTES);
+            is_dirty = true;
+        }
         let next_region = end.next_multiple_of(REGION_BYTES);
         let is_near = next_region - end < REGION_BYTES / 2 && end - block.start < REGION_BYTES / 8;
         if self.used_bytes >= HUGE_AHEAD_FROM_BYTES

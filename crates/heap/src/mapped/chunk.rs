@@ -118,6 +118,12 @@ impl Chunk {
         pages * PAGE_BYTES
     }
 
+    /// As [`Self::set_resident`], and has the system provide the pages now.
+    pub fn populate(&mut self, bytes: Range<usize>) -> usize {
+        system::populate(bytes.start / system::page_bytes() * system::page_bytes()..bytes.end);
+        self.set_resident(bytes)
+    }
+
     fn region(&self, number: usize) -> (Range<usize>, &[u64]) {
         let start = self.start + number * REGION_BYTES;
         (start..start + REGION_BYTES, &self.resident[number * REGION_WORDS..][..REGION_WORDS])

@@ -81,6 +81,10 @@ pub(super) fn allow_huge_pages(pages: Range<usize>, is_allowed: bool) {
     advise(pages, if is_allowed { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE });
 }
 
+pub(super) fn populate(pages: Range<usize>) {
+    advise(pages, libc::MADV_POPULATE_WRITE);
+}
+
 /// Has a range that is all resident copied into a huge page.
 pub(super) fn collapse_soon(pages: Range<usize>) {
     advise_soon(pages, MADV_COLLAPSE);

@@ -65,14 +65,26 @@ impl Core {
     }
 
     #[inline(always)]
+    fn shard_of_crc(&self, crc: u32) -> u32 {
+        let shards = self.shards.len() as u32;
+        if shards & (shards - 1) == 0 { crc & (shards - 1) } else { crc % shards }
+    }
+
+    #[inline(always)]
     pub fn shard_of(&self, key: &[u8]) -> usize {
-        let (crc, shards) = (self.crc.of(key), self.shards.len() as u32);
-        (if shards & (shards - 1) == 0 { crc & (shards - 1) } else { crc % shards }) as usize
+        self.shard_of_crc(self.crc.of(key)) as usize
     }
 
     #[inline(always)]
     pub fn route(&self, key: &[u8]) -> Route {
         Route { shard: self.shard_of(key) as u32, hash: self.services.hasher.hash(key) }
+    }
+
+    /// As [`Self::route`], if that takes no call.
+    #[inline(always)]
+    pub fn route_short(&self, key: &[u8]) -> Option<Route> {
+        let shard = self.shard_of_crc(self.crc.of_short(key)?);
+        Some(Route { shard, hash: self.services.hasher.hash(key) })
     }
 
     /// The memory of an empty keyspace.

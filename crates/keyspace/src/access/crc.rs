@@ -22,12 +22,19 @@ impl Crc {
 
     #[inline(always)]
     pub fn of(&self, key: &[u8]) -> u32 {
+        self.of_short(key).unwrap_or_else(|| self.of_any(key))
+    }
+
+    /// The CRC, if it takes no call.
+    #[inline(always)]
+    pub fn of_short(&self, key: &[u8]) -> Option<u32> {
         #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
         if self.can_multiply && short::LENGTHS.contains(&key.len()) {
             // SAFETY: both conditions have just been checked.
-            return unsafe { short::crc(key) };
+            return Some(unsafe { short::crc(key) });
         }
-        self.of_any(key)
+        let _ = key;
+        None
     }
 
     #[inline(never)]

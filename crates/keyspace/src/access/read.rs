@@ -2,15 +2,15 @@
 
 use std::mem::ManuallyDrop;
 
-use shardis_table::KeyHash;
+use shardis_table::{KeyHash, Location};
 use shardis_types::{Error, Result};
 use smallvec::SmallVec;
 
 use super::prefetch::PREFETCH_KEYS;
-use super::{Access, Route};
+use super::{Access, Core, Route};
 use crate::eviction;
 use crate::lock::{Caller, ShardSet, View};
-use crate::record::{Collection, Entry};
+use crate::record::{Collection, Entry, Stored};
 use crate::shard::{Db, Shard};
 
 impl Access<'_> {
@@ -51,6 +51,59 @@ impl Access<'_> {
         )
     }
 
+    /// As [`Self::read`], for the commonest commands, at the price of compiling `read` several times.
+    ///
+    /// Anything unusual starts again out of line. What is left needs no register saved, and is short
+    /// enough for the processor to overlap its cache misses with those of the caller's next read.
+    #[inline(always)]
+    pub fn read_often<R>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(Option<Entry<'_>>) -> Result<R>,
+    ) -> Result<R> {
+        #[inline(never)]
+        fn start_again<R>(
+            (core, db): (&Core, usize),
+            key: &[u8],
+            read: impl FnOnce(Option<Entry<'_>>) -> Result<R>,
+        ) -> Result<R> {
+            let access = Access::new(core, db);
+            let result = access.read(key, read);
+            access.finish(result)
+        }
+
+        if self.held.is_some() {
+            return self.read(key, read);
+        }
+        if let Some(route) = self.core.route_short(key)
+            && let Some(caller) = Caller::try_enter()
+            && let Some(guard) = self.core.shards.try_read(caller, route.shard as usize)
+        {
+            if let Some(db) = guard.dbs.get(self.db)
+                && let Some(found) = db.try_find(route.hash, key)
+            {
+                let result = ManuallyDrop::new(match found {
+                    // The same as the last arm, but with fewer instructions waiting for the record.
+                    Some((_, stored)) if stored.is_plain() => {
+                        read(self.count_use((db, route.hash), found, &guard.caller))
+                    }
+                    Some((_, stored)) if !stored.is_live(&self.now) => {
+                        read(self.count_use((db, route.hash), None, &guard.caller))
+                    }
+                    _ => read(self.count_use((db, route.hash), found, &guard.caller)),
+                });
+                guard.unlock();
+                return ManuallyDrop::into_inner(result);
+            }
+            guard.unlock();
+        }
+        std::hint::cold_path();
+        let result = ManuallyDrop::new(start_again((self.core, self.db), key, read));
+        // SAFETY: the original is not used again. A plain move would have the call write straight into the
+        // caller's result, which would keep the usual one out of registers too.
+        unsafe { std::ptr::read_volatile(&*result) }
+    }
+
     /// As [`Self::read`], for a collection. An absent key reads as an empty one.
     #[inline(always)]
     pub fn view<C: Collection, R>(
@@ -88,18 +141,35 @@ impl Access<'_> {
         key: &[u8],
         caller: &Caller,
     ) -> Option<Entry<'s>> {
-        if let Some(db) = db
-            && let Some((at, stored)) = db.find(hash, key)
-            && stored.is_live(&self.now)
-        {
-            eviction::touch(db.table(), at, stored.record());
-            self.core.shards.count_lookup(caller, true);
-            return Some(Entry::new(stored, &self.now));
+        let Some(db) = db else {
+            self.core.shards.count_lookup(caller, false);
+            return None;
+        };
+        match db.find(hash, key) {
+            found @ Some((_, stored)) if stored.is_live(&self.now) => {
+                self.count_use((db, hash), found, caller)
+            }
+            _ => self.count_use((db, hash), None, caller),
         }
-        // A cache's miss is usually followed by a write of the key.
-        db.inspect(|db| db.books.policy.prefetch(hash));
-        self.core.shards.count_lookup(caller, false);
-        None
+    }
+
+    /// Counts a hit on a key that is live, or a miss.
+    #[inline(always)]
+    fn count_use<'s>(
+        &'s self,
+        (db, hash): (&Db, KeyHash),
+        found: Option<(Location, Stored<'s>)>,
+        caller: &Caller,
+    ) -> Option<Entry<'s>> {
+        let Some((at, stored)) = found else {
+            // A cache's miss is usually followed by a write of the key.
+            db.books.policy.prefetch(hash);
+            self.core.shards.count_lookup(caller, false);
+            return None;
+        };
+        eviction::touch(db.table(), at, stored.record());
+        self.core.shards.count_lookup(caller, true);
+        Some(Entry::new(stored, &self.now))
     }
 
     /// Lends the entries of several keys, as they all are at one instant.
@@ -110,10 +180,9 @@ impl Access<'_> {
         read: impl FnOnce(Reader<'_, K>) -> Result<R>,
     ) -> Result<R> {
         let mut routes = SmallVec::<Route, PREFETCH_KEYS>::with_capacity(keys.len());
-        routes.extend(keys.iter().map(
-            #[inline(always)]
-            |key| self.core.route(key.as_ref()),
-        ));
+        for key in keys {
+            routes.push(self.core.route(key.as_ref()));
+        }
         let set = routes.iter().map(|route| route.shard as usize).collect();
         self.with_shards(&set, |shards, caller| {
             read(Reader { access: self, keys, routes: &routes, shards, caller })

@@ -37,6 +37,14 @@ impl Caller {
         Ok(Self { seat, this_thread: PhantomData })
     }
 
+    /// As [`Self::enter`], for a thread that has a seat of its own already.
+    #[inline(always)]
+    pub fn try_enter() -> Option<Self> {
+        let seat @ ..SEATS = STATE.get() else { return None };
+        STATE.set(INSIDE);
+        Some(Self { seat, this_thread: PhantomData })
+    }
+
     #[cfg(all(test, loom))]
     pub fn seated(seat: usize) -> Self {
         Self { seat, this_thread: PhantomData }

@@ -118,16 +118,39 @@ impl<T> Locks<T> {
     #[inline(always)]
     pub fn read(&self, caller: Caller, index: usize) -> ReadGuard<'_, T> {
         let lane = &self.lanes[index];
-        let seat = self.try_seat(&caller, 1 << (index % 64), || self.lets_read(&caller, index));
+        let seat =
+            self.try_seat(&caller, 1 << (index % 64), || lets_read(self.bias(index), &caller));
         if seat.is_none() {
             self.lock_shared(&caller, lane, index);
         }
         ReadGuard { lane, seat, caller }
     }
 
+    /// As [`Self::read`], unless that would have to wait, or to change the bias.
+    #[inline(always)]
+    pub fn try_read(&self, caller: Caller, index: usize) -> Option<ReadGuard<'_, T>> {
+        let (lane, bias) = (self.lanes.get(index)?, self.bias(index));
+        let seat = self.try_seat(&caller, 1 << (index % 64), || lets_read(bias, &caller));
+        if seat.is_some() {
+            return Some(ReadGuard { lane, seat, caller });
+        }
+        prefetch_to_write(&lane.raw);
+        lane.raw.try_lock_shared()?;
+        let guard = ReadGuard { lane, seat, caller };
+        let needs_review = lane.streak.count_read(guard.caller.seat());
+        (!needs_review && bias.load(Relaxed) == UNBIASED).then_some(guard)
+    }
+
+    #[inline(always)]
+    fn bias(&self, index: usize) -> &AtomicU8 {
+        // SAFETY: there is one for each lane.
+        unsafe { std::hint::assert_unchecked(self.biases.len() == self.lanes.len()) };
+        &self.biases[index]
+    }
+
     #[inline]
     pub fn read_many<'a>(&'a self, caller: Caller, set: &'a ShardSet) -> ReadManyGuard<'a, T> {
-        let all_let_read = || set.iter().all(|index| self.lets_read(&caller, index));
+        let all_let_read = || set.iter().all(|index| lets_read(self.bias(index), &caller));
         let seat = self.try_seat(&caller, set.folded(), all_let_read);
         if seat.is_none() {
             set.iter().for_each(|index| self.lock_shared(&caller, &self.lanes[index], index));
@@ -180,7 +203,7 @@ impl<T> Locks<T> {
         if lane.raw.try_lock_shared().is_none() {
             wait_for_lock(|| lane.raw.try_lock_shared(), || lane.raw.lock_shared());
         }
-        if lane.streak.count_read(caller.seat()) || self.biases[index].load(Relaxed) != UNBIASED {
+        if lane.streak.count_read(caller.seat()) || self.bias(index).load(Relaxed) != UNBIASED {
             self.review_bias_to_read(caller.seat(), index);
         }
     }
@@ -189,7 +212,7 @@ impl<T> Locks<T> {
     #[cold]
     fn review_bias_to_read(&self, seat: usize, index: usize) {
         let lane = &self.lanes[index];
-        while let owner @ ..TO_READERS = self.biases[index].load(Relaxed)
+        while let owner @ ..TO_READERS = self.bias(index).load(Relaxed)
             && usize::from(owner) != seat
         {
             // SAFETY: each lock is released as it was taken.
@@ -201,9 +224,8 @@ impl<T> Locks<T> {
             }
             lane.raw.lock_shared();
         }
-        if lane.streak.take_reads() && self.can_bias && self.biases[index].load(Relaxed) == UNBIASED
-        {
-            self.biases[index].store(TO_READERS, Release);
+        if lane.streak.take_reads() && self.can_bias && self.bias(index).load(Relaxed) == UNBIASED {
+            self.bias(index).store(TO_READERS, Release);
         }
     }
 
@@ -213,7 +235,7 @@ impl<T> Locks<T> {
             let if_free = || (!lane.raw.is_locked()).then(|| lane.raw.try_lock_exclusive())?;
             wait_for_lock(if_free, || lane.raw.lock_exclusive());
         }
-        if lane.streak.count_write(caller.seat()) || self.biases[index].load(Relaxed) != UNBIASED {
+        if lane.streak.count_write(caller.seat()) || self.bias(index).load(Relaxed) != UNBIASED {
             self.review_bias_to_write(caller.seat(), index);
         }
     }
@@ -222,9 +244,9 @@ impl<T> Locks<T> {
     fn review_bias_to_write(&self, seat: usize, index: usize) {
         let lane = &self.lanes[index];
         lane.streak.reset();
-        match self.biases[index].load(Relaxed) {
+        match self.bias(index).load(Relaxed) {
             UNBIASED if self.can_bias && seat != SHARED_SEAT => {
-                self.biases[index].store(seat as u8, Release)
+                self.bias(index).store(seat as u8, Release)
             }
             owner if usize::from(owner) == seat => {}
             _ => self.end_bias(index),
@@ -235,7 +257,7 @@ impl<T> Locks<T> {
     fn end_bias(&self, index: usize) {
         let lane = &self.lanes[index];
         lane.streak.reset();
-        let seats = match self.biases[index].swap(UNBIASED, Relaxed) {
+        let seats = match self.bias(index).swap(UNBIASED, Relaxed) {
             UNBIASED => return,
             TO_READERS => &self.seats[..SEATS],
             owner => &self.seats[usize::from(owner)..][..1],
@@ -248,14 +270,14 @@ impl<T> Locks<T> {
 
     #[inline(always)]
     fn is_owned_by(&self, caller: &Caller, index: usize) -> bool {
-        usize::from(self.biases[index].load(Acquire)) == caller.seat()
+        usize::from(self.bias(index).load(Acquire)) == caller.seat()
     }
+}
 
-    #[inline(always)]
-    fn lets_read(&self, caller: &Caller, index: usize) -> bool {
-        let bias = self.biases[index].load(Acquire);
-        bias == TO_READERS || usize::from(bias) == caller.seat()
-    }
+#[inline(always)]
+fn lets_read(bias: &AtomicU8, caller: &Caller) -> bool {
+    let bias = bias.load(Acquire);
+    bias == TO_READERS || usize::from(bias) == caller.seat()
 }
 
 #[cfg(not(all(test, loom)))]

@@ -68,14 +68,27 @@ impl<'a> Entry<'a> {
 
     /// The string, owned, for a command that returns one value.
     #[inline(always)]
+    #[expect(clippy::redundant_closure, reason = "only a closure can be made to inline")]
     pub fn value(self) -> Result<Value> {
-        self.to_value(Value::single)
+        self.to_value(
+            #[inline(always)]
+            |bytes| Value::single(bytes),
+        )
     }
 
     /// The string, owned, for a command that returns many.
     #[inline(always)]
     pub fn value_among_many(self) -> Result<Value> {
-        self.to_value(Value::new)
+        self.to_value(
+            #[inline(always)]
+            |bytes| {
+                if bytes.len() <= Value::MAX_INLINE_BYTES {
+                    Value::new(bytes)
+                } else {
+                    Value::single(bytes)
+                }
+            },
+        )
     }
 
     #[inline(always)]

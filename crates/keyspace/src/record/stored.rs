@@ -48,6 +48,12 @@ impl<'a> Stored<'a> {
         shape.is_in(self.0.flags())
     }
 
+    /// Whether it is a short string with no deadline.
+    #[inline(always)]
+    pub fn is_plain(self) -> bool {
+        self.0.flags() == Shape::Text.flags(false)
+    }
+
     #[inline(always)]
     pub fn has_deadline(self) -> bool {
         self.0.flags() & HAS_DEADLINE != 0

@@ -108,6 +108,12 @@ impl Db {
         self.table.find(hash, key).map(|(at, record)| (at, stored(record)))
     }
 
+    /// As [`FifoTable::try_find`].
+    #[inline(always)]
+    pub fn try_find(&self, hash: KeyHash, key: &[u8]) -> Option<Option<(Location, Stored<'_>)>> {
+        Some(self.table.try_find(hash, key)?.map(|(at, record)| (at, stored(record))))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Stored<'_>> {
         self.table.iter().map(|(_, record)| stored(record))
     }

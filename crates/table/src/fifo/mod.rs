@@ -180,6 +180,18 @@ impl FifoTable {
         Some((Location(handle), record))
     }
 
+    /// The answer of [`Self::find`], if one look settles it, as it nearly always does.
+    #[inline(always)]
+    pub fn try_find(&self, hash: KeyHash, key: &[u8]) -> Option<Option<Found<'_>>> {
+        let found = self.index.try_find(
+            hash,
+            // SAFETY: the invariant.
+            #[inline(always)]
+            |handle| unsafe { self.pages.record_if_short(Location(handle), key) },
+        )?;
+        Some(found.map(|(handle, record)| (Location(handle), record)))
+    }
+
     /// # Safety
     /// The record, which may be written to, is used only until the table next changes.
     #[inline(always)]

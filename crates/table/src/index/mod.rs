@@ -163,18 +163,26 @@ impl Index {
         accept: impl Fn(Handle) -> bool,
         fetch: impl FnOnce(Handle) -> R,
     ) -> Option<(Handle, R)> {
-        let bucket = self.home(hash);
-        if let Some(slot) = bucket.matching(hash.tag()).next() {
-            let handle = bucket.handle(slot);
-            if let Some(found) = accept_quickly(handle) {
-                return Some((handle, found));
-            }
-        } else if !bucket.was_passed_by(hash.tag()) {
-            return None;
+        if let Some(answer) = self.try_find(hash, accept_quickly) {
+            return answer;
         }
         // Only a handle comes back, so that the usual result can stay in registers.
         let handle = self.search(hash, accept)?;
         Some((handle, fetch(handle)))
+    }
+
+    /// The answer of [`Self::find`], if the first candidate or the lack of one settles it.
+    #[inline(always)]
+    pub fn try_find<R>(
+        &self,
+        hash: KeyHash,
+        accept_quickly: impl FnOnce(Handle) -> Option<R>,
+    ) -> Option<Option<(Handle, R)>> {
+        let bucket = self.home(hash);
+        match bucket.matching(hash.tag()).next().map(|slot| bucket.handle(slot)) {
+            Some(handle) => Some(Some((handle, accept_quickly(handle)?))),
+            None => (!bucket.was_passed_by(hash.tag())).then_some(None),
+        }
     }
 
     #[cold]

@@ -69,6 +69,10 @@ impl Value {
     #[doc(hidden)]
     pub const MAX_COPIED_BYTES: usize = loan::BUFFER_BYTES;
 
+    /// The longest string that a value can hold within itself.
+    #[doc(hidden)]
+    pub const MAX_INLINE_BYTES: usize = INLINE_BYTES;
+
     /// A copy of `source`.
     #[inline(always)]
     pub fn new(source: &[u8]) -> Self {
