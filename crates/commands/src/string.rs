@@ -102,7 +102,7 @@ commands! {
     Get: fn get<K: Key>(key: K) -> Option<Value>,
         uses |f| f.reads(key, Kind::String),
         sends |r| r.on("GET", &key).ask(),
-        runs |a| a.read_often(key.as_ref(), #[inline(always)] |entry| entry.map(Entry::value).transpose());
+        runs |a| get(a, key.as_ref());
 
     /// `GET` with no copy: lends the string to `read`, which must not call a store.
     GetWith: fn get_with<K: Key, F: FnOnce(&[u8]) -> T, T>(key: K, read: F) -> Option<T>,
@@ -235,6 +235,20 @@ fn uses_to_set<'f>(
 
 fn digest(bytes: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(bytes)
+}
+
+#[inline(always)]
+fn get(access: &Access<'_>, key: &[u8]) -> Result<Option<Value>> {
+    let is_one_of_many = access.is_commit_deferred();
+    access.read_often(
+        key,
+        #[inline(always)]
+        move |entry| match entry {
+            Some(entry) if is_one_of_many => entry.value_among_many().map(Some),
+            Some(entry) => entry.value().map(Some),
+            None => Ok(None),
+        },
+    )
 }
 
 #[inline(always)]

@@ -132,6 +132,12 @@ impl<'a> Access<'a> {
         self.deferred = Some(0);
     }
 
+    /// Whether it is one of several commands that share a commit.
+    #[inline(always)]
+    pub fn is_commit_deferred(&self) -> bool {
+        self.deferred.is_some()
+    }
+
     /// How much of the log must be safe before deferred writes are acknowledged, or zero.
     #[inline]
     pub fn uncommitted(&self) -> u64 {
