@@ -165,7 +165,7 @@ fn check_that_deleting_most_keys_frees_most_memory() {
 }
 
 #[test]
-fn the_process_stays_within_the_limit_as_value_sizes_shift() {
+fn resident_memory_stays_within_the_limit_as_value_sizes_shift() {
     let most = std::env::var("RESIDENT_MAX_MIB").map_or(16, |text| text.parse().unwrap());
     let (bytes, mut rng) = (vec![7; VALUE_BYTES[4]], SmallRng::seed_from_u64(1));
     for values in [Values::Strings, Values::Collections] {

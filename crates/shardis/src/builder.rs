@@ -19,7 +19,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Limits the bytes that the store holds: records, index, slack and the eviction policy's state.
+    /// Limits the resident memory that the store holds: records, index, slack and the eviction policy's state.
     pub fn max_memory(mut self, bytes: usize, eviction: Eviction) -> Self {
         self.options.max_memory = Some(Bound { limit: bytes, eviction });
         self
