@@ -65,6 +65,9 @@ impl<'a> Access<'a> {
         let mut step =
             Step { services, now: &self.now, call: &mut self.call, scope: Scope::Change };
         step.submit();
+        if shardis_heap::is_fragmented() {
+            held.for_each(|shard| shard.defragment_if_unlimited());
+        }
         // A change of limits reaches the shards one at a time, so each is asked.
         if held.view().iter().any(|shard| shard.state.is_limited) {
             // Room that one shard gave up goes first to the others, so a move between them needs none.

@@ -52,7 +52,11 @@ impl Access<'_> {
         let mut slot = shard.slot(step, (self.db, route.hash, key));
         let result = slot.open().and_then(|()| write(&mut slot));
         let result = result.map_err(|error| slot.fail(error)).ok();
-        if slot.close() && shard.state.is_limited && !shard.is_settled() {
+        if !slot.close() {
+            return result;
+        }
+        shard.defragment_if_unlimited();
+        if shard.state.is_limited && !shard.is_settled() {
             let mut step =
                 Step { services, now: &self.now, call: &mut self.call, scope: Scope::Change };
             shard.settle(&mut step, Spared(&[route.hash]));

@@ -220,9 +220,9 @@ impl Db {
         Some((bytes, has_moved))
     }
 
-    /// As [`FifoTable::compact`].
+    /// As [`FifoTable::compact`], after a removal.
     pub fn compact(&mut self) {
-        self.table.compact(|from, to, record| self.books.moved(from, to, stored(record)));
+        self.table.compact(true, |from, to, record| self.books.moved(from, to, stored(record)));
     }
 
     /// As [`FifoTable::tighten`].

@@ -1,10 +1,11 @@
-//! Keeping the heap's resident memory near what the limit counts.
+//! Keeping the heap's resident memory near what the store counts.
 //!
 //! When sizes shift, the values that outlive their neighbours each keep a page or two of the system's
 //! resident. While the heap says that there is much of that, a shard that frees room also offers the heap
 //! some of its blocks to move.
 
 use super::state::Shard;
+use crate::limit::Resource;
 
 /// How many bytes are offered for each that is freed, so that a round takes a small part of a turnover.
 const PACE: usize = 48;
@@ -26,6 +27,14 @@ impl Shard {
     pub(super) fn defragment(&mut self, bytes: usize) {
         if shardis_heap::is_fragmented() {
             self.offer_blocks(bytes.saturating_mul(PACE));
+        }
+    }
+
+    /// Takes a step after a write that changed a size. Under a memory limit, making room takes them.
+    #[inline(always)]
+    pub fn defragment_if_unlimited(&mut self) {
+        if shardis_heap::is_fragmented() && self.state.rules.quota(Resource::Bytes).is_none() {
+            self.offer_blocks(1);
         }
     }
 

@@ -87,7 +87,6 @@ impl Cursor<'_> {
     /// Forgets the record, and then does as [`FifoTable::compact`].
     #[inline(always)]
     pub fn compact(&mut self, moved: impl FnMut(Location, Location, Record<'_, true>)) {
-        self.found = None;
-        self.table.compact(moved);
+        self.table.compact(self.found.take().is_none(), moved);
     }
 }

@@ -308,18 +308,20 @@ impl FifoTable {
         (self.index, self.pages) = (Index::default(), Pages::default());
     }
 
-    /// Empties one page by moving its records, if too many bytes are dead: an eighth of the live ones
-    /// while the table is taking new pages, and otherwise a half. Call it after removing or resizing.
+    /// Empties one page by moving its records, if too many bytes are dead. Call it after removing or
+    /// resizing. More is allowed `after_removal`, since the records that would move may go next.
     ///
     /// `moved` gets each record's old location, its new one, and the record.
     #[inline(always)]
-    pub fn compact(&mut self, moved: impl FnMut(Location, Location, Record<'_, true>)) {
+    pub fn compact(
+        &mut self,
+        after_removal: bool,
+        moved: impl FnMut(Location, Location, Record<'_, true>),
+    ) {
         let (dead, live) = (self.pages.dead_bytes(), self.pages.live_bytes());
-        if dead <= (live / 8).max((live / 2).min(PAGE_BYTES)) {
-            if self.pages.is_growing {
-                self.pages.is_growing = false;
-            }
-        } else if self.pages.is_growing || dead > live / 2 + self.pages.page_bytes().min(live) / 2 {
+        if dead > (live / 8).max((live / 2).min(PAGE_BYTES))
+            && (!after_removal || dead > live / 2 + self.pages.page_bytes().min(live) / 2)
+        {
             self.empty_a_page(moved);
         }
     }
@@ -346,7 +348,7 @@ impl FifoTable {
         let Some(page) = self.pages.next_to_empty().filter(|_| self.can_move_records()) else {
             return false;
         };
-        let (queue, was_growing) = (self.pages.queue_of(page), self.pages.is_growing);
+        let queue = self.pages.queue_of(page);
         let records: SmallVec<_, GROUP> =
             self.pages.records(page).map(|(at, record)| (at, self.hash(record.key()))).collect();
         if self.pages.is_last(page) {
@@ -359,7 +361,6 @@ impl FifoTable {
             // SAFETY: moving one record moves no other.
             group.iter().for_each(|&found| unsafe { self.move_to(queue, found, &mut moved) });
         }
-        self.pages.is_growing = was_growing;
         true
     }
 

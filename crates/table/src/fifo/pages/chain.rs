@@ -49,7 +49,6 @@ impl Pages {
         let memory = self.spare.take_if(is_fit).unwrap_or_else(|| {
             self.drop_spare();
             self.heap_bytes += block_bytes(size);
-            self.is_growing = true;
             RawBytes::new(size)
         });
         let number = if self.unused.0 > 0 { self.unused.1 as usize } else { self.pages.len() };

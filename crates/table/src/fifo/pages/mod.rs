@@ -74,8 +74,6 @@ impl Default for Queue {
 pub(super) struct Pages {
     starts: Starts,
     reach: Reach,
-    /// Whether a page has been added since the dead bytes were last few.
-    pub is_growing: bool,
     /// Where the search for a page to empty goes on from.
     hand: u32,
     pages: HeapVec<Page>,
