@@ -8,6 +8,7 @@ pub mod local;
 pub mod model;
 pub mod readers;
 pub mod sim_fs;
+pub mod stand_in;
 mod templates;
 pub mod typed;
 
@@ -32,6 +33,23 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(start.elapsed() < Duration::from_secs(60), "never happened: {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
+}
+
+/// Runs the body of the test that calls it in a process where no other test runs.
+pub fn in_own_process(body: impl FnOnce()) {
+    const MARK: &str = "SHARDIS_TEST_IS_ALONE";
+    if std::env::var_os(MARK).is_some() {
+        return body();
+    }
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let name = std::thread::current().name().unwrap().to_owned();
+    let output = command.args(["--exact", "--nocapture", &name]).env(MARK, "").output().unwrap();
+    let [out, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    assert!(
+        output.status.success() && out.contains("running 1 test"),
+        "{}\n{out}{errors}",
+        output.status
+    );
 }
 
 /// Ends the process if `watch` panics. A watchdog cannot unwind past threads that are stuck.

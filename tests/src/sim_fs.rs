@@ -4,7 +4,6 @@
 //! unsynced blocks and names may be there. After a failed sync, the blocks that it covered never
 //! reach the disk, as on Linux.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -13,7 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use shardis_aof::{File, FileSystem};
+use shardis_aof::{File, FileSystem, Lock};
 
 const BLOCK_BYTES: usize = 32;
 
@@ -229,8 +228,14 @@ impl FileSystem for SimFs {
     }
 
     /// Locking is tested on the real file system.
-    fn lock(&self, dir: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-        self.find(dir).map(|_| Box::new(()) as _)
+    fn lock(&self, dir: &Path) -> io::Result<Box<dyn Lock>> {
+        self.find(dir).map(|_| Box::new(self.clone()) as _)
+    }
+}
+
+impl Lock for SimFs {
+    fn check(&self) -> io::Result<()> {
+        Ok(())
     }
 }
 

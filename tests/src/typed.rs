@@ -1,7 +1,8 @@
 //! Random calls of every typed command, made on a store and on another backend, which must agree.
 
+use std::cell::Cell;
 use std::fmt::Debug;
-use std::ops::Bound;
+use std::ops::{Bound, Deref};
 use std::time::Duration;
 
 use rand::rngs::SmallRng;
@@ -12,6 +13,30 @@ use shardis::*;
 /// In the year 2100.
 const LATER_MS: u64 = 4_102_444_800_000;
 
+thread_local! {
+    /// How many more calls into the arguments' own code succeed, before one panics.
+    pub static FUSE: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+/// A key or a value whose every use runs code of the caller's.
+#[derive(Clone, Copy)]
+struct Own<T>(T);
+
+impl<T: AsRef<[u8]>> AsRef<[u8]> for Own<T> {
+    fn as_ref(&self) -> &[u8] {
+        if FUSE.replace(FUSE.get().wrapping_sub(1)) == 0 {
+            std::panic::resume_unwind(Box::new("the fuse has burnt down"));
+        }
+        self.0.as_ref()
+    }
+}
+
+impl<T: AsRef<[u8]>> ToValue for Own<T> {
+    fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+        self.as_ref()
+    }
+}
+
 struct Draw(SmallRng);
 
 impl Draw {
@@ -20,14 +45,14 @@ impl Draw {
     }
 
     /// A key that mostly holds the kind that its letter says. All share a Cluster slot.
-    fn key(&mut self, letter: char) -> String {
+    fn key(&mut self, letter: char) -> Own<String> {
         let letter =
             if self.0.random_ratio(1, 15) { self.of(&['s', 'h', 'l', 't', 'z']) } else { letter };
-        format!("{{k}}{letter}{}", self.0.random_range(0..2))
+        Own(format!("{{k}}{letter}{}", self.0.random_range(0..2)))
     }
 
-    fn word(&mut self) -> &'static str {
-        self.of(&["a", "b", "ab", "", "1", "-7", "2.5", "9223372036854775807", "n\0l"])
+    fn word(&mut self) -> Own<&'static str> {
+        Own(self.of(&["a", "b", "ab", "", "1", "-7", "2.5", "9223372036854775807", "n\0l"]))
     }
 
     fn some<T>(&mut self, one: impl Fn(&mut Self) -> T) -> Vec<T> {
@@ -48,7 +73,7 @@ impl Draw {
     }
 
     fn condition(&mut self) -> Condition<'static> {
-        let word = self.word().as_bytes();
+        let word = self.word().0.as_bytes();
         self.of(&[
             Condition::Always,
             Condition::Absent,
@@ -82,7 +107,7 @@ fn sorted<T: Debug>(items: Vec<T>) -> Vec<String> {
 }
 
 /// The call that `seed` stands for, as its source text, and its outcome.
-fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
+pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
     let d = &mut Draw(SmallRng::seed_from_u64(seed));
     let ([s, h, l, t, z], [s2, l2, t2, z2]) =
         (['s', 'h', 'l', 't', 'z'].map(|it| d.key(it)), ['s', 'l', 't', 'z'].map(|it| d.key(it)));
@@ -173,7 +198,7 @@ fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         b.zrandmember(&z).map(|it| it.is_some()); b.zrandmember_many(&z, sample).map(|it| it.len()); b.zrange(&z, i..j); b.zrevrange(&z, i..);
         b.zrangebyscore(&z, score..); b.zrange_opts(&z, range.limit(1, n)); b.zrange_with(&z, range, |it| it.map(|it| it.1).collect::<Vec<_>>());
         b.zrangestore(&z, &z2, range); b.zcount(&z, ..score); b.zcount_range(&z, range.limit(1, n)); b.zremrange(&z, range);
-        b.zadd("{k}tied", w, 2.0); b.zrange_opts("{k}tied", ZRange::lex("1"..v).rev().limit(0, n)); b.zremrange("{k}tied", ZRange::lex(w..=v));
+        b.zadd("{k}tied", w, 2.0); b.zrange_opts("{k}tied", ZRange::lex("1"..v.0).rev().limit(0, n)); b.zremrange("{k}tied", ZRange::lex(w.0..=v.0));
         b.zunion(&zs, combine); b.zinter(&zs, combine); b.zdiff(&zs); b.zintercard(&zs, flag.then_some(n)); b.zunionstore(&z, &zs, combine);
         b.zinterstore(&z, &zs, combine); b.zdiffstore(&z, &zs); b.zscan(&z, "*").collect::<Result<_>>().map(sorted);
         b.set_ex("{k}lease", 1, Duration::from_secs(9999)).and(b.set_ex(&s, 1, Duration::ZERO)).or(b.del("{k}lease").map(drop));

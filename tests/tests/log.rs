@@ -308,7 +308,7 @@ fn a_reader_of_a_live_folder_misses_no_write_before_a_rotation() {
             apply(command)
         })
     };
-    shardis_aof::load_folder(store.keyspace(), &fs, Path::new("/data"), replayer).unwrap();
+    shardis_aof::load_folder(store.keyspace(), (&fs, Path::new("/data")), &replayer, None).unwrap();
     assert_eq!(store.exists_many(&["a", "b", "c"]), Ok(3));
 }
 

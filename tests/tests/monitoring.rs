@@ -1,6 +1,5 @@
 //! Events, inspection and metrics.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
@@ -137,7 +136,6 @@ fn events_go_on_after_a_waker_has_panicked() {
     let store = Store::new();
     let mut events = store.events(&[EventKind::Changed]).unwrap();
     on_next_event(&mut events, || panic!("in a waker"));
-    assert!(catch_unwind(AssertUnwindSafe(|| store.set("a", 1))).is_err());
-    store.set("b", 1).unwrap();
+    store.set("a", 1).and(store.set("b", 1)).unwrap();
     assert_eq!(drain(&mut events), ["changed 0 a", "changed 0 b"]);
 }

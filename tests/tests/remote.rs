@@ -1,6 +1,6 @@
 //! The typed API, the recipes and migration, on real servers.
 
-use std::io::{BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -12,11 +12,11 @@ use shardis::{
     Error, MigrateError, MigrateOptions, Phase, Remote, RemoteError, Result, Store, cmd, migrate,
     prelude::*,
 };
-use shardis_servers::{Cluster, Program, Reply, SentinelGroup, Server};
+use shardis_servers::{Cluster, Program, SentinelGroup, Server};
 use shardis_tests::contents::{Calls, Contents};
 use shardis_tests::fill::fill;
 use shardis_tests::local::Local;
-use shardis_tests::{eventually, setting, typed};
+use shardis_tests::{eventually, setting, stand_in, typed};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -244,29 +244,20 @@ fn lose_a_reply(listener: TcpListener, server: SocketAddr, word: &'static [u8]) 
 
 #[test]
 fn a_write_that_was_turned_back_does_not_run_after_a_later_one_to_its_key() {
-    let (store, listener) = (Store::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (url, served) = (format!("redis://{}", listener.local_addr().unwrap()), store.clone());
+    let store = Store::new();
+    let served = store.clone();
     // A server that is still loading the first time that it is sent each value starting with `early`.
-    std::thread::spawn(move || {
-        for stream in listener.incoming().flatten() {
-            let (mut local, mut refused) = (Local::new(&served), Vec::new());
-            std::thread::spawn(move || {
-                let mut requests = BufReader::new(&stream);
-                while let Ok(request) = Reply::read(&mut requests) {
-                    let words: Vec<_> = request.items().iter().map(Reply::text).collect();
-                    let is_early = words.last().unwrap().starts_with(b"early");
-                    let reply = if is_early && !refused.contains(&request) {
-                        refused.push(request.clone());
-                        b"-LOADING the data\r\n".to_vec()
-                    } else {
-                        local.call_raw(&words)
-                    };
-                    (&stream).write_all(&reply).unwrap();
-                }
-            });
+    let address = stand_in::listen(move || {
+        let (mut local, mut refused) = (Local::new(&served), Vec::new());
+        move |words: &[&[u8]]| {
+            if words.last().unwrap().starts_with(b"early") && !refused.contains(&words.concat()) {
+                refused.push(words.concat());
+                return b"-LOADING the data\r\n".to_vec();
+            }
+            local.call_raw(words)
         }
     });
-    let remote = Remote::connect(&url).unwrap();
+    let remote = Remote::connect(&format!("redis://{address}")).unwrap();
     let mut batch = remote.batch();
     let [overtaken, alone, later] =
         [("a", "early"), ("b", "early"), ("a", "late")].map(|it| batch.push(cmd::set(it.0, it.1)));

@@ -175,3 +175,24 @@ fn a_blocked_client_that_disconnects_takes_no_element() {
         assert_eq!(store.dbsize(), Ok(pushed));
     }
 }
+
+#[test]
+fn a_client_that_sends_a_whole_pipeline_before_reading_finishes_or_is_dropped() {
+    use std::io::{Read, Write};
+    let value = "v".repeat(100_000);
+    let pair = format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$100000\r\n{value}\r\nGET k\r\n");
+    let expected = format!("+OK\r\n$100000\r\n{value}\r\n").repeat(1000);
+    for (max_buffer_bytes, fits) in [(640 << 20, true), (8 << 20, false)] {
+        let (_store, server) = start(|options| options.max_buffer_bytes = max_buffer_bytes);
+        let mut stream = std::net::TcpStream::connect(server.address()).unwrap();
+        stream.set_write_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
+        let sent = (0..1000).try_for_each(|_| stream.write_all(pair.as_bytes()));
+        if fits {
+            let mut replies = vec![0; expected.len()];
+            sent.and_then(|()| stream.read_exact(&mut replies)).unwrap();
+            assert!(replies == expected.as_bytes());
+        } else {
+            assert_ne!(sent.unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+        }
+    }
+}

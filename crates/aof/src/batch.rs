@@ -10,6 +10,10 @@
 //! ```
 //! A line checks only at its own offset, so one inside a user's value does not pass for a real one.
 
+use std::io::{self, Write};
+
+use shardis_keyspace::Insertion;
+
 pub(crate) const VERSION: u64 = 1;
 pub(crate) const MAX_LINE_BYTES: usize = 96;
 /// What a buffer keeps of its memory between batches.
@@ -18,43 +22,76 @@ const KEPT_BYTES: usize = 1 << 20;
 /// Commands, after room for their line.
 pub(crate) struct Batch {
     pub bytes: Vec<u8>,
+    /// Long parts, by their offsets in `bytes`.
+    insertions: Vec<Insertion>,
     /// The log's position after them.
     pub end: u64,
 }
 
 impl Batch {
     pub fn new() -> Self {
-        Self { bytes: vec![0; MAX_LINE_BYTES], end: 0 }
+        Self { bytes: vec![0; MAX_LINE_BYTES], insertions: Vec::new(), end: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.bytes.len() == MAX_LINE_BYTES
+        self.bytes.len() == MAX_LINE_BYTES && self.insertions.is_empty()
     }
 
     pub fn clear(&mut self) {
         self.bytes.truncate(MAX_LINE_BYTES);
+        self.insertions.clear();
         self.bytes.shrink_to(KEPT_BYTES);
     }
 
-    /// Puts the line before the commands, and returns both.
-    pub fn seal(&mut self, offset: u64, synced: u64, is_closing: bool) -> &[u8] {
-        let commands = &self.bytes[MAX_LINE_BYTES..];
-        let (len, crc) = (commands.len() as u64, crc32fast::hash(commands));
-        let line = Header { version: VERSION, is_closing, len, crc, synced }.line(offset);
-        let sealed = &mut self.bytes[MAX_LINE_BYTES - line.len..];
-        sealed[..line.len].copy_from_slice(line.as_bytes());
-        sealed
+    /// Adds `bytes`, with `insertions` among them.
+    #[inline]
+    pub fn push(&mut self, bytes: &[u8], insertions: Vec<Insertion>) {
+        let start = self.bytes.len();
+        self.insertions.extend(insertions.into_iter().map(|(at, long)| (start + at, long)));
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    /// Its contents in order, from this offset in `bytes`.
+    fn parts(&self, mut from: usize) -> impl Iterator<Item = &[u8]> {
+        let last = self.insertions.last().map_or(from, |(at, _)| *at);
+        let pairs = self.insertions.iter().flat_map(move |(at, long)| {
+            [&self.bytes[std::mem::replace(&mut from, *at)..*at], &***long]
+        });
+        pairs.chain([&self.bytes[last..]])
+    }
+
+    /// Writes the line and the commands to a file that has `offset` bytes, and returns how many that adds.
+    pub fn write_to(
+        &mut self,
+        file: &mut dyn Write,
+        (offset, synced): (u64, u64),
+        is_closing: bool,
+    ) -> io::Result<u64> {
+        let (mut len, mut crc) = (0, crc32fast::Hasher::new());
+        for part in self.parts(MAX_LINE_BYTES) {
+            len += part.len() as u64;
+            crc.update(part);
+        }
+        let line =
+            Header { version: VERSION, is_closing, len, crc: crc.finalize(), synced }.line(offset);
+        let start = MAX_LINE_BYTES - line.len;
+        self.bytes[start..MAX_LINE_BYTES].copy_from_slice(line.as_bytes());
+        self.parts(start).try_for_each(|part| file.write_all(part))?;
+        Ok(line.len as u64 + len)
     }
 
     /// Moves all of `later` to the end of this one.
     pub fn take_from(&mut self, later: &mut Self) {
         if self.is_empty() {
-            std::mem::swap(&mut self.bytes, &mut later.bytes);
+            std::mem::swap(self, later);
+            later.end = self.end;
         } else {
-            self.bytes.extend_from_slice(&later.bytes[MAX_LINE_BYTES..]);
+            let insertions =
+                later.insertions.drain(..).map(|(at, long)| (at - MAX_LINE_BYTES, long));
+            self.push(&later.bytes[MAX_LINE_BYTES..], insertions.collect());
+            self.end = later.end;
             later.clear();
         }
-        self.end = later.end;
     }
 }
 

@@ -4,27 +4,51 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use rand::RngExt;
 use shardis_keyspace::{FileError, FileProblem, Keyspace, Result, Snapshot};
-use shardis_rdb::{Fault, Input};
+use shardis_rdb::{Fault, Input, Loaded, Skipped};
 
 use crate::fs::{Naming, Outcome, parent};
 use crate::{File, FileSystem};
 
+/// `redis-cli --rdb -` leaves the random hexadecimal digits with which a primary ends its transfer.
+const END_MARK_BYTES: u64 = 40;
 pub(crate) const TEMPORARY_PREFIX: &str = "temp-shardis-";
 
 /// Writes one instant of a keyspace to an RDB file, while writers go on. The path has the old file
 /// or the whole new one at every moment.
 pub fn save_rdb(keyspace: &Keyspace, fs: &dyn FileSystem, path: &Path) -> Result<()> {
     let snapshot = keyspace.snapshot_turn()?.cut(|| {})?;
+    remove_abandoned(fs, parent(path));
     write_snapshot(fs, path, snapshot, &AtomicBool::new(false))?;
     Ok(())
 }
 
+/// Removes the temporary files of writers that have died. An empty one may be about to be claimed.
+fn remove_abandoned(fs: &dyn FileSystem, dir: &Path) {
+    let is_temporary = |name: &String| {
+        name.strip_prefix(TEMPORARY_PREFIX).is_some_and(|it| u64::from_str_radix(it, 16).is_ok())
+    };
+    for path in fs.list(dir).into_iter().flatten().filter(is_temporary).map(|name| dir.join(name)) {
+        if let Ok(mut file) = fs.read(&path)
+            && file.seek(SeekFrom::End(0)).is_ok_and(|len| len > 0)
+            && !file.is_claimed()
+        {
+            let _ = fs.remove(&path);
+        }
+    }
+}
+
 /// Adds the keys of an RDB file to a keyspace: in one step, or on an error none. Under a limit that
-/// evicts, it keeps as many as fit.
-pub fn load_rdb(keyspace: &Keyspace, fs: &dyn FileSystem, path: &Path) -> Result<()> {
+/// evicts, it keeps as many as fit. With a list of the `skipped`, what shardis lacks is no error.
+pub fn load_rdb(
+    keyspace: &Keyspace,
+    fs: &dyn FileSystem,
+    path: &Path,
+    skipped: Option<&mut Vec<Skipped>>,
+) -> Result<()> {
     let staging = keyspace.staging(true)?;
-    read_rdb(fs, path, &staging, keyspace.now_ms())?;
+    read_rdb((fs, path), &staging, keyspace.now_ms(), skipped)?;
     keyspace.absorb(staging).map_err(|error| blame(path, error))
 }
 
@@ -38,17 +62,21 @@ pub(crate) fn blame(path: &Path, error: shardis_keyspace::Error) -> shardis_keys
 }
 
 pub(crate) fn read_rdb(
-    fs: &dyn FileSystem,
-    path: &Path,
+    (fs, path): (&dyn FileSystem, &Path),
     staging: &Keyspace,
     now_ms: u64,
-) -> Outcome {
+    skipped: Option<&mut Vec<Skipped>>,
+) -> Outcome<Loaded> {
     read_file(fs, path, |input| {
-        shardis_rdb::load(input, staging, now_ms)?;
-        match input.remaining() {
-            0 => Ok(()),
-            _ => Err(Fault::damaged(input.offset(), "bytes follow the end of the snapshot")),
+        let loaded = shardis_rdb::load(input, staging, now_ms, skipped)?;
+        let (offset, rest) = (input.offset(), input.remaining());
+        if rest == 0
+            || !loaded.is_whole
+            || rest == END_MARK_BYTES && input.take(rest)?.iter().all(u8::is_ascii_hexdigit)
+        {
+            return Ok(loaded);
         }
+        Err(Fault::damaged(offset, "bytes follow the end of the snapshot"))
     })
 }
 
@@ -82,8 +110,10 @@ pub(crate) fn replace_file<T>(
     path: &Path,
     write: impl FnOnce(&mut dyn File) -> io::Result<T>,
 ) -> Outcome<T> {
-    let temporary = parent(path).join(format!("{TEMPORARY_PREFIX}{:x}", rand::random::<u64>()));
+    let temporary =
+        parent(path).join(format!("{TEMPORARY_PREFIX}{:x}", shardis_host::rng().random::<u64>()));
     let outcome = fs.write(&temporary).and_then(|mut file| {
+        file.claim();
         let written = write(&mut *file)?;
         file.sync()?;
         fs.rename(&temporary, path).map(|()| written)

@@ -1,24 +1,23 @@
-//! An open data folder, and the threads that tend it.
+//! An open data folder, and the background work that tends it.
 
-use std::any::Any;
 use std::fmt;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use parking_lot::Mutex;
+use shardis_host::{Process, Task};
 use shardis_keyspace::{Error, FileError, FileProblem, Keyspace, Result};
 
 use crate::files::{blame, write_snapshot};
-use crate::fs::{Naming, create_dirs};
+use crate::fs::{Naming, Outcome, create_dirs};
 use crate::log::Log;
-use crate::open::{self, DUMP};
+use crate::open::Reader;
 use crate::rewrite::Files;
-use crate::{Apply, Disk, FileSystem, TornTail};
+use crate::sources::DUMP;
+use crate::{Disk, FileSystem, Lock, Replayer, TornTail};
 
 /// How often effects that no caller waits for are written, and a failed write is tried again.
 const TICK: Duration = Duration::from_millis(100);
@@ -86,10 +85,12 @@ pub struct LogStatus {
 /// A keyspace's data folder. Dropping it syncs the log and releases the folder.
 pub struct Folder {
     shared: Arc<Shared>,
-    /// The threads stop when these go.
-    channels: Option<(Sender<()>, Sender<Job>)>,
-    threads: Vec<JoinHandle<()>>,
-    _lock: Box<dyn Any + Send + Sync>,
+    /// Syncs have a task apart from rewrites and saves, which may take minutes.
+    syncer: Arc<Task>,
+    worker: Arc<Task>,
+    process: Process,
+    /// The one owner, so that a child of `fork` can close its copy and leave all else alone.
+    _lock: Arc<dyn Lock>,
 }
 
 struct Shared {
@@ -97,39 +98,54 @@ struct Shared {
     dir: PathBuf,
     fsync: Fsync,
     settings: Settings,
+    lock: Arc<dyn Lock>,
     log: Arc<Log>,
     files: Mutex<Files>,
     /// Its `log_bytes` leaves out the file being appended to.
     status: Mutex<LogStatus>,
+    plan: Mutex<Plan>,
     is_stopping: AtomicBool,
 }
 
-#[derive(Clone, Copy)]
-enum Job {
-    Rewrite,
-    Save,
+/// What the background work does next.
+struct Plan {
+    next_sync: Instant,
+    is_rewrite_asked: bool,
+    /// When a rewrite that nobody asked for may start, and the pause after it if it fails.
+    next_rewrite: Instant,
+    pause: Duration,
+}
+
+/// A lock that someone else owns.
+struct Lent(std::sync::Weak<dyn Lock>);
+
+impl Lock for Lent {
+    fn check(&self) -> std::io::Result<()> {
+        self.0.upgrade().ok_or_else(|| std::io::Error::other("the store has been closed"))?.check()
+    }
 }
 
 impl Folder {
-    /// Replays `dir` into a new keyspace, which logs to it from then on. The folder is made if it is
-    /// missing. `replayer` makes the function that runs commands on the keyspace that it is given.
+    /// Replays `dir` into a new keyspace, which logs to it from then on. The folder is made if it is missing.
     pub fn open(
         keyspace: &Keyspace,
         (dir, fsync): (&Path, Fsync),
         settings: Settings,
-        replayer: impl FnOnce(Keyspace) -> Box<Apply<'static>>,
+        replayer: &Replayer<'_>,
     ) -> Result<Self> {
         // The process may change its working directory later.
         let (fs, dir) = (&settings.fs, std::path::absolute(dir).naming(dir)?);
         create_dirs(&**fs, &dir)?;
-        let lock = fs.lock(&dir).map_err(|error| match error.kind() {
+        let owned_lock = Arc::from(fs.lock(&dir).map_err(|error| match error.kind() {
             ErrorKind::WouldBlock => FileError::new(&dir, FileProblem::InUse),
             _ => FileError::new(&dir, error),
-        })?;
-        let (staging, log) = (keyspace.staging(false)?, Arc::new(Log::new(fsync)));
-        let mut found = open::read(&**fs, &dir, &staging, &mut replayer(staging.clone()))?;
+        })?);
+        let (lock, log) = (Arc::new(Lent(Arc::downgrade(&owned_lock))), Arc::new(Log::new(fsync)));
+        let (staging, mut found) =
+            Reader { fs: &**fs, keyspace, replayer, skips: false }.read_folder(&dir)?;
         keyspace.resume(staging, log.clone()).map_err(|error| blame(&dir, error))?;
-        let files = found.prepare(fs, &dir, keyspace, &log)?.into();
+        let files = found.prepare((fs, lock.clone()), &dir, keyspace, &log)?.into();
+        let has_shrunk = found.manifest.is_some() && keyspace.access().stats()?.evictions > 0;
         let status = LogStatus {
             base_bytes: found.base_bytes,
             log_bytes: found.older_log_bytes(),
@@ -137,22 +153,35 @@ impl Folder {
             last_save_ms: keyspace.now_ms(),
             ..LogStatus::default()
         };
-        let (keyspace, status, is_stopping) = (keyspace.clone(), status.into(), false.into());
-        let shared = Shared { keyspace, dir, fsync, settings, log, files, status, is_stopping };
-        let (stop, stopped) = crossbeam_channel::bounded(0);
-        let (jobs, queued) = crossbeam_channel::unbounded();
-        let (channels, threads) = (Some((stop, jobs)), Vec::new());
-        let mut folder = Self { shared: shared.into(), channels, threads, _lock: lock };
-        folder.spawn("shardis-sync", move |shared| shared.keep_synced(&stopped))?;
-        folder.spawn("shardis-rewrite", move |shared| shared.work(&queued))?;
-        Ok(folder)
+        let now = Instant::now();
+        let plan = Plan {
+            next_sync: now + SYNC_INTERVAL,
+            is_rewrite_asked: false,
+            next_rewrite: now,
+            pause: TICK,
+        };
+        let (keyspace, status, plan, is_stopping) =
+            (keyspace.clone(), status.into(), plan.into(), false.into());
+        let shared =
+            Shared { keyspace, dir, fsync, settings, lock, log, files, status, plan, is_stopping };
+        // Now, since a short run would end before a rewrite in the background did. The status has any error.
+        if has_shrunk || shared.is_rewrite_due() {
+            let _ = shared.rewrite();
+        }
+        Self::start_tending(shared.into(), owned_lock)
     }
 
-    fn spawn(&mut self, name: &str, run: impl FnOnce(&Shared) + Send + 'static) -> Result<()> {
-        let shared = self.shared.clone();
-        let thread = thread::Builder::new().name(name.into()).spawn(move || run(&shared));
-        self.threads.push(thread.naming(&self.shared.dir)?);
-        Ok(())
+    fn start_tending(shared: Arc<Shared>, lock: Arc<dyn Lock>) -> Result<Self> {
+        let (for_worker, for_syncer) = (shared.clone(), shared.clone());
+        let worker = Arc::new(Task::new(move || for_worker.work()));
+        let to_wake = worker.clone();
+        let syncer = Arc::new(Task::new(move || for_syncer.keep_synced(&to_wake)));
+        let to_wake = Arc::downgrade(&syncer);
+        let wake = move || _ = to_wake.upgrade().map(|task| task.run_by(Instant::now() + TICK));
+        let _ = shared.log.wake.set(Box::new(wake));
+        let folder = Self { shared, syncer, worker, process: Process::current(), _lock: lock };
+        folder.syncer.run_by(Instant::now() + TICK).naming(&folder.shared.dir)?;
+        Ok(folder)
     }
 
     /// When the log is synced.
@@ -171,7 +200,7 @@ impl Folder {
         if self.shared.needs_repair() {
             self.shared.rewrite()?;
         }
-        Ok(self.shared.log.sync_all()?)
+        Ok(self.shared.sync()?)
     }
 
     /// Replaces the log with a snapshot, while writers go on.
@@ -186,17 +215,15 @@ impl Folder {
 
     /// Starts [`Self::rewrite`] in the background, and returns false if it is under way already.
     pub fn start_rewrite(&self) -> bool {
-        self.start(Job::Rewrite, |status| &mut status.is_rewriting)
+        let is_new = !std::mem::replace(&mut self.shared.status.lock().is_rewriting, true);
+        self.shared.plan.lock().is_rewrite_asked |= is_new;
+        is_new && self.worker.run_by(Instant::now()).is_ok()
     }
 
     /// Starts [`Self::save`] in the background, and returns false if it is under way already.
     pub fn start_save(&self) -> bool {
-        self.start(Job::Save, |status| &mut status.is_saving)
-    }
-
-    fn start(&self, job: Job, is_busy: fn(&mut LogStatus) -> &mut bool) -> bool {
-        !std::mem::replace(is_busy(&mut self.shared.status.lock()), true)
-            && self.channels.as_ref().is_some_and(|(_, jobs)| jobs.send(job).is_ok())
+        let is_new = !std::mem::replace(&mut self.shared.status.lock().is_saving, true);
+        is_new && self.worker.run_by(Instant::now()).is_ok()
     }
 }
 
@@ -209,6 +236,14 @@ impl Shared {
 
     fn needs_repair(&self) -> bool {
         self.log.check_trusted().is_err()
+    }
+
+    fn check_ours(&self) -> Outcome {
+        self.lock.check().naming(&self.dir).map_err(|error| self.log.fail(error, true))
+    }
+
+    fn sync(&self) -> Outcome {
+        self.log.sync_all().and_then(|()| self.check_ours())
     }
 
     fn rewrite(&self) -> Result<()> {
@@ -229,41 +264,50 @@ impl Shared {
 
     fn save(&self) -> Result<()> {
         let snapshot = self.keyspace.snapshot_turn()?.cut(|| {})?;
+        self.check_ours()?;
         write_snapshot(&*self.settings.fs, &self.dir.join(DUMP), snapshot, &self.is_stopping)?;
         let mut status = self.status.lock();
         (status.last_save_ms, status.save_error) = (self.keyspace.now_ms(), None);
         Ok(())
     }
 
-    /// Errors are left in the log, where the next write finds them.
-    fn keep_synced(&self, stopped: &Receiver<()>) {
-        let mut last_sync = Instant::now();
-        while stopped.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-            let _ = self.log.flush();
-            if last_sync.elapsed() >= SYNC_INTERVAL {
-                last_sync = Instant::now();
-                let _ = self.log.sync_all();
-            }
+    /// Errors are left in the log, where the next write finds them. Returns when to call it again.
+    fn keep_synced(&self, worker: &Task) -> Option<Instant> {
+        if self.is_stopping.load(Relaxed) {
+            return None;
         }
+        let (now, mut plan) = (Instant::now(), self.plan.lock());
+        let (is_sync_due, next_rewrite) = (now >= plan.next_sync, plan.next_rewrite);
+        if is_sync_due {
+            plan.next_sync = now + SYNC_INTERVAL;
+        }
+        drop(plan);
+        let _ = if is_sync_due { self.sync() } else { self.log.flush() };
+        if self.is_rewrite_due() {
+            let _ = worker.run_by(next_rewrite);
+        }
+        (!is_sync_due || !self.log.try_idle()).then(|| Instant::now() + TICK)
     }
 
-    fn work(&self, jobs: &Receiver<Job>) {
-        let mut pause = TICK;
-        while !self.is_stopping.load(Relaxed) {
-            let job = match jobs.recv_timeout(pause) {
-                Ok(job) => job,
-                Err(RecvTimeoutError::Timeout) if self.is_rewrite_due() => Job::Rewrite,
-                Err(_) => continue,
-            };
-            match job {
-                Job::Rewrite if self.rewrite().is_ok() => pause = TICK,
-                Job::Rewrite => pause = (pause * 2).min(MAX_RETRY_PAUSE),
-                Job::Save => {
-                    let (error, mut status) = (self.save().err(), self.status.lock());
-                    (status.is_saving, status.save_error) = (false, error);
-                }
-            }
+    /// Saves and rewrites, where that was asked for or is due. Returns when to call it again.
+    fn work(&self) -> Option<Instant> {
+        if self.is_stopping.load(Relaxed) {
+            return None;
         }
+        if self.status.lock().is_saving {
+            let (error, mut status) = (self.save().err(), self.status.lock());
+            (status.is_saving, status.save_error) = (false, error);
+        }
+        let mut plan = self.plan.lock();
+        let (is_asked, may_start) =
+            (std::mem::take(&mut plan.is_rewrite_asked), Instant::now() >= plan.next_rewrite);
+        drop(plan);
+        if is_asked || may_start && self.is_rewrite_due() {
+            let (outcome, mut plan) = (self.rewrite(), self.plan.lock());
+            plan.pause = if outcome.is_ok() { TICK } else { (plan.pause * 2).min(MAX_RETRY_PAUSE) };
+            plan.next_rewrite = Instant::now() + plan.pause;
+        }
+        self.is_rewrite_due().then(|| self.plan.lock().next_rewrite)
     }
 
     fn is_rewrite_due(&self) -> bool {
@@ -275,12 +319,16 @@ impl Shared {
 
 impl Drop for Folder {
     fn drop(&mut self) {
+        if !self.process.is_current() {
+            // The files are the parent's, and a thread that the child lacks may hold any of the locks.
+            return std::mem::forget(self.shared.clone());
+        }
         if self.shared.needs_repair() {
             let _ = self.rewrite();
         }
         self.shared.is_stopping.store(true, Relaxed);
-        self.channels = None;
-        self.threads.drain(..).for_each(|thread| _ = thread.join());
+        self.syncer.cancel();
+        self.worker.cancel();
         let _ = self.shared.log.close(&self.shared.dir);
     }
 }

@@ -1,11 +1,13 @@
 //! The file system, behind a trait so that tests can make it fail.
 
-use std::any::Any;
 use std::fs::{self, OpenOptions};
 use std::io::{self, Read, Seek, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use shardis_host::Process;
 use shardis_keyspace::FileError;
+
+const LOCK_FILE: &str = "shardis.lock";
 
 pub(crate) type Outcome<T = ()> = Result<T, FileError>;
 
@@ -34,7 +36,13 @@ pub trait FileSystem: Send + Sync + 'static {
 
     /// Keeps others from locking a folder until the result is dropped or the process ends. Fails
     /// with `WouldBlock` if another has.
-    fn lock(&self, dir: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
+    fn lock(&self, dir: &Path) -> io::Result<Box<dyn Lock>>;
+}
+
+/// A folder's lock.
+pub trait Lock: Send + Sync {
+    /// Fails if the folder's path no longer leads to the folder that was locked.
+    fn check(&self) -> io::Result<()>;
 }
 
 /// An open file.
@@ -44,6 +52,19 @@ pub trait File: Read + Write + Seek + Send + Sync {
 
     /// Makes its contents survive a loss of power.
     fn sync(&self) -> io::Result<()>;
+
+    /// Fails with `NotFound` if it has been deleted.
+    fn check_linked(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Shows other handles that it is being written, until this one closes.
+    fn claim(&self) {}
+
+    /// Whether another handle may have [claimed](Self::claim) it.
+    fn is_claimed(&self) -> bool {
+        true
+    }
 }
 
 /// The operating system's files.
@@ -56,11 +77,7 @@ impl FileSystem for Disk {
     }
 
     fn write(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        let mut options = OpenOptions::new();
-        // A store holds sessions and tokens, which other users of the machine must not read.
-        #[cfg(unix)]
-        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        Ok(Box::new(options.write(true).create(true).truncate(false).open(path)?))
+        Ok(Box::new(open_to_write(path)?))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -80,22 +97,68 @@ impl FileSystem for Disk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::File::open(dir)?.sync_all()
+        match fs::File::open(dir)?.sync_all() {
+            // Some file systems have no such operation.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            outcome => outcome,
+        }
     }
 
-    fn lock(&self, dir: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
-        let dir = fs::File::open(dir)?;
-        dir.try_lock()?;
-        Ok(Box::new(Lock(dir)))
+    fn lock(&self, dir: &Path) -> io::Result<Box<dyn Lock>> {
+        let (path, folder) = (dir.join(LOCK_FILE), fs::File::open(dir)?);
+        if let Err(error @ fs::TryLockError::WouldBlock) = folder.try_lock() {
+            return Err(error.into());
+        }
+        let lock =
+            DiskLock { file: open_to_write(&path)?, folder, path, process: Process::current() };
+        lock.file.try_lock()?;
+        Ok(Box::new(lock))
     }
 }
 
-struct Lock(fs::File);
+fn open_to_write(path: &Path) -> io::Result<fs::File> {
+    let mut options = OpenOptions::new();
+    // A store holds sessions and tokens, which other users of the machine must not read.
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.write(true).create(true).truncate(false).open(path)
+}
 
-/// Closing is not enough while a child process that is being started has a copy of the handle.
-impl Drop for Lock {
+/// Only a regular file's lock holds across NFS clients, and only the folder's outlasts that file's deletion.
+struct DiskLock {
+    file: fs::File,
+    folder: fs::File,
+    path: PathBuf,
+    process: Process,
+}
+
+impl Lock for DiskLock {
+    fn check(&self) -> io::Result<()> {
+        let (held, found) = (identity(&self.file.metadata()?), fs::metadata(&self.path));
+        match found.map(|found| identity(&found) == held) {
+            Ok(true) => Ok(()),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => {
+                Err(io::Error::new(io::ErrorKind::NotFound, "it was deleted or moved while in use"))
+            }
+        }
+    }
+}
+
+/// What tells a file from another that has taken its name.
+fn identity(file: &fs::Metadata) -> impl PartialEq + use<> {
+    #[cfg(unix)]
+    return (std::os::unix::fs::MetadataExt::dev(file), std::os::unix::fs::MetadataExt::ino(file));
+    #[cfg(not(unix))]
+    return file.created().ok();
+}
+
+/// Closing is not enough while a child process has a copy of the handles. A child only closes its own.
+impl Drop for DiskLock {
     fn drop(&mut self) {
-        let _ = self.0.unlock();
+        if self.process.is_current() {
+            let _ = (self.file.unlock(), self.folder.unlock());
+        }
     }
 }
 
@@ -106,6 +169,22 @@ impl File for fs::File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    #[cfg(unix)]
+    fn check_linked(&self) -> io::Result<()> {
+        match std::os::unix::fs::MetadataExt::nlink(&self.metadata()?) {
+            0 => Err(io::Error::new(io::ErrorKind::NotFound, "it was deleted while in use")),
+            _ => Ok(()),
+        }
+    }
+
+    fn claim(&self) {
+        let _ = self.lock();
+    }
+
+    fn is_claimed(&self) -> bool {
+        self.try_lock_shared().is_err()
     }
 }
 
@@ -140,14 +219,10 @@ pub(crate) fn create_dirs(fs: &dyn FileSystem, dir: &Path) -> Outcome {
 
 /// Makes the way to a folder survive a loss of power, whoever made it.
 pub(crate) fn sync_ancestors(fs: &dyn FileSystem, dir: &Path) -> Outcome {
-    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+    use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
     dir.ancestors().skip(1).try_for_each(|ancestor| match fs.sync_dir(ancestor) {
         // Nothing was made in a folder that cannot be read or synced at all.
-        Err(error)
-            if matches!(error.kind(), InvalidInput | PermissionDenied | ReadOnlyFilesystem) =>
-        {
-            Ok(())
-        }
+        Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(()),
         outcome => outcome.naming(ancestor),
     })
 }

@@ -3,13 +3,16 @@
 //! Whoever finds its position unwritten writes all that is queued, as one batch. Whoever finds it
 //! unsynced syncs all that is written, while the others wait for that sync or share the next.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use shardis_keyspace::{Effects, Error, FileError, Journal, Result, Snapshot, SnapshotTurn};
+use shardis_keyspace::{
+    Effects, Error, FileError, FileProblem, Journal, Result, Snapshot, SnapshotTurn,
+};
 
 use crate::Fsync;
 use crate::batch::Batch;
@@ -32,6 +35,8 @@ pub(crate) struct Log {
     written: AtomicU64,
     synced: AtomicU64,
     file_bytes: AtomicU64,
+    /// Called when the log, having been idle, has something to write, sync or mend.
+    pub wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
 }
 
 #[derive(Clone)]
@@ -45,6 +50,7 @@ struct Queue {
     batch: Batch,
     /// The database that a reader will have selected, if that is known.
     db: Option<usize>,
+    is_idle: bool,
 }
 
 struct Writer {
@@ -63,26 +69,29 @@ impl Journal for Log {
         }
     }
 
-    fn append(&self, effects: &Effects) -> u64 {
+    fn append(&self, effects: &mut Effects) -> u64 {
         let (mut queue, (first_db, last_db)) = (self.queue.lock(), effects.dbs());
         let must_select = queue.db.replace(last_db) != Some(first_db);
-        let Batch { bytes, end } = &mut queue.batch;
+        self.end_idleness(&mut queue);
+        let batch = &mut queue.batch;
         if must_select {
             let mut digits = itoa::Buffer::new();
             let db = digits.format(first_db).as_bytes();
             let parts =
                 [b"*2\r\n$6\r\nSELECT\r\n$", &[b'0' + db.len() as u8][..], b"\r\n", db, b"\r\n"];
-            parts.iter().for_each(|part| bytes.extend_from_slice(part));
+            parts.iter().for_each(|part| batch.bytes.extend_from_slice(part));
         }
+        let insertions = effects.take_insertions();
         if effects.is_compound() {
-            let parts = [b"*1\r\n$5\r\nMULTI\r\n", effects.as_bytes(), b"*1\r\n$4\r\nEXEC\r\n"];
-            parts.iter().for_each(|part| bytes.extend_from_slice(part));
+            batch.bytes.extend_from_slice(b"*1\r\n$5\r\nMULTI\r\n");
+            batch.push(effects.as_bytes(), insertions);
+            batch.bytes.extend_from_slice(b"*1\r\n$4\r\nEXEC\r\n");
         } else {
-            bytes.extend_from_slice(effects.as_bytes());
+            batch.push(effects.as_bytes(), insertions);
         }
-        *end += 1;
-        self.appended.store(*end, Relaxed);
-        *end
+        batch.end += 1;
+        self.appended.store(batch.end, Relaxed);
+        batch.end
     }
 
     fn commit(&self, position: u64) -> Result<()> {
@@ -103,14 +112,30 @@ impl Log {
             is_syncing: Mutex::new(false),
             sync_ended: Condvar::new(),
             sync_turn: Mutex::new(()),
-            queue: Mutex::new(Queue { batch: Batch::new(), db: None }),
+            queue: Mutex::new(Queue { batch: Batch::new(), db: None, is_idle: false }),
             failure: Mutex::new(None),
             has_failed: false.into(),
             appended: 0.into(),
             written: 0.into(),
             synced: 0.into(),
             file_bytes: 0.into(),
+            wake: OnceLock::new(),
         }
+    }
+
+    #[inline]
+    fn end_idleness(&self, queue: &mut Queue) {
+        if std::mem::take(&mut queue.is_idle) {
+            self.wake.get().into_iter().for_each(|wake| wake());
+        }
+    }
+
+    /// Becomes idle if all is synced and nothing has failed, and returns whether it did.
+    pub fn try_idle(&self) -> bool {
+        let mut queue = self.queue.lock();
+        queue.is_idle =
+            self.synced.load(Acquire) >= queue.batch.end && !self.has_failed.load(Acquire);
+        queue.is_idle
     }
 
     #[inline]
@@ -127,11 +152,14 @@ impl Log {
         self.failure().filter(|it| it.needs_rewrite).map_or(Ok(()), |failure| Err(failure.error))
     }
 
-    fn fail(&self, error: FileError, needs_rewrite: bool) -> FileError {
+    /// Refuses writes until writing again has succeeded, or a rewrite if it `needs_rewrite`.
+    pub fn fail(&self, error: FileError, needs_rewrite: bool) -> FileError {
         let mut failure = self.failure.lock();
         let needs_rewrite = needs_rewrite || failure.as_ref().is_some_and(|it| it.needs_rewrite);
         *failure = Some(Failure { error: error.clone(), needs_rewrite });
         self.has_failed.store(true, Release);
+        drop(failure);
+        self.end_idleness(&mut self.queue.lock());
         error
     }
 
@@ -171,7 +199,14 @@ impl Log {
     }
 
     fn write(&self, file: &mut LogFile, batch: &mut Batch, is_closing: bool) -> Outcome {
-        file.append(batch, is_closing).map_err(|error| self.fail(error, false))?;
+        file.append(batch, is_closing).map_err(|error| {
+            // Trying again cannot help a file that is as long as it may be, or has been deleted.
+            let is_final = matches!(
+                error.problem,
+                FileProblem::Io { kind: ErrorKind::FileTooLarge | ErrorKind::NotFound, .. }
+            );
+            self.fail(error, is_final)
+        })?;
         self.file_bytes.store(file.len, Relaxed);
         Ok(())
     }
@@ -220,11 +255,13 @@ impl Log {
         // What was written before a failure is still owed its sync.
         self.flush().and(self.sync_to(self.written.load(Acquire)))?;
         // Without this line the last batch could not be told from a torn one, but nothing is lost.
-        if let Some(file) = self.writer.lock().file.as_mut().filter(|file| file.has_unclaimed()) {
+        let mut writer = self.writer.lock();
+        let Some(file) = &mut writer.file else { return Ok(()) };
+        if file.has_unclaimed() {
             let _ = file.append(&mut Batch::new(), false);
             self.file_bytes.store(file.len, Relaxed);
         }
-        Ok(())
+        file.syncer.check_linked().map_err(|error| self.fail(error, true))
     }
 
     /// Cuts a snapshot, and takes what was queued before the cut out of the queue.

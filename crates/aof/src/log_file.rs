@@ -64,7 +64,7 @@ impl LogFile {
 
     pub fn append(&mut self, batch: &mut Batch, is_closing: bool) -> Outcome {
         let synced = self.syncer.synced_len.load(Relaxed);
-        self.write(batch.seal(self.len, synced, is_closing)).naming(&self.syncer.path)?;
+        self.write(batch, synced, is_closing).naming(&self.syncer.path)?;
         self.claimed = synced;
         if !batch.is_empty() {
             self.commands_end = self.len;
@@ -72,13 +72,14 @@ impl LogFile {
         Ok(())
     }
 
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn write(&mut self, batch: &mut Batch, synced: u64, is_closing: bool) -> io::Result<()> {
         if std::mem::replace(&mut self.is_ragged, true) {
             self.handle.set_len(self.len)?;
             self.handle.seek(SeekFrom::Start(self.len))?;
         }
-        self.handle.write_all(bytes)?;
-        (self.len, self.is_ragged) = (self.len + bytes.len() as u64, false);
+        let added = batch.write_to(&mut *self.handle, (self.len, synced), is_closing)?;
+        self.handle.check_linked()?;
+        (self.len, self.is_ragged) = (self.len + added, false);
         Ok(())
     }
 
@@ -89,8 +90,13 @@ impl LogFile {
 }
 
 impl Syncer {
+    pub fn check_linked(&self) -> Outcome {
+        self.handle.check_linked().naming(&self.path)
+    }
+
     /// The first `len` bytes must have been written.
     pub fn sync(&self, len: u64) -> Outcome {
+        self.check_linked()?;
         if self.synced_len.load(Relaxed) < len {
             self.handle.sync().naming(&self.path)?;
             self.synced_len.fetch_max(len, Relaxed);

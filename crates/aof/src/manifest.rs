@@ -21,6 +21,8 @@ use crate::fs::Outcome;
 pub(crate) const LOG_DIR: &str = "appendonlydir";
 pub(crate) const STEM: &str = "appendonly.aof";
 pub(crate) const MANIFEST: &str = "appendonly.aof.manifest";
+/// The first manifest has this name until the files that it lists are whole.
+pub(crate) const FIRST_MANIFEST: &str = "temp-shardis-first.manifest";
 const CHECKSUM_PREFIX: &str = "# shardis ";
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -47,18 +49,20 @@ pub(crate) struct Manifest {
 }
 
 impl Manifest {
-    pub fn read(fs: &dyn FileSystem, dir: &Path) -> Outcome<Self> {
-        read_file(fs, &dir.join(MANIFEST), Self::parse)
+    /// Also tells whether shardis wrote it.
+    pub fn read(fs: &dyn FileSystem, path: &Path) -> Outcome<(Self, bool)> {
+        read_file(fs, path, Self::parse)
     }
 
-    fn parse(input: &mut Input<'_>) -> Result<Self, Fault> {
+    fn parse(input: &mut Input<'_>) -> Result<(Self, bool), Fault> {
         if input.remaining() > MAX_BYTES {
             return Err(Fault::damaged(MAX_BYTES, "it is longer than 1 MiB"));
         }
-        let (mut manifest, mut offset) = (Self::default(), 0);
+        let (mut manifest, mut offset, mut is_ours) = (Self::default(), 0, false);
         for line in input.take(input.remaining())?.split(|&byte| byte == b'\n') {
             let text = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line).trim_ascii();
             let stored = text.strip_prefix(CHECKSUM_PREFIX.as_bytes());
+            is_ours |= stored.is_some();
             if stored.is_some_and(|stored| stored != manifest.checksum().to_string().as_bytes()) {
                 return Err(Fault::damaged(offset, "the lines before do not match this checksum"));
             }
@@ -69,7 +73,7 @@ impl Manifest {
         }
         match manifest.files().count() {
             0 => Err(Fault::damaged(0, "it lists no file")),
-            _ => Ok(manifest),
+            _ => Ok((manifest, is_ours)),
         }
     }
 

@@ -1,25 +1,27 @@
 //! Reading a data folder, with no change to any file.
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use shardis_keyspace::{FileError, FileProblem, Keyspace, Result};
+use shardis_keyspace::{Entry, FileError, FileProblem, Keyspace, Result, Value};
+use shardis_rdb::Skipped;
 
 use crate::files::{blame, read_file, read_rdb};
-use crate::fs::{Naming, Outcome};
-use crate::manifest::{LOG_DIR, MANIFEST, Manifest, STEM};
+use crate::fs::{Outcome, parent};
+use crate::manifest::{LOG_DIR, MANIFEST, Manifest};
 use crate::replay::{Replayed, replay};
+use crate::sources::{self, Form, Source};
 use crate::{Apply, FileSystem, TornTail};
 
-pub(crate) const DUMP: &str = "dump.rdb";
-/// The first manifest has this name until the files that it lists are whole.
-pub(crate) const FIRST_MANIFEST: &str = "temp-shardis-first.manifest";
+/// Makes the function that runs commands on the keyspace that it is given.
+pub type Replayer<'a> = dyn Fn(Keyspace) -> Box<Apply<'static>> + 'a;
 
 /// What a folder held.
 #[derive(Default)]
 pub(crate) struct Found {
-    /// Absent in a new folder, and in one with only an older kind of file.
+    /// Absent unless the data came from the usual manifest.
     pub manifest: Option<Manifest>,
     /// For each log, the last of its whole commands, which may not be on disk.
     pub log_ends: Vec<Range<u64>>,
@@ -28,101 +30,241 @@ pub(crate) struct Found {
     pub base_bytes: u64,
     pub torn_tail: Option<TornTail>,
     has_data: bool,
+    /// Whether shardis has written to it.
+    is_ours: bool,
+    /// When its snapshot says that it was made, in seconds since the Unix epoch.
+    made_at: Option<i64>,
+    skipped: Option<Vec<Skipped>>,
+}
+
+/// How a folder is read.
+pub(crate) struct Reader<'a> {
+    pub fs: &'a dyn FileSystem,
+    /// The keyspace that the data is for.
+    pub keyspace: &'a Keyspace,
+    pub replayer: &'a Replayer<'a>,
+    /// Whether what shardis lacks is left out and listed, rather than refused.
+    pub skips: bool,
 }
 
 /// Adds the keys of a data folder to a keyspace: all in one step, or none. It changes no file, and
-/// passes over a torn tail. Another store may have the folder open.
+/// passes over a torn tail. Another store may have the folder open. With a list of the `skipped`, what
+/// shardis lacks is no error.
 pub fn load_folder(
     keyspace: &Keyspace,
-    fs: &dyn FileSystem,
-    dir: &Path,
-    replayer: impl Fn(Keyspace) -> Box<Apply<'static>>,
+    (fs, dir): (&dyn FileSystem, &Path),
+    replayer: &Replayer<'_>,
+    skipped: Option<&mut Vec<Skipped>>,
 ) -> Result<()> {
-    let listing = || Manifest::read(fs, &dir.join(LOG_DIR)).map(|it| it.to_string());
+    let reader = Reader { fs, keyspace, replayer, skips: skipped.is_some() };
+    let listing =
+        || Manifest::read(fs, &dir.join(LOG_DIR).join(MANIFEST)).map(|it| it.0.to_string());
     let has_changed = |(path, len): &(PathBuf, u64)| {
         read_file(fs, path, |input| Ok(input.remaining())).ok() != Some(*len)
     };
     loop {
-        let (before, staging) = (listing(), keyspace.staging(false)?);
-        match read(fs, dir, &staging, &mut replayer(staging.clone())) {
+        let before = listing();
+        match reader.read_folder(dir) {
             // The writer added to a log after it was read, and then moved on to the next.
-            Ok(found) if found.finished_logs.iter().any(has_changed) => {}
-            Ok(found) if found.has_data => {
+            Ok((_, found)) if found.finished_logs.iter().any(has_changed) => {}
+            Ok((staging, found)) if found.has_data => {
+                skipped.into_iter().zip(found.skipped).for_each(|(all, new)| all.extend(new));
                 return keyspace.absorb(staging).map_err(|error| blame(dir, error));
             }
             Ok(_) => {
                 let error = std::io::Error::new(
                     ErrorKind::NotFound,
-                    "the folder has no log and no dump.rdb",
+                    "the folder has no log and no snapshot",
                 );
                 return Err(FileError::new(dir, error).into());
             }
             // A rewrite has moved the files from under the reader.
             Err(_) if listing() != before => {}
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(error),
         }
     }
 }
 
-pub(crate) fn read(
-    fs: &dyn FileSystem,
-    dir: &Path,
-    staging: &Keyspace,
-    apply: &mut Apply<'_>,
-) -> Outcome<Found> {
-    let (names, log_dir) = (fs.list(dir).naming(dir)?, dir.join(LOG_DIR));
-    let has = |names: &[String], name: &str| names.iter().any(|it| it == name);
-    let logs = if has(&names, LOG_DIR) { fs.list(&log_dir).naming(&log_dir)? } else { Vec::new() };
-    let mut read_log = |path: &Path, is_base: bool| {
-        read_file(fs, path, |input| {
-            let must_be_snapshot = path.extension().is_some_and(|it| it == "rdb");
-            if is_base && (must_be_snapshot || shardis_rdb::is_snapshot(input)?) {
-                shardis_rdb::load(input, staging, 0)?;
+impl Reader<'_> {
+    /// Reads the folder's data into a staging keyspace, if its files settle which of them is the data.
+    pub fn read_folder(&self, dir: &Path) -> Result<(Keyspace, Found)> {
+        let sources = sources::list(self.fs, dir)?;
+        let Some((first, others)) = sources.split_first() else {
+            return Ok((self.keyspace.staging(false)?, Found::default()));
+        };
+        let (staging, found) = self.read(first)?;
+        if found.is_ours && first.form == Form::UsualManifest {
+            return Ok((staging, found));
+        }
+        for other in others {
+            let (rival, theirs) = self.read(other)?;
+            // A log that was started after a snapshot was saved has all that the snapshot has.
+            let is_superseded = first.form != Form::Snapshot
+                && other.form == Form::Snapshot
+                && found.made_at.zip(theirs.made_at).is_some_and(|(base, saved)| base > saved);
+            // The old log has times from now, so it cannot say when a key expires.
+            let has_exact_deadlines = ![first.form, other.form].contains(&Form::SingleLog);
+            let covers = |all, part| covers(all, part, self.keyspace.now_ms(), has_exact_deadlines);
+            if !(is_superseded || covers(&staging, &rival)? && covers(&rival, &staging)?) {
+                let name = |it: &Source| {
+                    it.path.strip_prefix(dir).unwrap_or(&it.path).display().to_string()
+                };
+                return Err(FileError::new(
+                    dir,
+                    FileProblem::Ambiguous(sources.iter().map(name).collect()),
+                )
+                .into());
             }
-            replay(input, apply)
-        })
-    };
-    let mut found = Found { has_data: true, ..Found::default() };
-    if has(&logs, MANIFEST) {
-        let manifest = Manifest::read(fs, &log_dir)?;
-        if let Some(path) = manifest.base.as_ref().map(|base| log_dir.join(&base.name)) {
-            let base = read_log(&path, true)?;
+        }
+        Ok((staging, found))
+    }
+
+    fn read(&self, Source { form, path }: &Source) -> Result<(Keyspace, Found)> {
+        let staging = self.keyspace.staging(false)?;
+        let mut found =
+            Found { has_data: true, skipped: self.skips.then(Vec::new), ..Found::default() };
+        let mut files = LogReader {
+            fs: self.fs,
+            staging: &staging,
+            apply: (self.replayer)(staging.clone()),
+            found: &mut found,
+        };
+        match form {
+            Form::UsualManifest => found.manifest = Some(files.read_listed(path)?),
+            Form::OtherManifest => {
+                files.read_listed(path)?;
+                found.log_ends.clear();
+            }
+            Form::SingleLog => found.torn_tail = torn_tail(path, &files.read(path, true)?),
+            Form::Snapshot => {
+                found.made_at =
+                    read_rdb((self.fs, path), &staging, 0, found.skipped.as_mut())?.made_at;
+            }
+        }
+        Ok((staging, found))
+    }
+}
+
+/// Whether `all` has each key of `part` that lives past `now_ms`, with the same contents.
+fn covers(all: &Keyspace, part: &Keyspace, now_ms: u64, has_exact_deadlines: bool) -> Result<bool> {
+    for db in 0..shardis_keyspace::DATABASES {
+        let (all, part, mut cursor) = (all.db(db)?, part.db(db)?, 0);
+        loop {
+            // Copied out, since one keyspace cannot be read under the other's lock.
+            let mut page = Vec::new();
+            cursor = part.access().scan(cursor, 1000, |entry| {
+                if entry.deadline().is_none_or(|at| at > now_ms) {
+                    page.push((Value::new(entry.key()), entry.to_data(), entry.deadline()));
+                }
+                Ok(())
+            })?;
+            for (key, data, deadline) in page {
+                let is_same = |other: Entry<'_>| {
+                    let has_same_deadline = match has_exact_deadlines {
+                        true => other.deadline() == deadline,
+                        false => other.deadline().is_some() == deadline.is_some(),
+                    };
+                    has_same_deadline && other.data().has_same_contents(data.view())
+                };
+                if !all.access().peek(&key, |other| Ok(other.is_some_and(is_same)))? {
+                    return Ok(false);
+                }
+            }
+            if cursor == 0 {
+                break;
+            }
+        }
+    }
+    Ok(true)
+}
+
+/// Reads the files of one log.
+struct LogReader<'a> {
+    fs: &'a dyn FileSystem,
+    staging: &'a Keyspace,
+    apply: Box<Apply<'static>>,
+    found: &'a mut Found,
+}
+
+impl LogReader<'_> {
+    fn read_listed(&mut self, path: &Path) -> Outcome<Manifest> {
+        let ((manifest, is_ours), dir) = (Manifest::read(self.fs, path)?, parent(path));
+        self.found.is_ours = is_ours;
+        if let Some(path) = manifest.base.as_ref().map(|base| dir.join(&base.name)) {
+            let base = self.read(&path, true)?;
             torn_tail(&path, &base).map_or(Ok(()), |torn| Err(misplaced(torn)))?;
-            found.base_bytes = base.len;
+            self.found.base_bytes = base.len;
         }
         let mut read_so_far = Vec::new();
-        for path in manifest.logs.iter().map(|log| log_dir.join(&log.name)) {
-            let log = read_log(&path, false)?;
+        for path in manifest.logs.iter().map(|log| dir.join(&log.name)) {
+            let (log, found) = (self.read(&path, false)?, &mut *self.found);
             // A rewrite lists its new log before it moves on to it, so the last but one may be torn.
             found
                 .torn_tail
                 .take_if(|_| log.has_commands)
                 .map_or(Ok(()), |it| Err(misplaced(it)))?;
-            found.torn_tail = found.torn_tail.or_else(|| torn_tail(&path, &log));
+            found.torn_tail = found.torn_tail.take().or_else(|| torn_tail(&path, &log));
             found.log_ends.push(log.unproven..log.end);
             if log.has_commands {
                 found.finished_logs.append(&mut read_so_far);
             }
             read_so_far.push((path, log.len));
         }
-        found.manifest = Some(manifest);
-    } else if !has(&logs, FIRST_MANIFEST) && logs.iter().any(|name| is_data(name)) {
-        let problem = FileProblem::Damaged("it is missing, and the folder has data".into());
-        return Err(FileError::new(&log_dir.join(MANIFEST), problem));
-    } else if has(&names, STEM) {
-        // The single file of Redis 6 and earlier.
-        found.torn_tail = torn_tail(&dir.join(STEM), &read_log(&dir.join(STEM), true)?);
-    } else if has(&names, DUMP) {
-        read_rdb(fs, &dir.join(DUMP), staging, 0)?;
-    } else {
-        found.has_data = false;
+        Ok(manifest)
     }
-    Ok(found)
+
+    fn read(&mut self, path: &Path, is_base: bool) -> Outcome<Replayed> {
+        let Found { skipped, made_at, is_ours, .. } = &mut *self.found;
+        let replayed = read_file(self.fs, path, |input| {
+            let must_be_snapshot = path.extension().is_some_and(|it| it == "rdb");
+            if is_base && (must_be_snapshot || shardis_rdb::is_snapshot(input)?) {
+                let loaded = shardis_rdb::load(input, self.staging, 0, skipped.as_mut())?;
+                *made_at = loaded.made_at;
+                while !loaded.is_whole && input.remaining() > 0 {
+                    input.take(input.remaining().min(1 << 20))?;
+                }
+            }
+            match skipped {
+                Some(skipped) => replay(input, &mut skipping(&mut self.apply, skipped)),
+                None => replay(input, &mut self.apply),
+            }
+        })?;
+        *is_ours |= replayed.has_batches;
+        Ok(replayed)
+    }
 }
 
-fn is_data(name: &str) -> bool {
-    [".aof", ".rdb", ".manifest"].iter().any(|end| name.ends_with(end))
-        && !name.starts_with("temp-")
+/// Lists the commands that shardis lacks, once for each key. A later one may fail for want of that key.
+fn skipping(
+    apply: &mut Apply<'_>,
+    skipped: &mut Vec<Skipped>,
+) -> impl FnMut(&[&[u8]]) -> Result<(), FileProblem> {
+    let (mut db, mut listed) = (0, HashSet::new());
+    move |args| {
+        let what = match apply(args) {
+            Err(FileProblem::Unsupported(what)) => what,
+            Err(FileProblem::Damaged(what)) if !skipped.is_empty() => what,
+            outcome => {
+                if let [name, index] = args
+                    && name.eq_ignore_ascii_case(b"select")
+                {
+                    db = shardis_resp::parse_i64(index).unwrap_or(0) as u64;
+                }
+                return outcome;
+            }
+        };
+        // A command of two words, such as `XGROUP CREATE`, has its key after them.
+        let key = match &args[0].to_ascii_lowercase()[..] {
+            b"function" => None,
+            b"xgroup" => args.get(2),
+            _ => args.get(1),
+        };
+        let entry = Skipped::new(key.map(|key| (db, Value::new(key))), what);
+        if listed.insert(entry.clone()) {
+            skipped.push(entry);
+        }
+        Ok(())
+    }
 }
 
 fn torn_tail(path: &Path, &Replayed { end, len, .. }: &Replayed) -> Option<TornTail> {

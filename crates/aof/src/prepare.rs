@@ -6,20 +6,20 @@ use std::sync::atomic::AtomicBool;
 
 use shardis_keyspace::{Keyspace, Result};
 
-use crate::FileSystem;
 use crate::files::{TEMPORARY_PREFIX, write_snapshot};
 use crate::fs::{Naming, create_dirs, sync_ancestors};
 use crate::log::Log;
 use crate::log_file::{self, LogFile};
-use crate::manifest::{LOG_DIR, Listed, MANIFEST, Manifest};
-use crate::open::{FIRST_MANIFEST, Found};
+use crate::manifest::{FIRST_MANIFEST, LOG_DIR, Listed, MANIFEST, Manifest};
+use crate::open::Found;
 use crate::rewrite::Files;
+use crate::{FileSystem, Lock};
 
 impl Found {
     /// Cuts off any torn tail, or makes the first files, and gives `log` the file to append to.
     pub fn prepare(
         &mut self,
-        fs: &Arc<dyn FileSystem>,
+        (fs, lock): (&Arc<dyn FileSystem>, Arc<dyn Lock>),
         dir: &Path,
         keyspace: &Keyspace,
         log: &Log,
@@ -27,7 +27,7 @@ impl Found {
         let manifest = self.manifest.clone().unwrap_or_default();
         let (next_seq, log_dir) = (manifest.next_seq(), dir.join(LOG_DIR));
         let mut files =
-            Files { fs: fs.clone(), dir: log_dir.clone(), manifest, next_seq, spare: None };
+            Files { fs: fs.clone(), lock, dir: log_dir.clone(), manifest, next_seq, spare: None };
         let fs = &**fs;
         // A process that died may have left any of this in the system's cache only.
         create_dirs(fs, &log_dir)?;

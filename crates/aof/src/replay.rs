@@ -43,6 +43,8 @@ pub(crate) struct Replayed {
     /// Where our batches start that no line says were synced.
     pub unproven: u64,
     pub has_commands: bool,
+    /// Whether shardis has written to it.
+    pub has_batches: bool,
 }
 
 struct Replay<'a, 'f> {
@@ -53,6 +55,7 @@ struct Replay<'a, 'f> {
     /// Redis's commands since its `MULTI`, with their offsets.
     transaction: Option<Vec<(u64, Vec<Value>)>>,
     has_commands: bool,
+    has_batches: bool,
     /// What the last line says was synced, if only our batches follow it.
     claimed: Option<u64>,
 }
@@ -73,6 +76,7 @@ pub(crate) fn replay(input: &mut Input<'_>, apply: &mut Apply<'_>) -> Result<Rep
         is_ours: false,
         transaction: None,
         has_commands: false,
+        has_batches: false,
         claimed: None,
     };
     replay.run(end, &[b"SELECT", b"0"])?;
@@ -103,6 +107,7 @@ pub(crate) fn replay(input: &mut Input<'_>, apply: &mut Apply<'_>) -> Result<Rep
         len,
         unproven: replay.claimed.unwrap_or(end).min(end),
         has_commands: replay.has_commands,
+        has_batches: replay.has_batches,
     })
 }
 
@@ -123,7 +128,7 @@ impl Replay<'_, '_> {
         if self.transaction.is_some() {
             return Err(Fault::damaged(offset, "a transaction has no EXEC"));
         }
-        self.is_ours = true;
+        (self.is_ours, self.has_batches) = (true, true);
         if header.len > remaining - line_len as u64 {
             return Ok(Step::Short);
         }

@@ -10,16 +10,17 @@ use std::sync::atomic::AtomicBool;
 
 use shardis_keyspace::{Keyspace, Result};
 
-use crate::FileSystem;
 use crate::files::write_snapshot;
-use crate::fs::{Naming, Outcome};
+use crate::fs::{Naming, Outcome, create_dirs, parent};
 use crate::log::Log;
 use crate::log_file::LogFile;
 use crate::manifest::{Listed, Manifest};
+use crate::{FileSystem, Lock};
 
 /// The files in the log's folder.
 pub(crate) struct Files {
     pub fs: Arc<dyn FileSystem>,
+    pub lock: Arc<dyn Lock>,
     pub dir: PathBuf,
     pub manifest: Manifest,
     /// Higher than that of any file that a manifest on disk may list.
@@ -29,6 +30,11 @@ pub(crate) struct Files {
 }
 
 impl Files {
+    /// The folder may have been deleted and made again by another store, whose files have the same names.
+    fn check_ours(&self) -> Outcome {
+        self.lock.check().naming(parent(&self.dir))
+    }
+
     fn take_seq(&mut self) -> u64 {
         self.next_seq += 1;
         self.next_seq - 1
@@ -36,6 +42,7 @@ impl Files {
 
     /// Makes an empty log that no manifest lists yet.
     pub fn create_log(&mut self) -> Outcome<(Listed, LogFile)> {
+        self.check_ours()?;
         let listed = Listed::log(self.take_seq());
         let path = self.dir.join(&listed.name);
         let file = LogFile::open(&*self.fs, &path, 0..0)
@@ -50,9 +57,17 @@ impl Files {
         log: &Log,
         is_stopping: &AtomicBool,
     ) -> Result<u64> {
-        if log.check_trusted().is_err() {
-            return self.start_afresh(keyspace, log, is_stopping);
+        self.check_ours()?;
+        if log.check_trusted().is_ok() {
+            let outcome = self.rotate(keyspace, log, is_stopping);
+            if outcome.is_ok() || log.check_trusted().is_ok() {
+                return outcome;
+            }
         }
+        self.start_afresh(keyspace, log, is_stopping)
+    }
+
+    fn rotate(&mut self, keyspace: &Keyspace, log: &Log, is_stopping: &AtomicBool) -> Result<u64> {
         if self.spare.is_none() {
             let (listed, file) = self.create_log()?;
             self.manifest.logs.push(listed);
@@ -73,6 +88,7 @@ impl Files {
         log: &Log,
         is_stopping: &AtomicBool,
     ) -> Result<u64> {
+        self.check_ours().and_then(|()| create_dirs(&*self.fs, &self.dir))?;
         let (base, snapshot) =
             (Listed::base(self.next_seq), log.abandon(keyspace.snapshot_turn()?)?);
         let bytes = write_snapshot(&*self.fs, &self.dir.join(&base.name), snapshot, is_stopping)?;
@@ -84,6 +100,7 @@ impl Files {
     }
 
     fn switch_to(&mut self, manifest: Manifest) -> Result<()> {
+        self.check_ours()?;
         manifest.write(&*self.fs, &self.dir)?;
         manifest.remove_unlisted(&*self.fs, &self.dir);
         self.manifest = manifest;

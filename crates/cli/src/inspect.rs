@@ -46,8 +46,22 @@ impl Inspect {
         (options.top, options.prefix_parts) = (self.top, self.prefix_parts);
         (options.max_value_bytes, options.max_elements) = (self.max_value, self.max_elements);
         options.max_key_bytes = self.max_name;
-        let report = crate::load(&self.path)?.inspect_with(&options)?;
-        let text = if self.json { serde_json::to_string_pretty(&report)? } else { tables(&report) };
+        let (store, skipped) = crate::load_supported(&self.path)?;
+        let report = store.inspect_with(&options)?;
+        let skipped: Vec<_> = skipped.iter().map(ToString::to_string).collect();
+        let text = if self.json {
+            let mut json = serde_json::to_value(&report)?;
+            json["skipped"] = skipped.into();
+            serde_json::to_string_pretty(&json)?
+        } else if skipped.is_empty() {
+            tables(&report)
+        } else {
+            format!(
+                "{}\n\nNot counted, since shardis lacks it\n {}",
+                tables(&report),
+                skipped.join("\n ")
+            )
+        };
         Ok(writeln!(io::stdout(), "{text}")?)
     }
 }

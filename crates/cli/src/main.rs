@@ -47,6 +47,12 @@ fn load(path: &Path) -> shardis::Result<shardis::Store> {
     if path.is_dir() { store.load_folder(path) } else { store.load_rdb(path) }.map(|()| store)
 }
 
+/// As [`load`], without what shardis lacks, and a list of that.
+fn load_supported(path: &Path) -> shardis::Result<(shardis::Store, Vec<shardis::Skipped>)> {
+    let store = shardis::Store::new();
+    store.load_supported(path).map(|skipped| (store, skipped))
+}
+
 fn parse_bytes(text: &str) -> Result<usize, &'static str> {
     shardis_wire::parse_memory(text.as_bytes())
         .ok_or("expected a size such as 4096, 100kb, 64mb or 2gb")

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use shardis::{
-    Fsync, MigrateError, MigrateOptions, Migration, MigrationSide, Remote, Store, migrate,
+    Error, FileProblem, Fsync, MigrateError, MigrateOptions, Migration, MigrationSide, Remote,
+    Store, migrate,
 };
 
 use crate::is_url;
@@ -25,6 +26,9 @@ pub struct Migrate {
     /// Replace keys that the destination has with other contents
     #[arg(long)]
     overwrite: bool,
+    /// Leave out and list what shardis lacks, such as modules' data and functions
+    #[arg(long)]
+    skip_unsupported: bool,
 }
 
 impl Migrate {
@@ -32,16 +36,41 @@ impl Migrate {
         let migration = if is_url(&self.from) {
             self.send(&Remote::connect(&self.from).context("cannot read the source")?)?
         } else {
-            self.send(&crate::load(self.from.as_ref())?)?
+            self.send(&self.load_source()?)?
         };
+        for db in &migration.dbs_left {
+            eprintln!(
+                "warning: database {db} was not copied, since the destination names one database"
+            );
+        }
         migration.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         println!(
             "copied {} keys; {} are the same on both sides",
             migration.copied, migration.compared
         );
         let left_out = migration.warnings.iter().filter(|warning| !warning.was_copied).count();
-        ensure!(left_out == 0, "{left_out} keys could not be copied");
+        ensure!(
+            left_out == 0 || self.skip_unsupported,
+            "{left_out} keys could not be copied; --skip-unsupported accepts that"
+        );
         Ok(())
+    }
+
+    fn load_source(&self) -> Result<Store> {
+        if !self.skip_unsupported {
+            return crate::load(self.from.as_ref()).map_err(|error| match &error {
+                Error::File(file) if matches!(file.problem, FileProblem::Unsupported(_)) => {
+                    anyhow!("{error}; --skip-unsupported leaves it out")
+                }
+                _ => error.into(),
+            });
+        }
+        let (store, skipped) = crate::load_supported(self.from.as_ref())?;
+        if let Some(unknown) = skipped.iter().find(|it| it.ends_reading) {
+            bail!("nothing was written, since this cannot be read or listed: {unknown}");
+        }
+        skipped.iter().for_each(|it| eprintln!("skipped: {it}"));
+        Ok(store)
     }
 
     fn send(&self, from: &impl MigrationSide) -> Result<Migration> {

@@ -163,7 +163,7 @@ impl<'a> Batch<'a> {
     /// Runs every command, even after one has failed, and returns the first error.
     ///
     /// In a persistent store the commands share one write to the log. If that fails, the error is
-    /// [`Error::NotLogged`], whatever their slots say.
+    /// [`Error::NotLogged`], whatever their slots say. The slots still have what was popped.
     pub fn run(self) -> Result<()> {
         match self.place {
             Place::Local(keyspace) => self.run_on(keyspace),
@@ -184,7 +184,10 @@ impl<'a> Batch<'a> {
     }
 
     fn run_on(self, keyspace: &Keyspace) -> Result<()> {
-        let (mut commands, mut progress) = (self.commands.into_iter(), Progress::default());
+        let mut commands = self.commands.into_iter();
+        // If a command's argument panics, those before it are still logged.
+        let mut progress =
+            scopeguard::guard(Progress::default(), |it| _ = keyspace.commit(it.uncommitted));
         while commands.len() > 0 {
             let keys = commands.as_slice().iter().take(GROUP).filter_map(|it| it.first_key());
             keyspace.access().prefetch(keys.map(|key| Target { key, member: None }));
@@ -192,6 +195,7 @@ impl<'a> Batch<'a> {
                 command.as_mut().run_alone(keyspace, &mut progress);
             }
         }
+        let progress = scopeguard::ScopeGuard::into_inner(progress);
         keyspace.commit(progress.uncommitted).and(progress.first_error.map_or(Ok(()), Err))
     }
 }

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use shardis_bloom::{Error as BloomError, Filter, Info, Options};
 use shardis_keyspace::{Access, Error, Kind, Result, Slot};
-use smallvec::SmallVec;
 
+use crate::arguments::with_bytes;
 use crate::string::get_with;
 use crate::{Key, ToValue};
 
@@ -83,11 +83,6 @@ fn view<T>(
     read: impl FnOnce(Filter<&[u8]>) -> T,
 ) -> Result<Option<T>> {
     Ok(get_with(access, key, |bytes| Filter::open(bytes).map(read))?.transpose()?)
-}
-
-fn with_bytes<T>(items: &[impl ToValue], run: impl FnOnce(&[&[u8]]) -> T) -> T {
-    let held: SmallVec<_, 32> = items.iter().map(ToValue::to_bytes).collect();
-    run(&held.iter().map(|bytes| &**bytes).collect::<SmallVec<_, 32>>())
 }
 
 fn add_many(

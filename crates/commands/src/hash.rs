@@ -3,6 +3,7 @@
 use shardis_hash::{Deadline, Entry, Hash, HashRef};
 use shardis_keyspace::{Access, Arg, Kind, Log, Result, Slot, Thresholds, Value, check_len};
 
+use crate::arguments::{Pair, with_bytes, with_fields};
 use crate::counter::NUMBER_BYTES;
 use crate::footprint::{ELEMENT_OVERHEAD, growth};
 use crate::sample::Sampler;
@@ -27,7 +28,7 @@ commands! {
     HSetMany: fn hset_many<'a, K: Key, F: ToValue, V: ToValue>(key: K, pairs: &'a [(F, V)]) -> usize,
         uses |f| f.grows(key, Kind::Hash, pairs_growth(pairs)),
         sends |r| r.on("HSET", &key).pairs(pairs).or("HLEN", 0).ask(),
-        runs |a| hset_many(a, key.as_ref(), pairs);
+        runs |a| with_fields(pairs, |pairs| hset_many(a, key.as_ref(), pairs));
 
     /// `HSETNX`: sets a field if it is absent, and returns whether it was.
     HSetNx: fn hset_nx<K: Key, F: ToValue, V: ToValue>(key: K, field: F, value: V) -> bool,
@@ -99,19 +100,19 @@ commands! {
     HDel: fn hdel<K: Key, F: ToValue>(key: K, field: F) -> bool,
         uses |f| f.edits(key, Kind::Hash),
         sends |r| r.on("HDEL", &key).arg(field).ask(),
-        runs |a| Ok(hdel(a, key.as_ref(), &[field])? > 0);
+        runs |a| Ok(hdel(a, key.as_ref(), &[&field.to_bytes()])? > 0);
 
     /// `HDEL`: removes several fields, and returns how many existed.
     HDelMany: fn hdel_many<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> usize,
         uses |f| f.edits(key, Kind::Hash),
         sends |r| r.on("HDEL", &key).args(fields).or("HLEN", 0).ask(),
-        runs |a| hdel(a, key.as_ref(), fields);
+        runs |a| with_bytes(fields, |fields| hdel(a, key.as_ref(), fields));
 
     /// `HGETDEL`: removes several fields, and returns the value of each.
     HGetDel: fn hgetdel<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Option<Value>>,
         uses |f| f.edits(key, Kind::Hash),
         sends |r| r.on("HGETDEL", &key).fields(fields).ask(),
-        runs |a| crate::hash_expiry::hgetex(a, key.as_ref(), crate::Expiry::AtMs(0).into(), fields);
+        runs |a| with_bytes(fields, |fields| crate::hash_expiry::hgetex(a, key.as_ref(), crate::Expiry::AtMs(0).into(), fields));
 
     /// `HINCRBY`: adds `by` to a field, which starts at zero, and returns the result.
     HIncrBy: fn hincr_by<K: Key, F: ToValue>(key: K, field: F, by: i64) -> i64,
@@ -135,7 +136,7 @@ commands! {
     HRandField: fn hrandfield<K: Key>(key: K) -> Option<Value>,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HRANDFIELD", &key).ask(),
-        runs |a| view(a, key, |hash| hash.random(&mut rand::rng()).map(|entry| entry.field.into()));
+        runs |a| view(a, key, |hash| hash.random(&mut shardis_host::rng()).map(|entry| entry.field.into()));
 
     /// `HRANDFIELD` with a count: fields chosen uniformly, with their values.
     HRandFields: fn hrandfield_many<K: Key>(key: K, sample: Sample) -> Vec<(Value, Value)>,
@@ -192,9 +193,8 @@ pub(crate) fn pairs_growth(pairs: &[(impl ToValue, impl ToValue)]) -> usize {
 }
 
 /// The length of the longest field or value, which must be one that can be stored.
-pub(crate) fn longest(pairs: &[(impl ToValue, impl ToValue)]) -> Result<usize> {
-    let lens =
-        pairs.iter().map(|(field, value)| field.to_bytes().len().max(value.to_bytes().len()));
+pub(crate) fn longest(pairs: &[Pair<'_>]) -> Result<usize> {
+    let lens = pairs.iter().map(|(field, value)| field.len().max(value.len()));
     let longest = lens.max().unwrap_or(0);
     check_len(longest).map(|()| longest)
 }
@@ -222,11 +222,10 @@ fn field_growth(hash: HashRef<'_>, field: &[u8], len: usize) -> usize {
 }
 
 /// Readies a hash for `pairs`, and returns what they make it grow by.
-pub(crate) fn prepare_for(slot: &mut Slot<'_>, pairs: &[(impl ToValue, impl ToValue)]) -> usize {
-    slot.reclaim_fields(pairs.iter().map(|(field, _)| field.to_bytes()));
+pub(crate) fn prepare_for(slot: &mut Slot<'_>, pairs: &[Pair<'_>]) -> usize {
+    slot.reclaim_fields(pairs.iter().map(|&(field, _)| field));
     slot.growth::<Hash>(pairs_growth(pairs), |hash| {
-        let lens = pairs.iter().map(|(field, value)| (field.to_bytes(), value.to_bytes().len()));
-        lens.map(|(field, len)| field_growth(hash, &field, len)).sum()
+        pairs.iter().map(|(field, value)| field_growth(hash, field, value.len())).sum()
     })
 }
 
@@ -259,13 +258,9 @@ fn hset(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> Resu
     })
 }
 
-fn hset_many(
-    access: &mut Access<'_>,
-    key: &[u8],
-    pairs: &[(impl ToValue, impl ToValue)],
-) -> Result<usize> {
+fn hset_many(access: &mut Access<'_>, key: &[u8], pairs: &[Pair<'_>]) -> Result<usize> {
     if let [(field, value)] = pairs {
-        return hset(access, key, &field.to_bytes(), &value.to_bytes()).map(usize::from);
+        return hset(access, key, field, value).map(usize::from);
     }
     let longest = longest(pairs)?;
     access.write(key, |slot| {
@@ -273,8 +268,7 @@ fn hset_many(
         slot.edit(growth, |hash: &mut Hash, limits, log| {
             hash.prepare(pairs.len(), longest, &limits.hash)?;
             let mut added = 0;
-            for (field, value) in pairs {
-                let (field, value) = (&*field.to_bytes(), &*value.to_bytes());
+            for &(field, value) in pairs {
                 added += usize::from(hash.insert(field, value, &limits.hash)?);
                 log.field(Entry { field, value, deadline: None });
             }
@@ -295,13 +289,13 @@ fn hset_nx(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> R
     })
 }
 
-fn hdel(access: &mut Access<'_>, key: &[u8], fields: &[impl ToValue]) -> Result<usize> {
-    let fields = || fields.iter().map(ToValue::to_bytes);
+fn hdel(access: &mut Access<'_>, key: &[u8], fields: &[&[u8]]) -> Result<usize> {
+    let fields = || fields.iter().copied();
     access.write(key, |slot| {
         slot.reclaim_fields(fields());
         slot.edit(0, |hash: &mut Hash, _, log| {
             let removed = fields().filter(|field| hash.remove(field));
-            let removed = removed.map(|field| log.element("HDEL", [Arg::Bytes(&field)])).count();
+            let removed = removed.map(|field| log.element("HDEL", [Arg::Bytes(field)])).count();
             Ok((removed, removed > 0))
         })
     })

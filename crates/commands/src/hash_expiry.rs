@@ -3,8 +3,9 @@
 use std::ops::Deref;
 
 use shardis_hash::{Deadline, Hash, HashRef, MAX_DEADLINE_MS};
-use shardis_keyspace::{Access, Arg, Error, Kind, Result, Slot, Value};
+use shardis_keyspace::{Access, Arg, Error, Kind, Log, Result, Slot, Value};
 
+use crate::arguments::{Pair, with_bytes, with_fields};
 use crate::hash::{longest, pairs_growth, prepare_for, view};
 use crate::{ExpireIf, ExpireTime, Expiry, Key, NewTtl, ToValue, Ttl};
 
@@ -47,13 +48,13 @@ commands! {
             let at = expiry.into();
             r.on(at.choose("HPEXPIRE", "HPEXPIREAT"), &key).time(at).expire_if(condition).fields(fields).ask()
         },
-        runs |a| retime(a, key.as_ref(), (expiry.into().into(), condition), fields, |_, outcome| outcome);
+        runs |a| with_bytes(fields, |fields| retime(a, key.as_ref(), (expiry.into().into(), condition), fields, |_, outcome, _| outcome));
 
     /// `HPERSIST`: removes the times to live of fields.
     HPersist: fn hpersist<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<FieldExpiry>,
         uses |f| f.edits(key, Kind::Hash),
         sends |r| r.on("HPERSIST", &key).fields(fields).ask(),
-        runs |a| retime(a, key.as_ref(), (NewTtl::Clear, ExpireIf::Always), fields, |_, outcome| outcome);
+        runs |a| with_bytes(fields, |fields| retime(a, key.as_ref(), (NewTtl::Clear, ExpireIf::Always), fields, |_, outcome, _| outcome));
 
     /// `HPTTL`: how long each field has left.
     HTtl: fn httl<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Ttl>,
@@ -71,7 +72,7 @@ commands! {
     HGetEx: fn hgetex<'a, K: Key, T: Into<NewTtl>, F: ToValue>(key: K, ttl: T, fields: &'a [F]) -> Vec<Option<Value>>,
         uses |f| f.edits(key, Kind::Hash),
         sends |r| r.on("HGETEX", &key).ttl(ttl.into(), crate::spelling::PERSIST).fields(fields).ask(),
-        runs |a| hgetex(a, key.as_ref(), ttl.into(), fields);
+        runs |a| with_bytes(fields, |fields| hgetex(a, key.as_ref(), ttl.into(), fields));
 
     /// `HSETEX`: sets fields and their time to live. Returns whether the condition held.
     HSetEx: fn hsetex<'a, K: Key, T: Into<NewTtl>, F: ToValue, V: ToValue>(key: K, ttl: T, condition: FieldsIf, pairs: &'a [(F, V)]) -> bool,
@@ -80,7 +81,7 @@ commands! {
             r.on("HSETEX", &key).flag(condition == FieldsIf::NoneExist, "FNX").flag(condition == FieldsIf::AllExist, "FXX");
             r.ttl(ttl.into(), crate::spelling::KEEPTTL).arg("FIELDS").arg(pairs.len()).pairs(pairs).or("HLEN", 1).ask()
         },
-        runs |a| hsetex(a, key.as_ref(), (ttl.into(), condition), pairs);
+        runs |a| with_fields(pairs, |pairs| hsetex(a, key.as_ref(), (ttl.into(), condition), pairs));
 }
 
 fn deadlines(
@@ -112,9 +113,14 @@ pub(crate) fn hgetex(
     access: &mut Access<'_>,
     key: &[u8],
     ttl: NewTtl,
-    fields: &[impl ToValue],
+    fields: &[&[u8]],
 ) -> Result<Vec<Option<Value>>> {
-    retime(access, key, (ttl, ExpireIf::Always), fields, |value, _| value.map(Value::new))
+    retime(access, key, (ttl, ExpireIf::Always), fields, |value, outcome, log| {
+        if outcome == FieldExpiry::Deleted {
+            log.hand_over();
+        }
+        value.map(Value::new)
+    })
 }
 
 /// What a hash grows by when `fields` get a deadline. With `creates`, the absent ones get it too.
@@ -138,18 +144,17 @@ fn retime<T>(
     access: &mut Access<'_>,
     key: &[u8],
     (ttl, condition): (NewTtl, ExpireIf),
-    fields: &[impl ToValue],
-    report: impl Fn(Option<&[u8]>, FieldExpiry) -> T,
+    fields: &[&[u8]],
+    report: impl Fn(Option<&[u8]>, FieldExpiry, &mut Log<'_>) -> T,
 ) -> Result<Vec<T>> {
     let retime = |slot: &mut Slot<'_>| {
-        let (now, names) = (slot.now_ms(), || fields.iter().map(ToValue::to_bytes));
+        let (now, names) = (slot.now_ms(), || fields.iter().copied());
         slot.reclaim_fields(names());
         let growth = deadline_growth(slot, resolve(ttl, now), names(), false);
         slot.edit(growth, |hash: &mut Hash, _, log| {
             let deadline = resolve(ttl, now)?;
             let (mut reports, mut has_changed) = (Vec::with_capacity(fields.len()), false);
-            for field in fields {
-                let field = &*field.to_bytes();
+            for &field in fields {
                 let entry = hash.view().entry(field);
                 let (outcome, new) = match (entry.map(|entry| entry.deadline), deadline) {
                     (None, _) => (FieldExpiry::Missing, None),
@@ -160,7 +165,7 @@ fn retime<T>(
                     ),
                     _ => (FieldExpiry::Unchanged, None),
                 };
-                reports.push(report(entry.map(|entry| entry.value), outcome));
+                reports.push(report(entry.map(|entry| entry.value), outcome, log));
                 match outcome {
                     FieldExpiry::Changed => {
                         has_changed |= hash.set_deadline(field, new)?;
@@ -183,24 +188,22 @@ fn hsetex(
     access: &mut Access<'_>,
     key: &[u8],
     (ttl, condition): (NewTtl, FieldsIf),
-    pairs: &[(impl ToValue, impl ToValue)],
+    pairs: &[Pair<'_>],
 ) -> Result<bool> {
     let longest = longest(pairs)?;
     access.write(key, |slot| {
         let now = slot.now_ms();
         let deadline = resolve(ttl, now)?;
-        let names = pairs.iter().map(|(field, _)| field.to_bytes());
+        let names = pairs.iter().map(|&(field, _)| field);
         let growth = prepare_for(slot, pairs) + deadline_growth(slot, Ok(deadline), names, true);
         slot.edit(growth, |hash: &mut Hash, limits, log| {
-            let mut exist =
-                pairs.iter().map(|(field, _)| hash.view().get(&field.to_bytes()).is_some());
+            let mut exist = pairs.iter().map(|(field, _)| hash.view().get(field).is_some());
             let wanted = condition == FieldsIf::AllExist;
             if condition != FieldsIf::Always && !exist.all(|exists| exists == wanted) {
                 return Ok((false, false));
             }
             hash.prepare(pairs.len(), longest, &limits.hash)?;
-            for (field, value) in pairs {
-                let (field, value) = (&*field.to_bytes(), &*value.to_bytes());
+            for &(field, value) in pairs {
                 match deadline {
                     Deadline::At(deadline) if deadline <= now => hash.remove(field),
                     _ => hash.update(field, deadline, &limits.hash, |_| Some(value))?,

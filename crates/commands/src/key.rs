@@ -4,6 +4,7 @@ use shardis_keyspace::{
     Access, Data, Entry, Error, Kind, Origin, Pattern, RemoteError, Result, Room, Value, check_len,
 };
 
+use crate::arguments::with_keys;
 use crate::{Effect, ExpireIf, ExpireTime, Expiry, Key, Spread, Ttl};
 
 commands! {
@@ -20,13 +21,13 @@ commands! {
     DelMany: fn del_many<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Removes),
         sends |r| r.name("DEL").keys(keys).or("", 0).ask(),
-        runs |a| del_many(a, keys, false);
+        runs |a| with_keys(keys, |keys| del_many(a, keys, false));
 
     /// `UNLINK`: as `del_many`, but big values are freed in the background, after it returns.
     Unlink: fn unlink<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Removes),
         sends |r| r.name("UNLINK").keys(keys).or("", 0).ask(),
-        runs |a| del_many(a, keys, true);
+        runs |a| with_keys(keys, |keys| del_many(a, keys, true));
 
     /// `EXISTS`: whether `key` exists.
     Exists: fn exists<K: Key>(key: K) -> bool,
@@ -189,12 +190,11 @@ fn del(access: &mut Access<'_>, key: &[u8]) -> Result<bool> {
     access.write(key, |slot| Ok(slot.remove()))
 }
 
-fn del_many(access: &mut Access<'_>, keys: &[impl Key], in_background: bool) -> Result<usize> {
+fn del_many(access: &mut Access<'_>, keys: &[&[u8]], in_background: bool) -> Result<usize> {
     access.free_in_background(in_background);
     let removed = match keys {
-        [key] => del(access, key.as_ref()).map(usize::from),
-        _ => access
-            .lock(keys, |a| keys.iter().map(|key| del(a, key.as_ref()).map(usize::from)).sum()),
+        [key] => del(access, key).map(usize::from),
+        _ => access.lock(keys, |a| keys.iter().map(|key| del(a, key).map(usize::from)).sum()),
     };
     access.free_in_background(false);
     removed

@@ -5,6 +5,7 @@
 mod command;
 
 mod arena;
+mod arguments;
 mod backend;
 mod batch;
 mod bitfield;

@@ -3,6 +3,7 @@
 use shardis_keyspace::{Access, Arg, Entry, Error, Kind, Log, Result, Room, Value, check_len};
 use shardis_list::{End, Iter, List, ListRef};
 
+use crate::arguments::with_bytes;
 use crate::footprint::growth;
 use crate::span::position;
 use crate::{Effect, Key, Span, ToValue};
@@ -62,25 +63,25 @@ commands! {
     LPushMany: fn lpush_many<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.grows(key, Kind::List, growth(*elements)),
         sends |r| r.on("LPUSH", &key).args(elements).or("LLEN", None).ask(),
-        runs |a| push(a, key.as_ref(), End::Left, elements, true);
+        runs |a| with_bytes(elements, |elements| push(a, key.as_ref(), End::Left, elements, true));
 
     /// `RPUSH`: adds each element on the right in turn, and returns the new length.
     RPushMany: fn rpush_many<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.grows(key, Kind::List, growth(*elements)),
         sends |r| r.on("RPUSH", &key).args(elements).or("LLEN", None).ask(),
-        runs |a| push(a, key.as_ref(), End::Right, elements, true);
+        runs |a| with_bytes(elements, |elements| push(a, key.as_ref(), End::Right, elements, true));
 
     /// `LPUSHX`: as `lpush_many`, if the list exists.
     LPushX: fn lpushx<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth(*elements)),
         sends |r| r.on("LPUSHX", &key).args(elements).or("LLEN", None).ask(),
-        runs |a| push(a, key.as_ref(), End::Left, elements, false);
+        runs |a| with_bytes(elements, |elements| push(a, key.as_ref(), End::Left, elements, false));
 
     /// `RPUSHX`: as `rpush_many`, if the list exists.
     RPushX: fn rpushx<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth(*elements)),
         sends |r| r.on("RPUSHX", &key).args(elements).or("LLEN", None).ask(),
-        runs |a| push(a, key.as_ref(), End::Right, elements, false);
+        runs |a| with_bytes(elements, |elements| push(a, key.as_ref(), End::Right, elements, false));
 
     /// `LPOP`: removes and returns the leftmost element.
     LPop: fn lpop<K: Key>(key: K) -> Option<Value>,
@@ -204,16 +205,16 @@ fn push(
     access: &mut Access<'_>,
     key: &[u8],
     end: End,
-    elements: &[impl ToValue],
+    elements: &[&[u8]],
     creates: bool,
 ) -> Result<usize> {
-    elements.iter().try_for_each(|element| check_len(element.to_bytes().len()))?;
+    elements.iter().try_for_each(|element| check_len(element.len()))?;
     access.write(key, |slot| {
         if !creates && !slot.exists() {
             return Ok(0);
         }
         slot.edit(growth(elements), |list: &mut List, _, log| {
-            elements.iter().for_each(|element| push_one(list, end, &element.to_bytes(), log));
+            elements.iter().for_each(|element| push_one(list, end, element, log));
             Ok((list.len(), !elements.is_empty()))
         })
     })
@@ -229,6 +230,7 @@ fn push_one(list: &mut List, end: End, element: &[u8], log: &mut Log<'_>) {
 fn log_pops(log: &mut Log<'_>, end: End, count: usize) {
     if count > 0 {
         log.command(if end == End::Left { "LPOP" } else { "RPOP" }, [Arg::Int(count as i64)]);
+        log.hand_over();
     }
 }
 
@@ -262,9 +264,9 @@ pub(crate) fn from_first<T>(
     pop: impl Fn(&mut Access<'_>, &[u8]) -> Result<Option<T>>,
 ) -> Result<Option<(Value, T)>> {
     let first = |access: &mut Access<'_>| {
-        for key in keys {
-            if let Some(popped) = pop(access, key.as_ref())? {
-                return Ok(Some((key.as_ref().into(), popped)));
+        for key in keys.iter().map(AsRef::as_ref) {
+            if let Some(popped) = pop(access, key)? {
+                return Ok(Some((key.into(), popped)));
             }
         }
         Ok(None)
@@ -302,13 +304,13 @@ fn lmove(
             let keeps_key_count = destination_len? == 0 && source_len == 1;
             if !keeps_key_count {
                 // Adding comes first, since only that can be refused.
-                access.as_upkeep(|access| push(access, destination, to, &[&element], true))?;
+                access.as_upkeep(|access| push(access, destination, to, &[&*element], true))?;
                 return pop(access, source, from);
             }
             access.admit(Room::to_rename(source, destination))?;
         }
         let element = pop(access, source, from)?;
-        push(access, destination, to, element.as_slice(), true).map(|_| element)
+        push(access, destination, to, element.as_deref().as_slice(), true).map(|_| element)
     })
 }
 

@@ -1,7 +1,7 @@
 //! Drawing elements at random.
 
 use ahash::AHashSet;
-use rand::rngs::ThreadRng;
+use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use shardis_keyspace::{Access, Error, Result, Value};
 
@@ -29,10 +29,10 @@ impl Sampler {
     pub fn draw<T>(
         &self,
         (len, all): (usize, impl Iterator<Item = (Value, T)>),
-        mut random: impl FnMut(&mut ThreadRng) -> Option<(Value, T)>,
+        mut random: impl FnMut(&mut SmallRng) -> Option<(Value, T)>,
         extra_bytes: impl Fn(&T) -> usize,
     ) -> Result<Vec<(Value, T)>> {
-        let (mut rng, max_bytes) = (rand::rng(), self.max_bytes);
+        let (mut rng, max_bytes) = (shardis_host::rng(), self.max_bytes);
         match self.sample {
             Sample::Distinct(count) if count >= len => Ok(all.collect()),
             // Near the whole, most draws would be repeats.

@@ -6,6 +6,7 @@ use shardis_keyspace::{Access, Arg, Entry, Kind, Log, Result, Room, Value, check
 use shardis_set::{Member, Set, SetRef};
 use smallvec::SmallVec;
 
+use crate::arguments::with_bytes;
 use crate::footprint::growth;
 use crate::key::put;
 use crate::sample::Sampler;
@@ -25,7 +26,7 @@ commands! {
     SAddMany: fn sadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> usize,
         uses |f| f.grows(key, Kind::Set, growth(*members)),
         sends |r| r.on("SADD", &key).args(members).or("SCARD", 0).ask(),
-        runs |a| sadd(a, key.as_ref(), members);
+        runs |a| with_bytes(members, |members| sadd(a, key.as_ref(), members));
 
     /// `SREM`: removes a member, and returns whether it was there.
     SRem: fn srem<K: Key, M: ToValue>(key: K, member: M) -> bool,
@@ -37,7 +38,7 @@ commands! {
     SRemMany: fn srem_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> usize,
         uses |f| f.edits(key, Kind::Set),
         sends |r| r.on("SREM", &key).args(members).or("SCARD", 0).ask(),
-        runs |a| srem(a, key.as_ref(), members);
+        runs |a| with_bytes(members, |members| srem(a, key.as_ref(), members));
 
     /// `SISMEMBER`: whether `member` is in the set.
     SIsMember: fn sismember<K: Key, M: ToValue>(key: K, member: M) -> bool,
@@ -73,7 +74,7 @@ commands! {
     SRandMember: fn srandmember<K: Key>(key: K) -> Option<Value>,
         uses |f| f.reads(key, Kind::Set),
         sends |r| r.on("SRANDMEMBER", &key).ask(),
-        runs |a| view(a, key, |set| set.random(&mut rand::rng()).map(value));
+        runs |a| view(a, key, |set| set.random(&mut shardis_host::rng()).map(value));
 
     /// `SRANDMEMBER` with a count: members chosen uniformly.
     SRandMembers: fn srandmember_many<K: Key>(key: K, sample: Sample) -> Vec<Value>,
@@ -182,14 +183,12 @@ fn rebuilt(members: Vec<Value>) -> Result<Set> {
     Ok(set)
 }
 
-fn sadd(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
-    members.iter().try_for_each(|member| check_len(member.to_bytes().len()))?;
-    let exactly =
-        |set: SetRef<'_>| growth(members.iter().filter(|it| !set.contains(&*it.to_bytes())));
+fn sadd(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {
+    members.iter().try_for_each(|member| check_len(member.len()))?;
+    let exactly = |set: SetRef<'_>| growth(members.iter().filter(|it| !set.contains(**it)));
     access.grow(key, (growth(members), exactly), |set: &mut Set, limits, log| {
         let mut added = 0;
-        for member in members {
-            let member = &*member.to_bytes();
+        for &member in members {
             if set.insert_one_of(members.len(), Member::Bytes(member), &limits.set)? {
                 added += 1;
                 log.element("SADD", [Arg::Bytes(member)]);
@@ -199,10 +198,10 @@ fn sadd(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result
     })
 }
 
-fn srem(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
+fn srem(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {
     access.edit(key, |set: &mut Set, _, log| {
-        let removed = members.iter().map(ToValue::to_bytes).filter(|member| set.remove(&**member));
-        let removed = removed.map(|member| log.element("SREM", [Arg::Bytes(&member)])).count();
+        let removed = members.iter().filter(|member| set.remove(**member));
+        let removed = removed.map(|member| log.element("SREM", [Arg::Bytes(member)])).count();
         Ok((removed, removed > 0))
     })
 }
@@ -218,8 +217,10 @@ fn srandmember_many(access: &Access<'_>, key: &[u8], sample: Sample) -> Result<V
 
 #[inline]
 fn pop(set: &mut Set, log: &mut Log<'_>) -> Option<Value> {
-    set.pop(&mut rand::rng(), Value::new)
-        .inspect(|member| log.element("SREM", [Arg::Bytes(member)]))
+    set.pop(&mut shardis_host::rng(), Value::new).inspect(|member| {
+        log.element("SREM", [Arg::Bytes(member)]);
+        log.hand_over();
+    })
 }
 
 fn spop_many(access: &mut Access<'_>, key: &[u8], count: usize) -> Result<Vec<Value>> {
@@ -227,7 +228,9 @@ fn spop_many(access: &mut Access<'_>, key: &[u8], count: usize) -> Result<Vec<Va
         let set = slot.view::<Set>()?;
         if count >= set.len() {
             let all = members(set);
-            slot.remove();
+            if slot.remove() {
+                slot.hand_over();
+            }
             return Ok(all);
         }
         slot.edit(0, |set: &mut Set, _, log| {

@@ -2,6 +2,7 @@
 
 use shardis_keyspace::{Access, Entry, Error, Kind, Result, Room, Slot, Target, Value};
 
+use crate::arguments::{Pair, with_entries};
 use crate::expiry::Fate;
 use crate::{Effect, Expiry, Footprint, FromValue, Key, NewTtl, Span, ToValue};
 
@@ -185,19 +186,19 @@ commands! {
     MSet: fn mset<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> (),
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, Condition::Always)),
         sends |r| r.name("MSET").key_pairs(pairs).or("", 1).ask(),
-        runs |a| mset(a, pairs, SetOptions::new()).map(drop);
+        runs |a| with_entries(pairs, |pairs| mset(a, pairs, SetOptions::new()).map(drop));
 
     /// `MSETNX`: sets every key if all are absent, and returns whether they were.
     MSetNx: fn msetnx<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> bool,
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, Condition::Absent)),
         sends |r| r.name("MSETNX").key_pairs(pairs).or("", 1).ask(),
-        runs |a| mset(a, pairs, SetOptions::new().nx());
+        runs |a| with_entries(pairs, |pairs| mset(a, pairs, SetOptions::new().nx()));
 
     /// `MSETEX`: sets every key if the condition holds for all, and returns whether it did.
     MSetEx: fn msetex<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)], options: SetOptions<'a>) -> bool,
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, options.condition)),
         sends |r| r.name("MSETEX").arg(pairs.len()).key_pairs(pairs).set_options(options).or("", 1).ask(),
-        runs |a| mset(a, pairs, options);
+        runs |a| with_entries(pairs, |pairs| mset(a, pairs, options));
 
     /// `APPEND`: extends the string at `key`, and returns its new length.
     Append: fn append<K: Key, V: ToValue>(key: K, value: V) -> usize,
@@ -339,7 +340,10 @@ fn getset(
 ) -> Result<Option<Value>> {
     access.write(key, |slot| {
         let old = slot.entry().map(Entry::value).transpose()?;
-        set_if(slot, value, options).map(|_| old)
+        if set_if(slot, value, options)? && old.is_some() {
+            slot.hand_over();
+        }
+        Ok(old)
     })
 }
 
@@ -350,23 +354,22 @@ fn getex(access: &mut Access<'_>, key: &[u8], ttl: NewTtl) -> Result<Option<Valu
         match ttl.fate(slot)? {
             Fate::Lives(deadline) if deadline == slot.deadline() => {}
             Fate::Lives(deadline) => slot.set_deadline(deadline)?,
-            Fate::Expired => _ = slot.remove(),
+            Fate::Expired => {
+                slot.remove();
+                slot.hand_over();
+            }
         }
         Ok(Some(value))
     })
 }
 
-fn mset(
-    access: &mut Access<'_>,
-    pairs: &[(impl Key, impl ToValue)],
-    options: SetOptions,
-) -> Result<bool> {
+fn mset(access: &mut Access<'_>, pairs: &[Pair<'_>], options: SetOptions) -> Result<bool> {
     access.lock(pairs.iter().map(|(key, _)| key), |access| {
-        access.prefetch(pairs.iter().map(|(key, _)| Target { key: key.as_ref(), member: None }));
+        access.prefetch(pairs.iter().map(|(key, _)| Target { key, member: None }));
         let (mut need, is_limited) = (Room::default(), access.is_limited()?);
         let must_look = is_limited || options.condition != Condition::Always;
-        for (key, value) in pairs {
-            let (key, len) = (key.as_ref(), value.to_bytes().len());
+        for &(key, value) in pairs {
+            let len = value.len();
             shardis_keyspace::check_len(key.len().max(len))?;
             let mut look = |slot: &mut Slot<'_>| {
                 if let Fate::Lives(deadline) = options.ttl.fate(slot)? {
@@ -381,7 +384,7 @@ fn mset(
         access.admit(need)?;
         let options = SetOptions { condition: Condition::Always, ..options };
         for (key, value) in pairs {
-            set(access, key.as_ref(), &value.to_bytes(), options)?;
+            set(access, key, value, options)?;
         }
         Ok(true)
     })

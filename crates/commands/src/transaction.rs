@@ -1,5 +1,7 @@
 //! Reading and writing several keys as one step.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use ahash::{AHashMap, AHashSet};
 use shardis_keyspace::{Access, Error, Keyspace, Kind, Result, Room};
 
@@ -109,9 +111,21 @@ impl<'t, 'a> Transaction<'t, 'a> {
                 let need = need?;
                 writes.then(|| access.check_writable()).transpose()?;
                 if self.needs_room { access.commit_to(need) } else { access.waive_room() }?;
-                let outcomes =
-                    self.queue.into_iter().map(|mut command| command.as_mut().run(access));
-                return outcomes.enumerate().map(partly).fold(Ok(()), Result::and).map(|()| true);
+                // A panic in one command's arguments is like an error there: the others still run.
+                let mut panic = None;
+                let outcomes = self.queue.into_iter().map(|mut command| {
+                    let run = AssertUnwindSafe(|| {
+                        let outcome = command.as_mut().run(access);
+                        drop(command);
+                        outcome
+                    });
+                    catch_unwind(run).unwrap_or_else(|payload| {
+                        panic.get_or_insert(payload);
+                        Ok(())
+                    })
+                });
+                let outcome = outcomes.enumerate().map(partly).fold(Ok(()), Result::and);
+                return panic.map_or(outcome.map(|()| true), |payload| resume_unwind(payload));
             }
             Place::Remote(link, watching) => (link, watching),
         };

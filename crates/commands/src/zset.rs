@@ -3,6 +3,7 @@
 use shardis_keyspace::{Access, Arg, Error, Kind, Log, RemoteError, Result, Value, check_len};
 use shardis_zset::{ZSet, ZSetRef};
 
+use crate::arguments::{with_bytes, with_scored};
 use crate::footprint::{ELEMENT_OVERHEAD, growth};
 use crate::list::from_first;
 use crate::sample::Sampler;
@@ -62,7 +63,7 @@ commands! {
     ZAddMany: fn zadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, f64)], options: ZAddOptions) -> ZAdded,
         uses |f| f.grows(key, Kind::ZSet, growth(members.iter().map(|(member, _)| member))),
         sends |r| { send_zadd(r, key.as_ref(), members, options); r.try_then(read_zadd) },
-        runs |a| zadd(a, key.as_ref(), members, options);
+        runs |a| with_scored(members, |members| zadd(a, key.as_ref(), members, options));
 
     /// `ZINCRBY`: adds `by` to a member's score, which starts at zero, and returns the result.
     ZIncrBy: fn zincr_by<K: Key, M: ToValue>(key: K, member: M, by: f64) -> f64,
@@ -122,7 +123,7 @@ commands! {
     ZRemMany: fn zrem_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> usize,
         uses |f| f.edits(key, Kind::ZSet),
         sends |r| r.on("ZREM", &key).args(members).or("ZCARD", 0).ask(),
-        runs |a| zrem(a, key.as_ref(), members);
+        runs |a| with_bytes(members, |members| zrem(a, key.as_ref(), members));
 
     /// `ZPOPMIN`: removes and returns the lowest member.
     ZPopMin: fn zpopmin<K: Key>(key: K) -> Option<(Value, f64)>,
@@ -152,7 +153,7 @@ commands! {
     ZRandMember: fn zrandmember<K: Key>(key: K) -> Option<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("ZRANDMEMBER", &key).arg(1).arg("WITHSCORES").then(|mut drawn: Vec<_>| drawn.pop()),
-        runs |a| view(a, key, |zset| zset.random(&mut rand::rng()).map(owned));
+        runs |a| view(a, key, |zset| zset.random(&mut shardis_host::rng()).map(owned));
 
     /// `ZRANDMEMBER` with a count: members chosen uniformly, with their scores.
     ZRandMembers: fn zrandmember_many<K: Key>(key: K, sample: Sample) -> Vec<(Value, f64)>,
@@ -194,23 +195,21 @@ fn rank(zset: ZSetRef<'_>, member: &[u8], from: Extreme) -> Option<(usize, f64)>
 fn zadd(
     access: &mut Access<'_>,
     key: &[u8],
-    members: &[(impl ToValue, f64)],
+    members: &[(&[u8], f64)],
     options: ZAddOptions,
 ) -> Result<ZAdded> {
     for (member, score) in members {
-        check_len(member.to_bytes().len())?;
+        check_len(member.len())?;
         if score.is_nan() {
             return Err(Error::ScoreIsNan);
         }
     }
     let added = || members.iter().map(|(member, _)| member).filter(|_| !options.xx);
-    let exactly =
-        |zset: ZSetRef<'_>| growth(added().filter(|it| zset.score(&it.to_bytes()).is_none()));
+    let exactly = |zset: ZSetRef<'_>| growth(added().filter(|it| zset.score(it).is_none()));
     access.grow(key, (growth(added()), exactly), |zset: &mut ZSet, limits, log| {
         let mut done = ZAdded::default();
-        for &(ref member, new) in members {
+        for &(member, new) in members {
             let decide = |old| options.allow(old, new).then_some(new);
-            let member = &*member.to_bytes();
             let old = zset.update(member, limits.zset, decide)?;
             if options.allow(old, new) && old != Some(new) {
                 done.added += usize::from(old.is_none());
@@ -271,10 +270,10 @@ fn zincr(
     })
 }
 
-fn zrem(access: &mut Access<'_>, key: &[u8], members: &[impl ToValue]) -> Result<usize> {
+fn zrem(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {
     access.edit(key, |zset: &mut ZSet, _, log| {
-        let removed = members.iter().map(ToValue::to_bytes).filter(|it| zset.remove(it).is_some());
-        let removed = removed.map(|member| log.element("ZREM", [Arg::Bytes(&member)])).count();
+        let removed = members.iter().filter(|it| zset.remove(it).is_some());
+        let removed = removed.map(|member| log.element("ZREM", [Arg::Bytes(member)])).count();
         Ok((removed, removed > 0))
     })
 }
@@ -288,6 +287,7 @@ fn pop_into(
 ) -> bool {
     let take = |member: &[u8], score| {
         log.element("ZREM", [Arg::Bytes(member)]);
+        log.hand_over();
         take(owned((member, score)));
     };
     (if from == Extreme::Min { zset.pop_min(count, take) } else { zset.pop_max(count, take) }) > 0

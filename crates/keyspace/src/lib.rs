@@ -28,7 +28,7 @@ pub use expiry::{Clock, ManualClock, system_ms};
 pub use handle::{
     Alarm, Interest, Keyspace, Loader, Options, Snapshot, SnapshotTurn, Wait, WaitFuture, Watch,
 };
-pub use journal::{Arg, Effects, Journal, Log};
+pub use journal::{Arg, Effects, Insertion, Journal, Log};
 pub use limit::{Bound, Eviction, Room};
 pub use notify::{Event, EventKind};
 pub use record::{Collection, Data, DataRef, Entry, Thresholds};

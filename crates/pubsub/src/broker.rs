@@ -35,6 +35,19 @@ impl Broker {
     /// Publishes to a shard channel if `topic` says so, and otherwise to a channel and the patterns
     /// that match it. Returns how many subscriptions it reached.
     pub fn publish(&self, topic: Topic, channel: &[u8], payload: &[u8]) -> usize {
+        let mut wakers = Vec::new();
+        let reached = self.deliver(topic, (channel, payload), &mut wakers);
+        wakers.into_iter().for_each(|waker| shardis_host::shielded(|| waker.wake()));
+        reached
+    }
+
+    /// As [`Self::publish`], but it runs nobody else's code: the caller wakes the `wakers` that it adds.
+    pub fn deliver(
+        &self,
+        topic: Topic,
+        (channel, payload): (&[u8], &[u8]),
+        wakers: &mut Vec<Waker>,
+    ) -> usize {
         let (channel, payload) = (Value::new(channel), Value::new(payload));
         let topic = if topic == Topic::Shard { topic } else { Topic::Channel };
         let topics = self.0.lock();
@@ -43,15 +56,13 @@ impl Broker {
             topic != Topic::Shard && Pattern(pattern).matches(&channel) == Ok(true)
         });
         let patterns = patterns.map(|(pattern, inboxes)| (Topic::Pattern, Some(pattern), inboxes));
-        let (mut reached, mut wakers) = (0, Vec::new());
+        let mut reached = 0;
         for (topic, pattern, inboxes) in direct.into_iter().chain(patterns) {
             let (pattern, channel, payload) = (pattern.cloned(), channel.clone(), payload.clone());
             let message = Message { topic, pattern, channel, payload };
             wakers.extend(inboxes.iter().filter_map(|inbox| inbox.deliver(message.clone())));
             reached += inboxes.len();
         }
-        drop(topics);
-        wakers.into_iter().for_each(Waker::wake);
         reached
     }
 

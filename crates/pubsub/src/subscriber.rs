@@ -100,18 +100,22 @@ impl Subscriber {
     /// The next message, if one has come. Otherwise `waker` is woken when one does.
     #[doc(hidden)]
     pub fn poll_recv(&mut self, waker: &Waker) -> Poll<Result<Message, Lagged>> {
-        let mut queue = self.inbox.queue.lock();
+        // Writers take this lock under their shards', so no waker is cloned or dropped under it.
+        let (mut waker, mut queue) = (Some(waker.clone()), self.inbox.queue.lock());
         let next = queue.pop().transpose();
         if next.is_none() {
-            queue.waker = Some(waker.clone());
+            std::mem::swap(&mut queue.waker, &mut waker);
         }
+        drop(queue);
         next.map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Has `waker` woken when the next message comes, whether or not others are waiting.
     #[doc(hidden)]
     pub fn wake_on_arrival(&mut self, waker: &Waker) {
-        self.inbox.queue.lock().waker = Some(waker.clone());
+        let waker = waker.clone();
+        let old = self.inbox.queue.lock().waker.replace(waker);
+        drop(old);
     }
 }
 

@@ -4,8 +4,9 @@
 //! listpack: | bytes: u32 | count: u16 | encoding, data, own length | ... | 0xFF |
 //! ziplist:  | bytes: u32 | last entry: u32 | count: u16 | previous length, encoding, data | ... | 0xFF |
 //! intset:   | width: u32 | count: u32 | integers of that width |
+//! zipmap:   | pairs: u8 | length, field, length, spare length: u8, value, spare | ... | 0xFF |
 //! ```
-//! Those numbers are little-endian. A count of 65,535 means that there may be more.
+//! Those numbers are little-endian. A count of 65,535, or of 254 in a zipmap, means that there may be more.
 
 use shardis_set::Member;
 
@@ -16,6 +17,7 @@ pub(crate) enum Container {
     Listpack,
     Ziplist,
     Intset,
+    Zipmap,
 }
 
 /// The elements of a container. Follow the last with [`Self::was_whole`].
@@ -25,14 +27,22 @@ pub(crate) struct Elements<'a> {
     /// How many are left, if the header tells.
     count: Option<usize>,
     width: usize,
+    /// Whether the last element of a zipmap was a field.
+    is_value_next: bool,
     is_malformed: bool,
 }
 
 impl Container {
     pub fn open(self, bytes: &[u8]) -> Option<Elements<'_>> {
         let mut rest = bytes;
-        let first = u32::from_le_bytes(array(&mut rest)?) as usize;
-        let count = if self == Self::Intset {
+        let first = match self {
+            Self::Zipmap => usize::from(*rest.split_off_first()?),
+            _ => u32::from_le_bytes(array(&mut rest)?) as usize,
+        };
+        let count = if self == Self::Zipmap {
+            (rest.split_off_last() == Some(&END)).then_some(())?;
+            (first < 254).then_some(first * 2)
+        } else if self == Self::Intset {
             matches!(first, 2 | 4 | 8).then_some(())?;
             Some(u32::from_le_bytes(array(&mut rest)?) as usize)
         } else {
@@ -40,7 +50,14 @@ impl Container {
             rest.split_off(..if self == Self::Ziplist { 4 } else { 0 })?;
             Some(u16::from_le_bytes(array(&mut rest)?)).filter(|&it| it < u16::MAX).map(Into::into)
         };
-        Some(Elements { container: self, rest, count, width: first, is_malformed: false })
+        Some(Elements {
+            container: self,
+            rest,
+            count,
+            width: first,
+            is_value_next: false,
+            is_malformed: false,
+        })
     }
 }
 
@@ -63,6 +80,10 @@ impl<'a> Iterator for Elements<'a> {
             Container::Listpack => listpack_entry(&mut self.rest),
             Container::Ziplist => ziplist_entry(&mut self.rest),
             Container::Intset => integer(&mut self.rest, self.width),
+            Container::Zipmap => {
+                self.is_value_next = !self.is_value_next;
+                zipmap_entry(&mut self.rest, !self.is_value_next)
+            }
         };
         self.is_malformed = element.is_none();
         element
@@ -105,6 +126,17 @@ fn listpack_entry<'a>(rest: &mut &'a [u8]) -> Option<Member<'a>> {
     let len = before - rest.len();
     let width = (len.ilog2() / 7 + 1) as usize + usize::from(rest.first() == Some(&0));
     rest.split_off(..width).map(|_| element)
+}
+
+fn zipmap_entry<'a>(rest: &mut &'a [u8], is_value: bool) -> Option<Member<'a>> {
+    let len = match array(rest)? {
+        [END] => return None,
+        [0xFE] => u32::from_le_bytes(array(rest)?),
+        [len] => len.into(),
+    };
+    let [spare] = if is_value { array(rest)? } else { [0] };
+    let element = bytes(rest, len)?;
+    bytes(rest, spare).map(|_| element)
 }
 
 fn ziplist_entry<'a>(rest: &mut &'a [u8]) -> Option<Member<'a>> {

@@ -38,6 +38,8 @@ pub(crate) fn checksum() -> crc_fast::Digest {
 }
 
 pub(crate) mod opcode {
+    /// Redis Enterprise's note of how recently the next key was used.
+    pub const RAM_RECENCY: u8 = 107;
     /// In Valkey, a slot being imported.
     pub const KEY_METADATA: u8 = 243;
     pub const SLOT_INFO: u8 = 244;
@@ -61,6 +63,8 @@ pub(crate) mod types {
     pub const ZSET_TEXT_SCORES: u8 = 3;
     pub const HASH: u8 = 4;
     pub const ZSET: u8 = 5;
+    pub const MODULE: u8 = 7;
+    pub const HASH_ZIPMAP: u8 = 9;
     pub const LIST_ZIPLIST: u8 = 10;
     pub const SET_INTSET: u8 = 11;
     pub const ZSET_ZIPLIST: u8 = 12;
@@ -76,14 +80,16 @@ pub(crate) mod types {
     /// The earliest deadline, and then each field's as one more than its distance from that, or zero.
     pub const HASH_RELATIVE_DEADLINES: u8 = 24;
     pub const HASH_TIMED_LISTPACK: u8 = 25;
+    /// Each version of the stream adds to the one before.
+    pub const STREAMS: [u8; 5] = [15, 19, 21, 26, 27];
+    pub const ARRAY: u8 = 28;
 
     /// What to call a type that is not read.
     pub fn describe(number: u8) -> String {
         match number {
-            6 | 7 => "a module's type".into(),
-            9 => "a hash from before Redis 2.6".into(),
-            15 | 19 | 21 | 26 | 27 => "a stream".into(),
-            28 => "an array".into(),
+            6 | MODULE => "a module's type".into(),
+            _ if STREAMS.contains(&number) => "a stream".into(),
+            ARRAY => "an array".into(),
             _ => format!("an unknown type, number {number}"),
         }
     }

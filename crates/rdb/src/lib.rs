@@ -8,10 +8,12 @@ mod input;
 mod load;
 mod payload;
 mod save;
+mod skip;
 mod strings;
 mod values;
 
 pub use input::{Fault, Input};
-pub use load::{is_snapshot, load};
+pub use load::{Loaded, is_snapshot, load};
 pub use payload::{dump, kind_of, restore};
 pub use save::save;
+pub use skip::Skipped;

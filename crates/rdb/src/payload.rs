@@ -32,9 +32,11 @@ pub fn kind_of(payload: &[u8]) -> Option<Kind> {
         LIST | LIST_ZIPLIST | LIST_OF_ZIPLISTS | LIST_OF_LISTPACKS => Kind::List,
         SET | SET_INTSET | SET_LISTPACK => Kind::Set,
         ZSET | ZSET_TEXT_SCORES | ZSET_ZIPLIST | ZSET_LISTPACK => Kind::ZSet,
-        HASH | HASH_ZIPLIST | HASH_LISTPACK | HASH_ABSOLUTE_DEADLINES..=HASH_TIMED_LISTPACK => {
-            Kind::Hash
-        }
+        HASH
+        | HASH_ZIPMAP
+        | HASH_ZIPLIST
+        | HASH_LISTPACK
+        | HASH_ABSOLUTE_DEADLINES..=HASH_TIMED_LISTPACK => Kind::Hash,
         _ => return None,
     })
 }

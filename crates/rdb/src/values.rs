@@ -40,7 +40,7 @@ impl Values {
     }
 
     pub fn read(&mut self, input: &mut Input<'_>, number: u8) -> Result<Data, Fault> {
-        use Container::{Intset, Listpack, Ziplist};
+        use Container::{Intset, Listpack, Ziplist, Zipmap};
         self.builder.offset = input.offset();
         let is_redis = self.dialect == Dialect::Redis;
         match number {
@@ -57,6 +57,7 @@ impl Values {
             types::ZSET_ZIPLIST => self.packed(input, (Kind::ZSet, Ziplist), false),
             types::ZSET_LISTPACK => self.packed(input, (Kind::ZSet, Listpack), false),
             types::HASH => self.plain(input, Kind::Hash, Layout::Value),
+            types::HASH_ZIPMAP => self.packed(input, (Kind::Hash, Zipmap), false),
             types::HASH_ZIPLIST => self.packed(input, (Kind::Hash, Ziplist), false),
             types::HASH_LISTPACK => self.packed(input, (Kind::Hash, Listpack), false),
             types::HASH_ABSOLUTE_DEADLINES if is_redis => {

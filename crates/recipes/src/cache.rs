@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rand::RngExt;
 use shardis_bloom::Options as BloomOptions;
 use shardis_commands::prelude::*;
 use shardis_commands::{Expiry, NewTtl, SetOptions, ToValue};
@@ -151,7 +152,7 @@ impl<B: Backend, V, C> Cache<B, V, C> {
             return Ok(NewTtl::Clear);
         };
         require(ttl > 0, key, "a TTL must be longer than zero")?;
-        let jitter = if is_found { rand::random_range(0..=jitter_ms) } else { 0 };
+        let jitter = if is_found { shardis_host::rng().random_range(0..=jitter_ms) } else { 0 };
         Ok(Expiry::InMs(ttl + jitter + stale_ms).into())
     }
 }

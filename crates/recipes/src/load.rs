@@ -6,6 +6,7 @@
 
 use std::time::{Duration, Instant};
 
+use rand::RngExt;
 use shardis_commands::prelude::*;
 use shardis_commands::{Condition, NewTtl, SetOptions, Ttl};
 use shardis_keyspace::{Error, Result, Value};
@@ -87,7 +88,7 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         key: &[u8],
         stale: Option<&[u8]>,
     ) -> Result<Option<(u128, Option<Value>)>> {
-        let token = rand::random();
+        let token = shardis_host::rng().random();
         let marker = Stored::Loading { token, stale }.to_bytes();
         let options = match stale {
             Some(stale) => SetOptions { condition: Condition::Equal(stale), ttl: NewTtl::Keep },

@@ -7,6 +7,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rand::RngExt;
 use shardis_commands::{Backend, Expiry, Transaction, cmd};
 use shardis_keyspace::{KeyProblem, Result};
 
@@ -68,7 +69,7 @@ impl<B: Backend> Lock<B> {
     }
 
     fn attempt(&self) -> Result<Attempt<LockGuard<B>>> {
-        let owner = rand::random();
+        let owner = shardis_host::rng().random();
         let taken = self.change(|tx, [last, _, deadline], now| {
             if deadline > now {
                 return Ok(Err(deadline));

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rand::RngExt;
 use shardis_commands::prelude::*;
 use shardis_commands::{ExpireIf, Expiry, Transaction, ZRange, cmd};
 use shardis_keyspace::{KeyProblem, Result};
@@ -74,7 +75,7 @@ impl<B: Backend> Semaphore<B> {
     }
 
     fn attempt(&self) -> Result<Attempt<Permit<B>>> {
-        let (key, id) = (&*self.key, rand::random());
+        let (key, id) = (&*self.key, shardis_host::rng().random());
         let full_until = self.backend.transaction(&[key], |tx| {
             // There is room unless the permit that expires this many from last is still good.
             let (now, rank) = (tx.now_ms(), self.permits.min(i64::MAX as usize) as i64 - 1);

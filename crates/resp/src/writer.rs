@@ -88,6 +88,11 @@ impl Writer {
         self.bytes.shrink_to(keep_bytes);
     }
 
+    /// The buffer itself.
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
     /// The current position.
     #[inline]
     pub fn mark(&self) -> Mark {

@@ -97,7 +97,7 @@ impl Builder {
         let (keyspace, files) = (Keyspace::new(self.options)?, self.files);
         let replayer = |staging| shardis_wire::replayer(staging, keyspace.now_ms());
         let open = |(dir, fsync): (PathBuf, _)| {
-            Folder::open(&keyspace, (&dir, fsync), files.clone(), replayer)
+            Folder::open(&keyspace, (&dir, fsync), files.clone(), &replayer)
         };
         let folder = self.folder.map(open).transpose()?.map(Arc::new);
         Ok(Store { keyspace, services: Services { folder, files, ..Services::default() }.into() })

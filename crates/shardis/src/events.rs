@@ -29,8 +29,8 @@ impl Store {
         }
         let channels: Vec<_> =
             (0..DATABASES).map(|db| EventKind::ALL.map(|kind| channel(db, kind))).collect();
-        let publish = move |Event { kind, db, key }| {
-            broker.publish(Topic::Channel, channels[db][kind as usize].as_bytes(), &key);
+        let publish = move |Event { kind, db, key }: &Event, wakers: &mut _| {
+            broker.deliver(Topic::Channel, (channels[*db][*kind as usize].as_bytes(), key), wakers);
         };
         Ok(Events { subscriber, _interest: self.keyspace.want_events(kinds, publish)? })
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use shardis_aof::{Folder, LogStatus};
+use shardis_aof::{Folder, LogStatus, Skipped};
 use shardis_keyspace::{Error, Result};
 
 use crate::Store;
@@ -18,13 +18,33 @@ impl Store {
     /// place of any of the same name: all in one step, or on an error none. Under a limit that evicts,
     /// it keeps as many as fit.
     pub fn load_rdb(&self, path: impl AsRef<Path>) -> Result<()> {
-        shardis_aof::load_rdb(&self.keyspace, &*self.services.files.fs, path.as_ref())
+        shardis_aof::load_rdb(&self.keyspace, &*self.services.files.fs, path.as_ref(), None)
     }
 
     /// As [`Self::load_rdb`], for a data folder, which it only reads. Another store may have it open.
     pub fn load_folder(&self, dir: impl AsRef<Path>) -> Result<()> {
+        self.read_folder(dir.as_ref(), None)
+    }
+
+    /// As [`Self::load_rdb`] or [`Self::load_folder`], whichever `path` is, but what shardis lacks, such as a
+    /// module's data, is left out and returned.
+    pub fn load_supported(&self, path: impl AsRef<Path>) -> Result<Vec<Skipped>> {
+        let (path, fs, mut skipped) = (path.as_ref(), &*self.services.files.fs, Vec::new());
+        match path.is_dir() {
+            true => self.read_folder(path, Some(&mut skipped)),
+            false => shardis_aof::load_rdb(&self.keyspace, fs, path, Some(&mut skipped)),
+        }?;
+        Ok(skipped)
+    }
+
+    fn read_folder(&self, dir: &Path, skipped: Option<&mut Vec<Skipped>>) -> Result<()> {
         let replayer = |staging| shardis_wire::replayer(staging, self.keyspace.now_ms());
-        shardis_aof::load_folder(&self.keyspace, &*self.services.files.fs, dir.as_ref(), replayer)
+        shardis_aof::load_folder(
+            &self.keyspace,
+            (&*self.services.files.fs, dir),
+            &replayer,
+            skipped,
+        )
     }
 
     /// Makes every write so far survive a loss of power. A log that has failed is tried again.
@@ -39,7 +59,7 @@ impl Store {
 
     /// The size and health of the log, and any torn tail that was cut off when the store opened.
     pub fn log_status(&self) -> Result<LogStatus> {
-        self.folder().map(Folder::status)
+        self.keyspace.check_process().and_then(|()| self.folder()).map(Folder::status)
     }
 
     fn folder(&self) -> Result<&Folder> {

@@ -22,7 +22,7 @@ pub use events::Events;
 pub use inspect::{Group, InspectOptions, KeySize, Report, Warning};
 #[cfg(feature = "server")]
 pub use server::{Server, ServerOptions};
-pub use shardis_aof::{Fsync, LogStatus, TornTail};
+pub use shardis_aof::{Fsync, LogStatus, Skipped, TornTail};
 pub use shardis_bloom::{Error as BloomError, Info as BloomInfo, Options as BloomOptions};
 pub use shardis_commands::{
     Aggregate, Backend, Batch, BitField, BitFieldOp, BitOp, BitUnit, Combine, Command, Condition,

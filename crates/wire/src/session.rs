@@ -115,12 +115,12 @@ impl Session {
 
     /// Whether [`Self::output`] has to wait for the log. Sessions that are fed first share one wait.
     pub fn has_uncommitted(&self) -> bool {
-        !self.uncommitted.0.is_empty()
+        self.uncommitted.1 > 0
     }
 
     fn commit(&mut self) {
         let (replies, position) = &mut self.uncommitted;
-        if let Err(error) = self.host.keyspace.commit(*position) {
+        if let Err(error) = self.host.keyspace.commit(std::mem::take(position)) {
             let (old, mut copied) = (self.out.as_bytes().to_vec(), 0);
             self.out.clear(usize::MAX);
             for reply in &*replies {
@@ -283,7 +283,9 @@ impl Session {
         let start = out.as_bytes().len();
         Context { access: &mut access, out, host, client }.execute(spec, args);
         if let position @ 1.. = access.uncommitted() {
-            self.uncommitted.0.push(start..out.as_bytes().len());
+            self.uncommitted
+                .0
+                .extend((!access.has_handed_over()).then(|| start..out.as_bytes().len()));
             self.uncommitted.1 = position;
         }
         drop(access);

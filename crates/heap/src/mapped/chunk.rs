@@ -8,6 +8,8 @@
 
 use std::ops::Range;
 
+use shardis_host::Process;
+
 use super::system;
 
 pub(super) const CHUNK_BYTES: usize = 32 << 20;
@@ -20,7 +22,7 @@ const REGION_WORDS: usize = REGION_BYTES / PAGE_BYTES / 64;
 #[repr(C, align(64))]
 struct Header {
     /// Never changed, so it is read before the arena is locked.
-    arena: usize,
+    arena: (Process, usize),
     maps: Chunk,
 }
 
@@ -42,18 +44,22 @@ impl Chunk {
         system::allow_huge_pages(start..start + CHUNK_BYTES, false);
         // SAFETY: zeros make a header, and nobody else knows of this one.
         let header = unsafe { &mut *system::pointer::<Header>(start) };
-        (header.arena, header.maps.start) = (arena, start);
+        (header.arena, header.maps.start) = ((Process::current(), arena), start);
         // Not counted, since the bitmaps take memory only where they are written.
         header.maps.set_resident(start..start + size_of::<Header>());
         Some(header.maps.blocks())
     }
 
+    /// The number of its arena, if that is this process's.
+    ///
     /// # Safety
     /// The address is in a chunk.
     #[inline]
-    pub unsafe fn arena_of(address: usize) -> usize {
+    pub unsafe fn arena_of(address: usize) -> Option<usize> {
         // SAFETY: the caller's promise.
-        unsafe { (*system::pointer::<Header>(address & !(CHUNK_BYTES - 1))).arena }
+        let (process, number) =
+            unsafe { (*system::pointer::<Header>(address & !(CHUNK_BYTES - 1))).arena };
+        process.is_current().then_some(number)
     }
 
     /// # Safety

@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use arena::Arena;
 use chunk::{CHUNK_BYTES, Chunk};
 use parking_lot::{Mutex, MutexGuard};
+use shardis_host::PerProcess;
 
 const MAX_ARENAS: usize = 8;
 const MAX_ARENA_BLOCK_BYTES: usize = CHUNK_BYTES / 4;
@@ -22,7 +23,10 @@ const MAX_MOVED_BYTES: usize = 64 << 10;
 #[repr(align(128))]
 struct Locked(Mutex<Arena>);
 
-static ARENAS: [Locked; MAX_ARENAS] = [const { Locked(Mutex::new(Arena::new())) }; MAX_ARENAS];
+/// A child of `fork` may inherit an arena that is half changed. So it starts its own, and never frees
+/// or resizes a block of its parent's.
+static ARENAS: PerProcess<[Locked; MAX_ARENAS]> =
+    PerProcess::new(|| [const { Locked(Mutex::new(Arena::new())) }; MAX_ARENAS]);
 /// The bytes of the blocks that have a mapping of their own.
 static LARGE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
@@ -34,12 +38,12 @@ thread_local! {
 fn lock_home() -> (usize, MutexGuard<'static, Arena>) {
     let home = match HOME.get() {
         Some(home) => home,
-        None => match ARENAS[0].0.try_lock() {
+        None => match ARENAS.get()[0].0.try_lock() {
             Some(first) => return (0, first),
             None => choose_home(),
         },
     };
-    (home, ARENAS[home].0.lock())
+    (home, ARENAS.get()[home].0.lock())
 }
 
 #[cold]
@@ -51,11 +55,13 @@ fn choose_home() -> usize {
     home
 }
 
+/// The block's arena, unless that is another process's.
+///
 /// # Safety
 /// `start` is a live block of an arena.
-unsafe fn lock_owner(start: NonNull<u8>) -> MutexGuard<'static, Arena> {
+unsafe fn lock_owner(start: NonNull<u8>) -> Option<MutexGuard<'static, Arena>> {
     // SAFETY: the caller's promise.
-    ARENAS[unsafe { Chunk::arena_of(start.addr().get()) }].0.lock()
+    Some(ARENAS.get()[unsafe { Chunk::arena_of(start.addr().get()) }?].0.lock())
 }
 
 /// The block's bytes are initialised, since they are mapped memory.
@@ -82,8 +88,8 @@ pub(crate) unsafe fn free(start: NonNull<u8>, layout: Layout) {
         if layout.size() > MAX_ARENA_BLOCK_BYTES {
             system::unmap(start.addr().get(), layout.size());
             LARGE_BYTES.fetch_sub(layout.size(), Relaxed);
-        } else {
-            lock_owner(start).free(start.addr().get(), layout.size());
+        } else if let Some(mut arena) = lock_owner(start) {
+            arena.free(start.addr().get(), layout.size());
         }
     }
 }
@@ -98,7 +104,7 @@ pub(crate) unsafe fn resize(start: NonNull<u8>, old: Layout, size: usize) -> Opt
         match [old.size(), size].map(|size| size > MAX_ARENA_BLOCK_BYTES) {
             [true, true] => system::remap(start.addr().get(), old.size(), size)
                 .inspect(|_| _ = LARGE_BYTES.fetch_add(size.wrapping_sub(old.size()), Relaxed)),
-            [false, false] => lock_owner(start).resize(start.addr().get(), old.size(), size),
+            [false, false] => lock_owner(start)?.resize(start.addr().get(), old.size(), size),
             _ => None,
         }
     };
@@ -120,14 +126,14 @@ pub(crate) unsafe fn relocate(start: NonNull<u8>, layout: Layout) -> Option<NonN
     }
     // SAFETY: the caller's promise.
     NonNull::new(system::pointer(unsafe {
-        lock_owner(start).relocate(start.addr().get(), layout)
+        lock_owner(start)?.relocate(start.addr().get(), layout)
     }?))
 }
 
 /// The bytes that are resident, and those in use.
 pub(crate) fn usage() -> (usize, usize) {
     let large = LARGE_BYTES.load(Relaxed);
-    ARENAS.iter().fold((large, large), |(resident, used), arena| {
+    ARENAS.get().iter().fold((large, large), |(resident, used), arena| {
         let arena = arena.0.lock();
         (resident + arena.resident_bytes(), used + arena.used_bytes())
     })

@@ -1,10 +1,12 @@
 //! All that a keyspace's handles share.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
+use shardis_host::Process;
 use shardis_table::{KeyHash, KeyHasher};
-use shardis_types::Result;
+use shardis_types::{Error, Result};
 
 use super::crc::Crc;
 use crate::expiry::{Clock, Now};
@@ -17,8 +19,11 @@ use crate::shard::{Call, Scope, Services, Shard, Step};
 pub(crate) struct Core {
     pub shards: Locks<Shard>,
     crc: Crc,
+    pub process: Process,
     pub services: Services,
     pub clock: Option<Arc<dyn Clock>>,
+    /// Whether `clock` says when it jumps.
+    is_clock_attached: AtomicBool,
     pub feed: OnceLock<Arc<Feed>>,
     pub snapshot_turn: Mutex<()>,
 }
@@ -47,6 +52,7 @@ impl Core {
         let core = Arc::new_cyclic(|this: &Weak<Self>| Self {
             shards: Locks::new((0..shards).map(shard)),
             crc: Crc::new(),
+            process: Process::current(),
             services: Services {
                 hasher: hasher.clone(),
                 budget: Budget::new(rules.clone(), shards),
@@ -54,14 +60,22 @@ impl Core {
                 journal: OnceLock::new(),
             },
             clock,
+            is_clock_attached: false.into(),
             feed: OnceLock::new(),
             snapshot_turn: Mutex::new(()),
         });
         if let Some(clock) = &core.clock {
             let weak = Arc::downgrade(&core);
-            clock.attach(Box::new(move || weak.upgrade().map(|it| it.follow_clock()).is_some()));
+            let follow = move || weak.upgrade().map(|it| it.follow_clock()).is_some();
+            core.is_clock_attached.store(clock.attach(Box::new(follow)), Relaxed);
         }
         core
+    }
+
+    /// The way to its locks, which a child of `fork` may have inherited locked.
+    #[inline(always)]
+    pub fn enter(&self) -> Result<Caller> {
+        if self.process.is_current() { Caller::enter() } else { Err(Error::Forked) }
     }
 
     #[inline(always)]
@@ -99,12 +113,16 @@ impl Core {
     }
 
     /// Runs a job that takes locks: now, unless this thread holds one, as it may in a destructor.
+    /// In a child of `fork` it is dropped.
     pub fn when_unlocked(self: &Arc<Self>, job: impl FnOnce(&Self) + Send + 'static) {
-        if Caller::enter().is_ok() {
-            return job(self);
-        }
         let core = Arc::downgrade(self);
-        self.services.worker.run_soon(move || _ = core.upgrade().map(|core| job(&core)));
+        match self.enter().map(drop) {
+            Ok(()) => job(self),
+            Err(Error::Forked) => {}
+            Err(_) => {
+                self.services.worker.run_soon(move || _ = core.upgrade().map(|core| job(&core)))
+            }
+        }
     }
 
     /// Locks a shard for work that is no command's, and settles it afterwards.
@@ -115,7 +133,8 @@ impl Core {
         work: impl FnOnce(&mut Shard, &mut Step<'_>) -> R,
     ) -> Result<R> {
         let (now, mut call) = (Now::new(&self.clock), Call::default());
-        let mut shard = self.shards.write(Caller::enter()?, index);
+        let mut shard = self.shards.write(self.enter()?, index);
+        now.read_if_custom();
         let mut step =
             Step { services: &self.services, now: &now, call: &mut call, scope: Scope::Change };
         let result = work(&mut shard, &mut step);
@@ -128,12 +147,12 @@ impl Core {
 
     /// Gives each shard that has something expired a short visit, and returns whether any had.
     pub fn sweep_each_shard(&self, notices: &mut Notices) -> Result<bool> {
-        drop(Caller::enter()?);
+        drop(self.enter()?);
         let (now, worker, mut has_worked) = (Now::new(&self.clock), &self.services.worker, false);
         let _sweep = worker.begin_sweep();
         for index in 0..self.shards.len() {
             // Looked at under the read lock, since the write lock would end the readers' bias.
-            let mut due = self.shards.read(Caller::enter()?, index).next_due();
+            let mut due = self.shards.read(self.enter()?, index).next_due();
             if now.has_reached(due) {
                 due = self.tend(index, notices, |shard, step| {
                     has_worked |= shard.sweep(step);
@@ -153,8 +172,10 @@ impl Core {
 
     /// Catches up with a clock that has jumped.
     fn follow_clock(&self) {
-        self.reclaim_expired();
-        self.services.worker.fire_timers(self.now_ms());
+        if self.process.is_current() {
+            self.reclaim_expired();
+            self.services.worker.fire_alarms(self.now_ms());
+        }
     }
 }
 
@@ -165,6 +186,10 @@ impl Chores for Core {
 
     fn now_ms(&self) -> u64 {
         Now::new(&self.clock).ms()
+    }
+
+    fn is_clock_predictable(&self) -> bool {
+        self.clock.is_none() || self.is_clock_attached.load(Relaxed)
     }
 
     fn sweep(&self) -> bool {

@@ -6,7 +6,7 @@ use shardis_types::{Error, Result};
 
 use super::Access;
 use crate::limit::Room;
-use crate::lock::{Caller, ShardSet, WriteManyGuard};
+use crate::lock::{ShardSet, WriteManyGuard};
 use crate::shard::{Phase, Scope, Shard, Spared, Step};
 
 impl<'a> Access<'a> {
@@ -48,7 +48,8 @@ impl<'a> Access<'a> {
         let mut turn = None;
         loop {
             self.call.phase = Phase::Repeatable;
-            *self.held = Some(self.core.shards.write_many(Caller::enter()?, set.clone()).into());
+            *self.held = Some(self.core.shards.write_many(self.core.enter()?, set.clone()).into());
+            self.now.read_if_custom();
             let result = run(self);
             self.unlock();
             let Some(later) = &self.call.later else { return result };

@@ -22,7 +22,7 @@ pub use prefetch::Target;
 pub use read::Reader;
 use shardis_types::{DATABASES, Error, MAX_STRING_BYTES, Result};
 pub use stats::{DbStats, Stats};
-pub(crate) use waiters::{change_observers, serve};
+pub(crate) use waiters::{change_observers, serve, serve_in_a_hurry};
 
 pub(crate) use self::core::{Core, Route, Setup};
 use crate::expiry::Now;
@@ -51,6 +51,7 @@ pub struct Access<'a> {
     leaves_ready: bool,
     /// How much of the log its maker has yet to commit, if it has taken that on.
     deferred: Option<u64>,
+    has_handed_over: bool,
 }
 
 impl<'a> Access<'a> {
@@ -65,6 +66,7 @@ impl<'a> Access<'a> {
             held: Default::default(),
             leaves_ready: false,
             deferred: None,
+            has_handed_over: false,
         }
     }
 
@@ -144,7 +146,13 @@ impl<'a> Access<'a> {
         self.deferred.unwrap_or(0)
     }
 
-    /// Sets whether the freeing of big values that are removed is left to the maintenance thread.
+    /// Whether its reply has something that the store no longer does, and so stands even if the commit fails.
+    #[inline]
+    pub fn has_handed_over(&self) -> bool {
+        self.has_handed_over
+    }
+
+    /// Sets whether the freeing of big values that are removed is left to the background worker.
     #[inline]
     pub fn free_in_background(&mut self, in_background: bool) {
         self.call.frees_in_background = in_background;
@@ -200,11 +208,15 @@ impl<'a> Access<'a> {
             serve(core, mem::take(&mut later.notices.ready));
         }
         later.notices = Default::default();
+        if later.must_stand_in {
+            core.services.worker.stand_in(core);
+        }
         made_room?;
+        self.has_handed_over |= later.effects.hands_over;
         later.full_queue.iter().for_each(|queue| queue.wait_for_room());
         match &mut self.deferred {
             Some(position) => *position = later.log_position.max(*position),
-            None if has_failed => _ = core.commit(later.log_position),
+            None if has_failed || self.has_handed_over => _ = core.commit(later.log_position),
             None => core.commit(later.log_position)?,
         }
         Ok(false)

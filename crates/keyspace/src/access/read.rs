@@ -24,7 +24,7 @@ impl Access<'_> {
         let (shard, caller) = match &*self.held {
             Some(held) => (held.view().get(index).ok_or(Error::UndeclaredKey)?, &held.caller),
             None => {
-                let guard = guard.insert(self.core.shards.read(Caller::enter()?, index));
+                let guard = guard.insert(self.core.shards.read(self.core.enter()?, index));
                 (&**guard, &guard.caller)
             }
         };
@@ -76,6 +76,7 @@ impl Access<'_> {
             return self.read(key, read);
         }
         if let Some(route) = self.core.route_short(key)
+            && self.core.process.is_current()
             && let Some(caller) = Caller::try_enter()
             && let Some(guard) = self.core.shards.try_read(caller, route.shard as usize)
         {
@@ -200,7 +201,7 @@ impl Access<'_> {
             Some(held) if held.set().covers(set) => (held.view(), &held.caller),
             Some(_) => return Err(Error::UndeclaredKey),
             None => {
-                guard = self.core.shards.read_many(Caller::enter()?, set);
+                guard = self.core.shards.read_many(self.core.enter()?, set);
                 (guard.view(), &guard.caller)
             }
         };

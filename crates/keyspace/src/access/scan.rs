@@ -1,5 +1,6 @@
 //! Reading all of a database, or a random key of it.
 
+use rand::RngExt;
 use shardis_types::{Result, Value};
 
 use super::Access;
@@ -76,7 +77,7 @@ impl Access<'_> {
         self.with_parts(|parts| {
             let total: usize = parts.iter().map(|db| db.table().len()).sum();
             let draw = |_| {
-                let mut rank = rand::random_range(0..total);
+                let mut rank = shardis_host::rng().random_range(0..total);
                 let db = parts.iter().find(|db| match rank.checked_sub(db.table().len()) {
                     Some(rest) => {
                         rank = rest;
@@ -84,7 +85,7 @@ impl Access<'_> {
                     }
                     None => true,
                 })?;
-                db.random(&mut rand::rng())
+                db.random(&mut shardis_host::rng())
             };
             let drawn = (0..MAX_DRAWS.min(total)).filter_map(draw);
             let mut candidates = drawn.chain(parts.iter().flat_map(|db| db.iter()));

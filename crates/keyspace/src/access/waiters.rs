@@ -7,14 +7,23 @@ use shardis_types::{Error, Kind, Result};
 use super::Access;
 use super::core::Core;
 use crate::lock::Caller;
-use crate::notify::{Observed, Ready, Waiter};
+use crate::notify::{Hurry, Observed, Ready, Waiter};
 
 /// Serves the waiters of keys that were written. No lock may be held.
 pub(crate) fn serve(core: &Core, ready: impl IntoIterator<Item = (usize, Box<[u8]>)>) {
+    serve_in_a_hurry(core, ready, Hurry::default());
+}
+
+pub(crate) fn serve_in_a_hurry(
+    core: &Core,
+    ready: impl IntoIterator<Item = (usize, Box<[u8]>)>,
+    hurry: Hurry,
+) {
     let mut ready: Ready = ready.into_iter().collect();
     while let Some((db, key)) = ready.pop_front() {
+        let mut hurry = hurry;
         while let Ok(Some(waiter)) = Access::new(core, db).first_in_line(&key)
-            && waiter.offer(&mut ready)
+            && waiter.offer(&mut hurry, &mut ready)
         {}
     }
 }
@@ -46,10 +55,10 @@ impl Access<'_> {
         let route = self.core.route(key);
         self.with_shard(route.shard as usize, |shard, _| {
             let first = || {
-                let waiters = &shard.state.observers.get(self.db, key)?.waiters;
+                let observed = shard.state.observers.get(self.db, key)?;
                 let (_, stored) = shard.dbs.get(self.db)?.find(route.hash, key)?;
                 let kind = stored.is_live(&self.now).then(|| stored.kind())?;
-                waiters.iter().find(|waiter| waiter.kind() == kind).cloned()
+                observed.first_waiter(kind).cloned()
             };
             Ok(first())
         })

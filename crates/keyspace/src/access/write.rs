@@ -6,7 +6,6 @@ use shardis_types::{Error, Result};
 
 use super::{Access, Route};
 use crate::journal::Log;
-use crate::lock::Caller;
 use crate::record::{Collection, Thresholds};
 use crate::shard::{Phase, Scope, Slot, Spared, Step};
 
@@ -44,10 +43,11 @@ impl Access<'_> {
         key: &[u8],
         write: impl FnOnce(&mut Slot<'_>) -> Result<R>,
     ) -> Option<R> {
-        let caller = Caller::enter().map_err(|error| self.call.fail(error)).ok()?;
+        let caller = self.core.enter().map_err(|error| self.call.fail(error)).ok()?;
         let (services, mut shard) =
             (&self.core.services, self.core.shards.write(caller, route.shard as usize));
         self.call.phase = Phase::Repeatable;
+        self.now.read_if_custom();
         let step = Step { services, now: &self.now, call: &mut self.call, scope: Scope::Change };
         let mut slot = shard.slot(step, (self.db, route.hash, key));
         let result = slot.open().and_then(|()| write(&mut slot));

@@ -21,9 +21,11 @@ pub trait Clock: Send + Sync + 'static {
     fn now_ms(&self) -> u64;
 
     /// Offers a function that reclaims a store's expired keys at once, for a clock that jumps.
-    /// The function returns false once the store is gone.
+    /// The function returns false once the store is gone. Returns whether the offer was taken.
     #[doc(hidden)]
-    fn attach(&self, _reclaim: Reclaim) {}
+    fn attach(&self, _reclaim: Reclaim) -> bool {
+        false
+    }
 }
 
 /// A clock that moves only when told to, so that tests need not sleep. Clones share one time.
@@ -63,8 +65,9 @@ impl Clock for ManualClock {
         self.0.now_ms.load(Ordering::SeqCst)
     }
 
-    fn attach(&self, reclaim: Reclaim) {
+    fn attach(&self, reclaim: Reclaim) -> bool {
         self.0.stores.lock().push(reclaim);
+        true
     }
 }
 
@@ -93,6 +96,14 @@ impl<'a> Now<'a> {
     #[inline(always)]
     pub fn new(clock: &'a Option<Arc<dyn Clock>>) -> Self {
         Self { clock, latest: UNREAD.into(), is_exact: false.into() }
+    }
+
+    /// A clock of the user's may panic, so a write reads it before its first change.
+    #[inline(always)]
+    pub fn read_if_custom(&self) {
+        if self.clock.is_some() {
+            self.ms();
+        }
     }
 
     #[inline(always)]

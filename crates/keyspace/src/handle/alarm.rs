@@ -42,15 +42,21 @@ impl Alarm {
     }
 
     /// Waits for it to go off, or for the keyspace's clock to reach `due_ms`. It needs no runtime.
+    /// While no background thread can start, it has itself polled again and again.
     pub async fn wait(mut self, due_ms: Option<u64>) {
+        if !self.keyspace.core.process.is_current() {
+            return;
+        }
         self.due_ms = due_ms;
         let worker = &self.keyspace.core.services.worker;
         std::future::poll_fn(|context| {
             // Set before looking, so that nothing can happen in between.
-            self.limit
-                .iter()
-                .for_each(|&at| worker.set_timer((at, self.id), context.waker().clone()));
-            due_ms.iter().for_each(|&at| worker.set_alarm((at, self.id), context.waker().clone()));
+            let waker = || context.waker().clone();
+            let is_set = self.limit.is_none_or(|at| worker.set_timer((at, self.id), waker()))
+                & due_ms.is_none_or(|at| worker.set_alarm((at, self.id), waker()));
+            if !is_set {
+                context.waker().wake_by_ref();
+            }
             let has_gone_off = self.watch.as_ref().is_some_and(|it| it.poll_dirty(context.waker()))
                 || due_ms.is_some_and(|at| at <= self.keyspace.now_ms())
                 || self.limit.is_some_and(|at| at <= Instant::now());
@@ -62,6 +68,9 @@ impl Alarm {
 
 impl Drop for Alarm {
     fn drop(&mut self) {
+        if !self.keyspace.core.process.is_current() {
+            return;
+        }
         let worker = &self.keyspace.core.services.worker;
         self.limit.iter().for_each(|&at| worker.clear_timer((at, self.id)));
         self.due_ms.iter().for_each(|&at| worker.clear_alarm((at, self.id)));

@@ -1,5 +1,7 @@
 //! Asking for key events.
 
+use std::task::Waker;
+
 use shardis_types::Result;
 
 use super::keyspace::Keyspace;
@@ -14,14 +16,15 @@ pub struct Interest {
 }
 
 impl Keyspace {
-    /// Has events of these kinds passed to the `deliver` of the first such call, with no lock held.
+    /// Has events of these kinds passed to the `deliver` of the first such call. It runs under a
+    /// shard's lock, so it must be quick, and leaves any wakers to be woken afterwards.
     pub fn want_events(
         &self,
         kinds: &[EventKind],
-        deliver: impl Fn(Event) + Send + Sync + 'static,
+        deliver: impl Fn(&Event, &mut Vec<Waker>) + Send + Sync + 'static,
     ) -> Result<Interest> {
         self.check_unlocked()?;
-        let feed = self.core.feed.get_or_init(|| Feed::new(deliver).into());
+        let feed = self.core.feed.get_or_init(|| Feed::new(Box::new(deliver)).into());
         kinds.iter().for_each(|&kind| feed.add_interest(kind));
         let interest = Interest { keyspace: self.clone(), kinds: kinds.into() };
         review_feed(&self.core).map(|()| interest)

@@ -20,12 +20,16 @@ pub struct Keyspace {
     _stopper: Arc<Stopper>,
 }
 
-/// Stops the background thread when the last handle goes. The thread itself keeps the core until then.
+/// Ends background work when the last handle goes, so that the store is freed by then.
 struct Stopper(Arc<Core>);
 
 impl Drop for Stopper {
     fn drop(&mut self) {
-        self.0.services.worker.stop();
+        match self.0.process.is_current() {
+            true => self.0.services.worker.stop(),
+            // A thread that the child lacks may have been changing it.
+            false => std::mem::forget(self.0.clone()),
+        }
     }
 }
 
@@ -64,9 +68,15 @@ impl Keyspace {
         Access::new(&self.core, self.db)
     }
 
-    /// Fails in a closure that runs under a lock, where waiting for another thread could deadlock.
+    /// Fails in a child of `fork`.
+    pub fn check_process(&self) -> Result<()> {
+        if self.core.process.is_current() { Ok(()) } else { Err(shardis_types::Error::Forked) }
+    }
+
+    /// Fails in a closure that runs under a lock, where waiting for another thread could deadlock,
+    /// and in a child of `fork`.
     pub fn check_unlocked(&self) -> Result<()> {
-        Caller::enter().map(drop)
+        self.core.enter().map(drop)
     }
 
     /// Waits until the log is safe up to a position that [`Access::uncommitted`] gave.

@@ -126,7 +126,8 @@ impl Loader<'_, '_> {
         let (sender, parts) = crossbeam_channel::bounded(self.parts.len() / 2 + 1);
         for _ in 0..helpers {
             let (core, failure, parts) = (self.core, self.failure, parts.clone());
-            self.scope.spawn(move || {
+            // Where no thread can start, the caller does all the work.
+            let _ = thread::Builder::new().spawn_scoped(self.scope, move || {
                 let outcome = parts.into_iter().try_for_each(|part| insert(core, part));
                 let _ = outcome.map_err(|error| failure.set(error));
             });

@@ -59,7 +59,7 @@ impl Keyspace {
     pub fn resume(&self, staged: Self, journal: Arc<dyn Journal>) -> Result<()> {
         let mut bounds = [None; 2];
         self.change_bounds(|old| bounds = std::mem::take(old), &[])?;
-        // In one step, or the maintenance thread could reclaim a key unseen by the journal.
+        // In one step, or the background worker could reclaim a key unseen by the journal.
         let mut parts = self.parts_of(staged)?;
         self.access().lock_all(|access| {
             parts.drain(..).try_for_each(|part| access.merge(part))?;

@@ -3,8 +3,12 @@
 //! Each key has a queue of waiters. Whoever writes to such a key serves its queue after unlocking:
 //! it runs the first waiter's pop, then the next one's, while elements last. A future is only woken,
 //! and pops when polled, so that dropping it loses nothing; it then serves the rest of the queue.
+//!
+//! A future may never be polled again, as when `select!` has left it aside. So one that lets its turn pass
+//! *steps aside* from the queues. It still tries when it is polled, and then goes back to its old place.
 
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
@@ -14,9 +18,13 @@ use parking_lot::Mutex;
 use shardis_types::{Kind, Result};
 
 use super::keyspace::Keyspace;
-use crate::access::{Access, Core, change_observers, serve};
-use crate::lock::Caller;
-use crate::notify::{Ready, TimerId, Waiter};
+use crate::access::{Access, Core, change_observers, serve, serve_in_a_hurry};
+use crate::notify::{Hurry, Ready, TimerId, Waiter, wake};
+
+/// How long a future has to take its turn.
+const TURN: Duration = Duration::from_millis(4);
+/// After each turn that passes, this many times as many are woken at once, so that few pass in a row.
+const HURRY_FACTOR: usize = 4;
 
 type Attempt<T> = Box<dyn FnMut(&mut Access<'_>) -> Result<Option<T>> + Send + Sync>;
 
@@ -26,43 +34,86 @@ struct Ticket<T> {
     db: usize,
     keys: Vec<Box<[u8]>>,
     kind: Kind,
+    arrival: AtomicU64,
     pops_in_poll: bool,
     /// Taken before any shard lock.
     state: Mutex<State<T>>,
 }
 
 struct State<T> {
-    /// Gone once the waiter has left its queues.
+    /// Gone once the wait is over.
     attempt: Option<Attempt<T>>,
     outcome: Option<Result<T>>,
+    is_queued: bool,
     has_turn: bool,
+    /// For the end of a future's turn.
+    turn_timer: Option<TimerId>,
     waker: Option<Waker>,
 }
 
-impl<T: Send> Waiter for Ticket<T> {
+impl<T: Send + 'static> Waiter for Ticket<T> {
     fn kind(&self) -> Kind {
         self.kind
     }
 
-    fn offer(&self, ready: &mut Ready) -> bool {
+    fn arrival(&self) -> u64 {
+        self.arrival.load(Relaxed)
+    }
+
+    fn offer(self: Arc<Self>, hurry: &mut Hurry, ready: &mut Ready) -> bool {
         let Some(core) = self.core.upgrade() else { return false };
         let mut state = self.state.lock();
-        if state.attempt.is_none() {
+        if !state.is_queued {
             return true;
         }
         state.has_turn = self.pops_in_poll;
         if !self.pops_in_poll {
             self.attempt(&core, &mut state, ready);
+        } else if state.turn_timer.is_none()
+            && (hurry.left > 0 || !self.start_turn_timer(&core, &mut state, *hurry))
+        {
+            hurry.left = hurry.left.saturating_sub(1);
+            self.step_aside(&core, &mut state);
         }
-        let must_wake = self.pops_in_poll || state.attempt.is_none();
+        let (must_wake, goes_on) =
+            (self.pops_in_poll || !state.is_queued, state.turn_timer.is_none());
         let waker = state.waker.take_if(|_| must_wake);
         drop(state);
-        waker.into_iter().for_each(Waker::wake);
-        !self.pops_in_poll
+        waker.into_iter().for_each(wake);
+        goes_on
     }
 }
 
-impl<T> Ticket<T> {
+/// Passes a future's turn on when it is woken.
+struct EndOfTurn<T>(Weak<Ticket<T>>, Hurry);
+
+impl<T: Send + 'static> Wake for EndOfTurn<T> {
+    fn wake(self: Arc<Self>) {
+        let Some(ticket) = self.0.upgrade() else { return };
+        let Some(core) = ticket.core.upgrade() else { return };
+        let mut state = ticket.state.lock();
+        if state.turn_timer.take_if(|(at, _)| *at <= Instant::now()).is_some() {
+            ticket.step_aside(&core, &mut state);
+            drop(state);
+            let total = (self.1.total + 1).saturating_mul(HURRY_FACTOR) - 1;
+            serve_in_a_hurry(&core, ticket.own_keys(), Hurry { left: self.1.total, total });
+        }
+    }
+}
+
+impl<T: Send + 'static> Ticket<T> {
+    /// Returns whether there is a thread to end the turn.
+    fn start_turn_timer(self: &Arc<Self>, core: &Core, state: &mut State<T>, hurry: Hurry) -> bool {
+        // Its timeout's timer has the ticket's own address.
+        let id = (Instant::now() + TURN, Arc::as_ptr(self).addr() + 2);
+        state.turn_timer = Some(id);
+        core.services.worker.set_timer(id, Arc::new(EndOfTurn(Arc::downgrade(self), hurry)).into())
+    }
+
+    fn stop_turn_timer(&self, core: &Core, state: &mut State<T>) {
+        state.turn_timer.take().into_iter().for_each(|id| core.services.worker.clear_timer(id));
+    }
+
     fn attempt(&self, core: &Core, state: &mut State<T>, ready: &mut Ready) {
         let Some(attempt) = &mut state.attempt else { return };
         // A move may feed a key that this very waiter is queued on, so nobody is served from inside it.
@@ -72,14 +123,27 @@ impl<T> Ticket<T> {
         }
     }
 
-    fn leave(&self, core: &Core, state: &mut State<T>) {
-        if state.attempt.take().is_some() {
+    /// Takes its place in the queues, unless it has it or its wait is over.
+    fn join(self: &Arc<Self>, core: &Core, state: &mut State<T>) {
+        if state.attempt.is_some() && !std::mem::replace(&mut state.is_queued, true) {
             for key in &self.keys {
-                change_observers(core, (self.db, key), |observed| {
-                    observed.waiters.retain(|other| !std::ptr::addr_eq(Arc::as_ptr(other), self));
-                });
+                change_observers(core, (self.db, key), |it| it.add_waiter(self.clone()));
             }
         }
+    }
+
+    fn step_aside(&self, core: &Core, state: &mut State<T>) {
+        self.stop_turn_timer(core, state);
+        if std::mem::take(&mut state.is_queued) {
+            for key in &self.keys {
+                change_observers(core, (self.db, key), |it| it.remove_waiter(self));
+            }
+        }
+    }
+
+    fn leave(&self, core: &Core, state: &mut State<T>) {
+        state.attempt = None;
+        self.step_aside(core, state);
     }
 
     fn own_keys(&self) -> impl Iterator<Item = (usize, Box<[u8]>)> {
@@ -131,19 +195,29 @@ impl Keyspace {
         WaitFuture { wait, timer }
     }
 
-    fn new_wait<T: Send>(
+    fn new_wait<T: Send + 'static>(
         &self,
         keys: Vec<Box<[u8]>>,
         kind: Kind,
         pops_in_poll: bool,
         attempt: Attempt<T>,
     ) -> Wait<T> {
-        let state = State { attempt: None, outcome: None, has_turn: false, waker: None }.into();
+        let (attempt_now, outcome, turn_timer, waker) = (None, None, None, None);
+        let state = State {
+            attempt: attempt_now,
+            outcome,
+            is_queued: false,
+            has_turn: false,
+            turn_timer,
+            waker,
+        }
+        .into();
         let ticket = Ticket {
             core: Arc::downgrade(&self.core),
             db: self.db,
             keys,
             kind,
+            arrival: 0.into(),
             pops_in_poll,
             state,
         }
@@ -177,10 +251,10 @@ impl<T: Send + 'static> Wait<T> {
             return;
         }
         state.attempt = Some(attempt);
+        static ARRIVALS: AtomicU64 = AtomicU64::new(0);
+        ticket.arrival.store(ARRIVALS.fetch_add(1, Relaxed), Relaxed);
         let core = &self.keyspace.core;
-        for key in &ticket.keys {
-            change_observers(core, (ticket.db, key), |it| it.waiters.push_back(ticket.clone()));
-        }
+        ticket.join(core, &mut state);
         drop(state);
         // A push may have come between the first try and joining the queues.
         serve(core, ticket.own_keys());
@@ -190,22 +264,24 @@ impl<T: Send + 'static> Wait<T> {
     pub fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
         self.start();
         let (core, mut ready) = (&self.keyspace.core, Ready::new());
-        drop(Caller::enter()?);
-        let mut state = self.ticket.state.lock();
+        drop(core.enter()?);
+        let (mut waker, mut state) = (Some(waker.clone()), self.ticket.state.lock());
         if std::mem::take(&mut state.has_turn) {
+            self.ticket.stop_turn_timer(core, &mut state);
             self.ticket.attempt(core, &mut state, &mut ready);
+            self.ticket.join(core, &mut state);
             ready.extend(self.ticket.own_keys());
         }
         let outcome = state.outcome.take();
-        state.waker = outcome.is_none().then(|| waker.clone());
-        drop(state);
+        let old = std::mem::replace(&mut state.waker, waker.take_if(|_| outcome.is_none()));
+        drop((state, old));
         serve(core, ready);
         outcome.map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Stops waiting, and returns the outcome if there was one after all.
     pub fn cancel(&mut self) -> Result<Option<T>> {
-        drop(Caller::enter()?);
+        drop(self.keyspace.core.enter()?);
         self.ticket.cancel(&self.keyspace.core).transpose()
     }
 
@@ -233,7 +309,7 @@ impl<T: Send + 'static> Wait<T> {
 
 impl<T: Send + 'static> Drop for Wait<T> {
     fn drop(&mut self) {
-        // The queues hold the other counts.
+        // The queues hold the other counts. One that has stepped aside holds up nobody.
         if Arc::strong_count(&self.ticket) > 1 {
             let ticket = self.ticket.clone();
             self.keyspace.core.when_unlocked(move |core| drop(ticket.cancel(core)));
@@ -257,7 +333,10 @@ impl<T: Send + 'static> Future for WaitFuture<T> {
             (Poll::Ready(outcome), _) => return Poll::Ready(outcome.map(Some)),
             (_, Some((at, _))) if Instant::now() >= at => return Poll::Ready(self.wait.cancel()),
             (_, Some(id)) => {
-                self.wait.keyspace.core.services.worker.set_timer(id, context.waker().clone())
+                // With no thread to fire the timer, it has itself polled again and again.
+                if !self.wait.keyspace.core.services.worker.set_timer(id, context.waker().clone()) {
+                    context.waker().wake_by_ref();
+                }
             }
             (_, None) => {}
         }
@@ -267,7 +346,7 @@ impl<T: Send + 'static> Future for WaitFuture<T> {
 
 impl<T: Send + 'static> Drop for WaitFuture<T> {
     fn drop(&mut self) {
-        if let Some(id) = self.timer {
+        if let Some(id) = self.timer.filter(|_| self.wait.keyspace.core.process.is_current()) {
             self.wait.keyspace.core.services.worker.clear_timer(id);
         }
     }

@@ -1,12 +1,18 @@
 //! The commands of one call, and the log that takes them.
 
 use std::cell::Cell;
+use std::ops::Deref;
 
 use shardis_resp::{Mark, Writer};
 
 use shardis_types::Result;
 
 const KEPT_BYTES: usize = 16 << 10;
+/// From this length on, bytes pass to the journal without being copied.
+pub(crate) const LONG_BYTES: usize = 256 << 10;
+
+/// Many bytes that belong at an offset among others.
+pub type Insertion = (usize, Box<dyn Deref<Target = [u8]> + Send>);
 
 thread_local! {
     /// The buffer of this thread's last call.
@@ -20,7 +26,7 @@ pub trait Journal: Send + Sync + 'static {
 
     /// Queues effects that stand or fall together, and returns the position of their end. Shards
     /// are locked meanwhile, so it must do no I/O.
-    fn append(&self, effects: &Effects) -> u64;
+    fn append(&self, effects: &mut Effects) -> u64;
 
     /// Returns once all before `position` is safe. No shard is locked.
     fn commit(&self, position: u64) -> Result<()>;
@@ -52,6 +58,8 @@ impl Arg<'_> {
 #[derive(Default)]
 pub struct Effects {
     pub(super) out: Writer,
+    pub(super) insertions: Vec<Insertion>,
+    pub(crate) hands_over: bool,
     commands: usize,
     first_db: usize,
     last_db: usize,
@@ -61,12 +69,22 @@ pub struct Effects {
 #[derive(Clone, Copy)]
 pub(crate) struct Checkpoint {
     end: Mark,
+    insertions: usize,
     commands: usize,
     last_db: usize,
 }
 
 impl Effects {
-    /// The commands, with any `SELECT` between them.
+    /// Takes the long parts out, each with its offset in what [`Self::as_bytes`] then gives.
+    #[inline]
+    pub fn take_insertions(&mut self) -> Vec<Insertion> {
+        if self.insertions.is_empty() && self.as_bytes().len() >= LONG_BYTES {
+            return vec![(0, Box::new(std::mem::take(&mut self.out).into_bytes()))];
+        }
+        std::mem::take(&mut self.insertions)
+    }
+
+    /// The commands, with any `SELECT` between them, but without their insertions.
     #[inline]
     pub fn as_bytes(&self) -> &[u8] {
         self.out.as_bytes()
@@ -101,12 +119,18 @@ impl Effects {
     }
 
     pub(crate) fn checkpoint(&self) -> Checkpoint {
-        Checkpoint { end: self.out.mark(), commands: self.commands, last_db: self.last_db }
+        Checkpoint {
+            end: self.out.mark(),
+            insertions: self.insertions.len(),
+            commands: self.commands,
+            last_db: self.last_db,
+        }
     }
 
     /// Takes back the commands that were added since `checkpoint`.
     pub(crate) fn roll_back(&mut self, checkpoint: Checkpoint) {
         self.out.rewind(checkpoint.end);
+        self.insertions.truncate(checkpoint.insertions);
         (self.commands, self.last_db) = (checkpoint.commands, checkpoint.last_db);
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use shardis_resp::Mark;
+use shardis_types::Value;
 
 use super::effects::{Arg, Effects};
 use crate::record::DataRef;
@@ -68,6 +69,13 @@ impl<'a> Log<'a> {
         self.if_on(move |log| log.element(name, &{ args }));
     }
 
+    /// Says that the reply will have something that the store no longer does. It is then returned even
+    /// if the log cannot be written, or nobody would get it.
+    #[inline(always)]
+    pub fn hand_over(&mut self) {
+        self.if_on(|log| log.effects.hands_over = true);
+    }
+
     /// Logs that a hash has this field now.
     #[inline(always)]
     pub fn field(&mut self, entry: shardis_hash::Entry<'_>) {
@@ -121,6 +129,23 @@ impl<'a> Log<'a> {
                 self.command("SET", [Arg::Bytes(bytes), Arg::Bytes(b"PXAT"), Arg::Int(at as i64)]);
             }
             _ => self.collection(data, deadline),
+        }
+    }
+
+    /// As [`Self::value`], for a string that the log shares with the store until it is written.
+    pub(crate) fn long_string(&mut self, value: Value, deadline: Option<u64>) {
+        self.if_on(|log| {
+            log.close();
+            let out = log.effects.begin(log.db);
+            out.array(3);
+            out.bulk(b"SET");
+            out.bulk(log.key);
+            out.raw(format!("${}\r\n\r\n", value.len()).as_bytes());
+            let offset = out.as_bytes().len() - b"\r\n".len();
+            log.effects.insertions.push((offset, Box::new(value)));
+        });
+        if deadline.is_some() {
+            self.deadline(deadline);
         }
     }
 

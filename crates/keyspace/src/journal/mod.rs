@@ -6,6 +6,6 @@
 mod effects;
 mod key_log;
 
-pub(crate) use effects::Checkpoint;
-pub use effects::{Arg, Effects, Journal};
+pub use effects::{Arg, Effects, Insertion, Journal};
+pub(crate) use effects::{Checkpoint, LONG_BYTES};
 pub use key_log::Log;

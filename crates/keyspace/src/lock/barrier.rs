@@ -5,16 +5,32 @@
 
 #[cfg(all(target_os = "linux", not(shardis_portable), not(loom)))]
 mod halves {
-    use std::sync::LazyLock;
-    use std::sync::atomic::{Ordering, compiler_fence};
+    use std::sync::atomic::{AtomicU8, Ordering, compiler_fence, fence};
+    use std::time::Duration;
 
     use rustix::thread::{MembarrierCommand, membarrier};
 
-    /// The first call can take some milliseconds. A sandbox may forbid the system call.
+    const UNTRIED: u8 = 0;
+    const WORKS: u8 = 1;
+    const REFUSED: u8 = 2;
+    /// Many thousand times as long as any processor keeps a store to itself.
+    const DRAIN_TIME: Duration = Duration::from_millis(2);
+
+    static STATE: AtomicU8 = AtomicU8::new(UNTRIED);
+
+    fn register() -> bool {
+        let works = membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok();
+        STATE.fetch_max(if works { WORKS } else { REFUSED }, Ordering::Relaxed);
+        works
+    }
+
+    /// Whether the heavy half is quick. The first call can take some milliseconds. A sandbox may
+    /// forbid the system call, from the start or later.
     pub fn is_available() -> bool {
-        static IS_REGISTERED: LazyLock<bool> =
-            LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
-        *IS_REGISTERED
+        match STATE.load(Ordering::Relaxed) {
+            UNTRIED => register(),
+            state => state == WORKS,
+        }
     }
 
     #[inline(always)]
@@ -23,10 +39,14 @@ mod halves {
     }
 
     pub fn heavy() {
-        // Unwinding would leave a lock held, with no way to know that its shard is free.
-        if let Err(error) = membarrier(MembarrierCommand::PrivateExpedited) {
-            eprintln!("shardis: the membarrier system call stopped working: {error}");
-            std::process::abort();
+        let works = || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+        // A process that is restored from a checkpoint is no longer registered.
+        if !(works() || register() && works()) {
+            // Time does what the kernel will not. No new bias is granted, so this is once a shard.
+            STATE.store(REFUSED, Ordering::Relaxed);
+            fence(Ordering::SeqCst);
+            std::thread::sleep(DRAIN_TIME);
+            fence(Ordering::SeqCst);
         }
     }
 }

@@ -2,18 +2,19 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
-
-use parking_lot::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use shardis_types::{Error, Result};
 
 /// How many threads can have a seat of their own. The rest share one more, and take locks to read.
-pub(crate) const SEATS: usize = if cfg!(loom) { 2 } else { u128::BITS as usize };
+pub(crate) const SEATS: usize = if cfg!(loom) { 2 } else { 128 };
 pub(crate) const SHARED_SEAT: usize = SEATS;
 const UNSEATED: usize = SEATS + 1;
 const INSIDE: usize = SEATS + 2;
 
-static TAKEN: Mutex<u128> = Mutex::new(0);
+/// Not behind a lock, which a child of `fork` could inherit locked.
+static TAKEN: [AtomicBool; SEATS] = [const { AtomicBool::new(false) }; SEATS];
 
 thread_local! {
     /// Apart from `TICKET`, since a thread-local with no destructor is read with no check.
@@ -76,21 +77,25 @@ struct Ticket(usize);
 
 impl Ticket {
     fn take() -> Self {
-        let mut taken = TAKEN.lock();
-        let seat = (taken.trailing_ones() as usize).min(SHARED_SEAT);
-        if seat < SEATS {
-            *taken |= 1 << seat;
-        }
-        Self(seat)
+        let is_won =
+            |seat: &usize| TAKEN[*seat].compare_exchange(false, true, Acquire, Relaxed).is_ok();
+        Self(
+            (0..SEATS)
+                .filter(|&seat| !TAKEN[seat].load(Relaxed))
+                .find(is_won)
+                .unwrap_or(SHARED_SEAT),
+        )
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        // `exit` runs this from wherever it is called, and a call under way still needs its seat.
+        if STATE.get() == INSIDE {
+            return;
+        }
         // Other thread-locals may still call a store from their destructors.
         STATE.set(SHARED_SEAT);
-        if self.0 < SEATS {
-            *TAKEN.lock() &= !(1 << self.0);
-        }
+        TAKEN.get(self.0).into_iter().for_each(|is_taken| is_taken.store(false, Release));
     }
 }

@@ -49,7 +49,6 @@ pub(crate) struct Locks<T> {
     /// its write lock, except that a reader may bias an unbiased shard to readers.
     biases: Box<[AtomicU8]>,
     seats: [Seat; SEATS + 1],
-    can_bias: bool,
 }
 
 // SAFETY: as for `RwLock<T>`: the guards below give either one writer or only readers.
@@ -83,9 +82,11 @@ impl<T> Locks<T> {
         let lane =
             |data: T| Lane { raw: new_raw_lock(), streak: Streak::default(), data: data.into() };
         let seats = std::array::from_fn(|_| Seat::default());
+        // Asked now, so that no shard is locked while it takes its time.
+        barrier::is_available();
         let lanes: Box<_> = items.map(lane).collect();
         let biases = lanes.iter().map(|_| AtomicU8::new(UNBIASED)).collect();
-        Self { lanes, biases, seats, can_bias: barrier::is_available() }
+        Self { lanes, biases, seats }
     }
 
     #[inline(always)]
@@ -224,7 +225,10 @@ impl<T> Locks<T> {
             }
             lane.raw.lock_shared();
         }
-        if lane.streak.take_reads() && self.can_bias && self.bias(index).load(Relaxed) == UNBIASED {
+        if lane.streak.take_reads()
+            && barrier::is_available()
+            && self.bias(index).load(Relaxed) == UNBIASED
+        {
             self.bias(index).store(TO_READERS, Release);
         }
     }
@@ -245,7 +249,7 @@ impl<T> Locks<T> {
         let lane = &self.lanes[index];
         lane.streak.reset();
         match self.bias(index).load(Relaxed) {
-            UNBIASED if self.can_bias && seat != SHARED_SEAT => {
+            UNBIASED if barrier::is_available() && seat != SHARED_SEAT => {
                 self.bias(index).store(seat as u8, Release)
             }
             owner if usize::from(owner) == seat => {}

@@ -1,13 +1,14 @@
 //! Tells a listener of expired, evicted and changed keys.
 //!
-//! Events are queued under the shard's lock, so those of one key keep their order. Whoever queued one
-//! delivers the queue after unlocking, unless another thread is doing so.
+//! Each writer puts its own events in the listeners' inboxes, under the shard's lock, so those of one key
+//! keep their order. The inboxes are bounded. Their tasks are woken after unlocking.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Waker;
 
-use parking_lot::{Mutex, MutexGuard};
 use shardis_types::Value;
+
+use super::notices::Notices;
 
 /// What happened to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,22 +44,18 @@ pub struct Event {
     pub key: Value,
 }
 
+/// Takes an event, and adds any wakers that the caller is to wake once it holds no lock.
+pub(crate) type Deliver = dyn Fn(&Event, &mut Vec<Waker>) + Send + Sync;
+
 pub(crate) struct Feed {
-    deliver: Box<dyn Fn(Event) + Send + Sync>,
+    deliver: Box<Deliver>,
     /// How many want each kind.
     interests: [AtomicUsize; EventKind::ALL.len()],
-    queue: Mutex<Queue>,
-}
-
-#[derive(Default)]
-struct Queue {
-    events: Vec<Event>,
-    is_being_delivered: bool,
 }
 
 impl Feed {
-    pub fn new(deliver: impl Fn(Event) + Send + Sync + 'static) -> Self {
-        Self { deliver: Box::new(deliver), interests: Default::default(), queue: Mutex::default() }
+    pub fn new(deliver: Box<Deliver>) -> Self {
+        Self { deliver, interests: Default::default() }
     }
 
     pub fn add_interest(&self, kind: EventKind) {
@@ -73,38 +70,11 @@ impl Feed {
         self.interests[kind as usize].load(Relaxed) > 0
     }
 
-    /// Queues an event, and makes sure that the call has a `delivery` to see to.
-    pub fn push(self: &Arc<Self>, event: Event, delivery: &mut Option<Delivery>) {
-        let mut queue = self.queue.lock();
-        let is_repeat = delivery.is_some() && queue.events.last() == Some(&event);
-        if !is_repeat {
-            queue.events.push(event);
-        }
-        delivery.get_or_insert_with(|| Delivery(Some(self.clone())));
-    }
-}
-
-/// Delivers the queue when dropped.
-pub(crate) struct Delivery(Option<Arc<Feed>>);
-
-impl Delivery {
-    pub fn cancel(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Delivery {
-    fn drop(&mut self) {
-        let Some(feed) = &self.0 else { return };
-        let mut queue = feed.queue.lock();
-        if std::mem::replace(&mut queue.is_being_delivered, true) {
-            return;
-        }
-        // A waker that panics must not leave the queue to nobody.
-        let mut queue = scopeguard::guard(queue, |mut queue| queue.is_being_delivered = false);
-        while !queue.events.is_empty() {
-            let events = std::mem::take(&mut queue.events);
-            MutexGuard::unlocked(&mut queue, || events.into_iter().for_each(&feed.deliver));
+    /// Delivers an event, unless the call has just delivered the same.
+    pub fn push(&self, event: Event, notices: &mut Notices) {
+        if notices.last_event.as_ref() != Some(&event) {
+            (self.deliver)(&event, &mut notices.wakes.0);
+            notices.last_event = Some(event);
         }
     }
 }

@@ -8,7 +8,7 @@ mod worker;
 
 pub(crate) use events::Feed;
 pub use events::{Event, EventKind};
-pub(crate) use notices::{Notices, Outbox, Ready};
-pub(crate) use observers::{Flag, Observed, Observers, Waiter};
+pub(crate) use notices::{Notices, Outbox, Ready, wake};
+pub(crate) use observers::{Flag, Hurry, Observed, Observers, Waiter};
 pub(crate) use timers::TimerId;
 pub(crate) use worker::{Chores, Worker};

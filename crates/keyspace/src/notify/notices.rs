@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
-use super::events::Delivery;
+use super::events::Event;
 
 /// Keys that may have something for their waiters, with their databases.
 pub(crate) type Ready = VecDeque<(usize, Box<[u8]>)>;
@@ -11,9 +11,10 @@ pub(crate) type Ready = VecDeque<(usize, Box<[u8]>)>;
 /// Dropping it runs other people's code, so it must outlive every lock and the budget's turn.
 #[derive(Default)]
 pub(crate) struct Notices {
-    pub(super) delivery: Option<Delivery>,
-    pub(super) wakes: Vec<Wake>,
+    pub(super) wakes: Wakes,
     pub ready: Ready,
+    /// The call's last event, which it does not repeat.
+    pub(super) last_event: Option<Event>,
     /// A bit for each database whose replacement has been announced.
     pub(super) replaced_dbs: u16,
 }
@@ -25,20 +26,22 @@ pub(crate) trait Outbox {
 
 impl Notices {
     pub fn absorb(&mut self, other: &mut Self) {
-        // A second delivery has nothing of its own: the first takes the whole queue.
-        if let Some(spare) = other.delivery.take().and_then(|it| self.delivery.replace(it)) {
-            spare.cancel();
-        }
-        self.wakes.append(&mut other.wakes);
+        self.wakes.0.append(&mut other.wakes.0);
         self.ready.append(&mut other.ready);
     }
 }
 
-/// Wakes a task when dropped.
-pub(super) struct Wake(pub Waker);
+/// Wakes its tasks when dropped.
+#[derive(Default)]
+pub(super) struct Wakes(pub Vec<Waker>);
 
-impl Drop for Wake {
+impl Drop for Wakes {
     fn drop(&mut self) {
-        self.0.wake_by_ref();
+        self.0.drain(..).for_each(wake);
     }
+}
+
+/// A waker's panic is neither the fault nor the business of whoever wakes it.
+pub(crate) fn wake(waker: Waker) {
+    shardis_host::shielded(|| waker.wake());
 }

@@ -1,6 +1,6 @@
 //! Who is watching, or waiting for, the keys of one shard.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Waker;
@@ -9,15 +9,27 @@ use parking_lot::Mutex;
 use shardis_types::{DATABASES, Kind};
 
 use super::events::{Event, EventKind, Feed};
-use super::notices::{Outbox, Ready, Wake};
+use super::notices::{Outbox, Ready};
+
+/// How many futures are woken at once, since those before them have let their turns pass.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hurry {
+    /// How many more are not waited for.
+    pub left: usize,
+    /// How many that was at first.
+    pub total: usize,
+}
 
 /// A blocked caller, in the queue of a key.
 pub(crate) trait Waiter: Send + Sync {
     /// The kind of value that it waits for.
     fn kind(&self) -> Kind;
 
+    /// A number that is higher for each later waiter.
+    fn arrival(&self) -> u64;
+
     /// Gives the waiter its turn. Returns whether to look at the queue again.
-    fn offer(&self, ready: &mut Ready) -> bool;
+    fn offer(self: Arc<Self>, hurry: &mut Hurry, ready: &mut Ready) -> bool;
 }
 
 /// Raised by any change to the keys of a watch.
@@ -31,7 +43,7 @@ impl Flag {
     fn raise(&self, outbox: &mut impl Outbox) {
         self.is_raised.store(true, Relaxed);
         if let Some(waker) = self.waker.lock().take() {
-            outbox.notices().wakes.push(Wake(waker));
+            outbox.notices().wakes.0.push(waker);
         }
     }
 
@@ -41,7 +53,8 @@ impl Flag {
 
     /// Has `waker` woken by the next change.
     pub fn set_waker(&self, waker: &Waker) {
-        let old = self.waker.lock().replace(waker.clone());
+        let waker = waker.clone();
+        let old = self.waker.lock().replace(waker);
         drop(old);
     }
 }
@@ -59,11 +72,23 @@ struct Present {
 #[derive(Default)]
 pub(crate) struct Observed {
     pub watches: Vec<Arc<Flag>>,
-    /// In order of arrival.
-    pub waiters: VecDeque<Arc<dyn Waiter>>,
+    /// By the kind that they wait for, and then in order of arrival.
+    waiters: BTreeMap<(u8, u64), Arc<dyn Waiter>>,
 }
 
 impl Observed {
+    pub fn add_waiter(&mut self, waiter: Arc<dyn Waiter>) {
+        self.waiters.insert((waiter.kind() as u8, waiter.arrival()), waiter);
+    }
+
+    pub fn remove_waiter(&mut self, waiter: &dyn Waiter) {
+        self.waiters.remove(&(waiter.kind() as u8, waiter.arrival()));
+    }
+
+    pub fn first_waiter(&self, kind: Kind) -> Option<&Arc<dyn Waiter>> {
+        self.waiters.range((kind as u8, 0)..=(kind as u8, u64::MAX)).map(|(_, it)| it).next()
+    }
+
     fn notify(&self, db: usize, key: &[u8], outbox: &mut impl Outbox) {
         self.watches.iter().for_each(|flag| flag.raise(outbox));
         if !self.waiters.is_empty() {
@@ -95,7 +120,7 @@ impl Observers {
 
     fn announce(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
         for feed in self.0.iter().flat_map(|it| &it.feed).filter(|feed| feed.wants(kind)) {
-            feed.push(Event { kind, db, key: key.into() }, &mut outbox.notices().delivery);
+            feed.push(Event { kind, db, key: key.into() }, outbox.notices());
         }
     }
 

@@ -6,6 +6,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::notices::wake;
+
 /// When to wake, and a number that tells apart timers for the same instant.
 pub(crate) type TimerId = (Instant, usize);
 
@@ -36,7 +38,7 @@ impl<T: Copy + Ord> Timers<T> {
             }
             let waker = first.remove();
             drop(timers);
-            waker.wake();
+            wake(waker);
         }
     }
 }

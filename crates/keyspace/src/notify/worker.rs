@@ -1,31 +1,35 @@
-//! The store's one background thread: it reclaims what has expired, frees what it is handed, and
-//! wakes futures whose time has come.
+//! A store's background work: reclaiming what has expired, freeing what it is handed, and waking
+//! futures whose time has come. It runs on the process's shared threads, and only when something is due.
 
+use std::sync::Weak;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{OnceLock, Weak};
 use std::task::Waker;
-use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
+use shardis_host::Task;
 
 use super::timers::{TimerId, Timers};
 use crate::expiry::{NEVER, Now};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+/// The system's clock may be set while the store sleeps.
+const MAX_SLEEP: Duration = Duration::from_secs(60);
 /// While keys expire all the time, writers that need room look for them only this often.
 const WRITERS_SWEEP_INTERVAL_MS: u64 = 10;
 const MAX_GARBAGE_BYTES: usize = 1 << 20;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-/// What the thread needs of its store.
+/// What the worker needs of its store.
 pub(crate) trait Chores: Send + Sync {
     fn worker(&self) -> &Worker;
 
     /// The time by the store's clock.
     fn now_ms(&self) -> u64;
+
+    /// Whether that clock runs with real time, or else says when it jumps.
+    fn is_clock_predictable(&self) -> bool;
 
     /// Reclaims some of what has expired, and returns whether there may be more.
     fn sweep(&self) -> bool;
@@ -38,15 +42,22 @@ pub(crate) struct Worker {
     being_swept: AtomicU64,
     /// Until when writers take it that nothing has expired.
     swept_until: AtomicU64,
-    store: Weak<dyn Chores>,
-    jobs: OnceLock<Sender<Job>>,
-    thread: Mutex<Option<JoinHandle<()>>>,
-    is_stopping: AtomicBool,
-    /// What the thread frees when it next wakes, and how many bytes that is.
-    garbage: Mutex<(Vec<Box<dyn Send>>, usize)>,
+    /// Whether no thread could be started, so that writers must [stand in](Self::stand_in).
+    is_unattended: AtomicBool,
+    task: Task,
+    backlog: Mutex<Backlog>,
     timers: Timers<Instant>,
     /// By the store's clock.
     alarms: Timers<u64>,
+}
+
+#[derive(Default)]
+struct Backlog {
+    jobs: Vec<Job>,
+    garbage: Vec<Box<dyn Send>>,
+    garbage_bytes: usize,
+    /// No sweep starts before this.
+    rest_until: Option<Instant>,
 }
 
 impl Worker {
@@ -55,47 +66,59 @@ impl Worker {
             next_due: NEVER.into(),
             being_swept: NEVER.into(),
             swept_until: 0.into(),
-            store,
-            jobs: OnceLock::new(),
-            thread: Mutex::default(),
-            is_stopping: false.into(),
-            garbage: Mutex::default(),
+            is_unattended: false.into(),
+            task: Task::new(move || store.upgrade().and_then(|it| it.worker().work(&*it))),
+            backlog: Mutex::default(),
             timers: Timers::default(),
             alarms: Timers::default(),
         }
     }
 
-    /// Starts the thread, if it is not running.
-    fn jobs(&self) -> &Sender<Job> {
-        self.jobs.get_or_init(|| {
-            let (sender, receiver) = crossbeam_channel::unbounded();
-            let store = self.store.upgrade().expect("the caller has the keyspace");
-            let thread = thread::Builder::new().name("shardis".into());
-            let thread = thread.spawn(move || store.worker().work(&*store, &receiver));
-            *self.thread.lock() = Some(thread.expect("cannot start the maintenance thread"));
-            sender
-        })
+    /// Returns whether there is a thread to do it.
+    fn work_by(&self, at: Instant) -> bool {
+        let has_thread = self.task.run_by(at).is_ok();
+        if self.is_unattended() == has_thread {
+            self.is_unattended.store(!has_thread, Relaxed);
+        }
+        has_thread
+    }
+
+    #[inline(always)]
+    pub fn is_unattended(&self) -> bool {
+        self.is_unattended.load(Relaxed)
+    }
+
+    /// Tries again to start a thread, and otherwise does its work here. No lock may be held.
+    pub fn stand_in(&self, store: &dyn Chores) {
+        let now = Instant::now();
+        let is_rested = self.backlog.lock().rest_until.is_none_or(|until| now >= until);
+        if is_rested
+            && !self.work_by(now)
+            && self.work(store).is_none_or(|next| next > now + SWEEP_INTERVAL)
+        {
+            self.backlog.lock().rest_until = Some(now + SWEEP_INTERVAL);
+        }
     }
 
     pub fn run_soon(&self, job: impl FnOnce() + Send + 'static) {
-        // The thread is gone only when the store is, and the job is then dropped here.
-        let _ = self.jobs().send(Box::new(job));
+        self.backlog.lock().jobs.push(Box::new(job));
+        self.work_by(Instant::now());
     }
 
-    fn wake(&self) {
-        self.run_soon(|| {});
-    }
-
-    /// Waking the thread costs more than freeing one value, so it is woken only for a pile of them.
+    /// Waking a thread costs more than freeing one value, so one is woken at once only for a pile of them.
     pub fn free_soon(&self, garbage: &mut Vec<Box<dyn Send>>, bytes: usize) {
-        let mut pile = self.garbage.lock();
-        pile.0.append(garbage);
-        pile.1 += bytes;
-        let is_newly_full = pile.1 >= MAX_GARBAGE_BYTES && pile.1 - bytes < MAX_GARBAGE_BYTES;
-        drop(pile);
-        self.jobs();
-        if is_newly_full {
-            self.wake();
+        if self.is_unattended() {
+            return garbage.clear();
+        }
+        let mut backlog = self.backlog.lock();
+        let before = backlog.garbage_bytes;
+        backlog.garbage.append(garbage);
+        backlog.garbage_bytes += bytes.max(1);
+        drop(backlog);
+        if (before..before + bytes).contains(&MAX_GARBAGE_BYTES) {
+            self.work_by(Instant::now());
+        } else if before == 0 {
+            self.work_by(Instant::now() + SWEEP_INTERVAL);
         }
     }
 
@@ -113,18 +136,25 @@ impl Worker {
         }
     }
 
+    /// The clock may be the user's code, so it is left to the worker to find out when that is.
     #[cold]
     fn sweep_sooner(&self, deadline: u64) {
         self.next_due.fetch_min(deadline, Relaxed);
-        self.jobs();
+        self.work_by(Instant::now() + SWEEP_INTERVAL);
     }
 
     /// Forgets when a sweep is due. Before it drops the result, the caller asks each shard, and passes
     /// that to [`Self::sweep_by`].
     pub fn begin_sweep(&self) -> impl Drop {
-        self.being_swept.fetch_min(self.next_due(), Relaxed);
+        let due = self.next_due();
+        self.being_swept.fetch_min(due, Relaxed);
         self.next_due.store(NEVER, Relaxed);
-        scopeguard::guard(self, |this| this.being_swept.store(NEVER, Relaxed))
+        scopeguard::guard(self, move |this| {
+            if std::thread::panicking() {
+                this.sweep_by(due);
+            }
+            this.being_swept.store(NEVER, Relaxed);
+        })
     }
 
     /// Whether a writer that needs room should look for expired keys before it evicts.
@@ -139,20 +169,22 @@ impl Worker {
         self.swept_until.store(now_ms + WRITERS_SWEEP_INTERVAL_MS, Relaxed);
     }
 
-    pub fn set_timer(&self, id: TimerId, waker: Waker) {
-        if self.timers.set(id, waker) {
-            self.wake();
-        }
+    /// Returns whether there is a thread to fire it.
+    #[must_use]
+    pub fn set_timer(&self, id: TimerId, waker: Waker) -> bool {
+        let is_first = self.timers.set(id, waker);
+        !(is_first || self.is_unattended()) || self.work_by(id.0)
     }
 
     pub fn clear_timer(&self, id: TimerId) {
         self.timers.clear(id);
     }
 
-    pub fn set_alarm(&self, id: (u64, usize), waker: Waker) {
-        if self.alarms.set(id, waker) {
-            self.wake();
-        }
+    /// As [`Self::set_timer`], by the store's clock.
+    #[must_use]
+    pub fn set_alarm(&self, id: (u64, usize), waker: Waker) -> bool {
+        let is_first = self.alarms.set(id, waker);
+        !(is_first || self.is_unattended()) || self.work_by(Instant::now())
     }
 
     pub fn clear_alarm(&self, id: (u64, usize)) {
@@ -160,40 +192,38 @@ impl Worker {
     }
 
     /// Returns when the next one is due. `now_ms` is by the store's clock.
-    pub fn fire_timers(&self, now_ms: u64) -> Option<Instant> {
-        let now = Instant::now();
-        let left = self.alarms.fire(now_ms).map(|at| Duration::from_millis(at - now_ms));
-        let next_alarm = left.map(|left| now + left.min(SWEEP_INTERVAL));
-        self.timers.fire(now).into_iter().chain(next_alarm).min()
+    pub fn fire_alarms(&self, now_ms: u64) -> Option<u64> {
+        self.alarms.fire(now_ms)
     }
 
-    fn work(&self, store: &dyn Chores, jobs: &Receiver<Job>) {
-        let mut next_sweep = Instant::now() + SWEEP_INTERVAL;
-        while !self.is_stopping.load(Relaxed) {
-            let garbage = std::mem::take(&mut *self.garbage.lock());
-            drop(garbage);
-            let next_timer = self.fire_timers(store.now_ms());
-            if Instant::now() >= next_sweep {
-                let has_more = self.next_due() <= store.now_ms() && store.sweep();
-                next_sweep =
-                    Instant::now() + if has_more { Duration::ZERO } else { SWEEP_INTERVAL };
-            }
-            if let Ok(job) =
-                jobs.recv_deadline(next_timer.map_or(next_sweep, |at| at.min(next_sweep)))
-            {
-                job();
-            }
+    /// Returns when there is more to do.
+    fn work(&self, store: &dyn Chores) -> Option<Instant> {
+        let mut backlog = self.backlog.lock();
+        let rest_until = backlog.rest_until;
+        let taken = std::mem::replace(&mut *backlog, Backlog { rest_until, ..Backlog::default() });
+        drop(backlog);
+        drop(taken.garbage);
+        taken.jobs.into_iter().for_each(shardis_host::shielded);
+
+        let (next_timer, now, now_ms) =
+            (self.timers.fire(Instant::now()), Instant::now(), store.now_ms());
+        let longest = if store.is_clock_predictable() { MAX_SLEEP } else { SWEEP_INTERVAL };
+        let instant_of =
+            |ms: u64| now + Duration::from_millis(ms.saturating_sub(now_ms)).min(longest);
+        let next_alarm = self.fire_alarms(now_ms).map(instant_of);
+
+        let mut rest_until = rest_until.unwrap_or(now);
+        if now >= rest_until && self.next_due() <= now_ms {
+            rest_until = if store.sweep() { now } else { now + SWEEP_INTERVAL };
+            self.backlog.lock().rest_until = Some(rest_until);
         }
+        let due = Some(self.next_due()).filter(|&due| due != NEVER);
+        let next_sweep = due.map(|due| instant_of(due).max(rest_until));
+        [next_timer, next_alarm, next_sweep].into_iter().flatten().min()
     }
 
-    /// Ends the thread, which keeps the store until then.
+    /// Waits for any work under way, which keeps the store until then.
     pub fn stop(&self) {
-        let Some(thread) = self.thread.lock().take() else { return };
-        self.is_stopping.store(true, Relaxed);
-        self.wake();
-        // A waker that the thread drops may hold the last handle.
-        if thread.thread().id() != thread::current().id() {
-            let _ = thread.join();
-        }
+        self.task.cancel();
     }
 }

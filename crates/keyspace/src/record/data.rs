@@ -42,6 +42,21 @@ impl<'a> DataRef<'a> {
         }
     }
 
+    /// Whether the two are equal, whatever their encodings.
+    pub fn has_same_contents(self, other: DataRef<'_>) -> bool {
+        self.elements() == other.elements()
+            && match (self, other) {
+                (Self::String(a), DataRef::String(b)) => a == b,
+                (Self::List(a), DataRef::List(b)) => a.iter().eq(b.iter()),
+                (Self::ZSet(a), DataRef::ZSet(b)) => a.iter().eq(b.iter()),
+                (Self::Set(a), DataRef::Set(b)) => a.iter().all(|member| b.contains(member)),
+                (Self::Hash(a), DataRef::Hash(b)) => {
+                    a.iter().all(|entry| b.entry(entry.field) == Some(entry))
+                }
+                _ => false,
+            }
+    }
+
     #[inline(always)]
     pub(crate) fn from_packed(kind: Kind, bytes: &'a [u8]) -> Self {
         match kind {

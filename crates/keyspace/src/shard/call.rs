@@ -34,7 +34,7 @@ pub(crate) struct Call {
     pub reserved: Room,
     pub phase: Phase,
     pub claim: Claim,
-    /// Whether big values go to the maintenance thread.
+    /// Whether big values go to the background worker.
     pub frees_in_background: bool,
     /// Boxed, since most calls leave nothing to do.
     pub later: Option<Box<Later>>,
@@ -50,8 +50,10 @@ pub(crate) struct Later {
     pub borrowed: Room,
     /// Whether the store is over a limit, so that room must be made across shards.
     pub is_overdrawn: bool,
+    /// Whether there is background work, and no thread to do it.
+    pub must_stand_in: bool,
     pub garbage: Vec<Box<dyn Send>>,
-    /// Garbage for the maintenance thread.
+    /// Garbage for the background worker.
     pub unlinked: Vec<Box<dyn Send>>,
     pub unlinked_bytes: usize,
     /// Not yet given to the log.

@@ -118,6 +118,16 @@ impl Gate<'_> {
         self.shard.observers.notify(EventKind::Changed, self.db, key, self.step.call);
     }
 
+    /// Makes sure of a sweep after `deadline`.
+    #[inline(always)]
+    pub fn sweep_by(&mut self, deadline: u64) {
+        self.step.services.worker.sweep_by(deadline);
+        if self.step.services.worker.is_unattended() {
+            std::hint::cold_path();
+            self.step.call.later().must_stand_in = true;
+        }
+    }
+
     /// Where to say what is done to a key. Follow with [`Self::submit`].
     #[inline(always)]
     pub fn log<'l>(&'l mut self, key: &'l [u8]) -> Log<'l> {
@@ -196,7 +206,7 @@ impl Gate<'_> {
             db.iter().for_each(|it| self.log(it.key()).value(it.data(), it.deadline()));
         }
         db.reclassify(&self.shard.rules);
-        self.step.services.worker.sweep_by(db.books.deadlines.earliest());
+        self.sweep_by(db.books.deadlines.earliest());
         self.replaced(self.db, |key| db.table().contains(key));
         let old = dbs.replace(self.db, Some(db), &self.step.services.hasher);
         old.into_iter().for_each(|old| self.step.call.retire(old));

@@ -7,9 +7,6 @@ use std::time::Instant;
 use mio::net::TcpStream;
 use shardis_wire::Session;
 
-/// A client that is blocked, or is not reading its replies, may send this much more before it has to
-/// wait. Many clients write a whole pipeline before they read.
-const MAX_BACKLOG_BYTES: usize = 64 << 20;
 /// What an idle connection keeps of its reply buffer.
 const KEPT_BYTES: usize = 8 << 10;
 
@@ -73,14 +70,13 @@ impl Client {
         self.session.deadline()
     }
 
-    fn has_room(&self) -> bool {
-        self.session.is_ready() || self.input.len() - self.taken < MAX_BACKLOG_BYTES
-    }
-
     /// Reads once and runs what it can. `buffer` is shared by all clients.
+    ///
+    /// It reads even while the client is blocked or not reading, since many write a whole pipeline first.
+    /// The event loop drops one that takes too much memory.
     pub fn take_turn(&mut self, buffer: &mut [u8]) -> io::Result<Next> {
         self.session.poll();
-        let received = if self.may_read && self.has_room() { self.receive(buffer)? } else { 0 };
+        let received = if self.may_read { self.receive(buffer)? } else { 0 };
         self.run(&buffer[..received]);
         if self.session.has_uncommitted() { Ok(Next::Commit) } else { self.finish_turn() }
     }
@@ -96,7 +92,7 @@ impl Client {
                 || is_flushed && (self.session.is_closing() || self.is_at_end && !is_resumed)
             {
                 Next::Close
-            } else if is_resumed || self.may_read && self.has_room() {
+            } else if is_resumed || self.may_read {
                 Next::Again
             } else {
                 Next::Wait

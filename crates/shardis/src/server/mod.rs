@@ -11,6 +11,8 @@ use std::thread::{self, JoinHandle};
 
 use event_loop::{EventLoop, Signal};
 
+use shardis_host::Process;
+
 use crate::Store;
 
 /// Enough for thousands of clients that connect at once.
@@ -60,6 +62,7 @@ pub struct Server {
     address: SocketAddr,
     signal: Arc<Signal>,
     thread: Option<JoinHandle<io::Result<()>>>,
+    process: Process,
 }
 
 impl Store {
@@ -102,7 +105,7 @@ impl Store {
         let (event_loop, signal) = EventLoop::new(listener, self.host(), options)?;
         let thread =
             thread::Builder::new().name("shardis-server".into()).spawn(|| event_loop.run())?;
-        Ok(Server { address, signal, thread: Some(thread) })
+        Ok(Server { address, signal, thread: Some(thread), process: Process::current() })
     }
 }
 
@@ -120,6 +123,10 @@ impl Server {
 
     fn stop(&mut self) -> io::Result<()> {
         let Some(thread) = self.thread.take() else { return Ok(()) };
+        if !self.process.is_current() {
+            std::mem::forget(thread);
+            return Err(io::Error::other(crate::Error::Forked));
+        }
         self.signal.stop()?;
         thread.join().unwrap_or_else(|_| Err(io::Error::other("the server's thread panicked")))
     }

@@ -30,6 +30,8 @@ pub enum FileProblem {
     Unsupported(String),
     #[error("its data does not fit: {0}")]
     DoesNotFit(Error),
+    #[error("it has different data in {}: keep the one that is current, and move the rest out of the folder", .0.join(" and "))]
+    Ambiguous(Vec<String>),
     #[error("another store has it open")]
     InUse,
 }

@@ -65,6 +65,10 @@ pub enum Error {
     NoSuchDatabase { index: usize },
     #[error("a store was called from a closure that runs under a store's lock")]
     Reentrant,
+    #[error(
+        "the store belongs to the process that this one was forked from: drop it, and open one here"
+    )]
+    Forked,
     #[error("the command uses a key that the transaction did not name")]
     UndeclaredKey,
     #[error("the transaction read a key after queuing a write to it")]

@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use parking_lot::Mutex;
 use shardis_bytes::{BLOCK_BYTES, copy_to_blocks};
+use shardis_host::PerProcess;
 
 pub(super) const BUFFER_BYTES: usize = 1536;
 const MAX_BUFFERS: usize = 32;
@@ -45,7 +46,7 @@ impl Buffer {
 /// Stands in for a buffer before a thread's first read and after its last.
 static NEVER_FREE: Buffer = Buffer::with_loans(1);
 /// Buffers that no thread lends any more, until their last values are dropped.
-static RETIRED: Mutex<VecDeque<Owned>> = Mutex::new(VecDeque::new());
+static RETIRED: PerProcess<Mutex<VecDeque<Owned>>> = PerProcess::new(Mutex::default);
 
 thread_local! {
     /// One of the pool's buffers, or `NEVER_FREE`. It is apart from the pool, since a thread-local
@@ -72,7 +73,7 @@ impl Owned {
 
     /// Frees it once its loans have ended. Each call also looks at two that were retired earlier.
     fn retire(self) {
-        let mut retired = RETIRED.lock();
+        let mut retired = RETIRED.get().lock();
         for buffer in [Some(self), retired.pop_front(), retired.pop_front()].into_iter().flatten() {
             if buffer.is_free() {
                 // SAFETY: it is from a box, no loan points at it, and no thread will lend it again.

@@ -13,7 +13,9 @@ use super::gate::{Gate, Step};
 use super::place::{Place, Terms};
 use super::state::Shard;
 use crate::journal::Arg;
+use crate::journal::LONG_BYTES;
 use crate::limit::{Claim, Room};
+use crate::record::DataRef;
 use crate::record::{Collection, Data, Entry, Outside, Stored};
 use crate::snapshot::Flat;
 
@@ -259,6 +261,12 @@ impl Slot<'_> {
         Ok(())
     }
 
+    /// As [`Log::hand_over`](crate::Log::hand_over).
+    #[inline]
+    pub fn hand_over(&mut self) {
+        self.gate.log(self.key).hand_over();
+    }
+
     /// Removes the key, and returns whether it existed.
     #[inline]
     pub fn remove(&mut self) -> bool {
@@ -328,7 +336,7 @@ impl Slot<'_> {
         let terms = Terms { key: self.key, deadline, rules: &self.gate.shard.rules };
         let old = change(&mut self.place, terms)?;
         if let Some(deadline) = deadline {
-            self.gate.step.services.worker.sweep_by(deadline);
+            self.gate.sweep_by(deadline);
         }
         self.gate.step.call.discard(old);
         self.gate.changed(self.key);
@@ -363,7 +371,7 @@ impl Slot<'_> {
         if let Some(due) = due {
             self.place.note_due(due);
             self.is_unsettled = true;
-            self.gate.step.services.worker.sweep_by(due);
+            self.gate.sweep_by(due);
         }
     }
 
@@ -377,9 +385,15 @@ impl Slot<'_> {
 
     #[cold]
     fn write_value_to_log(&mut self) {
+        let now = self.gate.step.now;
         let mut log = self.gate.log(self.key);
         match self.place.stored() {
-            Some(stored) => log.value(stored.data(), stored.deadline()),
+            Some(stored) => match (stored.data(), Entry::new(stored, now)) {
+                (DataRef::String(bytes), entry) if bytes.len() >= LONG_BYTES => {
+                    log.long_string(entry.value().expect("it is a string"), stored.deadline());
+                }
+                (data, _) => log.value(data, stored.deadline()),
+            },
             None => log.command("DEL", []),
         }
         drop(log);

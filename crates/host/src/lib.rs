@@ -1,0 +1,19 @@
+//! What a library needs in order to live in someone else's process: noticing a fork, background
+//! threads that all stores share, and random numbers that are safe to ask for anywhere.
+
+mod pool;
+mod process;
+mod random;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use pool::Task;
+pub use process::{PerProcess, Process};
+pub use random::rng;
+
+/// Runs someone else's code, such as a waker, whose panic is no fault of the caller's. The panic
+/// hook reports it as usual.
+pub fn shielded(run: impl FnOnce()) {
+    // Dropping the payload could panic again.
+    std::mem::forget(catch_unwind(AssertUnwindSafe(run)));
+}

@@ -1,0 +1,217 @@
+//! Background threads, which all the stores of a process share.
+//!
+//! One thread sleeps until the next task is due. A task may block, on a shard's lock or on a disk, so a
+//! thread that takes one first sees to it that another is idle. Spare threads end after a second, and
+//! the last one with the last task.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::{PerProcess, Process, shielded};
+
+const MAX_THREADS: usize = 32;
+const LINGER: Duration = Duration::from_secs(1);
+const RETRY_AFTER_PANIC: Duration = Duration::from_millis(100);
+
+static POOL: PerProcess<Pool> = PerProcess::new(Pool::default);
+
+type Work = dyn Fn() -> Option<Instant> + Send + Sync;
+
+#[derive(Default)]
+struct Pool {
+    state: Mutex<State>,
+    changed: Condvar,
+    run_ended: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    tasks: BTreeMap<u64, Entry>,
+    /// The tasks that are due and not running, by time and id.
+    queue: BTreeSet<(Instant, u64)>,
+    threads: usize,
+    idle_threads: usize,
+}
+
+struct Entry {
+    work: Weak<Work>,
+    due: Option<Instant>,
+    runner: Option<thread::ThreadId>,
+}
+
+/// Work that runs in the background whenever it is due, never twice at once.
+pub struct Task {
+    id: u64,
+    process: Process,
+    work: Arc<Work>,
+}
+
+impl Task {
+    /// A task that is not due yet. `work` returns when it is due again, if it is.
+    pub fn new(work: impl Fn() -> Option<Instant> + Send + Sync + 'static) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            process: Process::current(),
+            work: Arc::new(work),
+        }
+    }
+
+    /// Has it start by `at`, or as soon after a run that is under way as it can. If no thread can be started,
+    /// it fails, and the task stays due until some later call starts one. From the first call that
+    /// succeeds there is a thread for as long as the task lives.
+    pub fn run_by(&self, at: Instant) -> io::Result<()> {
+        if !self.process.is_current() {
+            return Err(io::Error::other("the process has forked"));
+        }
+        let pool = POOL.get();
+        let mut state = pool.state.lock();
+        let entry = || Entry { work: Arc::downgrade(&self.work), due: None, runner: None };
+        state.tasks.entry(self.id).or_insert_with(entry);
+        if state.bring_forward(self.id, at) {
+            pool.changed.notify_one();
+        }
+        pool.keep_a_thread_idle(&mut state)
+    }
+
+    /// Makes it no longer due, and waits for a run that another thread has under way.
+    pub fn cancel(&self) {
+        if self.process.is_current() {
+            let (pool, this) = (POOL.get(), thread::current().id());
+            let mut state = pool.state.lock();
+            let is_running = |entry: &Entry| entry.runner.is_some_and(|runner| runner != this);
+            pool.run_ended
+                .wait_while(&mut state, |it| it.tasks.get(&self.id).is_some_and(is_running));
+            pool.remove(&mut state, self.id);
+        }
+    }
+}
+
+/// A run that is under way goes on.
+impl Drop for Task {
+    fn drop(&mut self) {
+        if self.process.is_current() {
+            POOL.get().remove(&mut POOL.get().state.lock(), self.id);
+        }
+    }
+}
+
+impl State {
+    /// Returns whether the task has become the first in the queue.
+    fn bring_forward(&mut self, id: u64, at: Instant) -> bool {
+        let Some(entry) = self.tasks.get_mut(&id).filter(|it| it.due.is_none_or(|due| at < due))
+        else {
+            return false;
+        };
+        if let Some(old) = entry.due.replace(at) {
+            self.queue.remove(&(old, id));
+        }
+        if entry.runner.is_none() {
+            self.queue.insert((at, id));
+        }
+        self.queue.first() == Some(&(at, id))
+    }
+}
+
+impl Pool {
+    fn remove(&self, state: &mut State, id: u64) {
+        let Some(entry) = state.tasks.remove(&id) else { return };
+        if let Some(due) = entry.due {
+            state.queue.remove(&(due, id));
+        }
+        if state.tasks.is_empty() {
+            self.changed.notify_all();
+        }
+    }
+
+    /// Fails only if there is no thread at all.
+    fn keep_a_thread_idle(&'static self, state: &mut State) -> io::Result<()> {
+        if state.idle_threads > 0 || state.threads == MAX_THREADS {
+            return Ok(());
+        }
+        match thread::Builder::new().name("shardis".into()).spawn(|| self.serve()) {
+            Ok(_) => (state.threads, state.idle_threads) = (state.threads + 1, 1),
+            Err(error) if state.threads == 0 => return Err(error),
+            Err(_) => {}
+        }
+        Ok(())
+    }
+
+    fn serve(&'static self) {
+        let (mut state, mut idle_since) = (self.state.lock(), Instant::now());
+        loop {
+            let (now, next) = (Instant::now(), state.queue.first().copied());
+            if let Some((_, id)) = next.filter(|&(due, _)| due <= now) {
+                self.run(&mut state, id);
+                idle_since = Instant::now();
+                continue;
+            }
+            let is_spare = state.idle_threads > 1 || state.tasks.is_empty();
+            if is_spare && now >= idle_since + LINGER {
+                (state.threads, state.idle_threads) = (state.threads - 1, state.idle_threads - 1);
+                // Whoever stays may be asleep until a later time than the first task's.
+                self.changed.notify_one();
+                return;
+            }
+            let end = is_spare.then_some(idle_since + LINGER);
+            match next.map(|(due, _)| due).into_iter().chain(end).min() {
+                Some(at) => _ = self.changed.wait_until(&mut state, at),
+                None => self.changed.wait(&mut state),
+            }
+        }
+    }
+
+    /// Runs the first task in the queue.
+    fn run(&'static self, state: &mut MutexGuard<'_, State>, id: u64) {
+        state.queue.pop_first();
+        let entry = state.tasks.get_mut(&id).expect("a queued task is listed");
+        (entry.due, entry.runner) = (None, Some(thread::current().id()));
+        let (work, mut again) = (entry.work.clone(), Some(Instant::now() + RETRY_AFTER_PANIC));
+        state.idle_threads -= 1;
+        if !state.queue.is_empty() {
+            let _ = self.keep_a_thread_idle(state);
+            self.changed.notify_one();
+        }
+        MutexGuard::unlocked(state, || shielded(|| again = work.upgrade().and_then(|work| work())));
+        state.idle_threads += 1;
+        if let Some(entry) = state.tasks.get_mut(&id) {
+            entry.runner = None;
+            let due = entry.due.take().into_iter().chain(again).min();
+            if let Some(due) = due {
+                state.bring_forward(id, due);
+            }
+        }
+        self.run_ended.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+
+    use super::*;
+
+    #[test]
+    fn a_task_that_blocks_or_panics_holds_up_no_other() {
+        let ((release, released), (report, reports)) = (channel::<()>(), channel());
+        let released = Mutex::new(released);
+        let blocked = Task::new(move || released.lock().recv().ok().and(None));
+        let runs = AtomicU64::new(0);
+        let failing = Task::new(move || {
+            assert!(runs.fetch_add(1, Relaxed) > 0, "the first run fails");
+            report.send(()).ok().and(None)
+        });
+        blocked.run_by(Instant::now()).unwrap();
+        failing.run_by(Instant::now() + Duration::from_secs(3600)).unwrap();
+        failing.run_by(Instant::now() + Duration::from_millis(10)).unwrap();
+        reports.recv().unwrap();
+        drop(release);
+        blocked.cancel();
+        assert!(reports.try_recv().is_err());
+    }
+}
