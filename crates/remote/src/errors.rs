@@ -3,6 +3,7 @@
 use shardis_commands::{Frame, Request, cmd};
 use shardis_keyspace::{Error, FileProblem, Kind, RemoteError};
 
+use crate::node::Line;
 use crate::remote::Inner;
 use crate::url::{Address, address};
 
@@ -13,6 +14,8 @@ pub(crate) enum Redirect {
     /// The keys have another server now.
     Moved,
     Later,
+    /// On a new connection to the same address.
+    Afresh,
 }
 
 fn refusal(frame: &Frame) -> Option<&str> {
@@ -24,7 +27,34 @@ pub(crate) fn is_unreachable(error: &Error) -> bool {
     matches!(error, Error::Remote(error) if matches!(**error, RemoteError::Unreachable { .. }))
 }
 
+/// Whether the server lacks the command, or does not let this user run it.
+pub(crate) fn is_unavailable(error: &Error) -> bool {
+    let Error::Remote(error) = error else { return false };
+    match &**error {
+        RemoteError::Unsupported(_) => true,
+        RemoteError::Refused(text) => [
+            "NOPERM",
+            "unknown command",
+            "unknown subcommand",
+            "not allowed",
+            "not supported",
+            "disabled",
+        ]
+        .iter()
+        .any(|words| text.contains(words)),
+        _ => false,
+    }
+}
+
 impl Inner {
+    /// As [`Self::redirect`], for a reply that came on `line`.
+    #[inline]
+    pub fn redirect_on(&self, line: &Line, frame: &Frame) -> Option<Redirect> {
+        let was_demoted =
+            || line.is_outdated() && refusal(frame).is_some_and(|it| it.starts_with("READONLY"));
+        self.redirect(frame).or_else(|| was_demoted().then_some(Redirect::Afresh))
+    }
+
     #[inline]
     pub fn redirect(&self, frame: &Frame) -> Option<Redirect> {
         let mut words = refusal(frame)?.split(' ');

@@ -124,7 +124,7 @@ impl Inner {
                         while let Some(job) = jobs.peek() {
                             replies[job.at] = receive(&mut line, &requests[job.at], job.is_asking)?;
                             let job = jobs.next().expect("it was just seen");
-                            match self.redirect(&replies[job.at]) {
+                            match self.redirect_on(&line, &replies[job.at]) {
                                 Some(to) => {
                                     self.follow(topology, (&line.node, to), job, &mut round)
                                 }
@@ -160,12 +160,13 @@ impl Inner {
     ) {
         match redirect {
             Redirect::Ask((host, port)) => {
-                let host = if host.is_empty() { from.address.0.clone() } else { host };
+                let host = if matches!(&*host, "" | "?") { from.address.0.clone() } else { host };
                 let known = round.again.iter().rev().find_map(|it| it.node.clone());
                 let node = known.filter(|node| node.address == (host.clone(), port));
-                let node = node.or_else(|| topology.node(&(host, port), &self.settings).ok());
-                round.again.push(Job { at: job.at, is_asking: node.is_some(), node });
+                let node = node.unwrap_or_else(|| topology.node(&(host, port), &self.settings));
+                round.again.push(Job { at: job.at, is_asking: true, node: Some(node) });
             }
+            Redirect::Afresh => round.again.push(job.afresh()),
             redirect => {
                 round.must_look = true;
                 round.must_pause |= matches!(redirect, Redirect::Later);

@@ -1,13 +1,17 @@
 //! One server, and the connections to it.
 
+use std::io::{self, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redis::{ConnectionAddr, IntoConnectionInfo, RedisConnectionInfo, RedisResult};
+use redis::RedisResult;
 use shardis_commands::{Frame, FromFrame, Request};
+use shardis_host::Process;
 use shardis_keyspace::{Error, RemoteError, Result, Value};
 
+use crate::tls::Tls;
 use crate::url::{Address, Login, Settings};
 
 /// A connection that has been idle for longer may have been closed, so it is tried before a write.
@@ -16,68 +20,93 @@ const MAX_IDLE_CONNECTIONS: usize = 64;
 
 pub(crate) struct Node {
     pub address: Address,
-    client: redis::Client,
+    login: Login,
+    db: usize,
+    tls: Option<Tls>,
     timeout: Duration,
-    idle: Mutex<Vec<(redis::Connection, Instant)>>,
+    process: Process,
+    idle: Mutex<Vec<(Connection, Instant)>>,
+}
+
+trait Stream: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Stream for T {}
+
+struct Connection {
+    stream: Box<dyn Stream>,
+    parser: redis::Parser,
 }
 
 /// A connection that one caller has to itself. It is used again only after [`Self::give_back`].
 pub(crate) struct Line {
     pub node: Arc<Node>,
-    connection: redis::Connection,
+    connection: Connection,
+    is_reused: bool,
+    /// Whether its server has said that it takes no writes.
+    is_read_only: bool,
 }
 
 impl Node {
-    pub fn new(
-        address: Address,
-        (login, db): (&Login, usize),
-        settings: &Settings,
-    ) -> Result<Arc<Self>> {
-        let mut redis = RedisConnectionInfo::default().set_db(db as i64).set_skip_set_lib_name();
-        redis = login.user.iter().fold(redis, RedisConnectionInfo::set_username);
-        redis = login.password.iter().fold(redis, RedisConnectionInfo::set_password);
-        let (host, port) = address.clone();
-        let open = |address: ConnectionAddr| {
-            let tcp = redis::io::tcp::TcpSettings::default().set_nodelay(true);
-            address
-                .into_connection_info()
-                .map(|it| it.set_redis_settings(redis).set_tcp_settings(tcp))
-        };
-        let client = match settings.tls.clone() {
-            None => open(ConnectionAddr::Tcp(host, port)).and_then(redis::Client::open),
-            Some(certificates) => {
-                // rustls panics if the program has two providers and has chosen neither.
-                #[allow(
-                    deprecated,
-                    reason = "the other provider takes minutes to build; a program may install it first"
-                )]
-                let _ = rustls::crypto::ring::default_provider().install_default();
-                open(ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None })
-                    .and_then(|info| redis::Client::build_with_tls(info, certificates))
-            }
-        };
-        let client = client.map_err(|error| unreachable(&address, error))?;
-        Ok(Arc::new(Self { address, client, timeout: settings.timeout, idle: Mutex::default() }))
-    }
-
-    pub fn connect(self: &Arc<Self>) -> Result<Line> {
-        let connect = || {
-            let connection = self.client.get_connection_with_timeout(self.timeout)?;
-            connection.set_read_timeout(Some(self.timeout))?;
-            connection.set_write_timeout(Some(self.timeout))?;
-            Ok(Line { node: self.clone(), connection })
-        };
-        connect().map_err(|error: redis::RedisError| match error.kind() {
-            redis::ErrorKind::AuthenticationFailed => {
-                RemoteError::Refused("the password is wrong".into()).into()
-            }
-            _ => unreachable(&self.address, error),
+    pub fn new(address: Address, (login, db): (&Login, usize), settings: &Settings) -> Arc<Self> {
+        let (login, tls, timeout) = (login.clone(), settings.tls.clone(), settings.timeout);
+        Arc::new(Self {
+            address,
+            login,
+            db,
+            tls,
+            timeout,
+            process: Process::current(),
+            idle: Mutex::default(),
         })
     }
 
+    /// The name is looked up each time, since it may have moved.
+    fn dial(&self) -> io::Result<TcpStream> {
+        let mut outcome = Err(io::Error::other("the host has no address"));
+        for address in self.address.to_socket_addrs()? {
+            outcome = outcome.or_else(|_| TcpStream::connect_timeout(&address, self.timeout));
+        }
+        let stream = outcome?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(self.timeout))?;
+        stream.set_write_timeout(Some(self.timeout)).map(|()| stream)
+    }
+
+    pub fn connect(self: &Arc<Self>) -> Result<Line> {
+        let stream = match &self.tls {
+            Some(tls) => tls
+                .connect(&self.address.0, || self.dial())
+                .map(|it| Box::new(it) as Box<dyn Stream>),
+            None => self.dial().map(|it| Box::new(it) as _),
+        };
+        let stream = stream.map_err(|error| unreachable(&self.address, error))?;
+        let connection = Connection { stream, parser: redis::Parser::new() };
+        let mut line =
+            Line { node: self.clone(), connection, is_reused: false, is_read_only: false };
+        if let Login { user, password: Some(password) } = &self.login {
+            let words: Vec<_> = user.iter().chain([password]).map(String::as_str).collect();
+            // The server's own words could quote the password.
+            line.call::<()>("AUTH", &words).map_err(|error| match &error {
+                Error::Remote(cause) if matches!(**cause, RemoteError::Refused(_)) => {
+                    RemoteError::Refused("the password is wrong".into()).into()
+                }
+                _ => error,
+            })?;
+        }
+        if self.db != 0 {
+            line.call::<()>("SELECT", &[&self.db.to_string()])?;
+        }
+        Ok(line)
+    }
+
     pub fn line(self: &Arc<Self>, will_write: bool) -> Result<Line> {
+        // A child would read its parent's replies.
+        if !self.process.is_current() {
+            return Err(Error::Forked);
+        }
         let Some((connection, since)) = self.idle.lock().pop() else { return self.connect() };
-        let mut line = Line { node: self.clone(), connection };
+        let mut line =
+            Line { node: self.clone(), connection, is_reused: true, is_read_only: false };
         if will_write && since.elapsed() > TRUSTED_FOR && line.call::<()>("PING", &[]).is_err() {
             return self.connect();
         }
@@ -111,12 +140,23 @@ pub(crate) fn unreachable(address: &Address, cause: impl ToString) -> Error {
 
 impl Line {
     pub fn send(&mut self, bytes: &[u8]) -> RedisResult<()> {
-        self.connection.send_packed_command(bytes)
+        self.connection.stream.write_all(bytes)?;
+        Ok(self.connection.stream.flush()?)
     }
 
     /// An error reply comes as [`RemoteError::Refused`], with its text.
     pub fn receive(&mut self) -> RedisResult<Frame> {
-        self.connection.recv_response().map(frame_of)
+        let value = self.connection.parser.parse_value(&mut self.connection.stream)?;
+        if matches!(&value, redis::Value::ServerError(error) if error.code() == "READONLY") {
+            self.is_read_only = true;
+            self.node.idle.lock().clear();
+        }
+        Ok(frame_of(value))
+    }
+
+    /// Whether it reaches a replica, and is old enough that its address may lead to a primary by now.
+    pub fn is_outdated(&self) -> bool {
+        self.is_read_only && self.is_reused
     }
 
     pub fn call<T: FromFrame>(&mut self, name: &'static str, args: &[&str]) -> Result<T> {
@@ -127,7 +167,7 @@ impl Line {
     /// Every reply must have been read, and no key be watched.
     pub fn give_back(self) {
         let mut idle = self.node.idle.lock();
-        if idle.len() < MAX_IDLE_CONNECTIONS {
+        if idle.len() < MAX_IDLE_CONNECTIONS && !self.is_read_only {
             idle.push((self.connection, Instant::now()));
         }
     }

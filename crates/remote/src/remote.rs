@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
+use rand::RngExt;
 use shardis_commands::{
     Backend, Batch, Command, Frame, Key, Link, Request, Run, ToValue, Transaction, Watching,
     transact_remotely,
@@ -12,9 +13,11 @@ use shardis_commands::{
 use shardis_keyspace::{Alarm, Error, KeyProblem, Keyspace, RemoteError, Result, Value};
 
 use crate::alarms::{CHANNEL, ServerClock};
+use crate::errors::is_unavailable;
 use crate::node::shown;
+use crate::spread::LongCursors;
 use crate::topology::{Topology, fact};
-use crate::url::Settings;
+use crate::url::{Address, Settings};
 use crate::watch::Watch;
 
 /// Redis or Valkey behind the typed API of a store. Clones share their connections, across threads too.
@@ -31,11 +34,12 @@ pub(crate) struct Inner {
     pub clock: Arc<ServerClock>,
     pub alarms: OnceLock<Keyspace>,
     is_known_to_keep: OnceLock<()>,
+    pub long_cursors: Mutex<LongCursors>,
 }
 
 /// Random, so that those who collided do not again.
 pub(crate) fn pause(tries: u32) -> Duration {
-    Duration::from_micros(rand::random_range(0..200 << tries.min(9)))
+    Duration::from_micros(shardis_host::rng().random_range(0..200 << tries.min(9)))
 }
 
 impl Remote {
@@ -45,22 +49,31 @@ impl Remote {
     /// redis://[[user]:password@]host[:port][,host[:port]..][/db][?options]
     /// redis+sentinel://[[user]:password@]host[:port][,host[:port]..]/group[/db][?options]
     /// ```
-    /// `rediss` in place of `redis` means TLS. `docs/scaling.md` lists the options.
+    /// `rediss` in place of `redis` means TLS, and `valkey` may stand for `redis`. `docs/scaling.md` lists the options.
     pub fn connect(url: &str) -> Result<Self> {
         Self::with(Settings::parse(url)?)
     }
 
     fn with(settings: Settings) -> Result<Self> {
         let topology = Arc::new(Topology::default().discover(&settings)?).into();
-        let (looking, clock, alarms, is_known_to_keep) = Default::default();
-        Ok(Self(Arc::new(Inner { settings, topology, looking, clock, alarms, is_known_to_keep })))
+        let (looking, clock, alarms, is_known_to_keep, long_cursors) = Default::default();
+        let inner = Arc::new(Inner {
+            settings,
+            topology,
+            looking,
+            clock,
+            alarms,
+            is_known_to_keep,
+            long_cursors,
+        });
+        crate::sentinel::follow(&inner).map(|()| Self(inner))
     }
 
-    /// A handle on another database, with connections of its own. A Cluster has only database 0.
+    /// A handle on another database, with connections of its own. A Cluster has only database 0, unless it is Valkey 9's.
     pub fn db(&self, index: usize) -> Result<Self> {
         match index {
             _ if index == self.0.settings.db => Ok(self.clone()),
-            _ if self.0.topology().is_cluster() => {
+            _ if self.0.topology().is_cluster() && !self.0.is_valkey() => {
                 Err(RemoteError::Unsupported(format!("database {index}, since it is a Cluster"))
                     .into())
             }
@@ -75,22 +88,31 @@ impl Remote {
         self.0.spread(&request).read()
     }
 
-    /// A section of `INFO` from each primary.
+    /// A section of `INFO` from each primary, or from none if this user may not have it.
     pub(crate) fn info(&self, section: &str) -> Result<Vec<Value>> {
-        self.0.topology().primaries.iter().map(|node| node.call("INFO", &[section])).collect()
+        match self.0.topology().primaries.iter().map(|node| node.call("INFO", &[section])).collect()
+        {
+            Err(error) if is_unavailable(&error) => Ok(Vec::new()),
+            infos => infos,
+        }
     }
 
     /// The policy under which a primary evicts keys, if one does.
     pub(crate) fn eviction_policy(&self) -> Result<Option<String>> {
+        // A shardis server never evicts under `shardis:`.
         let policy = |info: &Value| {
-            let policy =
-                fact(info, "maxmemory_policy").filter(|_| fact(info, "maxmemory") != Some("0"))?;
-            // A shardis server never evicts under `shardis:`.
-            (policy != "noeviction" && fact(info, "shardis_version").is_none())
-                .then(|| policy.into())
+            evicting_policy(info)
+                .filter(|_| fact(info, "shardis_version").is_none())
+                .map(String::from)
         };
         Ok(self.info("default")?.iter().find_map(policy))
     }
+}
+
+/// The policy in an `INFO`, if it evicts.
+pub(crate) fn evicting_policy(info: &Value) -> Option<&str> {
+    fact(info, "maxmemory_policy")
+        .filter(|&policy| policy != "noeviction" && fact(info, "maxmemory") != Some("0"))
 }
 
 impl Inner {
@@ -106,6 +128,14 @@ impl Inner {
             *self.topology.write() = found.into();
         }
         self.topology()
+    }
+
+    /// Takes a sentinel's word for where the primary is.
+    pub fn switch_to(&self, primary: &Address) -> Result<()> {
+        let _looking = self.looking.lock();
+        let found = self.topology().learn(primary, &self.settings)?;
+        *self.topology.write() = found.into();
+        Ok(())
     }
 
     #[inline]

@@ -4,11 +4,13 @@
 //! redis[s]://[[user]:password@]host[:port][,host[:port]..][/db][?options]
 //! redis[s]+sentinel://[[user]:password@]host[:port][,host[:port]..]/name[/db][?options]
 //! ```
+//! `valkey` may stand for `redis`.
 
 use std::time::Duration;
 
-use redis::{ClientTlsConfig, TlsCertificates};
 use shardis_keyspace::{FileError, RemoteError, Result};
+
+use crate::tls::{Certificates, Tls};
 
 pub(crate) type Address = (String, u16);
 
@@ -26,7 +28,7 @@ pub(crate) struct Settings {
     pub login: Login,
     pub sentinel_login: Login,
     pub db: usize,
-    pub tls: Option<TlsCertificates>,
+    pub tls: Option<Tls>,
     pub timeout: Duration,
     pub retry_for: Duration,
 }
@@ -50,8 +52,13 @@ impl Settings {
         let (scheme, rest) =
             url.trim().split_once("://").ok_or(bad("it does not start with redis://"))?;
         let (base, kind) = scheme.split_once('+').unwrap_or((scheme, ""));
-        if !["redis", "rediss"].contains(&base) || !["", "sentinel"].contains(&kind) {
-            return Err(bad("its scheme is not redis or rediss, alone or with +sentinel").into());
+        if !["redis", "rediss", "valkey", "valkeys"].contains(&base)
+            || !["", "sentinel"].contains(&kind)
+        {
+            return Err(bad(
+                "its scheme is not redis, rediss, valkey or valkeys, alone or with +sentinel",
+            )
+            .into());
         }
         let (rest, options) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -77,39 +84,37 @@ impl Settings {
             sentinel_login: Login::default(),
             db: given(db)?
                 .map_or(Ok(0), |db| db.parse().map_err(|_| bad("its database is no number")))?,
-            tls: (base == "rediss")
-                .then_some(TlsCertificates { client_tls: None, root_cert: None }),
+            tls: None,
             timeout: Duration::from_secs(5),
             retry_for: Duration::from_secs(15),
         };
         if kind == "sentinel" && settings.group.is_none() {
             return Err(bad("it does not name the Sentinel group after the hosts").into());
         }
+        let mut certificates = matches!(base, "rediss" | "valkeys").then(Certificates::default);
         for option in options.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
-            settings.set(name, decoded(value)?)?;
+            settings.set(name, decoded(value)?, certificates.as_mut())?;
         }
+        let hosts = settings.seeds.iter().map(|(host, _)| host.clone()).collect();
+        let tls = certificates.map(|files| Tls::new(files, hosts)).transpose();
+        settings.tls = tls.map_err(|error| RemoteError::BadCertificate(error.to_string()))?;
         Ok(settings)
     }
 
-    fn set(&mut self, name: &str, value: String) -> Result<()> {
+    fn set(&mut self, name: &str, value: String, tls: Option<&mut Certificates>) -> Result<()> {
         let bad = RemoteError::BadUrl;
         let time =
             || value.parse().map(Duration::from_millis).map_err(|_| bad("a time is no number"));
         let read = || std::fs::read(&value).map_err(|error| FileError::new(value.as_ref(), error));
-        let unset = || ClientTlsConfig { client_cert: Vec::new(), client_key: Vec::new() };
-        match (name, &mut self.tls) {
+        match (name, tls) {
             ("timeout_ms", _) => self.timeout = time()?.max(Duration::from_millis(1)),
             ("retry_ms", _) => self.retry_for = time()?,
             ("sentinel_user", _) => self.sentinel_login.user = Some(value),
             ("sentinel_password", _) => self.sentinel_login.password = Some(value),
-            ("ca_file", Some(tls)) => tls.root_cert = Some(read()?),
-            ("cert_file", Some(tls)) => {
-                tls.client_tls.get_or_insert_with(unset).client_cert = read()?
-            }
-            ("key_file", Some(tls)) => {
-                tls.client_tls.get_or_insert_with(unset).client_key = read()?
-            }
+            ("ca_file", Some(tls)) => tls.roots = Some(read()?),
+            ("cert_file", Some(tls)) => tls.chain = Some(read()?),
+            ("key_file", Some(tls)) => tls.key = Some(read()?),
             _ => return Err(bad("an option is unknown, or needs rediss://").into()),
         }
         Ok(())

@@ -3,7 +3,7 @@
 use shardis_commands::{Frame, Request, Watching};
 use shardis_keyspace::{Kind, RemoteError, Result, Value};
 
-use crate::errors::is_unreachable;
+use crate::errors::{Redirect, is_unreachable};
 use crate::exchange::{EXEC, MULTI, joined, receive_exec};
 use crate::node::Line;
 use crate::remote::{Inner, pause, read_time_ms};
@@ -103,8 +103,10 @@ impl Watching for Watch<'_> {
             }
             Err(_) => return Ok(None),
         };
-        if self.inner.redirect(&reply).is_some() {
-            self.inner.look_again(&self.inner.topology());
+        if let Some(redirect) = self.inner.redirect_on(&line, &reply) {
+            if !matches!(redirect, Redirect::Afresh) {
+                self.inner.look_again(&self.inner.topology());
+            }
             return Ok(None);
         }
         line.give_back();

@@ -1,7 +1,7 @@
 //! A store as one side of a migration.
 
 use shardis_commands::KeyCommands;
-use shardis_keyspace::{DATABASES, Result};
+use shardis_keyspace::{DATABASES, Eviction, Result};
 use shardis_remote::{Held, Side, page_of_keyspace};
 
 use crate::Store;
@@ -26,6 +26,12 @@ impl Side for Store {
 
     fn may_evict_state(&self) -> Result<bool> {
         Ok(false)
+    }
+
+    fn room_before_eviction(&self) -> Result<Option<usize>> {
+        let bound =
+            self.keyspace.access().max_memory()?.filter(|it| it.eviction != Eviction::Never);
+        bound.map(|bound| Ok(bound.limit.saturating_sub(self.stats()?.bytes))).transpose()
     }
 
     fn page(&self, cursor: u64) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)> {

@@ -105,6 +105,16 @@ impl SentinelGroup {
         Ok(Self { primary: Some(primary), replica, sentinel, _settings: settings })
     }
 
+    /// Has the Sentinel promote the replica while the primary lives.
+    pub fn fail_over(&self) -> io::Result<()> {
+        let mut sentinel = self.sentinel.connect()?;
+        sentinel.call(["auth", "guard"])?;
+        match sentinel.call(["sentinel", "failover", "group"])? {
+            reply if reply.is_error() => Err(io::Error::other(format!("{reply:?}"))),
+            _ => Ok(()),
+        }
+    }
+
     /// The group's URL, with both passwords.
     pub fn url(&self) -> String {
         format!(

@@ -19,6 +19,18 @@ impl Held {
         self.data.as_ref().is_ok_and(|data| data.heap_bytes() > BIG_BYTES)
     }
 
+    /// About what it takes once written, and rather more than less.
+    pub(super) fn bytes_on(&self, is_server: bool) -> usize {
+        let Ok(data) = &self.data else { return 0 };
+        let (bytes, elements) = (self.key.len() + data.heap_bytes(), data.view().elements());
+        if !is_server {
+            return bytes + bytes / 8 + 32;
+        }
+        // Redis's allocator rounds a size up by as much as a quarter, and a table has a header for each element.
+        let is_table = elements > 128 && !matches!(data, Data::List(_));
+        bytes + bytes / 4 + 64 + if is_table { elements * 32 } else { 0 }
+    }
+
     /// The value, without what has expired.
     pub(super) fn live(&self, now_ms: u64) -> Option<DataRef<'_>> {
         match self.data.as_ref().ok().filter(|_| self.deadline.is_none_or(|at| at > now_ms))?.view()
@@ -34,23 +46,10 @@ impl Held {
         match (self.live(now_ms), other.and_then(|other| other.live(now_ms))) {
             (None, None) => true,
             (Some(ours), Some(theirs)) => {
-                other.is_some_and(|it| it.deadline == self.deadline) && are_same(ours, theirs)
+                other.is_some_and(|it| it.deadline == self.deadline)
+                    && ours.has_same_contents(theirs)
             }
             _ => false,
         }
     }
-}
-
-fn are_same(ours: DataRef<'_>, theirs: DataRef<'_>) -> bool {
-    ours.elements() == theirs.elements()
-        && match (ours, theirs) {
-            (DataRef::String(a), DataRef::String(b)) => a == b,
-            (DataRef::List(a), DataRef::List(b)) => a.iter().eq(b.iter()),
-            (DataRef::ZSet(a), DataRef::ZSet(b)) => a.iter().eq(b.iter()),
-            (DataRef::Set(a), DataRef::Set(b)) => a.iter().all(|member| b.contains(member)),
-            (DataRef::Hash(a), DataRef::Hash(b)) => {
-                a.iter().all(|entry| b.entry(entry.field) == Some(entry))
-            }
-            _ => false,
-        }
 }

@@ -1,6 +1,6 @@
 //! Copies all keys from one backend to another, and compares the two.
 //!
-//! There are up to three passes over the source: a check for keys that would be overwritten, the copy,
+//! There are up to three passes over the source: a check for keys that would be overwritten and for room, the copy,
 //! and the comparison. A key arrives whole or not at all, so after an interruption each is either absent
 //! or the same on both sides, and another run passes over it.
 
@@ -22,6 +22,8 @@ use self::write::write_page;
 /// While some wait for their replies, others prepare their next pages.
 const WORKERS: usize = 4;
 const NAMED_KEYS: usize = 10;
+/// What a server needs for the requests that it is reading.
+const BUFFER_BYTES: usize = 1 << 20;
 
 /// How [`migrate`] goes about it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,7 +36,7 @@ pub struct MigrateOptions {
 /// A pass over the source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
-    /// Looking for keys that would be overwritten.
+    /// Looking for keys that would be overwritten, and adding up the room that the rest need.
     Checking,
     /// Writing.
     Copying,
@@ -64,6 +66,8 @@ pub struct Migration {
     pub compared: usize,
     /// The keys that will not work on the other side.
     pub warnings: Vec<Warning>,
+    /// The databases of the source that have keys and were left, since only one was asked for.
+    pub dbs_left: Vec<usize>,
 }
 
 /// A key that will not work on the other side.
@@ -104,6 +108,14 @@ pub enum MigrateError {
         listed(keys)
     )]
     Differs { count: usize, keys: Vec<(usize, Value)> },
+    #[error(
+        "the destination would evict keys: it has room for {room_bytes} bytes, and needs about {needed_bytes}"
+    )]
+    NoRoom { needed_bytes: usize, room_bytes: usize },
+    #[error(
+        "nothing was written, since the source's database 0 is empty: name one of {used:?}, or none on either side"
+    )]
+    UnclearDatabase { used: Vec<usize> },
 }
 
 fn listed(keys: &[(usize, Value)]) -> String {
@@ -114,6 +126,7 @@ fn listed(keys: &[(usize, Value)]) -> String {
 struct Tally {
     migration: Migration,
     seen: usize,
+    needed_bytes: usize,
     differences: usize,
     different: Vec<(usize, Value)>,
 }
@@ -121,25 +134,36 @@ struct Tally {
 /// Copies every key of `from` to `to` with its type and deadlines, and then compares the two. The
 /// source is not changed, and is not stalled; but a key written meanwhile makes the comparison fail.
 ///
-/// All databases are copied, unless either handle is on another than 0: then only that pair is.
+/// All databases are copied, unless either handle is on another than 0: then only that pair is. A source
+/// that has nothing in database 0 then gives the database of the destination's number.
 pub fn migrate<F: Side, T: Side>(
     from: &F,
     to: &T,
     options: MigrateOptions,
     progress: impl Fn(Progress) + Sync,
 ) -> Result<Migration, MigrateError> {
+    let used = from.used_dbs()?;
     let pairs = match (from.db_index(), to.db_index()) {
-        (0, 0) => from.used_dbs()?.into_iter().map(|db| (db, db)).collect(),
+        (0, 0) => used.iter().map(|&db| (db, db)).collect(),
+        (0, target) if used.is_empty() || used.contains(&0) => vec![(0, target)],
+        (0, target) if used.contains(&target) => vec![(target, target)],
+        (0, _) => return Err(MigrateError::UnclearDatabase { used }),
         pair => vec![pair],
     };
+    let is_left = |db: &usize| from.db_index() == 0 && pairs.iter().all(|(source, _)| source != db);
+    let migration =
+        Migration { dbs_left: used.into_iter().filter(is_left).collect(), ..Migration::default() };
     let pairs =
         pairs.into_iter().map(|(source, target)| Ok((from.on_db(source)?, to.on_db(target)?)));
     let pairs: Vec<(F, T)> = pairs.collect::<Result<_>>()?;
     let total = pairs.iter().map(|(from, _)| from.dbsize()).sum::<Result<_>>()?;
     let is_occupied = pairs.iter().map(|(_, to)| to.dbsize()).sum::<Result<usize>>()? > 0;
-    let (tally, evicts) = (Mutex::new(Tally::default()), to.may_evict_state()?);
+    let (tally, evicts) =
+        (Mutex::new(Tally { migration, ..Tally::default() }), to.may_evict_state()?);
+    // With a destination that evicts, pages are written in turn, each after a look at the room.
+    let turn = to.room_before_eviction()?.map(|_| Mutex::new(()));
     for phase in [Phase::Checking, Phase::Copying, Phase::Comparing] {
-        if phase == Phase::Checking && (options.overwrite || !is_occupied) {
+        if phase == Phase::Checking && (options.overwrite || !is_occupied) && turn.is_none() {
             continue;
         }
         tally.lock().seen = 0;
@@ -154,6 +178,10 @@ pub fn migrate<F: Side, T: Side>(
                 page.retain(|held| held.data.is_ok());
                 match phase {
                     Phase::Copying => {
+                        let _turn = turn.as_ref().map(Mutex::lock);
+                        if turn.is_some() {
+                            check_room(to, bytes_to_write::<T>(&page, &to.read_like(&page)?))?;
+                        }
                         let copied = write_page(to, &page, options.overwrite)?;
                         tally.lock().migration.copied += copied;
                     }
@@ -165,8 +193,12 @@ pub fn migrate<F: Side, T: Side>(
                 Ok(())
             })?;
         }
-        let Tally { differences: count, different: keys, .. } = &*tally.lock();
-        match (*count, phase, keys.clone()) {
+        let tally = &mut *tally.lock();
+        match (std::mem::take(&mut tally.differences), phase, std::mem::take(&mut tally.different))
+        {
+            (count, Phase::Checking, _) if count == 0 || options.overwrite => {
+                check_room(to, tally.needed_bytes)?
+            }
             (0, ..) => {}
             (count, Phase::Checking, keys) => {
                 return Err(MigrateError::WouldOverwrite { count, keys });
@@ -175,6 +207,22 @@ pub fn migrate<F: Side, T: Side>(
         }
     }
     Ok(tally.into_inner().migration)
+}
+
+/// What the keys of `page` need, but for those that the destination has `found` to be the same.
+fn bytes_to_write<T: Side>(page: &[Held], found: &[Option<Held>]) -> usize {
+    let new = page.iter().zip(found).filter(|(held, other)| !held.is_same(other.as_ref(), 0));
+    new.map(|(held, _)| held.bytes_on(T::IS_SERVER)).sum()
+}
+
+fn check_room<T: Side>(to: &T, bytes: usize) -> Result<(), MigrateError> {
+    let needed_bytes = bytes + if T::IS_SERVER { bytes.min(BUFFER_BYTES) } else { 0 };
+    match to.room_before_eviction()? {
+        Some(room_bytes) if room_bytes < needed_bytes => {
+            Err(MigrateError::NoRoom { needed_bytes, room_bytes })
+        }
+        _ => Ok(()),
+    }
 }
 
 fn warning<F: Side, T: Side>(db: usize, held: &Held, evicts: bool) -> Option<Warning> {
@@ -198,8 +246,8 @@ fn warning<F: Side, T: Side>(db: usize, held: &Held, evicts: bool) -> Option<War
     })
 }
 
-fn compare_page(
-    (db, to): (usize, &impl Side),
+fn compare_page<T: Side>(
+    (db, to): (usize, &T),
     page: &[Held],
     phase: Phase,
     tally: &Mutex<Tally>,
@@ -207,6 +255,9 @@ fn compare_page(
     let found = to.read_like(page)?;
     // Whatever had expired when either side was read is left out on both.
     let (now_ms, mut tally) = (to.now_ms()?, tally.lock());
+    if phase == Phase::Checking {
+        tally.needed_bytes += bytes_to_write::<T>(page, &found);
+    }
     for (held, other) in page.iter().zip(found) {
         if held.is_same(other.as_ref(), now_ms) {
             tally.migration.compared += usize::from(phase == Phase::Comparing);
@@ -221,7 +272,10 @@ fn compare_page(
 }
 
 /// Each worker takes the scan's next step in turn, and then reads and visits that page on its own.
-fn for_each_page(from: &impl Side, visit: impl Fn(Vec<Held>) -> Result<()> + Sync) -> Result<()> {
+fn for_each_page(
+    from: &impl Side,
+    visit: impl Fn(Vec<Held>) -> Result<(), MigrateError> + Sync,
+) -> Result<(), MigrateError> {
     let next = Mutex::new(Some(0));
     let step = || {
         let mut next = next.lock();
@@ -229,16 +283,20 @@ fn for_each_page(from: &impl Side, visit: impl Fn(Vec<Held>) -> Result<()> + Syn
         let (cursor, read) = from.page(cursor)?;
         *next = Some(cursor).filter(|&cursor| cursor != 0);
         drop(next);
-        read().and_then(&visit).map(|()| true)
+        visit(read()?).map(|()| true)
     };
     let work = || {
         while step().inspect_err(|_| *next.lock() = None)? {}
         Ok(())
     };
     std::thread::scope(|scope| {
-        let workers = [(); WORKERS].map(|()| scope.spawn(work));
-        workers
-            .into_iter()
-            .try_for_each(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        // Where no thread can start, the caller does all the work.
+        let helpers =
+            [(); WORKERS - 1].map(|()| std::thread::Builder::new().spawn_scoped(scope, work));
+        let own = work();
+        let joined = helpers.into_iter().flatten().map(|it| it.join());
+        joined
+            .map(|it| it.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .fold(own, Result::and)
     })
 }

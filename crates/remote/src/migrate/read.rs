@@ -3,7 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use shardis_commands::prelude::*;
-use shardis_commands::{ExpireTime, cmd};
+use shardis_commands::{ExpireTime, Reply, cmd};
 use shardis_hash::{Deadline, Hash};
 use shardis_keyspace::{Data, Error, Kind, Result, Thresholds, Value};
 use shardis_list::List;
@@ -11,6 +11,7 @@ use shardis_set::Set;
 use shardis_zset::ZSet;
 
 use super::held::{BIG_BYTES, Held};
+use crate::errors::is_unavailable;
 
 pub(super) const PIECE_ELEMENTS: usize = 1000;
 
@@ -19,30 +20,63 @@ fn deadline_of(time: ExpireTime) -> Option<u64> {
     time.duration_since(UNIX_EPOCH).ok().map(|since| since.as_millis() as u64)
 }
 
+fn are_small_by_memory(from: &impl Backend, keys: &[&Value]) -> Result<Vec<bool>> {
+    let mut batch = from.batch();
+    let sizes: Vec<_> = keys.iter().map(|key| batch.push(cmd::memory_usage(key))).collect();
+    batch.run()?;
+    sizes.into_iter().map(|size| Ok(size.take()?.is_none_or(|bytes| bytes <= BIG_BYTES))).collect()
+}
+
+/// A key that has gone, changed or is of a foreign type counts as small, and reading it tells.
+fn are_small_by_length(from: &impl Backend, keys: &[&Value]) -> Vec<bool> {
+    let mut batch = from.batch();
+    let kinds: Vec<_> = keys.iter().map(|key| batch.push(cmd::key_type(key))).collect();
+    let (_, mut batch) = (batch.run(), from.batch());
+    let ask = |(key, kind): (_, Reply<_>)| {
+        Some(match kind.take().ok()?? {
+            Kind::String => (batch.push(cmd::strlen(key)), BIG_BYTES),
+            Kind::List => (batch.push(cmd::llen(key)), PIECE_ELEMENTS),
+            Kind::Set => (batch.push(cmd::scard(key)), PIECE_ELEMENTS),
+            Kind::ZSet => (batch.push(cmd::zcard(key)), PIECE_ELEMENTS),
+            Kind::Hash => (batch.push(cmd::hlen(key)), PIECE_ELEMENTS),
+        })
+    };
+    let lengths: Vec<_> = keys.iter().zip(kinds).map(ask).collect();
+    let _ = batch.run();
+    lengths
+        .into_iter()
+        .map(|it| it.is_none_or(|(len, most)| len.take().unwrap_or(0) <= most))
+        .collect()
+}
+
 /// Each key comes with whether it is known to be small.
 pub(super) fn read_keys(
     from: &impl Backend,
     mut keys: Vec<(Value, bool)>,
 ) -> Result<Vec<Option<Held>>> {
-    let mut batch = from.batch();
-    let sizes: Vec<_> = keys
-        .iter()
-        .map(|(key, is_small)| (!is_small).then(|| batch.push(cmd::memory_usage(key.clone()))))
-        .collect();
-    batch.run()?;
-    for ((_, is_small), size) in keys.iter_mut().zip(sizes) {
-        *is_small =
-            size.map_or(Ok(None), |size| size.take())?.is_none_or(|bytes| bytes <= BIG_BYTES);
-    }
+    let unknown: Vec<_> =
+        keys.iter().filter(|(_, is_small)| !is_small).map(|(key, _)| key).collect();
+    let found = match are_small_by_memory(from, &unknown) {
+        Err(error) if is_unavailable(&error) => are_small_by_length(from, &unknown),
+        found => found?,
+    };
+    keys.iter_mut()
+        .filter(|(_, is_small)| !is_small)
+        .zip(found)
+        .for_each(|(key, is_small)| key.1 = is_small);
     let mut batch = from.batch();
     let replies = keys.iter().map(|(key, is_small)| {
         (batch.push(cmd::expire_time(key)), is_small.then(|| batch.push(cmd::dump(key))))
     });
     let replies: Vec<_> = replies.collect();
-    batch.run()?;
+    // Each reply has its own error.
+    let _ = batch.run();
     let mut all = Vec::with_capacity(keys.len());
     for ((key, _), (time, payload)) in keys.iter().zip(replies) {
-        let payload = payload.map(|payload| payload.take()).transpose()?;
+        let payload = match payload.map(Reply::take).transpose() {
+            Err(error) if is_unavailable(&error) => None,
+            payload => payload?,
+        };
         let data = match payload
             .map(|it| it.map(|it| shardis_rdb::restore(&it, &Thresholds::default())))
         {

@@ -7,8 +7,12 @@ use shardis_keyspace::{Keyspace, Result};
 use super::held::Held;
 use super::read::read_keys;
 use crate::Remote;
+use crate::errors::is_unreachable;
+use crate::remote::evicting_policy;
+use crate::topology::fact;
 
 const PAGE_KEYS: usize = 1000;
+const MAX_PROBED_DBS: usize = 1024;
 
 /// A [`Remote`] or a store, as one side of a [migration](crate::migrate()).
 pub trait Side: Backend {
@@ -27,6 +31,10 @@ pub trait Side: Backend {
     /// Whether a key under `shardis:` could be evicted.
     #[doc(hidden)]
     fn may_evict_state(&self) -> Result<bool>;
+
+    /// How many more bytes it can take before it evicts, if it is known to evict.
+    #[doc(hidden)]
+    fn room_before_eviction(&self) -> Result<Option<usize>>;
 
     /// The next cursor, and the function that reads this step's keys.
     #[doc(hidden)]
@@ -67,6 +75,18 @@ impl Side for Remote {
 
     fn used_dbs(&self) -> Result<Vec<usize>> {
         let infos = self.info("keyspace")?;
+        if infos.is_empty() {
+            // Each is asked, up to the first that the server lacks.
+            let mut used = Vec::new();
+            for index in 0..MAX_PROBED_DBS {
+                match self.db(index).and_then(|db| db.dbsize()) {
+                    Ok(keys) => used.extend((keys > 0).then_some(index)),
+                    Err(error) if index == 0 || is_unreachable(&error) => return Err(error),
+                    Err(_) => break,
+                }
+            }
+            return Ok(used);
+        }
         let lines = infos.iter().flat_map(|info| info.as_str().unwrap_or_default().lines());
         let dbs = lines.filter_map(|line| line.strip_prefix("db")?.split_once(':')?.0.parse().ok());
         Ok(dbs.collect::<std::collections::BTreeSet<_>>().into_iter().collect())
@@ -74,6 +94,17 @@ impl Side for Remote {
 
     fn may_evict_state(&self) -> Result<bool> {
         Ok(self.eviction_policy()?.is_some())
+    }
+
+    /// Keys spread evenly over a Cluster, so its fullest primary decides.
+    fn room_before_eviction(&self) -> Result<Option<usize>> {
+        let room = |info| {
+            let number = |name| fact(info, name)?.parse::<usize>().ok();
+            evicting_policy(info)?;
+            Some(number("maxmemory")?.saturating_sub(number("used_memory")?))
+        };
+        let infos = self.info("memory")?;
+        Ok(infos.iter().filter_map(room).min().map(|least| least.saturating_mul(infos.len())))
     }
 
     fn page(&self, cursor: u64) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)> {

@@ -8,6 +8,7 @@ use shardis_keyspace::{Data, DataRef, Error, KeyProblem, Result, Value};
 
 use super::held::{BIG_BYTES, Held};
 use super::read::PIECE_ELEMENTS;
+use crate::errors::is_unavailable;
 use crate::slot::tag_beside;
 
 /// How long the pieces of an interrupted migration stay, if it is never run again.
@@ -50,25 +51,28 @@ fn write_each<'a>(
     let payloads: Vec<_> = whole.iter().map(payload).collect();
     let (mut batch, mut strings, mut others) = (to.batch(), Vec::new(), Vec::new());
     let condition = if overwrite { Condition::Always } else { Condition::Absent };
-    for (Held { key, data, deadline }, payload) in whole.into_iter().zip(&payloads) {
+    for (held @ Held { key, data, deadline }, payload) in whole.into_iter().zip(&payloads) {
         let expiry = deadline.map(Expiry::AtMs);
         if let Ok(Data::String(value)) = data {
             let options = SetOptions { condition, ttl: expiry.map_or(NewTtl::Clear, NewTtl::Set) };
             strings.push((key, batch.push(cmd::set_opts(key, value, options))));
         } else if let Some(payload) = payload {
-            others.push((key, batch.push(cmd::restore(key, payload, expiry, overwrite))));
+            others.push((held, batch.push(cmd::restore(key, payload, expiry, overwrite))));
         }
     }
     if let Err(error @ Error::NotLogged(_)) = batch.run() {
         return Err(error);
     }
     let outcomes = strings.into_iter().map(|(key, reply)| (key, reply.take()));
-    let outcomes =
-        outcomes.chain(others.into_iter().map(|(key, reply)| (key, reply.take().map(|()| true))));
+    let outcomes = outcomes.chain(others.into_iter().map(|(held, reply)| match reply.take() {
+        Err(error) if is_unavailable(&error) => (&held.key, write_in_pieces(to, held, overwrite)),
+        outcome => (&held.key, outcome.map(|()| true)),
+    }));
     let outcomes = outcomes
         .chain(in_pieces.into_iter().map(|held| (&held.key, write_in_pieces(to, held, overwrite))));
     let count = |(key, outcome): (_, Result<bool>)| match outcome {
         Err(Error::KeyExists) => Ok(0),
+        Err(error @ Error::Key(_)) => Err(error),
         outcome => outcome.map(usize::from).map_err(|error| KeyProblem::Failed(error).at(key)),
     };
     outcomes.map(count).sum()
@@ -123,20 +127,31 @@ fn write_in_pieces(to: &impl Backend, held: &Held, overwrite: bool) -> Result<bo
         )?,
     }
     to.transaction(&[&scratch[..], key], |tx| {
-        // A hash may have lost all its fields meanwhile.
-        let may_rename =
-            tx.read(cmd::exists(&scratch))? && (overwrite || !tx.read(cmd::exists(key))?);
-        if !may_rename {
+        let (arrived, expected) = match data {
+            DataRef::String(bytes) => (tx.read(cmd::strlen(&scratch))?, bytes.len()),
+            DataRef::List(list) => (tx.read(cmd::llen(&scratch))?, list.len()),
+            DataRef::Set(set) => (tx.read(cmd::scard(&scratch))?, set.len()),
+            DataRef::ZSet(zset) => (tx.read(cmd::zcard(&scratch))?, zset.len()),
+            // Fields may have expired meanwhile, or may before the length is read.
+            DataRef::Hash(hash) => {
+                (tx.read(cmd::hlen(&scratch))?, hash.at(tx.now_ms() + 1000).len())
+            }
+        };
+        if arrived < expected {
             tx.queue(cmd::del(&scratch));
-            return Ok(false);
+            return Ok(Err(KeyProblem::Truncated.at(key)));
+        }
+        if arrived == 0 || !overwrite && tx.read(cmd::exists(key))? {
+            tx.queue(cmd::del(&scratch));
+            return Ok(Ok(false));
         }
         tx.queue(cmd::rename(&scratch, key));
         match held.deadline {
             Some(at) => _ = tx.queue(cmd::expire(key, Expiry::AtMs(at))),
             None => _ = tx.queue(cmd::persist(key)),
         }
-        Ok(true)
-    })
+        Ok(Ok(true))
+    })?
 }
 
 fn for_each_piece<T>(

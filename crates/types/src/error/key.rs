@@ -30,6 +30,8 @@ pub enum KeyProblem {
     OtherBucketCount { stored: u32, asked: u32 },
     #[error("the server may evict it, under its policy {0}")]
     Evictable(String),
+    #[error("the destination evicted part of it while it was being copied")]
+    Truncated,
     #[error(transparent)]
     Failed(Error),
 }

@@ -9,6 +9,8 @@ use crate::{Error, Value};
 pub enum RemoteError {
     #[error("the URL is not valid: {0}")]
     BadUrl(&'static str),
+    #[error("a certificate or key cannot be used: {0}")]
+    BadCertificate(String),
     #[error("cannot reach {address}: {cause}")]
     Unreachable { address: String, cause: String },
     #[error("the write may or may not have been applied, since {address} did not answer: {cause}")]
