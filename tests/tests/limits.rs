@@ -1,5 +1,6 @@
 //! Limits on keys and memory, and what is evicted to keep them.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use shardis::{Bound, End, Error, Eviction, ExpireIf, ManualClock, Store, cmd, prelude::*};
@@ -225,23 +226,22 @@ fn no_live_key_is_evicted_while_expired_ones_remain() -> shardis::Result<()> {
 
 #[test]
 fn a_write_to_a_hash_reclaims_only_some_of_its_expired_fields() -> shardis::Result<()> {
-    let (clock, fields) = (ManualClock::new(), (0..50_000).collect::<Vec<_>>());
-    let store = Store::builder().clock(Quiet(clock.clone())).open()?;
+    thread_local!(static NOW_MS: Cell<u64> = const { Cell::new(1) });
+    /// It moves only for this thread, so that no sweep in the background finds anything.
+    struct OwnClock;
+    impl shardis::Clock for OwnClock {
+        fn now_ms(&self) -> u64 {
+            NOW_MS.get()
+        }
+    }
+    let (store, fields) = (Store::builder().clock(OwnClock).open()?, Vec::from_iter(0..50_000));
     store.hset("hash", "lasting", 1)?;
     fields.iter().try_for_each(|field| store.hset("hash", field, 1).map(drop))?;
     store.hexpire("hash", HOUR, ExpireIf::Always, &fields)?;
-    // The transaction keeps the background sweep from the shard.
-    let (before, written, after) = store.transaction(&["hash"], |tx| {
-        let before = tx.queue(cmd::memory_usage("hash"));
-        clock.advance(HOUR);
-        Ok((
-            before,
-            tx.queue(cmd::hincr_by("hash", 49_999, 5)),
-            tx.queue(cmd::memory_usage("hash")),
-        ))
-    })?;
-    assert_eq!((written.take()?, store.hlen("hash")?), (5, 2));
-    assert!(after.take()?.unwrap() > before.take()?.unwrap() * 9 / 10);
+    let before = store.memory_usage("hash")?.unwrap();
+    NOW_MS.set(1 + HOUR.as_millis() as u64);
+    assert_eq!((store.hincr_by("hash", 49_999, 5)?, store.hlen("hash")?), (5, 2));
+    assert!(store.memory_usage("hash")?.unwrap() > before * 9 / 10);
     Ok(())
 }
 

@@ -74,7 +74,7 @@ pub fn load_folder(
             Ok(_) => {
                 let error = std::io::Error::new(
                     ErrorKind::NotFound,
-                    "the folder has no log and no snapshot",
+                    "the folder has no log and no dump.rdb",
                 );
                 return Err(FileError::new(dir, error).into());
             }
