@@ -9,7 +9,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use pool::Task;
 pub use process::{PerProcess, Process};
-pub use random::rng;
+pub use random::{rng, seed_thread};
 
 /// Runs someone else's code, such as a waker, whose panic is no fault of the caller's. The panic
 /// hook reports it as usual.

@@ -23,6 +23,11 @@ pub fn rng() -> SmallRng {
     rng
 }
 
+/// Makes the generators that this thread gets from now on repeat, so that a test can replay them.
+pub fn seed_thread(seed: u64) {
+    SOURCE.set(Some((Process::current(), SmallRng::seed_from_u64(seed))));
+}
+
 #[cold]
 fn new_source() -> (Process, SmallRng) {
     // Children inherit the standard library's keys, and a later child may get an earlier one's id.

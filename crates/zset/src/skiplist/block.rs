@@ -12,8 +12,10 @@ use crate::order::{Key, Place, partition_point};
 
 /// The slots in a block. Unit tests take few, to reach many levels with few members.
 pub(super) const WIDTH: usize = if cfg!(test) { 8 } else { 64 };
-/// The fewest entries in a block below the top.
+/// The fewest members in a leaf, unless it is the only one.
 pub(super) const MIN_LEN: usize = WIDTH / 3;
+/// Two blocks become one only if it then has room, or one insert could undo the merge.
+pub(super) const MERGED_LEN_MAX: usize = WIDTH - WIDTH / 8;
 
 /// The keys in a cache line.
 const GROUP: usize = 8;
@@ -159,11 +161,13 @@ impl Leaf {
     }
 }
 
-/// A block of a higher level. Its first fence is the one that the lane above has for it.
+/// A block of a higher level. If it starts a run, its first fence is in the lane above too.
 #[derive(Clone)]
 #[repr(C)]
 pub(super) struct Lane {
-    len: u32,
+    len: u16,
+    /// Whether its run goes on in the next block.
+    pub overflows: bool,
     /// Running totals of the spans, carried on through the unused slots.
     ends: [u32; WIDTH],
     below: [Id; WIDTH],
@@ -176,6 +180,7 @@ impl Default for Lane {
     fn default() -> Self {
         Self {
             len: 0,
+            overflows: false,
             ends: [0; WIDTH],
             below: [0; WIDTH],
             keys: [NO_KEY; WIDTH],
@@ -216,6 +221,19 @@ impl Lane {
         self.ends[WIDTH - 1] as usize
     }
 
+    /// Told by the keys, which a search has just read, where the length would be another cache line.
+    #[inline(always)]
+    pub fn is_last(&self, slot: usize) -> bool {
+        self.keys.get(slot + 1).is_none_or(|&key| key == NO_KEY)
+    }
+
+    /// Whether its first fence is at or before `place`.
+    #[inline]
+    pub fn starts_by(&self, place: &Place<'_>) -> bool {
+        self.keys[0] < place.key
+            || self.keys[0] == place.key && fence::admits(self.heads[0], &self.spellings[0], place)
+    }
+
     /// The last slot whose fence is at or before `place`.
     #[inline(always)]
     pub fn slot_for(&self, place: &Place<'_>) -> usize {
@@ -227,10 +245,10 @@ impl Lane {
         tied.start + admitted - 1
     }
 
-    /// The slot above the member that has `rank` among those under this lane.
+    /// The slot above the member that has `rank` among those under this block, if it has so many.
     #[inline(always)]
-    pub fn slot_of_rank(&self, rank: usize) -> usize {
-        count_below(&self.ends, rank as u32 + 1)
+    pub fn slot_of_rank(&self, rank: usize) -> Option<usize> {
+        Some(count_below(&self.ends, rank as u32 + 1)).filter(|&slot| slot < WIDTH)
     }
 
     #[inline(always)]
@@ -238,11 +256,6 @@ impl Lane {
         for (index, end) in (0..).zip(&mut self.ends) {
             *end = end.wrapping_add_signed(if index >= slot as i32 { change } else { 0 });
         }
-    }
-
-    /// Gives `slot` this span, taking the difference from the next slot.
-    pub fn move_boundary(&mut self, slot: usize, span: usize) {
-        self.ends[slot] = (self.start(slot) + span) as u32;
     }
 
     pub fn fence(&self, slot: usize) -> Fence {
@@ -258,8 +271,7 @@ impl Lane {
             fence;
     }
 
-    /// Adds a slot for an empty block. Its fence is the lowest until it is set.
-    pub fn insert(&mut self, slot: usize, below: Id) {
+    pub fn insert(&mut self, slot: usize, below: Id, fence: Fence, span: usize) {
         let (moved, start) = (slot..self.len() + 1, self.start(slot));
         self.ends[moved.clone()].rotate_right(1);
         self.below[moved.clone()].rotate_right(1);
@@ -267,12 +279,15 @@ impl Lane {
         self.heads[moved.clone()].rotate_right(1);
         self.spellings[moved].rotate_right(1);
         (self.ends[slot], self.below[slot]) = (start as u32, below);
-        self.set_fence(slot, Fence::default());
+        self.set_fence(slot, fence);
+        self.add_to_span(slot, span as i32);
         self.len += 1;
     }
 
-    /// Removes the slot of an empty block.
-    pub fn remove(&mut self, slot: usize) {
+    /// Removes an entry, and returns its span.
+    pub fn remove(&mut self, slot: usize) -> usize {
+        let span = self.span(slot);
+        self.add_to_span(slot, -(span as i32));
         let (moved, total) = (slot..self.len(), self.total());
         self.set_fence(slot, Fence::before_key(NO_KEY));
         self.ends[slot] = total as u32;
@@ -282,9 +297,10 @@ impl Lane {
         self.heads[moved.clone()].rotate_left(1);
         self.spellings[moved].rotate_left(1);
         self.len -= 1;
+        span
     }
 
-    /// Moves entries to or from the next lane, until this one has `len`.
+    /// Moves entries to or from the next block, until this one has `len`.
     pub fn share(&mut self, next: &mut Self, len: usize) {
         let lens = [self.len(), next.len()];
         let (mut spans, mut next_spans) = (self.spans(), next.spans());
@@ -294,7 +310,7 @@ impl Lane {
         share([&mut self.heads, &mut next.heads], lens, len);
         share([&mut self.spellings, &mut next.spellings], lens, len);
         (self.ends, next.ends) = (running_totals(spans), running_totals(next_spans));
-        (self.len, next.len) = (len as u32, self.len + next.len - len as u32);
+        (self.len, next.len) = (len as u16, self.len + next.len - len as u16);
     }
 
     fn spans(&self) -> [u32; WIDTH] {

@@ -3,7 +3,7 @@
 use shardis_table::Table;
 
 use super::Skiplist;
-use super::block::{MIN_LEN, WIDTH};
+use super::block::{Lane, MIN_LEN, WIDTH};
 use super::fence::Fence;
 use super::pool::{Id, Pool};
 use crate::{indexed, order};
@@ -12,33 +12,39 @@ impl Skiplist {
     /// Panics unless spans, links, sizes and keys are right. That fences lead to the right leaves
     /// is shown by the caller, which asks for the rank of every member.
     pub fn check(&self, table: &Table) {
-        let (mut level, mut lanes, mut fence_bytes) = (vec![self.top], 0, 0);
-        let span_of = |height, id| match height {
-            0 => self.leaves.get(id).len(),
-            _ => self.lanes.get(id).total(),
-        };
-        assert_eq!(span_of(self.height, self.top), self.len, "the top does not span the list");
-        for height in (0..self.height).rev() {
-            check_links(&self.lanes, &level);
-            lanes += level.len();
-            let fewest = if level.len() == 1 { 2 } else { MIN_LEN };
-            let mut below = Vec::new();
-            for lane in level.iter().map(|&id| self.lanes.get(id)) {
-                assert!((fewest..=WIDTH).contains(&lane.len()), "a lane of {}", lane.len());
-                assert!((lane.len()..WIDTH).all(|slot| lane.span(slot) == 0), "a stray span");
-                for slot in 0..lane.len() {
-                    let (id, fence) = (lane.below(slot), lane.fence(slot));
-                    assert_eq!(lane.span(slot), span_of(height, id), "a wrong span");
-                    if height == 0 {
-                        fence_bytes += fence.heap_bytes();
-                    } else {
-                        assert!(same(&fence, &self.lanes.get(id).fence(0)), "a wrong first fence");
-                    }
-                    below.push(id);
+        // The entries of the lane above: the first block of a run, its span and its fence.
+        let mut entries = vec![(self.top, self.len, Fence::default())];
+        let mut lanes = 0;
+        for _ in 0..self.height {
+            let (mut level, mut below) = (Vec::new(), Vec::new());
+            for (head, span, fence) in entries {
+                assert_eq!(self.run(head).map(Lane::total).sum::<usize>(), span, "a wrong span");
+                assert!(
+                    same(&fence, &self.lanes.get(head).fence(0)),
+                    "a run starts at another fence"
+                );
+                let ids = std::iter::successors(Some(head), |&id| self.lanes.next(id));
+                for (lane, id) in self.run(head).zip(ids) {
+                    assert!((1..=WIDTH).contains(&lane.len()), "a block of {}", lane.len());
+                    assert!((lane.len()..WIDTH).all(|slot| lane.span(slot) == 0), "a stray span");
+                    assert!(
+                        !lane.overflows || self.lanes.next(id).is_some(),
+                        "an overflow into nothing"
+                    );
+                    below.extend(
+                        (0..lane.len()).map(|at| (lane.below(at), lane.span(at), lane.fence(at))),
+                    );
+                    level.push(id);
                 }
             }
-            level = below;
+            check_links(&self.lanes, &level);
+            (lanes, entries) = (lanes + level.len(), below);
         }
+        for (id, span, _) in &entries {
+            assert_eq!(self.leaves.get(*id).len(), *span, "a wrong span of a leaf");
+        }
+        let fence_bytes: usize = entries.iter().map(|(_, _, fence)| fence.heap_bytes()).sum();
+        let level: Vec<_> = entries.iter().map(|(id, ..)| *id).collect();
         check_links(&self.leaves, &level);
         assert_eq!((lanes, level.len()), (self.lanes.len(), self.leaves.len()), "a lost block");
         assert_eq!(fence_bytes, self.fence_bytes, "the count of fence bytes drifted");
@@ -61,4 +67,72 @@ fn check_links<B: Clone + Default>(pool: &Pool<B>, level: &[Id]) {
 
 fn same(a: &Fence, b: &Fence) -> bool {
     (a.key, a.head, &a.spelling) == (b.key, b.head, &b.spelling)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::indexed::Indexed;
+    use crate::order::Place;
+
+    const LEN: usize = 20_000;
+
+    impl Skiplist {
+        /// How many blocks a search for each member reads.
+        fn steps(&self, table: &Table) -> Vec<usize> {
+            let steps_to = |handle| {
+                let (member, score) = indexed::entry(table.record(handle));
+                let (place, mut steps) = (Place::of(score, member), 1);
+                let choose = |id, lane: &Lane, _| {
+                    steps += 1;
+                    self.slot_for(&place, id, lane)
+                };
+                self.descend(choose, |_, _| {});
+                steps
+            };
+            self.handles(0..self.len).map(steps_to).collect()
+        }
+    }
+
+    fn build(seed: u64, score: fn(usize) -> f64, pops: usize) -> Indexed {
+        shardis_host::seed_thread(seed);
+        let mut set = Indexed::for_len(0);
+        for id in 0..LEN + pops {
+            let member = format!("{id:09}").into_bytes();
+            set.insert(set.table.hash(&member), &member, score(id)).unwrap();
+            // From the front, and from anywhere.
+            let rank = if id % 2 == 0 { 0 } else { id * 7919 % set.list.len() };
+            set.remove_range(rank..rank + usize::from(id >= LEN));
+        }
+        set
+    }
+
+    #[test]
+    fn searches_stay_logarithmic_in_any_order_and_as_the_set_shrinks() {
+        let orders: [fn(usize) -> f64; 4] =
+            [|id| id as f64, |id| -(id as f64), |_| 1.0, |id| (id * 7919 % 10_007) as f64];
+        for (score, pops) in orders.into_iter().flat_map(|score| [(score, 0), (score, 2 * LEN)]) {
+            let mut set = build(1, score, pops);
+            for len in [LEN, LEN / 10, LEN / 100] {
+                while set.list.len() > len {
+                    let rank = set.list.len() * 7919 % 10_007 % set.list.len();
+                    set.remove_range(rank..rank + 1);
+                }
+                set.list.check(&set.table);
+                let (steps, bits) = (set.list.steps(&set.table), len.ilog2() as usize);
+                let (mean, most) =
+                    (steps.iter().sum::<usize>() / len, *steps.iter().max().unwrap());
+                assert!(mean <= bits && most <= 3 * bits, "{mean} and {most} steps among {len}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_seed_and_not_the_input_decides_the_heights() {
+        let [first, same, other] = [1, 1, 2].map(|seed| {
+            let set = build(seed, |id| id as f64, 0);
+            set.list.steps(&set.table)
+        });
+        assert!(first == same && first != other);
+    }
 }

@@ -1,41 +1,50 @@
-//! A skiplist whose nodes are blocks of up to 64 entries, linked level by level.
+//! A skiplist over dense leaves, whose higher levels are kept in blocks: a B-skiplist.
 //!
 //! ```text
-//! lane    [ -∞            span 5                    | 7 "k"  span 2 ]
-//!           |                                         |
-//! lane    [ -∞  span 3       | 4 ""  span 2 ]  <->  [ 7 "k"  span 2 ]
-//!           |                  |                      |
-//! leaves  [ 1 x, 2 a, 2 c ] <-> [ 4 z, 7 b ]   <->  [ 7 kim, 9 e ]
+//! lane 2  [ -∞ (9)                                        | 7 (4)       ]
+//!            |                                              |
+//! lane 1  [ -∞ (3)  | 3 (2)  ] ~> [ 5 (4)     ]   <->     [ 7 (4)       ]
+//!            |        |             |                       |
+//! leaves  [ 1 2 2 ]-[ 3 4 ]   -   [ 5 5 6 6 ]      -      [ 7 8 8 9     ]
 //! ```
-//! A leaf holds scores side by side, and the table's handles of their members. A lane holds, for
-//! each block below it, a span (the members under that block) and a fence (a place at or before its
-//! first member and after all earlier ones). Adding spans on the way down gives a rank.
+//! A *leaf* holds up to 64 scores side by side, and the table's handles of their members. Before each
+//! leaf is a *fence*: a place at or before its first member, and after all earlier ones. A new fence gets
+//! a *tower* of random height: it is in the first lane, and rises to each further one with a chance of 1
+//! in 48. The coin is seeded at random for each set, so no input can choose the heights.
 //!
-//! An entry rises a level when its block splits, not by a coin toss, so each search reads exactly
-//! one block a level, as in a B+ tree. A fence carries enough of its member to tell it from the
-//! one before, so equal scores are settled without reading a record until the leaf; and there, a
-//! member already present is found by its handle.
+//! Each *lane* is a linked list of blocks. An entry has its fence, its *span* (in brackets: the members
+//! up to the next entry) and a link down. A fence that rises starts a block. It and the entries after it,
+//! up to the next that rises, are a *run*, and a run too long for a block overflows (`~>`) into the next.
+//! A search goes right along a run and then down, and the spans that it passes add up to a rank.
+//!
+//! With n members there are about log(n / 50) / log(48) lanes: three for a million. A search expects to
+//! read 1.4 blocks in each, and a leaf. One insert in 50 makes a leaf, and expects to link 1.02 entries.
+//! The top lane's fences toss for the next level only once they fill a block, so small sets stay low.
+//!
+//! A fence carries enough of its member to tell it from the one before, so equal scores are settled
+//! without reading a record until the leaf; and there, a member already present is found by its handle.
 
-mod balance;
 mod block;
 mod check;
 mod fence;
 mod handles;
+mod leaves;
 mod pool;
+mod towers;
 
 use std::ops::Range;
 
+use rand::rngs::SmallRng;
+use shardis_heap::Defragment;
 use shardis_table::{Handle, Table};
 
 use self::block::{Lane, Leaf, MIN_LEN, WIDTH};
 pub(crate) use self::handles::Handles;
 use self::pool::{Id, Pool};
-use shardis_heap::Defragment;
-
 use crate::order::Place;
 
-/// Enough lanes for 2^32 members in blocks that are all as empty as they may be.
-const MAX_HEIGHT: usize = 32 / MIN_LEN.ilog2() as usize;
+/// Enough lanes for 2^32 members. Past it, the top lane would only grow longer.
+const MAX_HEIGHT: usize = 6;
 
 /// From this many members on, records are unlikely to be in the processor's nearer caches.
 const PREFETCH_FROM_LEN: usize = 1 << 15;
@@ -44,29 +53,38 @@ const PREFETCH_FROM_LEN: usize = 1 << 15;
 pub(crate) struct Skiplist {
     leaves: Pool<Leaf>,
     lanes: Pool<Lane>,
-    /// The one block of the top level.
+    /// The first block of the top level.
     top: Id,
     /// The number of levels above the leaves.
     height: usize,
     len: usize,
     fence_bytes: usize,
+    coin: SmallRng,
 }
 
 /// An entry of a lane.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Step {
     lane: Id,
     slot: u32,
 }
 
-/// The way down to a leaf. Element `level` points at a block of that level; leaves are level 0.
+/// The way down to a leaf. It has the entry at which each lane was left, from the lowest lane up.
 type Path = [Step; MAX_HEIGHT];
 
 impl Skiplist {
     pub fn new() -> Self {
         let mut leaves = Pool::default();
         let top = leaves.add_after(None);
-        Self { leaves, lanes: Pool::default(), top, height: 0, len: 0, fence_bytes: 0 }
+        Self {
+            leaves,
+            lanes: Pool::default(),
+            top,
+            height: 0,
+            len: 0,
+            fence_bytes: 0,
+            coin: shardis_host::rng(),
+        }
     }
 
     #[inline]
@@ -158,47 +176,88 @@ impl Skiplist {
         self.leaves.get_mut(id).replace_handle(from, to);
     }
 
-    /// Goes from the top to a leaf, through the slot that `choose` picks in each lane.
+    /// Goes from the top to a leaf, and returns it with the number of members before it. `choose` gets a
+    /// block and the number of members before that, and gives the slot to go down from, or none to go right.
     #[inline(always)]
-    fn descend(&self, mut choose: impl FnMut(usize, Id, &Lane) -> usize) -> Id {
-        (0..self.height).rev().fold(self.top, |id, level| {
-            let lane = self.lanes.get(id);
-            lane.below(choose(level, id, lane))
-        })
+    fn descend(
+        &self,
+        mut choose: impl FnMut(Id, &Lane, usize) -> Option<usize>,
+        mut passed: impl FnMut(usize, Step),
+    ) -> (Id, usize) {
+        let (mut id, mut before) = (self.top, 0);
+        for level in (0..self.height).rev() {
+            loop {
+                let lane = self.lanes.get(id);
+                if let Some(slot) = choose(id, lane, before) {
+                    passed(level, Step { lane: id, slot: slot as u32 });
+                    (id, before) = (lane.below(slot), before + lane.start(slot));
+                    break;
+                }
+                (id, before) =
+                    (self.lanes.next(id).expect("the block overflows"), before + lane.total());
+            }
+        }
+        (id, before)
     }
 
-    /// The leaf where `place` belongs, and the number of members before that leaf.
+    /// The slot for `place`, unless it belongs in a later block of the run.
+    #[inline(always)]
+    fn slot_for(&self, place: &Place<'_>, id: Id, lane: &Lane) -> Option<usize> {
+        let slot = lane.slot_for(place);
+        let is_past = lane.is_last(slot)
+            && lane.overflows
+            && self.lanes.next(id).is_some_and(|next| self.lanes.get(next).starts_by(place));
+        (!is_past).then_some(slot)
+    }
+
+    /// The leaf where `place` belongs, and the number of members before it.
+    #[inline(always)]
+    fn search(&self, place: &Place<'_>, passed: impl FnMut(usize, Step)) -> (Id, usize) {
+        self.descend(
+            #[inline(always)]
+            |id, lane, _| self.slot_for(place, id, lane),
+            passed,
+        )
+    }
+
     #[inline(always)]
     fn leaf_and_rank(&self, place: &Place<'_>) -> (&Leaf, usize) {
-        let mut before = 0;
-        let id = self.descend(|_, _, lane| {
-            let slot = lane.slot_for(place);
-            before += lane.start(slot);
-            slot
-        });
+        let (id, before) = self.search(place, |_, _| {});
         (self.leaves.get(id), before)
     }
 
-    /// The leaf where `place` belongs.
     #[inline(always)]
     fn path_to(&self, place: &Place<'_>, path: &mut Path) -> Id {
-        self.descend(|level, id, lane| {
-            let slot = lane.slot_for(place);
-            path[level] = Step { lane: id, slot: slot as u32 };
-            slot
-        })
+        self.search(place, |level, step| path[level] = step).0
     }
 
     /// The leaf and the slot of the member that has `rank`.
     #[inline(always)]
-    fn seek(&self, mut rank: usize, mut passed: impl FnMut(usize, Step)) -> (Id, usize) {
-        let id = self.descend(|level, id, lane| {
-            let slot = lane.slot_of_rank(rank);
-            rank -= lane.start(slot);
-            passed(level, Step { lane: id, slot: slot as u32 });
-            slot
-        });
-        (id, rank)
+    fn seek(&self, rank: usize, passed: impl FnMut(usize, Step)) -> (Id, usize) {
+        let (id, before) = self.descend(
+            #[inline(always)]
+            |_, lane, before| lane.slot_of_rank(rank - before),
+            passed,
+        );
+        (id, rank - before)
+    }
+
+    /// The blocks of the run that starts with `head`.
+    fn run(&self, head: Id) -> impl Iterator<Item = &Lane> {
+        let next = |&id: &Id| self.lanes.next(id).filter(|_| self.lanes.get(id).overflows);
+        std::iter::successors(Some(head), next).map(|id| self.lanes.get(id))
+    }
+
+    /// The number of members before the leaf that `path` leads to.
+    fn members_before(&self, path: &Path) -> usize {
+        let previous =
+            |&id: &Id| self.lanes.previous(id).filter(|&it| self.lanes.get(it).overflows);
+        let within_run = |step: &Step| {
+            let earlier = std::iter::successors(previous(&step.lane), previous);
+            earlier.map(|id| self.lanes.get(id).total()).sum::<usize>()
+                + self.lanes.get(step.lane).start(step.slot as usize)
+        };
+        path[..self.height].iter().map(within_run).sum()
     }
 
     #[inline(always)]

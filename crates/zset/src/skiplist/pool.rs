@@ -4,6 +4,7 @@
 //! are shared as well as the blocks, so a clone costs one reference count for 32 blocks, and a write
 //! after it copies one page and one block.
 
+use std::collections::HashMap;
 use std::{array, mem};
 
 use shardis_heap::{Defragment, HeapVec, Shared};
@@ -97,14 +98,17 @@ impl<B: Clone + Default> Pool<B> {
     }
 
     /// Moves here the level of `old` that starts at `first`. In a pool that has never lost a block,
-    /// the new numbers count up from [`len`](Self::len).
-    pub fn adopt_level(&mut self, old: &mut Self, first: Id) {
-        let (mut next, mut previous) = (first, None);
+    /// the new numbers count up from [`len`](Self::len). Returns them by the old ones.
+    pub fn adopt_level(&mut self, old: &mut Self, first: Id) -> HashMap<Id, Id> {
+        let (mut next, mut previous, mut numbers) = (first, None, HashMap::new());
         while next != NONE {
             let node = old.take(next);
-            next = node.next;
-            previous = Some(self.link_after(previous, node));
+            let old_id = mem::replace(&mut next, node.next);
+            let id = self.link_after(previous, node);
+            numbers.insert(old_id, id);
+            previous = Some(id);
         }
+        numbers
     }
 
     fn link_after(&mut self, previous: Option<Id>, mut node: Shared<Node<B>>) -> Id {

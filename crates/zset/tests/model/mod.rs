@@ -74,6 +74,7 @@ struct Both {
 /// Decodes operations from `bytes`, and panics if the set and the model ever differ.
 pub fn run(bytes: &[u8]) {
     let mut input = Unstructured::new(bytes);
+    shardis_host::seed_thread(bytes.len() as u64);
     let (entries, value): (u8, u8) = input.arbitrary().unwrap_or_default();
     let limits = Limits { max_listpack_entries: entries.into(), max_listpack_value: value.into() };
     let mut both = Both { limits, ..Both::default() };
