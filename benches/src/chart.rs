@@ -9,7 +9,7 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 /// The label of a summary line, and what its bar is called.
 const BARS: [(&str, &str); 8] = [
     ("Memory overhead", "memory beyond the data, vs Redis and Valkey"),
-    ("kevy", "collections, vs kevy-embedded"),
+    ("kevy, single elements", "one element of a collection, vs kevy-embedded"),
     ("Libraries", "strings, vs the best of kevy, quick_cache and moka"),
     ("Maps", "strings, vs the better of dashmap and papaya"),
     ("small, typed", "every command, small, vs Redis's execution alone"),

@@ -47,9 +47,9 @@ enum Compare {
     Collections {
         #[command(flatten)]
         timed: Timed,
-        /// Read with the methods that return owned values, rather than those that lend
+        /// Read with the methods that lend, rather than those that return owned values
         #[arg(long)]
-        owned: bool,
+        borrowed: bool,
     },
     /// Throughput of the Bloom filter
     Bloom(Timed),
@@ -107,8 +107,8 @@ fn main() -> anyhow::Result<()> {
         Compare::CachePath(timed) => {
             strings::cache_path::run(&timed.selection, timed.timing, open_cache)
         }
-        Compare::Collections { timed, owned } => {
-            let open = if owned { open_collections::<true> } else { open_collections::<false> };
+        Compare::Collections { timed, borrowed } => {
+            let open = if borrowed { open_collections::<false> } else { open_collections::<true> };
             collections::run(&timed.selection, timed.timing, open)
         }
         Compare::Bloom(timed) => bloom::run(&timed.selection, timed.timing, open_filter),

@@ -22,7 +22,8 @@ use crate::{Kind, Selection, Timing};
 
 const VALUE: &[u8] = b"sixteen byte val";
 /// How many keys, of how many elements each.
-const SIZES: [(usize, usize); 3] = [(1000, 10), (100, 500), (1, 1_000_000)];
+const SIZES: [(usize, usize); 6] =
+    [(1, 10), (1, 40), (1, 500), (1, 1_000_000), (100_000, 10), (100_000, 40)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Op {
@@ -75,6 +76,14 @@ impl Op {
         OPS[self as usize].2
     }
 
+    /// Whether it reads many elements.
+    fn is_bulk(self) -> bool {
+        matches!(
+            self,
+            Self::Hgetall | Self::Zrange | Self::Zrangebyscore | Self::Lrange | Self::Sinter
+        )
+    }
+
     /// The command that builds this one's collections.
     fn builder(self) -> Self {
         OPS.iter().find(|(_, _, family)| *family == self.family()).map_or(self, |first| first.0)
@@ -89,8 +98,8 @@ struct Cell {
 
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Population { len, scores, .. } = self.population;
-        write!(f, "{}/{}/{}", self.op.family(), self.op.name(), short(len))?;
+        let Population { keys, len, scores } = self.population;
+        write!(f, "{}/{}/{}-of-{}", self.op.family(), self.op.name(), short(keys), short(len))?;
         match self.op.builder() {
             Op::Zadd => f.write_str(if scores == len { "/distinct" } else { "/tied" }),
             _ => Ok(()),
@@ -172,8 +181,12 @@ pub fn run(selection: &Selection, timing: Timing, ours: Open) -> Result<()> {
         }
     }
 
-    table.summarise("kevy", Kind::Library, |_| true);
-    let is_huge_zset = |cell: &str| cell.starts_with("zset") && cell.contains("/1m");
+    let is_bulk = |cell: &str| {
+        OPS.iter().any(|(op, name, _)| op.is_bulk() && cell.split('/').nth(1) == Some(name))
+    };
+    table.summarise("kevy, single elements", Kind::Library, |cell| !is_bulk(cell));
+    table.summarise("kevy, bulk reads", Kind::Library, is_bulk);
+    let is_huge_zset = |cell: &str| cell.starts_with("zset") && cell.contains("-of-1m");
     table.summarise("kevy, sorted sets of a million", Kind::Library, is_huge_zset);
     table.summarise("Redis, pipelined by 32", Kind::Server, |_| true);
     Ok(())
