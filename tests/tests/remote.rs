@@ -507,7 +507,8 @@ fn a_migration_refuses_to_overwrite_resumes_and_names_what_it_cannot_move() {
 #[ignore = "needs Redis: run scripts/install-servers"]
 fn a_flash_sale_from_two_processes_sells_exactly_its_stock() {
     let (_alone, cluster) = (alone(), Cluster::start().unwrap());
-    let example = std::env::current_exe().unwrap().parent().unwrap().join("../examples/flash_sale");
+    let beside = std::path::Path::new(env!("CARGO_BIN_EXE_crash_writer"));
+    let example = beside.with_file_name("examples/flash_sale");
     let start =
         |_| Command::new(&example).arg(cluster.url()).stdout(std::process::Stdio::piped()).spawn();
     let sellers =
