@@ -173,7 +173,7 @@ impl File for fs::File {
 
     #[cfg(unix)]
     fn check_linked(&self) -> io::Result<()> {
-        match std::os::unix::fs::MetadataExt::nlink(&self.metadata()?) {
+        match link_count(self)? {
             0 => Err(io::Error::new(io::ErrorKind::NotFound, "it was deleted while in use")),
             _ => Ok(()),
         }
@@ -186,6 +186,16 @@ impl File for fs::File {
     fn is_claimed(&self) -> bool {
         self.try_lock_shared().is_err()
     }
+}
+
+#[cfg(unix)]
+fn link_count(file: &fs::File) -> io::Result<u64> {
+    // Once a file's times have been asked for, Linux stamps the next write exactly, which triples its cost.
+    #[cfg(target_os = "linux")]
+    if let Ok(facts) = rustix::fs::statx(file, c"", rustix::fs::AtFlags::EMPTY_PATH, rustix::fs::StatxFlags::NLINK) {
+        return Ok(facts.stx_nlink.into());
+    }
+    Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?))
 }
 
 /// Names the file in an I/O error.

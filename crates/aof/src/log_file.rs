@@ -5,10 +5,14 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use crate::batch::Batch;
 use crate::fs::{Naming, Outcome};
 use crate::{File, FileSystem};
+
+/// Asking whether the file still exists costs half as much as a write. Deleting a folder takes longer than this.
+const LINK_CHECK_INTERVAL: Duration = Duration::from_micros(20);
 
 pub(crate) struct LogFile {
     handle: Box<dyn File>,
@@ -20,6 +24,7 @@ pub(crate) struct LogFile {
     claimed: u64,
     /// Whether a failed write may have left bytes past `len`.
     is_ragged: bool,
+    next_link_check: Instant,
 }
 
 /// A second handle, so that writes go on during a sync.
@@ -57,7 +62,7 @@ impl LogFile {
             synced_len: len.into(),
         };
         let (handle, syncer) = (fs.write(path).naming(path)?, Arc::new(syncer));
-        let mut file = Self { handle, syncer, len, commands_end: 0, claimed: 0, is_ragged: true };
+        let mut file = Self { handle, syncer, len, commands_end: 0, claimed: 0, is_ragged: true, next_link_check: Instant::now() };
         file.append(&mut Batch::new(), false)?;
         file.syncer.sync(file.len).map(|()| file)
     }
@@ -78,7 +83,11 @@ impl LogFile {
             self.handle.seek(SeekFrom::Start(self.len))?;
         }
         let added = batch.write_to(&mut *self.handle, (self.len, synced), is_closing)?;
-        self.handle.check_linked()?;
+        let now = Instant::now();
+        if now >= self.next_link_check {
+            self.handle.check_linked()?;
+            self.next_link_check = now + LINK_CHECK_INTERVAL;
+        }
         (self.len, self.is_ragged) = (self.len + added, false);
         Ok(())
     }

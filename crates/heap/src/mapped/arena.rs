@@ -7,11 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::chunk::{Chunk, GRANULE, PAGE_BYTES, REGION_BYTES};
 use super::free_lists::{FreeLists, KEPT_BYTES};
 use super::system::pointer;
-use crate::block_bytes;
+use crate::{Strictness, block_bytes};
 
 /// Free pages stay resident up to this much, and this share of what is in use.
 const SPARE_BYTES: usize = 256 << 10;
 const SPARE_DIVISOR: usize = 64;
+/// Up to this size, an arena that need not be strict puts off giving pages back.
+const LENIENT_BYTES: usize = 32 << 20;
 /// An arena is fragmented while its slivers are more than the spare bytes and this share of what is in use.
 const SLIVER_DIVISOR: usize = 40;
 /// A run of live blocks that is shorter than this wastes too much at its ends.
@@ -36,17 +38,23 @@ pub(super) struct Arena {
     /// The part of the slack that releasing cannot lower: slivers, and huge pages ahead of need.
     fixed_slack: usize,
     is_fragmented: bool,
+    /// Whether a call of `trim` is on its way.
+    is_trim_due: bool,
+    trim_soon: fn() -> bool,
     chunks: usize,
     free: FreeLists,
 }
 
 impl Arena {
-    pub const fn new() -> Self {
+    /// `trim_soon` sees to a later call of [`Self::trim`], and returns whether it could.
+    pub const fn new(trim_soon: fn() -> bool) -> Self {
         Self {
             used_bytes: 0,
             resident_bytes: 0,
             fixed_slack: 0,
             is_fragmented: false,
+            is_trim_due: false,
+            trim_soon,
             chunks: 0,
             free: FreeLists::new(),
         }
@@ -240,10 +248,30 @@ impl Arena {
         }
         // Slivers are freed with their neighbours, so they cannot stay many times what is in use.
         self.set_fixed_slack(self.fixed_slack.min(self.used_bytes));
-        let spare = SPARE_BYTES + self.used_bytes / SPARE_DIVISOR;
-        if self.slack() > self.fixed_slack + spare {
-            self.release_down_to(self.fixed_slack + spare / 2);
+        if self.slack() > self.fixed_slack + self.spare() && !self.put_off_release() {
+            self.release_down_to(self.fixed_slack + self.spare() / 2);
         }
+    }
+
+    fn spare(&self) -> usize {
+        SPARE_BYTES + self.used_bytes / SPARE_DIVISOR
+    }
+
+    /// Returns whether it did.
+    #[inline]
+    fn put_off_release(&mut self) -> bool {
+        let may_wait = self.resident_bytes <= LENIENT_BYTES && !Strictness::is_required();
+        self.is_trim_due = self.is_trim_due || may_wait && (self.trim_soon)();
+        may_wait && self.is_trim_due
+    }
+
+    /// Gives back some of the pages whose release was put off, and returns whether there are more.
+    pub fn trim(&mut self) -> bool {
+        self.is_trim_due &= self.slack() > self.fixed_slack + self.spare();
+        if self.is_trim_due {
+            self.release_down_to(self.fixed_slack + self.spare() / 2);
+        }
+        self.is_trim_due
     }
 
     #[cold]

@@ -9,6 +9,7 @@ use std::alloc::Layout;
 use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use arena::Arena;
 use chunk::{CHUNK_BYTES, Chunk};
@@ -19,6 +20,7 @@ const MAX_ARENAS: usize = 8;
 const MAX_ARENA_BLOCK_BYTES: usize = CHUNK_BYTES / 4;
 /// A bigger block wastes little beside its own size, wherever it is.
 const MAX_MOVED_BYTES: usize = 64 << 10;
+const TRIM_AFTER: Duration = Duration::from_secs(1);
 
 #[repr(align(128))]
 struct Locked(Mutex<Arena>);
@@ -26,13 +28,21 @@ struct Locked(Mutex<Arena>);
 /// A child of `fork` may inherit an arena that is half changed. So it starts its own, and never frees
 /// or resizes a block of its parent's.
 static ARENAS: PerProcess<[Locked; MAX_ARENAS]> =
-    PerProcess::new(|| [const { Locked(Mutex::new(Arena::new())) }; MAX_ARENAS]);
+    PerProcess::new(|| [const { Locked(Mutex::new(Arena::new(trim_soon))) }; MAX_ARENAS]);
 /// The bytes of the blocks that have a mapping of their own.
 static LARGE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
     /// The arena that this thread moved to. Until it has had to wait, it uses the first.
     static HOME: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+fn trim_soon() -> bool {
+    let trim = || {
+        std::thread::sleep(TRIM_AFTER);
+        ARENAS.get().iter().for_each(|arena| while arena.0.lock().trim() {});
+    };
+    std::thread::Builder::new().name("shardis-pages".into()).spawn(trim).is_ok()
 }
 
 fn lock_home() -> (usize, MutexGuard<'static, Arena>) {

@@ -1,5 +1,6 @@
 //! The limits in force, and which keys each may evict.
 
+use shardis_heap::Strictness;
 use shardis_types::{Error, MIN_MEMORY_LIMIT, Result};
 
 use super::room::Resource;
@@ -91,6 +92,7 @@ pub(crate) struct Rules {
     /// The classes of keys that are not protected: without a deadline, and with one.
     classes: [Class; 2],
     pub protected: Vec<Vec<u8>>,
+    _strictness: Option<Strictness>,
 }
 
 impl Rules {
@@ -128,7 +130,7 @@ impl Rules {
             }
         });
         let keys = max_keys.map(|bound| exact(Resource::Keys, bound));
-        Self { quotas: [keys, bytes], classes, protected }
+        Self { quotas: [keys, bytes], classes, protected, _strictness: max_memory.map(|_| Strictness::require()) }
     }
 
     #[inline(always)]
