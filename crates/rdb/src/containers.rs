@@ -70,7 +70,7 @@ impl Elements<'_> {
 impl<'a> Iterator for Elements<'a> {
     type Item = Member<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Member<'a>> {
         if self.rest.is_empty() || self.count == Some(0) || self.is_malformed {
             return None;

@@ -3,9 +3,12 @@
 use std::io::Read;
 use std::path::Path;
 
+use bstr::BStr;
 use shardis_keyspace::{Error, FileError, FileProblem};
 
 const WINDOW_BYTES: usize = 256 << 10;
+/// How much of a key an error quotes.
+const QUOTED_BYTES: usize = 100;
 
 /// What is wrong with some input, and where.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +32,14 @@ impl Fault {
         let mut error = FileError::new(path, self.0.1);
         error.offset = self.0.0;
         error
+    }
+
+    #[cold]
+    pub(crate) fn naming(mut self, key: &[u8]) -> Self {
+        if let FileProblem::Damaged(what) | FileProblem::Unsupported(what) = self.problem() {
+            *what += &format!(" (key {:?})", BStr::new(&key[..key.len().min(QUOTED_BYTES)]));
+        }
+        self
     }
 
     pub(crate) fn problem(&mut self) -> &mut FileProblem {
@@ -65,10 +76,20 @@ impl<'a> Input<'a> {
         Self { source, len, window: Vec::new(), base: 0, at: 0, sum: None }
     }
 
+    /// Just these bytes.
+    pub(crate) fn holding(bytes: Vec<u8>, nothing: &'a mut std::io::Empty) -> Self {
+        Self { len: bytes.len() as u64, window: bytes, ..Self::new(nothing, 0) }
+    }
+
+    /// Gives the next byte this offset.
+    pub(crate) fn renumber(&mut self, offset: u64) {
+        (self.len, self.base) = (offset + self.remaining(), offset.wrapping_sub(self.at as u64));
+    }
+
     /// How many bytes have been taken.
     #[inline]
     pub fn offset(&self) -> u64 {
-        self.base + self.at as u64
+        self.base.wrapping_add(self.at as u64)
     }
 
     /// How many are left.

@@ -6,10 +6,12 @@ mod containers;
 mod format;
 mod input;
 mod load;
+mod lzf;
 mod payload;
 mod save;
 mod skip;
 mod strings;
+mod unpack;
 mod values;
 
 pub use input::{Fault, Input};

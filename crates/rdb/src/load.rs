@@ -5,11 +5,9 @@ use shardis_keyspace::{DATABASES, FileProblem, Keyspace, Loader};
 use shardis_resp::parse_i64;
 
 use crate::format::{Dialect, MAGIC_BYTES, opcode, types};
+use crate::unpack::{Entry, Unpacker, with_unpacker};
 use crate::values::Values;
 use crate::{Fault, Input, Skipped};
-
-/// How much of a key an error quotes.
-const QUOTED_BYTES: usize = 100;
 
 /// What else reading a snapshot has shown.
 #[derive(Clone, Copy, Debug, Default)]
@@ -49,7 +47,11 @@ pub fn load(
     };
     let mut loaded = Loaded::default();
     staging.load(|loader| {
-        read_entries(input, (loader, dialect), now_ms, skipped).map(|it| loaded = it)
+        with_unpacker((staging, dialect), |unpacker| {
+            let (values, state) = (Values::new(dialect, loader.thresholds()), State::default());
+            Entries { loader, unpacker, values, dialect, now_ms, skipped, state }.read_all(input)
+        })
+        .map(|it| loaded = it)
     })?;
     let (offset, computed) = (input.offset(), input.finish_checksum());
     if !loaded.is_whole {
@@ -62,92 +64,133 @@ pub fn load(
     }
 }
 
-fn read_entries(
-    input: &mut Input<'_>,
-    (loader, dialect): (&mut Loader<'_, '_>, Dialect),
+/// Reads what lies between a snapshot's magic and its checksum.
+struct Entries<'r, 'l, 'k, 'u, 's> {
+    loader: &'r mut Loader<'l, 'k>,
+    unpacker: &'r mut Unpacker<'u, 's>,
+    values: Values,
+    dialect: Dialect,
     now_ms: u64,
-    mut skipped: Option<&mut Vec<Skipped>>,
-) -> Result<Loaded, Fault> {
-    let (mut values, mut key) = (Values::new(dialect, loader.thresholds()), Vec::new());
-    let (mut db, mut deadline, mut made_at) = (0, None, None);
-    loop {
-        let (offset, number) = (input.offset(), input.byte()?);
-        let lacks = |what: &str| Fault::new(offset, FileProblem::Unsupported(what.into()));
-        // Each arm either goes on to the next entry, or gives what shardis lacks and whether it has a key.
-        let (mut fault, has_key) = match number {
-            opcode::END => return Ok(Loaded { made_at, is_whole: true }),
-            opcode::FUNCTION | opcode::EARLY_FUNCTION => (lacks("a library of functions"), false),
-            opcode::KEY_METADATA if dialect == Dialect::Valkey => {
-                (lacks("a slot that is half imported"), false)
-            }
-            opcode::KEY_METADATA | opcode::MODULE_DATA => (lacks("a module's data"), false),
-            opcode::RAM_RECENCY | opcode::SLOT_INFO | opcode::IDLE_TIME.. => {
-                match number {
-                    opcode::SELECT => db = input.length()?,
-                    opcode::DEADLINE_MS => deadline = Some(i64::from_le_bytes(input.array()?)),
-                    opcode::DEADLINE_SECONDS => {
-                        deadline = Some(i64::from(i32::from_le_bytes(input.array()?)) * 1000);
-                    }
-                    opcode::SIZE_HINT => _ = (input.length()?, input.length()?),
-                    opcode::SLOT_INFO => _ = (input.length()?, input.length()?, input.length()?),
-                    opcode::NOTE => {
-                        input.string_into(&mut key)?;
-                        let text = input.string(&mut values.scratch)?;
-                        made_at = made_at.or(parse_i64(text).filter(|_| key == b"ctime"));
-                    }
-                    opcode::FREQUENCY => _ = input.byte()?,
-                    _ => _ = input.length()?,
-                }
-                if db >= DATABASES as u64 && skipped.is_none() {
-                    return Err(lacks(&format!("a database numbered {db}")));
-                }
-                continue;
-            }
-            _ => {
-                input.string_into(&mut key)?;
-                let deadline = deadline.take().map(|at| at.max(0) as u64);
-                let is_wanted = deadline.is_none_or(|at| at > now_ms) && db < DATABASES as u64;
-                let read = if number == types::STRING {
-                    let bytes = input.string(&mut values.scratch)?;
-                    if is_wanted {
-                        loader.add_string((db as usize, &key), bytes, deadline)?;
-                    }
-                    Ok(())
-                } else {
-                    values.read(input, number).and_then(|data| match is_wanted {
-                        true => Ok(loader.add((db as usize, &key), data, deadline)?),
-                        false => Ok(()),
-                    })
-                };
-                if let (Ok(()), Some(skipped), true) = (&read, &mut skipped, db >= DATABASES as u64)
-                {
-                    skipped.push(Skipped::new(
-                        Some((db, key[..].into())),
-                        "a database past the sixteenth",
-                    ));
-                }
-                let Err(fault) = read else { continue };
-                (fault, true)
-            }
-        };
-        let (FileProblem::Unsupported(what), Some(skipped)) =
-            (fault.problem().clone(), &mut skipped)
-        else {
-            return Err(if has_key { naming(fault, &key) } else { fault });
-        };
-        let passed = input.skip(number)?;
-        let (ends_reading, key) = (passed.is_none(), has_key.then(|| (db, key[..].into())));
-        skipped.push(Skipped { key, what: passed.unwrap_or(what), ends_reading });
-        if ends_reading {
-            return Ok(Loaded { made_at, is_whole: false });
-        }
-    }
+    skipped: Option<&'r mut Vec<Skipped>>,
+    state: State,
 }
 
-#[cold]
-fn naming(mut fault: Fault, key: &[u8]) -> Fault {
-    if let FileProblem::Damaged(what) | FileProblem::Unsupported(what) = fault.problem() {
-        *what += &format!(" (key {:?})", BStr::new(&key[..key.len().min(QUOTED_BYTES)]));
+/// What opcodes have said so far, and the last key.
+#[derive(Default)]
+struct State {
+    db: u64,
+    deadline: Option<i64>,
+    made_at: Option<i64>,
+    key: Vec<u8>,
+}
+
+impl Entries<'_, '_, '_, '_, '_> {
+    fn read_all(mut self, input: &mut Input<'_>) -> Result<Loaded, Fault> {
+        let is_whole = loop {
+            let (offset, number) = (input.offset(), input.byte()?);
+            let lacks = |what: &str| Err(Fault::new(offset, FileProblem::Unsupported(what.into())));
+            let (outcome, has_key) = match number {
+                opcode::END => break true,
+                opcode::FUNCTION | opcode::EARLY_FUNCTION => {
+                    (lacks("a library of functions"), false)
+                }
+                opcode::KEY_METADATA if self.dialect == Dialect::Valkey => {
+                    (lacks("a slot that is half imported"), false)
+                }
+                opcode::KEY_METADATA | opcode::MODULE_DATA => (lacks("a module's data"), false),
+                opcode::RAM_RECENCY | opcode::SLOT_INFO | opcode::IDLE_TIME.. => {
+                    self.read_opcode(input, number)?;
+                    match self.state.db {
+                        db if db < DATABASES as u64 || self.skipped.is_some() => continue,
+                        db => (lacks(&format!("a database numbered {db}")), false),
+                    }
+                }
+                _ => (self.read_key(input, number), true),
+            };
+            if let Err(fault) = outcome
+                && !self.pass_over(input, (number, has_key), fault)?
+            {
+                break false;
+            }
+        };
+        self.unpacker.flush((self.loader, &mut self.values))?;
+        Ok(Loaded { made_at: self.state.made_at, is_whole })
     }
-    fault
+
+    #[inline]
+    fn read_opcode(&mut self, input: &mut Input<'_>, number: u8) -> Result<(), Fault> {
+        let State { db, deadline, made_at, key } = &mut self.state;
+        match number {
+            opcode::SELECT => *db = input.length()?,
+            opcode::DEADLINE_MS => *deadline = Some(i64::from_le_bytes(input.array()?)),
+            opcode::DEADLINE_SECONDS => {
+                *deadline = Some(i64::from(i32::from_le_bytes(input.array()?)) * 1000)
+            }
+            opcode::SIZE_HINT => _ = (input.length()?, input.length()?),
+            opcode::SLOT_INFO => _ = (input.length()?, input.length()?, input.length()?),
+            opcode::NOTE => {
+                input.string_into(key)?;
+                let text = input.string(&mut self.values.scratch)?;
+                *made_at = made_at.or(parse_i64(text).filter(|_| key == b"ctime"));
+            }
+            opcode::FREQUENCY => _ = input.byte()?,
+            // How long ago the next key was used.
+            _ => _ = input.length()?,
+        }
+        Ok(())
+    }
+
+    /// Reads a key, and its value of type `number`.
+    #[inline]
+    fn read_key(&mut self, input: &mut Input<'_>, number: u8) -> Result<(), Fault> {
+        let Self { loader, values, state: State { db, deadline, key, .. }, .. } = self;
+        input.string_into(key)?;
+        let deadline = deadline.take().map(|at| at.max(0) as u64);
+        if *db >= DATABASES as u64 || deadline.is_some_and(|at| at <= self.now_ms) {
+            values.read(input, number).map_err(|fault| fault.naming(key))?;
+            if let Some(skipped) = self.skipped.as_mut().filter(|_| *db >= DATABASES as u64) {
+                skipped.push(Skipped::new(
+                    Some((*db, key[..].into())),
+                    "a database past the sixteenth",
+                ));
+            }
+            return Ok(());
+        }
+        let db = *db as usize;
+        if number == types::STRING {
+            return Ok(loader.add_string(
+                (db, key),
+                input.string(&mut values.scratch)?,
+                deadline,
+            )?);
+        }
+        if let Some(len) = input.packed_len(number)? {
+            let entry = Entry { db, deadline, number, key_len: key.len(), offset: input.offset() };
+            let stored = input.take(len as u64).map_err(|fault| fault.naming(key))?;
+            return self.unpacker.add(entry, [key, stored], (loader, values));
+        }
+        let data = values.read(input, number).map_err(|fault| fault.naming(key))?;
+        Ok(loader.add((db, key), data, deadline)?)
+    }
+
+    /// Lists what shardis lacks, if that is allowed and is the fault. Returns whether reading can go on.
+    #[cold]
+    fn pass_over(
+        &mut self,
+        input: &mut Input<'_>,
+        (number, has_key): (u8, bool),
+        mut fault: Fault,
+    ) -> Result<bool, Fault> {
+        let (FileProblem::Unsupported(what), Some(skipped)) =
+            (fault.problem().clone(), &mut self.skipped)
+        else {
+            return Err(fault);
+        };
+        let (passed, key) =
+            (input.skip(number)?, has_key.then(|| (self.state.db, self.state.key[..].into())));
+        let ends_reading = passed.is_none();
+        let what = passed.unwrap_or_else(|| if has_key { types::describe(number) } else { what });
+        skipped.push(Skipped { key, what, ends_reading });
+        Ok(!ends_reading)
+    }
 }

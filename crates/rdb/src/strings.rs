@@ -6,6 +6,22 @@ use crate::{Fault, Input};
 
 /// Three bytes of LZF give at most 264.
 const MAX_EXPANSION: u64 = 88;
+const MAX_LENGTH_BYTES: usize = 9;
+
+/// Takes a length of up to 32 bits from the front of `bytes`.
+#[inline]
+pub(crate) fn split_length(bytes: &mut &[u8]) -> Option<usize> {
+    let (len, rest) = match *bytes {
+        [first @ ..0x40, rest @ ..] => (u32::from(*first), rest),
+        [first @ 0x40..0x80, low, rest @ ..] => {
+            (u16::from_be_bytes([first & 0x3F, *low]).into(), rest)
+        }
+        [0x80, a, b, c, d, rest @ ..] => (u32::from_be_bytes([*a, *b, *c, *d]), rest),
+        _ => return None,
+    };
+    *bytes = rest;
+    len.try_into().ok()
+}
 
 impl Input<'_> {
     #[inline(always)]
@@ -52,13 +68,13 @@ impl Input<'_> {
     }
 
     fn decode(&mut self, encoding: u8, out: &mut Vec<u8>) -> Result<(), Fault> {
-        out.clear();
         let integer = match encoding {
             0xC0 => i8::from_le_bytes(self.array()?).into(),
             0xC1 => i16::from_le_bytes(self.array()?).into(),
             0xC2 => i32::from_le_bytes(self.array()?),
             _ => return self.decompress(out),
         };
+        out.clear();
         out.extend_from_slice(itoa::Buffer::new().format(integer).as_bytes());
         Ok(())
     }
@@ -71,10 +87,24 @@ impl Input<'_> {
             return Err(malformed());
         }
         check_len(len as usize)?;
-        out.resize(len as usize, 0);
-        match lzf_rust::decompress(packed, out) {
-            Ok(written) if written == out.len() => Ok(()),
-            _ => Err(malformed()),
-        }
+        crate::lzf::expand(packed, len as usize, out).ok_or_else(malformed)
+    }
+
+    /// How many bytes the string that lies `ahead` takes, as it is stored. Nothing is taken.
+    #[inline]
+    pub(crate) fn stored_len(&mut self, ahead: usize) -> Result<Option<usize>, Fault> {
+        let bytes = self.peek(ahead + 1 + 2 * MAX_LENGTH_BYTES)?;
+        let measure = || {
+            let mut rest = bytes.get(ahead..)?;
+            let body = match rest.first()? {
+                0xC3 => {
+                    rest.split_off_first();
+                    split_length(&mut rest).zip(split_length(&mut rest))?.0
+                }
+                _ => split_length(&mut rest)?,
+            };
+            (bytes.len() - ahead - rest.len()).checked_add(body)
+        };
+        Ok(measure())
     }
 }

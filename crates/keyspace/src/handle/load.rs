@@ -65,6 +65,11 @@ impl Loader<'_, '_> {
         self.thresholds
     }
 
+    /// Has it start no threads, for a caller that keeps the processors busy itself.
+    pub fn work_alone(&mut self) {
+        self.helpers = Some(crossbeam_channel::bounded(0).0);
+    }
+
     /// Adds a string.
     #[inline]
     pub fn add_string(
