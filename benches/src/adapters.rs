@@ -126,7 +126,7 @@ impl<const OWNED: bool> Collections for Ours<OWNED> {
     }
     fn hget(&self, key: &[u8], field: &[u8]) -> bool {
         if OWNED {
-            return touch_all(self.store.hget(key, field).unwrap()) == 1;
+            return self.store.hget(key, field).unwrap().map(|value| touch(&value)).is_some();
         }
         self.store.hget_with(key, field, touch).unwrap().is_some()
     }

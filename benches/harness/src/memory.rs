@@ -14,6 +14,7 @@ use crate::strings::{self, Setup};
 use crate::{Contender, Kind, Selection};
 
 const KEY_COUNTS: [usize; 3] = [700_000, 1_000_000, 1_400_000];
+const ELEMENT_COUNTS: [usize; 5] = [600_000, 800_000, 1_000_000, 1_200_000, 1_400_000];
 const ELEMENTS: usize = 1_000_000;
 const SMALL_HASHES: usize = 100_000;
 /// Lets a server finish an incremental rehash and free the old table.
@@ -28,8 +29,8 @@ enum Cell {
     },
     /// Strings of 16 + 16 bytes, after each has been overwritten ten times with other sizes.
     Overwritten,
-    /// One collection of 16-byte names.
-    Big(&'static str, Op),
+    /// One collection of this many names, of each length from 10 to 40 bytes in turn. A hash's values have 16.
+    Big(&'static str, Op, usize),
     /// Hashes of ten 6-byte fields with 10-byte values.
     SmallHashes,
 }
@@ -37,7 +38,9 @@ enum Cell {
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Strings { keys, .. } => write!(f, "{}/{}", self.series(), short(keys)),
+            Self::Strings { keys, .. } | Self::Big(.., keys) => {
+                write!(f, "{}/{}", self.series(), short(keys))
+            }
             _ => f.write_str(&self.series()),
         }
     }
@@ -52,7 +55,10 @@ impl Cell {
         let big = [("hash", Op::Hset), ("set", Op::Sadd), ("zset", Op::Zadd), ("list", Op::Lpush)];
         strings
             .chain([Self::Overwritten])
-            .chain(big.map(|(name, op)| Self::Big(name, op)))
+            .chain(
+                big.into_iter()
+                    .flat_map(|(name, op)| ELEMENT_COUNTS.map(|len| Self::Big(name, op, len))),
+            )
             .chain([Self::SmallHashes])
             .collect()
     }
@@ -64,7 +70,7 @@ impl Cell {
                 format!("strings/16+{value_len}{}", if *ttl { "+ttl" } else { "" })
             }
             Self::Overwritten => "strings/16+16-overwritten".into(),
-            Self::Big(name, _) => format!("collections/{name}"),
+            Self::Big(name, ..) => format!("collections/{name}"),
             Self::SmallHashes => "collections/small-hashes".into(),
         }
     }
@@ -72,9 +78,10 @@ impl Cell {
     fn payload_bytes(&self) -> f64 {
         match self {
             Self::Strings { value_len, .. } => 16.0 + f64::from(*value_len),
-            Self::Overwritten | Self::Big(_, Op::Hset) => 32.0,
-            Self::Big(_, Op::Zadd) => 24.0,
-            Self::Big(..) => 16.0,
+            Self::Overwritten => 32.0,
+            Self::Big(_, Op::Hset, _) => 25.0 + 16.0,
+            Self::Big(_, Op::Zadd, _) => 25.0 + 8.0,
+            Self::Big(..) => 25.0,
             Self::SmallHashes => 16.0 + 10.0 * 16.0,
         }
     }
@@ -111,11 +118,16 @@ impl Cell {
 
         let Some(store) = collections.map(|open| open()).transpose()? else { return Ok(None) };
         let before = baseline(store.pid())?;
-        let mut workload = Workload::new(Population { keys: 1, len: ELEMENTS, scores: ELEMENTS });
-        for start in (0..ELEMENTS).step_by(500) {
+        let len = if let Self::Big(.., len) = self { len } else { ELEMENTS };
+        let mut workload = Workload::new(Population { keys: 1, len, scores: len });
+        for start in (0..len).step_by(500) {
             let ids = start..start + 500;
-            let batch = if let Self::Big(_, op) = self {
-                let requests = ids.map(|id| workload.element(0, id)).collect();
+            let batch = if let Self::Big(_, op, _) = self {
+                let name = |id: usize| {
+                    Name::new(format!("m{id:0digits$}", digits = 9 + id % 31).as_bytes())
+                };
+                let requests =
+                    ids.map(|id| Request { name: name(id), ..workload.element(0, id) }).collect();
                 workload.batch(op, requests)
             } else {
                 let field = |id: usize| Request {
@@ -128,7 +140,7 @@ impl Cell {
             };
             collections::run_checked(&*store, &batch);
         }
-        grown(store.pid(), before, if self == Self::SmallHashes { SMALL_HASHES } else { ELEMENTS })
+        grown(store.pid(), before, if self == Self::SmallHashes { SMALL_HASHES } else { len })
     }
 }
 

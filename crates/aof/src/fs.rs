@@ -192,7 +192,9 @@ impl File for fs::File {
 fn link_count(file: &fs::File) -> io::Result<u64> {
     // Once a file's times have been asked for, Linux stamps the next write exactly, which triples its cost.
     #[cfg(target_os = "linux")]
-    if let Ok(facts) = rustix::fs::statx(file, c"", rustix::fs::AtFlags::EMPTY_PATH, rustix::fs::StatxFlags::NLINK) {
+    if let Ok(facts) =
+        rustix::fs::statx(file, c"", rustix::fs::AtFlags::EMPTY_PATH, rustix::fs::StatxFlags::NLINK)
+    {
         return Ok(facts.stx_nlink.into());
     }
     Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?))

@@ -62,7 +62,15 @@ impl LogFile {
             synced_len: len.into(),
         };
         let (handle, syncer) = (fs.write(path).naming(path)?, Arc::new(syncer));
-        let mut file = Self { handle, syncer, len, commands_end: 0, claimed: 0, is_ragged: true, next_link_check: Instant::now() };
+        let mut file = Self {
+            handle,
+            syncer,
+            len,
+            commands_end: 0,
+            claimed: 0,
+            is_ragged: true,
+            next_link_check: Instant::now(),
+        };
         file.append(&mut Batch::new(), false)?;
         file.syncer.sync(file.len).map(|()| file)
     }

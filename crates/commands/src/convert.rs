@@ -59,7 +59,7 @@ struct Digits {
 }
 
 impl Digits {
-    #[inline]
+    #[inline(always)]
     fn new(text: &[u8]) -> Self {
         let mut bytes = [0; 40];
         bytes[..text.len()].copy_from_slice(text);

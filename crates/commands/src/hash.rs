@@ -40,7 +40,7 @@ commands! {
     HGet: fn hget<K: Key, F: ToValue>(key: K, field: F) -> Option<Value>,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HGET", &key).arg(field).ask(),
-        runs |a| hget_with(a, key.as_ref(), &field.to_bytes(), Value::new);
+        runs |a| hget_with(a, key.as_ref(), &field.to_bytes(), Value::single);
 
     /// `HGET` with no copy: lends the value to `read`, which must not call a store.
     HGetWith: fn hget_with<K: Key, F: ToValue, R: FnOnce(&[u8]) -> T, T>(key: K, field: F, read: R) -> Option<T>,
@@ -206,11 +206,13 @@ fn hget_with<T>(
     field: &[u8],
     read: impl FnOnce(&[u8]) -> T,
 ) -> Result<Option<T>> {
-    view(
-        access,
+    access.view_often::<Hash, _>(
         key,
         #[inline(always)]
-        |hash| hash.get(field).map(read),
+        |hash| match hash.get(field) {
+            Some(value) => Some(read(value)),
+            None => None,
+        },
     )
 }
 
@@ -245,17 +247,27 @@ fn edit_field<R>(
             slot.reclaim_fields([field].into_iter());
             let exactly = |hash: HashRef<'_>| field_growth(hash, field, new_len(hash.get(field)));
             let growth = slot.growth::<Hash>(field.len() + max_len + ELEMENT_OVERHEAD, exactly);
-            slot.edit(growth, &mut edit)
+            slot.edit(
+                growth,
+                #[inline(always)]
+                |hash, limits, log| edit(hash, limits, log),
+            )
         },
     )
 }
 
 fn hset(access: &mut Access<'_>, key: &[u8], field: &[u8], value: &[u8]) -> Result<bool> {
-    edit_field(access, (key, field), (value.len(), |_| value.len()), |hash, limits, log| {
-        let is_new = hash.insert(field, value, &limits.hash)?;
-        log.command("HSET", [Arg::Bytes(field), Arg::Bytes(value)]);
-        Ok((is_new, true))
-    })
+    edit_field(
+        access,
+        (key, field),
+        (value.len(), |_| value.len()),
+        #[inline(always)]
+        |hash, limits, log| {
+            let is_new = hash.insert(field, value, &limits.hash)?;
+            log.command("HSET", [Arg::Bytes(field), Arg::Bytes(value)]);
+            Ok((is_new, true))
+        },
+    )
 }
 
 fn hset_many(access: &mut Access<'_>, key: &[u8], pairs: &[Pair<'_>]) -> Result<usize> {
@@ -301,19 +313,43 @@ fn hdel(access: &mut Access<'_>, key: &[u8], fields: &[&[u8]]) -> Result<usize> 
     })
 }
 
+/// The bytes of a number.
+struct Text<D>(D);
+
+impl<D: std::ops::Deref<Target = [u8]>> AsRef<[u8]> for Text<D> {
+    #[inline(always)]
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 fn hincr_by<N: Number>(access: &mut Access<'_>, key: &[u8], field: &[u8], by: N) -> Result<N> {
     let add = |old: Option<&[u8]>| old.map_or(Ok(N::default()), N::parse)?.plus(by);
     let new_len = |old: Option<&[u8]>| add(old).map_or(0, |sum| sum.to_bytes().len());
-    edit_field(access, (key, field), (NUMBER_BYTES, new_len), |hash, limits, log| {
-        let mut sum = Ok(by);
-        hash.update(field, Deadline::Keep, &limits.hash, |old| {
-            sum = add(old.map(|old| old.value));
-            sum.as_ref().ok().map(|sum| Value::new(&sum.to_bytes()))
-        })?;
-        let sum = sum?;
-        if log.is_on() {
-            hash.view().entry(field).into_iter().for_each(|entry| log.field(entry));
-        }
-        Ok((sum, true))
-    })
+    edit_field(
+        access,
+        (key, field),
+        (NUMBER_BYTES, new_len),
+        #[inline(always)]
+        |hash, limits, log| {
+            let mut outcome = Ok(by);
+            // In a cell, so that its text can borrow it.
+            let kept = std::cell::OnceCell::new();
+            hash.update(
+                field,
+                Deadline::Keep,
+                &limits.hash,
+                #[inline(always)]
+                |old| {
+                    outcome = add(old.map(|old| old.value));
+                    outcome.as_ref().ok().map(|&sum| Text(kept.get_or_init(|| sum).to_bytes()))
+                },
+            )?;
+            let sum = outcome?;
+            if log.is_on() {
+                hash.view().entry(field).into_iter().for_each(|entry| log.field(entry));
+            }
+            Ok((sum, true))
+        },
+    )
 }

@@ -209,15 +209,23 @@ fn push(
     creates: bool,
 ) -> Result<usize> {
     elements.iter().try_for_each(|element| check_len(element.len()))?;
-    access.write(key, |slot| {
-        if !creates && !slot.exists() {
-            return Ok(0);
-        }
-        slot.edit(growth(elements), |list: &mut List, _, log| {
-            elements.iter().for_each(|element| push_one(list, end, element, log));
-            Ok((list.len(), !elements.is_empty()))
-        })
-    })
+    access.write(
+        key,
+        #[inline(always)]
+        |slot| {
+            if !creates && !slot.exists() {
+                return Ok(0);
+            }
+            slot.edit(
+                growth(elements),
+                #[inline(always)]
+                |list: &mut List, _, log| {
+                    elements.iter().for_each(|element| push_one(list, end, element, log));
+                    Ok((list.len(), !elements.is_empty()))
+                },
+            )
+        },
+    )
 }
 
 #[inline(always)]
@@ -235,11 +243,15 @@ fn log_pops(log: &mut Log<'_>, end: End, count: usize) {
 }
 
 pub(crate) fn pop(access: &mut Access<'_>, key: &[u8], end: End) -> Result<Option<Value>> {
-    access.edit(key, |list: &mut List, _, log| {
-        let has_any = !list.is_empty();
-        log_pops(log, end, has_any.into());
-        Ok((list.pop(end, Value::new), has_any))
-    })
+    access.edit(
+        key,
+        #[inline(always)]
+        |list: &mut List, _, log| {
+            let has_any = !list.is_empty();
+            log_pops(log, end, has_any.into());
+            Ok((list.pop(end, Value::new), has_any))
+        },
+    )
 }
 
 pub(crate) fn pop_many(

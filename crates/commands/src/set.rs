@@ -186,16 +186,21 @@ fn rebuilt(members: Vec<Value>) -> Result<Set> {
 fn sadd(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {
     members.iter().try_for_each(|member| check_len(member.len()))?;
     let exactly = |set: SetRef<'_>| growth(members.iter().filter(|it| !set.contains(**it)));
-    access.grow(key, (growth(members), exactly), |set: &mut Set, limits, log| {
-        let mut added = 0;
-        for &member in members {
-            if set.insert_one_of(members.len(), Member::Bytes(member), &limits.set)? {
-                added += 1;
-                log.element("SADD", [Arg::Bytes(member)]);
+    access.grow(
+        key,
+        (growth(members), exactly),
+        #[inline(always)]
+        |set: &mut Set, limits, log| {
+            let mut added = 0;
+            for &member in members {
+                if set.insert_one_of(members.len(), Member::Bytes(member), &limits.set)? {
+                    added += 1;
+                    log.element("SADD", [Arg::Bytes(member)]);
+                }
             }
-        }
-        Ok((added, added > 0))
-    })
+            Ok((added, added > 0))
+        },
+    )
 }
 
 fn srem(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {

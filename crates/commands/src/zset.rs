@@ -81,7 +81,7 @@ commands! {
     ZScore: fn zscore<K: Key, M: ToValue>(key: K, member: M) -> Option<f64>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("ZSCORE", &key).arg(member).ask(),
-        runs |a| view(a, key, #[inline(always)] |zset| zset.score(&member.to_bytes()));
+        runs |a| zscore(a, key.as_ref(), &member.to_bytes());
 
     /// `ZMSCORE`: each member's score.
     ZMScore: fn zmscore<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> Vec<Option<f64>>,
@@ -186,6 +186,15 @@ pub(crate) fn owned((member, score): (&[u8], f64)) -> (Value, f64) {
     (Value::new(member), score)
 }
 
+#[inline]
+fn zscore(access: &Access<'_>, key: &[u8], member: &[u8]) -> Result<Option<f64>> {
+    access.view_often::<ZSet, _>(
+        key,
+        #[inline(always)]
+        |zset| zset.score(member),
+    )
+}
+
 #[inline(always)]
 fn rank(zset: ZSetRef<'_>, member: &[u8], from: Extreme) -> Option<(usize, f64)> {
     let (rank, score) = zset.rank(member)?;
@@ -206,19 +215,24 @@ fn zadd(
     }
     let added = || members.iter().map(|(member, _)| member).filter(|_| !options.xx);
     let exactly = |zset: ZSetRef<'_>| growth(added().filter(|it| zset.score(it).is_none()));
-    access.grow(key, (growth(added()), exactly), |zset: &mut ZSet, limits, log| {
-        let mut done = ZAdded::default();
-        for &(member, new) in members {
-            let decide = |old| options.allow(old, new).then_some(new);
-            let old = zset.update(member, limits.zset, decide)?;
-            if options.allow(old, new) && old != Some(new) {
-                done.added += usize::from(old.is_none());
-                done.updated += usize::from(old.is_some());
-                log_score(log, member, new);
+    access.grow(
+        key,
+        (growth(added()), exactly),
+        #[inline(always)]
+        |zset: &mut ZSet, limits, log| {
+            let mut done = ZAdded::default();
+            for &(member, new) in members {
+                let decide = |old| options.allow(old, new).then_some(new);
+                let old = zset.update(member, limits.zset, decide)?;
+                if options.allow(old, new) && old != Some(new) {
+                    done.added += usize::from(old.is_none());
+                    done.updated += usize::from(old.is_some());
+                    log_score(log, member, new);
+                }
             }
-        }
-        Ok((done, done != ZAdded::default()))
-    })
+            Ok((done, done != ZAdded::default()))
+        },
+    )
 }
 
 /// Redis counts what was added or what was changed, so the size before and after tells them apart.
@@ -262,12 +276,17 @@ fn zincr(
     };
     let at_most = if options.xx { 0 } else { member.len() + ELEMENT_OVERHEAD };
     let exactly = |zset: ZSetRef<'_>| zset.score(member).map_or(at_most, |_| 0);
-    access.grow(key, (at_most, exactly), |zset: &mut ZSet, limits, log| {
-        let old = zset.update(member, limits.zset, decide)?;
-        let new = decide(old);
-        let changed = new.filter(|_| new != old).inspect(|&new| log_score(log, member, new));
-        Ok((new, changed.is_some()))
-    })
+    access.grow(
+        key,
+        (at_most, exactly),
+        #[inline(always)]
+        |zset: &mut ZSet, limits, log| {
+            let old = zset.update(member, limits.zset, decide)?;
+            let new = decide(old);
+            let changed = new.filter(|_| new != old).inspect(|&new| log_score(log, member, new));
+            Ok((new, changed.is_some()))
+        },
+    )
 }
 
 fn zrem(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {

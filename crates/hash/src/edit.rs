@@ -96,7 +96,7 @@ impl Hash {
     }
 
     /// The view that has all the readers. It shows expired fields too; see [`HashRef::at`].
-    #[inline]
+    #[inline(always)]
     pub fn view(&self) -> HashRef<'_> {
         HashRef::new(match &self.0 {
             Form::Packed(pairs) => FormRef::Packed(pairs.view()),
@@ -152,7 +152,7 @@ impl Hash {
 
     /// Shows `decide` the field as it is, and stores the value that it returns, if any. Returns
     /// whether a field was added. The field is looked up once.
-    #[inline]
+    #[inline(always)]
     pub fn update<V: AsRef<[u8]>>(
         &mut self,
         field: &[u8],
@@ -226,7 +226,7 @@ impl Hash {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_packed(&self, field: &[u8]) -> Option<(Position, Entry<'_>)> {
         let (position, row) = match &self.0 {
             Form::Packed(pairs) => pairs.view().find(field)?,

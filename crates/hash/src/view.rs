@@ -92,7 +92,7 @@ impl<'a> HashRef<'a> {
     }
 
     /// The earliest deadline of any stored field, hidden ones included.
-    #[inline]
+    #[inline(always)]
     #[doc(hidden)]
     pub fn earliest_deadline(self) -> Option<u64> {
         match self.form {

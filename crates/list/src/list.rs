@@ -96,7 +96,7 @@ impl List {
     }
 
     /// Adds `element` at `end`.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, end: End, element: &[u8]) {
         match self.with_room_for(element) {
             Form::Packed(packed) if end == End::Left => packed.insert(0, [element]),
@@ -106,7 +106,7 @@ impl List {
     }
 
     /// Removes the element at `end`, and returns what `read` makes of it.
-    #[inline]
+    #[inline(always)]
     pub fn pop<T>(&mut self, end: End, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
         match &mut self.0 {
             Form::Packed(packed) => {

@@ -14,11 +14,11 @@ use crate::view::{ListpackRef, Position};
 /// A buffer up to this size is never shrunk, so an owner can reuse one for many small listpacks.
 const KEPT_CAPACITY: usize = 2048;
 /// Small listpacks are the numerous ones, so their slack matters more than their reallocations.
-const SMALL_STEP: usize = 32;
+const SMALL_STEP: usize = 64;
 
 /// A listpack whose rows have `N` strings. If `KEYED`, the first string of a row is its key.
 ///
-/// The buffer grows by 32 bytes at a time up to 2 KiB. Past that it grows by an eighth, and shrinks
+/// The buffer grows by 64 bytes at a time up to 2 KiB. Past that it grows by an eighth, and shrinks
 /// when under half of it is in use.
 #[derive(Clone, Default)]
 pub struct Listpack<const N: usize, const KEYED: bool> {

@@ -1,6 +1,5 @@
 //! Walking rows from either end.
 
-use std::array;
 use std::iter::FusedIterator;
 
 use crate::layout::{read_length, width};
@@ -25,16 +24,16 @@ impl<'a, const N: usize> Rows<'a, N> {
 impl<'a, const N: usize> Iterator for Rows<'a, N> {
     type Item = [&'a [u8]; N];
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let lengths;
         (lengths, self.lengths) = self.lengths.split_at_checked(N * width(self.wide))?;
-        Some(array::from_fn(|column| {
+        let mut row = [&[][..]; N];
+        for (column, string) in row.iter_mut().enumerate() {
             let length = read_length(lengths, column * width(self.wide), self.wide);
-            let string;
-            (string, self.strings) = self.strings.split_at(length);
-            string
-        }))
+            (*string, self.strings) = self.strings.split_at(length);
+        }
+        Some(row)
     }
 
     #[inline]

@@ -46,6 +46,23 @@ pub(crate) fn sum(bytes: &[u8], range: Range<usize>) -> usize {
     total
 }
 
+/// The sum of the last `count` bytes of `window`, which has up to four blocks. It takes no branch on `count`.
+#[inline(always)]
+pub(crate) fn sum_last(window: &[u8], count: usize) -> usize {
+    const KEEP_LAST: &[u8] = [[0; 4 * BLOCK], [0xFF; 4 * BLOCK]].as_flattened();
+    let masks = &KEEP_LAST[4 * BLOCK + count - window.len()..][..window.len()];
+    let pairs = window.as_chunks().0.iter().zip(masks.as_chunks().0);
+    pairs.map(|(block, mask)| arch::masked_sum(*block, *mask)).sum()
+}
+
+/// As [`matches`], for the last `count` bytes of two blocks.
+#[inline(always)]
+pub(crate) fn matches_last(window: &[u8; 2 * BLOCK], count: usize, needle: u8) -> u64 {
+    let blocks = window.as_chunks().0;
+    let [low, high] = [0, 1].map(|at| u64::from(arch::matches(blocks[at], needle)));
+    (low | high << BLOCK) >> (2 * BLOCK - count)
+}
+
 #[cfg(all(target_arch = "x86_64", target_feature = "sse2", not(shardis_portable)))]
 mod arch {
     use std::arch::x86_64::*;

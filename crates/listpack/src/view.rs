@@ -1,7 +1,7 @@
 //! Reading a listpack in place.
 
+use std::fmt;
 use std::ops::Range;
-use std::{array, fmt};
 
 use shardis_bytes::same_bytes;
 
@@ -82,15 +82,13 @@ impl<'a, const N: usize, const KEYED: bool> ListpackRef<'a, N, KEYED> {
     #[inline(always)]
     fn row_in(self, layout: Layout, position: Position) -> [&'a [u8]; N] {
         let mut rest = &self.bytes[position.offset..];
-        array::from_fn(
-            #[inline(always)]
-            |column| {
-                let at = layout.length_at(position.index * N + column);
-                let string;
-                (string, rest) = rest.split_at(read_length(self.bytes, at, layout.wide));
-                string
-            },
-        )
+        // Not `array::from_fn`, which the compiler may leave as a call.
+        let mut row = [&[][..]; N];
+        for (column, string) in row.iter_mut().enumerate() {
+            let at = layout.length_at(position.index * N + column);
+            (*string, rest) = rest.split_at(read_length(self.bytes, at, layout.wide));
+        }
+        row
     }
 
     /// All rows, from either end.
@@ -163,13 +161,42 @@ impl<'a, const N: usize> ListpackRef<'a, N, true> {
         if !layout.wide && layout.rows * N < BLOCK && layout.tags >= BLOCK {
             self.search(Layout { wide: false, ..layout }, key)
         } else {
-            self.search_any(key)
+            let position = self.search_longer(key)?;
+            Some((position, self.row(position)))
         }
     }
 
+    /// Up to two blocks of rows are searched with no loop whose length depends on the key, which
+    /// would be mispredicted.
     #[inline(never)]
-    fn search_any(self, key: &[u8]) -> Option<(Position, [&'a [u8]; N])> {
-        self.search(self.layout(), key)
+    fn search_longer(self, key: &[u8]) -> Option<Position> {
+        let (layout, window) = (self.layout(), 2 * N * BLOCK);
+        if N > 2
+            || layout.wide
+            || !(1..=2 * BLOCK).contains(&layout.rows)
+            || layout.lengths < window
+        {
+            return self.search_any(key);
+        }
+        let layout = Layout { wide: false, ..layout };
+        let tags = self.bytes[..layout.lengths].last_chunk()?;
+        let mut candidates =
+            vector::matches_last(tags, layout.rows, layout::tag(layout::hash(key)));
+        while candidates != 0 {
+            let index = candidates.trailing_zeros() as usize;
+            let end = layout.length_at(index * N);
+            let offset = vector::sum_last(&self.bytes[end - window..][..window], index * N);
+            if same_bytes(&self.bytes[offset..][..self.bytes[end].into()], key) {
+                return Some(Position { index, offset });
+            }
+            candidates &= candidates - 1;
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn search_any(self, key: &[u8]) -> Option<Position> {
+        self.search(self.layout(), key).map(|(position, _)| position)
     }
 
     #[inline(always)]

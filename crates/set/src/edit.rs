@@ -40,7 +40,11 @@ impl Set {
     /// An empty set that `len` members are about to be added to.
     pub fn for_len(len: usize, limits: &Limits) -> Self {
         let may_be_packed = len <= limits.max_intset_entries || limits.allow_listpack(len, 0);
-        if may_be_packed { Self::new() } else { Self(Form::Hashed(Table::for_len(len).into())) }
+        if may_be_packed {
+            Self::new()
+        } else {
+            Self(Form::Hashed(Table::with_fixed_values(len, 0).into()))
+        }
     }
 
     /// The set of these members in one step, if they are distinct and belong packed as strings.
@@ -233,7 +237,7 @@ impl Set {
 
     #[cold]
     fn outgrow(&mut self, member: Member<'_>) -> Result<bool, Full> {
-        let mut table = Table::new();
+        let mut table = Table::with_fixed_values(0, 0);
         for old in self.view().iter() {
             insert_hashed(&mut table, old)?;
         }

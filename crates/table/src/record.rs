@@ -2,10 +2,12 @@
 //!
 //! ```text
 //! short: | mark | key length < 254 | flags: 4 bits, value length: 12 bits | key | value |
+//! bare:  | mark | key length < 254 | key | value |, where the table's values all have one length
 //! long:  | mark | 255 | flags: 4 bits, 0 | key length: u32 | value length: u32 | key | value |
 //! free:  | mark | 254 | a number for the table: u16 |
 //! ```
-//! Readers update the mark atomically, so no slice that is lent out covers it.
+//! Readers update the mark atomically, so no slice that is lent out covers it. A record that is not *marked*
+//! never touches that byte, which may be the last of the record before.
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
@@ -15,8 +17,10 @@ use std::sync::atomic::AtomicU8;
 use crate::Full;
 
 const MAX_PART_BYTES: usize = 1 << 30;
+pub(crate) const MARK_BYTES: usize = 1;
 const FREE: u8 = 254;
 const LONG: u8 = 255;
+const BARE_HEADER: usize = 2;
 const SHORT_HEADER: usize = 4;
 const LONG_HEADER: usize = 12;
 const VALUE_LEN_BITS: u32 = 12;
@@ -36,6 +40,32 @@ pub struct Record<'a, const MARKED: bool = false> {
 unsafe impl<const MARKED: bool> Send for Record<'_, MARKED> {}
 // SAFETY: as above.
 unsafe impl<const MARKED: bool> Sync for Record<'_, MARKED> {}
+
+/// Which header a table's records have, unless they are long.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum Header {
+    #[default]
+    Short,
+    /// The values all have this length, and no flags.
+    Bare(u8),
+}
+
+impl Header {
+    /// Where the key starts, and the flags with the value's length.
+    ///
+    /// # Safety
+    /// A record or a free slot of the table is at `slot`. What it gives for a long record is true of its flags.
+    #[inline(always)]
+    unsafe fn read(self, slot: NonNull<u8>) -> (u32, u16) {
+        match self {
+            // SAFETY: the caller's promise.
+            Self::Short => {
+                (SHORT_HEADER as u32, u16::from_le_bytes(unsafe { slot.add(2).cast().read() }))
+            }
+            Self::Bare(value_len) => (BARE_HEADER as u32, value_len.into()),
+        }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
@@ -57,6 +87,21 @@ impl Layout {
             key_len: key_len as u32,
             value_len: value_len as u32,
         })
+    }
+
+    /// The same record in a table with this `header`.
+    #[inline(always)]
+    pub fn under(self, header: Header, flags: u8) -> Self {
+        let Header::Bare(value_len) = header else { return self };
+        assert!(
+            self.value_len == value_len.into() && flags == 0,
+            "the table's values have one length"
+        );
+        if self.key_start() == SHORT_HEADER {
+            Self { key_start: BARE_HEADER as u32, ..self }
+        } else {
+            self
+        }
     }
 
     #[inline(always)]
@@ -99,6 +144,10 @@ impl Layout {
         let mut header = u32::from(mark) | u32::from(flags) << (16 + VALUE_LEN_BITS);
         // SAFETY: the caller's promise.
         unsafe {
+            if !MARKED && self.key_start() == BARE_HEADER {
+                slot.add(MARK_BYTES).write(self.key_len as u8);
+                return Record { slot, layout: self, flags, table: PhantomData };
+            }
             if self.key_start() == SHORT_HEADER {
                 header |= self.key_len << 8 | self.value_len << 16;
             } else {
@@ -106,7 +155,10 @@ impl Layout {
                 header |= u32::from(LONG) << 8;
                 slot.add(4).cast().write([self.key_len, self.value_len].map(u32::to_le_bytes));
             }
-            slot.cast().write(header.to_le_bytes());
+            match header.to_le_bytes() {
+                header if MARKED => slot.cast().write(header),
+                [_, rest @ ..] => slot.add(MARK_BYTES).cast().write(rest),
+            }
         }
         Record { slot, layout: self, flags, table: PhantomData }
     }
@@ -130,13 +182,23 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
     /// The slot's header was written by this module, and for `'a` only its mark changes.
     #[inline(always)]
     pub(crate) unsafe fn read(slot: NonNull<u8>) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::read_under(Header::Short, slot) }
+    }
+
+    /// As [`Self::read`], in a table with this `header`.
+    ///
+    /// # Safety
+    /// As for [`Self::read`].
+    #[inline(always)]
+    pub(crate) unsafe fn read_under(header: Header, slot: NonNull<u8>) -> Option<Self> {
         // SAFETY: each read lies in the header that the bytes before it announce.
         unsafe {
-            let packed = u16::from_le_bytes(slot.add(2).cast().read());
+            let (key_start, packed) = header.read(slot);
             let long_len = |at| u32::from_le_bytes(slot.add(at).cast().read());
             let layout = match slot.add(1).read() {
                 key_len @ ..FREE => Layout {
-                    key_start: SHORT_HEADER as u32,
+                    key_start,
                     key_len: key_len.into(),
                     value_len: (packed & VALUE_LEN_MASK).into(),
                 },
@@ -156,21 +218,23 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
         }
     }
 
-    /// Reads a slot if it holds `key` under a short header, as nearly every hit does.
+    /// Reads a slot if it holds `key` and is not long, as with nearly every hit.
     ///
     /// # Safety
     /// As for [`Self::read`].
     #[inline(always)]
-    pub(crate) unsafe fn read_if_short(slot: NonNull<u8>, key: &[u8]) -> Option<Self> {
-        // SAFETY: every slot has at least a short header.
-        let (key_len, packed) =
-            unsafe { (slot.add(1).read(), u16::from_le_bytes(slot.add(2).cast().read())) };
+    pub(crate) unsafe fn read_if_short(
+        header: Header,
+        slot: NonNull<u8>,
+        key: &[u8],
+    ) -> Option<Self> {
+        // SAFETY: every slot has at least this header.
+        let (key_len, (key_start, packed)) = unsafe { (slot.add(1).read(), header.read(slot)) };
         if usize::from(key_len) != key.len() || key.len() >= FREE.into() {
             return None;
         }
         let value_len = (packed & VALUE_LEN_MASK).into();
-        let layout =
-            Layout { key_start: SHORT_HEADER as u32, key_len: key.len() as u32, value_len };
+        let layout = Layout { key_start, key_len: key.len() as u32, value_len };
         let record =
             Self { slot, layout, flags: (packed >> VALUE_LEN_BITS) as u8, table: PhantomData };
         record.has_key(key).then_some(record)

@@ -1,9 +1,10 @@
 //! Slot sizes, and the size of the next page for each.
 //!
-//! Slots are 4 bytes apart up to 128, and from there 16 to a doubling. A larger record has a page to itself.
+//! There is a slot of each size up to 32, and from there 16 to a doubling. A larger record has a page to itself.
 //! A small table of many sizes uses only some of the classes, since each costs it more than rounding does.
 
 use crate::block::PAGE_BYTES;
+use crate::record::MARK_BYTES;
 
 const MAX_SLOT_BYTES: usize = 2048;
 pub(crate) const SLOT_BITS: u32 = 10;
@@ -17,36 +18,41 @@ const FEW_CLASSES: usize = 6;
 /// Stands for the class of a record that has a page to itself.
 pub(crate) const NO_CLASS: u8 = u8::MAX;
 
-/// By how coarse a table is, and by a record's length in fours.
-static CLASSES: [[u8; MAX_SLOT_BYTES / 4]; 3] = {
-    let mut classes = [[0; MAX_SLOT_BYTES / 4]; 3];
+/// By how coarse a table is, and by a record's length less one.
+static CLASSES: [[u8; MAX_SLOT_BYTES]; 3] = {
+    let mut classes = [[0; MAX_SLOT_BYTES]; 3];
     let mut at = 0;
-    while at < 3 * MAX_SLOT_BYTES / 4 {
-        let (coarser, last) = (at % 3, at / 3 * 4 + 3);
-        let bits = (last | 64).ilog2() as usize - 4;
-        let rounded = last | ((1 << (bits + if last < 64 { 0 } else { coarser })) - 1);
-        classes[coarser][at / 3] = ((bits - 2) * 16 + (rounded >> bits)) as u8;
+    while at < 3 * MAX_SLOT_BYTES {
+        let (coarser, last) = (at % 3, at / 3);
+        let bits = (last | 16).ilog2() as usize - 4;
+        let step_bits = match (last < 64, coarser) {
+            (true, 2) => 2,
+            (true, _) => bits,
+            (false, _) => bits + coarser,
+        };
+        let rounded = last | ((1 << step_bits) - 1);
+        classes[coarser][last] = (bits * 16 + (rounded >> bits)) as u8;
         at += 1;
     }
     classes
 };
 
-const _: () = assert!((CLASSES[0][MAX_SLOT_BYTES / 4 - 1] as u32) < u128::BITS);
+const _: () = assert!((CLASSES[0][MAX_SLOT_BYTES - 1] as u32) < u128::BITS);
 
 /// The class for a record of `len`, in a table whose records take `table_bytes` in all.
 #[inline(always)]
 pub(crate) fn class_of(len: usize, table_bytes: usize, classes_in_use: usize) -> u8 {
     let coarser = usize::from(table_bytes < 128 << 10) + usize::from(table_bytes < 16 << 20);
     let coarser = if classes_in_use > FEW_CLASSES { coarser } else { 0 };
-    CLASSES[coarser].get((len - 1) / 4).copied().unwrap_or(NO_CLASS)
+    CLASSES[coarser].get(len - 1).copied().unwrap_or(NO_CLASS)
 }
 
 /// The slot of a record of `len` in `class`.
 pub(crate) fn slot_bytes(class: u8, len: usize) -> usize {
     match usize::from(class) {
         _ if class == NO_CLASS => len,
-        class @ ..32 => (class + 1) * 4,
-        class => (class % 16 + 17) << (class / 16 + 1),
+        class @ ..32 => class + 1,
+        class => (class % 16 + 17) << (class / 16 - 1),
     }
 }
 
@@ -60,7 +66,7 @@ pub(crate) fn next_page(
 ) -> (usize, usize) {
     let class_bytes = live * slot_bytes;
     // Fewer pages make for fewer allocations, so a table takes full ones once it can afford the slack.
-    let is_affordable = table_bytes >= (classes_in_use * 4 * PAGE_BYTES).max(1 << 20)
+    let is_affordable = table_bytes >= (classes_in_use * 16 * PAGE_BYTES).max(1 << 20)
         && class_bytes >= PAGE_BYTES / 2;
     let least = if is_affordable {
         PAGE_BYTES
@@ -68,6 +74,10 @@ pub(crate) fn next_page(
         class_bytes.clamp(MIN_PAGE_BYTES, DOUBLING_PAGE_BYTES)
     };
     let wanted = (class_bytes / GROWTH_DIVISOR).clamp(least, PAGE_BYTES);
-    let slots = (wanted / slot_bytes).clamp(1, 1 << SLOT_BITS);
-    (slots, if slots == PAGE_BYTES / slot_bytes { PAGE_BYTES } else { slots * slot_bytes })
+    let slots_in = |bytes: usize| (bytes - MARK_BYTES) / slot_bytes;
+    let slots = slots_in(wanted).clamp(1, 1 << SLOT_BITS);
+    (
+        slots,
+        if slots == slots_in(PAGE_BYTES) { PAGE_BYTES } else { slots * slot_bytes + MARK_BYTES },
+    )
 }

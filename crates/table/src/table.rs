@@ -10,6 +10,7 @@ use shardis_heap::Defragment;
 use crate::arena::Arena;
 use crate::block::PAGE_BYTES;
 use crate::index::{Index, Keys};
+use crate::record::Header;
 use crate::{Full, Handle, KeyHash, KeyHasher, Record};
 
 /// A map from byte keys to byte values.
@@ -34,6 +35,12 @@ impl Table {
     /// An empty table whose index is as `len` records will make it, so that adding them rehashes little.
     pub fn for_len(len: usize) -> Self {
         Self { index: Index::for_len(len), ..Self::default() }
+    }
+
+    /// As [`Self::for_len`], for values that all have `value_len` bytes and no flags. That saves two bytes a
+    /// record, and any other value makes a method panic.
+    pub fn with_fixed_values(len: usize, value_len: u8) -> Self {
+        Self { arena: Arena::new(Header::Bare(value_len)), ..Self::for_len(len) }
     }
 }
 
@@ -200,7 +207,7 @@ impl Table {
 
     #[cold]
     fn clear(&mut self) {
-        (self.index, self.arena) = Default::default();
+        (self.index, self.arena) = (Index::default(), Arena::new(self.arena.header()));
     }
 
     /// If a third of the arena is holes, or more of a small one, frees one page by moving its records. Call it after removing or resizing.

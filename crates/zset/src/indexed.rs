@@ -21,7 +21,7 @@ pub(crate) fn entry(record: Record<'_>) -> (&[u8], f64) {
 
 impl Indexed {
     pub fn for_len(len: usize) -> Self {
-        Self { table: Table::for_len(len), list: Skiplist::new() }
+        Self { table: Table::with_fixed_values(len, size_of::<f64>() as u8), list: Skiplist::new() }
     }
 
     #[inline]

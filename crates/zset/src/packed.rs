@@ -4,9 +4,11 @@
 
 use shardis_listpack::{Pairs, PairsRef, Position};
 
-use crate::order::{Place, partition_point};
+use crate::order::Place;
 
-#[inline]
+const MAX_STEPPED_ROWS: usize = 24;
+
+#[inline(always)]
 pub(crate) fn entry([member, score]: [&[u8]; 2]) -> (&[u8], f64) {
     let score = match score.try_into() {
         Ok(narrow) => f32::from_le_bytes(narrow).into(),
@@ -15,35 +17,46 @@ pub(crate) fn entry([member, score]: [&[u8]; 2]) -> (&[u8], f64) {
     (member, score)
 }
 
+/// A score's bytes, and how many of them count.
+#[inline(always)]
+fn encoded(score: f64) -> ([u8; 8], usize) {
+    match score as f32 {
+        narrow if f64::from(narrow) == score => (u64::from(narrow.to_bits()).to_le_bytes(), 4),
+        _ => (score.to_le_bytes(), 8),
+    }
+}
+
 #[inline]
 fn with_encoded<R>(score: f64, then: impl FnOnce(&[u8]) -> R) -> R {
-    let (narrow, wide) = ((score as f32).to_le_bytes(), score.to_le_bytes());
-    then(if f64::from(score as f32) == score { &narrow } else { &wide })
+    let (bytes, len) = encoded(score);
+    then(&bytes[..len])
+}
+
+#[inline(always)]
+fn precedes(row: [&[u8]; 2], place: &Place<'_>) -> bool {
+    let (member, score) = entry(row);
+    place.follows(score, member)
 }
 
 /// The number of entries before `place`.
 #[inline]
 pub(crate) fn count_before(rows: PairsRef<'_>, place: &Place<'_>) -> usize {
-    // Stepping from row to row costs a quarter of what finding one does.
-    if rows.len() <= 16 {
-        return rows
-            .iter()
-            .map(entry)
-            .take_while(|&(member, score)| place.follows(score, member))
-            .count();
+    // Stepping from row to row costs a quarter of what finding one does, so only long runs are halved.
+    let mut run = 0..rows.len();
+    while run.len() > MAX_STEPPED_ROWS {
+        let middle = run.start.midpoint(run.end);
+        let is_before = precedes(rows.get(middle).expect("an index below the length"), place);
+        run = if is_before { middle + 1..run.end } else { run.start..middle };
     }
-    partition_point(rows.len(), |index| {
-        let (member, score) = entry(rows.get(index).expect("an index below the length"));
-        place.follows(score, member)
-    })
+    let start = run.start;
+    let candidates = if run.len() == rows.len() { rows.iter() } else { rows.range(run) };
+    start + candidates.take_while(|&row| precedes(row, place)).count()
 }
 
 /// The rows for members in any order, unless one comes twice.
 pub(crate) fn of_distinct<'a>(members: impl Iterator<Item = (&'a [u8], f64)>) -> Option<Pairs> {
     let encode = |(member, score): (_, f64)| {
-        let mut bytes = [0; 8];
-        let len =
-            with_encoded(score + 0.0, |it| (bytes[..it.len()].copy_from_slice(it), it.len()).1);
+        let (bytes, len) = encoded(score + 0.0);
         (score + 0.0, member, bytes, len)
     };
     let mut rows: Vec<_> = members.map(encode).collect();

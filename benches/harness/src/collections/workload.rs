@@ -15,20 +15,20 @@ const BATCH_LEN: usize = 512;
 
 /// A short string held in place. Its length is not a constant, as in a real caller.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Name {
-    bytes: [u8; 16],
+pub(crate) struct Name<const N: usize = 16> {
+    bytes: [u8; N],
     len: u8,
 }
 
-impl Name {
+impl<const N: usize> Name<N> {
     pub(crate) fn new(text: &[u8]) -> Self {
-        let mut bytes = [0; 16];
+        let mut bytes = [0; N];
         bytes[..text.len()].copy_from_slice(text);
         Self { bytes, len: text.len() as u8 }
     }
 }
 
-impl Deref for Name {
+impl<const N: usize> Deref for Name<N> {
     type Target = [u8];
     #[inline]
     fn deref(&self) -> &[u8] {
@@ -40,7 +40,7 @@ impl Deref for Name {
 pub(crate) struct Request {
     pub(crate) key: Name,
     /// A field, a member, an element, or a second key.
-    pub(crate) name: Name,
+    pub(crate) name: Name<40>,
     /// A score, an increment, or the start of a range.
     pub(crate) number: f64,
 }
@@ -80,7 +80,7 @@ impl Workload {
         Self { population, rng: SmallRng::seed_from_u64(0), text: Vec::new() }
     }
 
-    pub(crate) fn name(&mut self, id: usize) -> Name {
+    pub(crate) fn name<const N: usize>(&mut self, id: usize) -> Name<N> {
         self.text.clear();
         push_name(&mut self.text, id, 16);
         Name::new(&self.text)

@@ -23,7 +23,7 @@ const FAULTED_AHEAD_BYTES: usize = 64 << 10;
 /// Bounds the system calls that one `free` makes.
 const RELEASES_PER_CALL: usize = 16;
 /// A huge page is resident from its first byte on, which would burden a smaller arena.
-const HUGE_AHEAD_FROM_BYTES: usize = 64 << 20;
+const HUGE_AHEAD_FROM_BYTES: usize = 128 << 20;
 
 /// How many arenas are fragmented.
 pub(super) static FRAGMENTED: AtomicUsize = AtomicUsize::new(0);

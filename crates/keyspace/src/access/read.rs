@@ -13,6 +13,14 @@ use crate::lock::{Caller, ShardSet, View};
 use crate::record::{Collection, Entry, Stored};
 use crate::shard::{Db, Shard};
 
+#[inline(always)]
+fn view_of<C: Collection>(entry: Option<Entry<'_>>) -> Result<C::Ref<'_>> {
+    match entry {
+        Some(entry) => entry.view::<C>(),
+        None => Ok(Default::default()),
+    }
+}
+
 impl Access<'_> {
     #[inline(always)]
     pub(crate) fn with_shard<R>(
@@ -115,7 +123,21 @@ impl Access<'_> {
         self.read(
             key,
             #[inline(always)]
-            |entry| read(entry.map_or(Ok(Default::default()), Entry::view::<C>)?),
+            |entry| read(view_of::<C>(entry)?),
+        )
+    }
+
+    /// As [`Self::view`], by way of [`Self::read_often`].
+    #[inline(always)]
+    pub fn view_often<C: Collection, R>(
+        &self,
+        key: &[u8],
+        read: impl FnOnce(C::Ref<'_>) -> R,
+    ) -> Result<R> {
+        self.read_often(
+            key,
+            #[inline(always)]
+            |entry| Ok(read(view_of::<C>(entry)?)),
         )
     }
 

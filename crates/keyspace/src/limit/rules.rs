@@ -130,7 +130,12 @@ impl Rules {
             }
         });
         let keys = max_keys.map(|bound| exact(Resource::Keys, bound));
-        Self { quotas: [keys, bytes], classes, protected, _strictness: max_memory.map(|_| Strictness::require()) }
+        Self {
+            quotas: [keys, bytes],
+            classes,
+            protected,
+            _strictness: max_memory.map(|_| Strictness::require()),
+        }
     }
 
     #[inline(always)]

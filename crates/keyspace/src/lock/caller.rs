@@ -22,6 +22,15 @@ thread_local! {
     static TICKET: Ticket = Ticket::take();
 }
 
+/// `STATE.set` goes through a function that the compiler may leave as a call.
+#[inline(always)]
+fn set_state(state: usize) {
+    STATE.with(
+        #[inline(always)]
+        |cell| cell.set(state),
+    );
+}
+
 /// Proof that this thread holds no lock of any store, and the sole use of its seat.
 pub(crate) struct Caller {
     seat: usize,
@@ -42,7 +51,7 @@ impl Caller {
     #[inline(always)]
     pub fn try_enter() -> Option<Self> {
         let seat @ ..SEATS = STATE.get() else { return None };
-        STATE.set(INSIDE);
+        set_state(INSIDE);
         Some(Self { seat, this_thread: PhantomData })
     }
 
@@ -60,7 +69,7 @@ impl Caller {
 impl Drop for Caller {
     #[inline(always)]
     fn drop(&mut self) {
-        STATE.set(self.seat);
+        set_state(self.seat);
     }
 }
 
@@ -95,7 +104,7 @@ impl Drop for Ticket {
             return;
         }
         // Other thread-locals may still call a store from their destructors.
-        STATE.set(SHARED_SEAT);
+        set_state(SHARED_SEAT);
         TAKEN.get(self.0).into_iter().for_each(|is_taken| is_taken.store(false, Release));
     }
 }

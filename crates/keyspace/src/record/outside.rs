@@ -2,6 +2,7 @@
 
 use std::ptr::{self, NonNull};
 
+use shardis_bytes::prefetch;
 use shardis_heap::{Defragment, HeapBox, SharedBytes, block_bytes};
 use shardis_types::Value;
 
@@ -21,6 +22,23 @@ impl Object {
     #[inline]
     pub fn measure(heap_bytes: usize) -> usize {
         block_bytes(size_of::<Self>()) + heap_bytes
+    }
+
+    /// Where a packed collection ends, or zero. A search starts there, so the record keeps this beside its
+    /// pointer, and the two cache misses overlap. It is only ever prefetched.
+    #[inline(always)]
+    pub fn hint(packed: Option<&[u8]>) -> [u8; WORD_BYTES] {
+        packed.map_or(0, |bytes| bytes.as_ptr_range().end.addr()).to_ne_bytes()
+    }
+
+    /// Starts loading what the hint in a record's value names.
+    #[inline(always)]
+    pub fn prefetch_by_hint(value: &[u8]) {
+        if let Some(end @ 1..) = value.as_chunks().0.get(1).copied().map(usize::from_ne_bytes) {
+            [1, 65, 129]
+                .into_iter()
+                .for_each(|back| prefetch(ptr::without_provenance::<u8>(end - back)));
+        }
     }
 }
 
@@ -68,11 +86,14 @@ impl Outside {
 
     /// The payload of a record that owns this value.
     pub fn into_payload(self) -> [[u8; WORD_BYTES]; 2] {
-        let (start, len) = match self {
+        let (start, extra) = match self {
             Self::Blob(blob) => blob.into_raw(),
-            Self::Object(object) => (object.into_raw().cast(), 0),
+            Self::Object(object) => {
+                let hint = usize::from_ne_bytes(Object::hint(object.data.as_packed()));
+                (object.into_raw().cast(), hint)
+            }
         };
-        [start.as_ptr().expose_provenance(), len].map(usize::to_ne_bytes)
+        [start.as_ptr().expose_provenance(), extra].map(usize::to_ne_bytes)
     }
 
     /// # Safety

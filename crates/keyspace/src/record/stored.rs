@@ -128,7 +128,9 @@ impl<'a> Stored<'a> {
         if self.is(Shape::inline(C::KIND)) {
             Some(C::view_packed(self.payload()))
         } else {
-            C::view_data(&self.object()?.data)
+            let object = self.object()?;
+            Object::prefetch_by_hint(self.payload());
+            C::view_data(&object.data)
         }
     }
 

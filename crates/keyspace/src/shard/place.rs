@@ -247,6 +247,13 @@ impl<'a> Place<'a> {
         Some(unsafe { object.as_mut() })
     }
 
+    /// Gives the record of a big collection a new [hint](Object::hint).
+    #[inline(always)]
+    pub fn set_hint(&mut self, hint: [u8; size_of::<usize>()]) {
+        assert!(self.stored().is_some_and(|stored| stored.is(Shape::Object)));
+        self.cursor.value_mut()[hint.len()..Outside::PAYLOAD_BYTES].copy_from_slice(&hint);
+    }
+
     /// Counts a big collection at `bytes` from now on. Returns what it was counted at, if that differs.
     #[inline(always)]
     pub fn recount_object(&mut self, bytes: usize) -> Option<usize> {

@@ -12,10 +12,12 @@ use shardis_bytes::{copy_bytes, prefetch};
 use shardis_heap::HeapVec;
 
 use crate::block::{Block, PAGE_BYTES};
-use crate::record::{self, Layout, Record};
+use crate::record::{self, Header, Layout, MARK_BYTES, Record};
 use crate::size_class::{self, NO_CLASS, SLOT_BITS};
 use crate::{Full, Handle};
 
+/// What a free slot needs for its header.
+const MIN_SLOT_BYTES: usize = 3;
 const NO_SLOT: u16 = u16::MAX;
 const NO_PAGE: u32 = u32::MAX;
 
@@ -42,7 +44,8 @@ impl Handle {
 /// All that reading, allocating and freeing need to know of a page, in half a cache line.
 ///
 /// Invariant: `start` is that of the page's block, which has `slots` slots, and whose first
-/// `formatted` slots each have a header.
+/// `formatted` slots each have a header. Records here have no mark, so each slot's first byte is the last of
+/// the one before, and the block has one byte more than its slots.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Page {
@@ -69,7 +72,7 @@ impl Page {
     /// The last byte of a slot.
     #[inline(always)]
     fn slot_end(&self, slot: *mut u8) -> *mut u8 {
-        slot.wrapping_add(self.slot_bytes as usize).wrapping_sub(1)
+        slot.wrapping_add(self.slot_bytes as usize)
     }
 
     #[inline(always)]
@@ -102,6 +105,7 @@ struct Counts {
 #[repr(C)]
 pub(crate) struct Arena {
     pages: HeapVec<Page>,
+    header: Header,
     /// Until it is set, no block is shared, and a write need not look at its block.
     was_cloned: AtomicBool,
     classes: HeapVec<Class>,
@@ -115,6 +119,7 @@ impl Clone for Arena {
         self.was_cloned.store(true, Ordering::Relaxed);
         Self {
             pages: self.pages.clone(),
+            header: self.header,
             was_cloned: true.into(),
             classes: self.classes.clone(),
             counts: self.counts,
@@ -125,6 +130,14 @@ impl Clone for Arena {
 }
 
 impl Arena {
+    pub fn new(header: Header) -> Self {
+        Self { header, ..Self::default() }
+    }
+
+    pub fn header(&self) -> Header {
+        self.header
+    }
+
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.counts.block_bytes + self.counts.list_bytes
@@ -155,7 +168,7 @@ impl Arena {
         let page =
             self.pages.get(handle.page()).filter(|it| handle.slot() < it.formatted.into())?;
         // SAFETY: the page's invariant, and `&self` keeps the page alive and unchanged.
-        unsafe { Record::read(NonNull::new_unchecked(page.slot(handle.slot()))) }
+        unsafe { Record::read_under(self.header, NonNull::new_unchecked(page.slot(handle.slot()))) }
     }
 
     #[inline(always)]
@@ -176,7 +189,7 @@ impl Arena {
             let slot = page.slot(handle.slot());
             // Where the value ends is known only from the header, which would make its miss wait.
             prefetch(page.slot_end(slot));
-            Record::read_if_short(NonNull::new_unchecked(slot), key)
+            Record::read_if_short(self.header, NonNull::new_unchecked(slot), key)
         }
     }
 
@@ -201,7 +214,8 @@ impl Arena {
             self.pages.get(number).map_or(empty, |it| (it.start, it.slot_bytes, it.formatted));
         (0..formatted.into()).filter_map(move |slot| {
             // SAFETY: as in `get`.
-            let record = unsafe { Record::read(start.add(slot * slot_bytes as usize)) };
+            let record =
+                unsafe { Record::read_under(self.header, start.add(slot * slot_bytes as usize)) };
             Some((Handle::new(number, slot), record?))
         })
     }
@@ -254,11 +268,11 @@ impl Arena {
         flags: u8,
         value_len: usize,
     ) -> Result<(Handle, Record<'a>), Full> {
-        let layout = Layout::checked(key.len(), value_len)?;
-        let class = self.class_of(layout.len());
+        let layout = Layout::checked(key.len(), value_len)?.under(self.header, flags);
+        let len = (layout.len() - MARK_BYTES).max(MIN_SLOT_BYTES);
+        let class = self.class_of(len);
         let open = self.classes.get(usize::from(class)).map_or(NO_PAGE, |class| class.open);
-        let number =
-            if open == NO_PAGE { self.add_page(class, layout.len())? } else { open as usize };
+        let number = if open == NO_PAGE { self.add_page(class, len)? } else { open as usize };
         let page = self.own_page(number);
         // A page with room and no free slot has one that is not formatted yet.
         let is_fresh = page.first_free == NO_SLOT;
@@ -282,7 +296,7 @@ impl Arena {
                 self.close(number);
             }
         }
-        debug_assert!(layout.len() <= slot_bytes);
+        debug_assert!(len <= slot_bytes);
         // SAFETY: the slot was unused, and its class has room for the layout.
         unsafe {
             copy_bytes(
@@ -310,10 +324,12 @@ impl Arena {
         (value_len, kept): (usize, usize),
         may_stay: bool,
     ) -> Result<(Handle, Record<'a>), Full> {
-        let (new, page) =
-            (Layout::checked(old.key().len(), value_len)?, &self.pages[handle.page()]);
+        let (new, page) = (
+            Layout::checked(old.key().len(), value_len)?.under(self.header, flags),
+            &self.pages[handle.page()],
+        );
         let (len, slot_bytes, slot) =
-            (new.len(), page.slot_bytes as usize, page.slot(handle.slot()));
+            (new.len() - MARK_BYTES, page.slot_bytes as usize, page.slot(handle.slot()));
         // A record that shrinks by steps moves only now and then.
         let slack = if page.class == NO_CLASS { len / 16 } else { len / 2 };
         let is_snug = value_len == old.value().len() || slot_bytes <= len + slack + 4;
@@ -342,8 +358,9 @@ impl Arena {
         let page = self.own_page(number);
         assert!(handle.slot() < page.formatted.into());
         let next = std::mem::replace(&mut page.first_free, handle.slot() as u16);
+        let [_, header @ ..] = record::free_header(next);
         // SAFETY: the page's invariant; it is this arena's alone, and `&mut self` is held.
-        unsafe { page.slot(handle.slot()).cast::<[u8; 4]>().write(record::free_header(next)) };
+        unsafe { page.slot(handle.slot()).add(MARK_BYTES).cast::<[u8; 3]>().write(header) };
         let (page, counts) = (&mut self.pages[number], &mut self.counts);
         counts.live_bytes -= page.slot_bytes as usize;
         counts.free_bytes += page.slot_bytes as usize;

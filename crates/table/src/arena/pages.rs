@@ -5,6 +5,7 @@ use shardis_heap::Defragment;
 use super::{Arena, Class, NO_PAGE, NO_SLOT, Page};
 use crate::Full;
 use crate::block::{Block, PAGE_BYTES};
+use crate::record::MARK_BYTES;
 use crate::size_class::{self, NO_CLASS, SLOT_BITS};
 
 /// One less than the bits allow, so that callers can keep `u32::MAX` for "none".
@@ -27,7 +28,7 @@ impl Arena {
             return Err(Full);
         }
         let slot_bytes = size_class::slot_bytes(class, len);
-        let (mut slots, mut bytes) = (1, slot_bytes);
+        let (mut slots, mut bytes) = (1, slot_bytes + MARK_BYTES);
         if class != NO_CLASS {
             let number = usize::from(class);
             if let Some(missing @ 1..) = (number + 1).checked_sub(self.classes.len()) {

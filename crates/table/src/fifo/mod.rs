@@ -259,6 +259,9 @@ impl FifoTable {
             {
                 return Ok((from, layout.write_header(old.start(), mark, flags)));
             }
+            if bytes > old_bytes {
+                self.pages.expect_growth(bytes);
+            }
             let same = Placement { queue: self.queue_of(from), is_ordered: false, mark };
             let (to, new) = self.write(old.key(), layout, flags, placement.unwrap_or(same))?;
             if kept > 0 {

@@ -26,7 +26,7 @@ use crate::{Full, Handle, KeyHash};
 const SEGMENT_BUCKETS: usize = PAGE_BYTES / size_of::<Bucket>();
 const MAX_DEPTH: u32 = 22;
 /// Segments grow when this full, in percent.
-const GROW_AT: usize = 86;
+const GROW_AT: usize = 87;
 /// The same for a segment under full size, where room is cheap and every hash is as crowded.
 const SMALL_GROW_AT: usize = 66;
 /// A segment shrinks or merges when the result would be no fuller than this, in percent.

@@ -66,7 +66,7 @@ fn check_links<B: Clone + Default>(pool: &Pool<B>, level: &[Id]) {
 }
 
 fn same(a: &Fence, b: &Fence) -> bool {
-    (a.key, a.head, &a.spelling) == (b.key, b.head, &b.spelling)
+    (a.key, a.head, a.spelling.as_deref()) == (b.key, b.head, b.spelling.as_deref())
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use super::pool::Id;
 use super::{Path, Skiplist, Step};
 
 /// A neighbour with less room than this would be full again too soon to be worth the move.
-const USEFUL_ROOM: usize = 4;
+const USEFUL_ROOM: usize = 2;
 
 impl Skiplist {
     /// Takes one step towards room in the full leaf at the end of `path`, which becomes stale.

@@ -8,7 +8,7 @@ use shardis_types::{Kind, Result};
 use super::Slot;
 use crate::journal::Log;
 use crate::limit::Room;
-use crate::record::{Collection, Data, Object, Outside, Stored, Thresholds};
+use crate::record::{Collection, Data, Object, Outside, Shape, Stored, Thresholds};
 
 /// A collection in a page is copied out and back for each edit, which is cheap up to this size.
 const MAX_INLINE_PACKED_BYTES: usize = 512;
@@ -47,6 +47,9 @@ impl Slot<'_> {
         growth: usize,
         edit: impl FnOnce(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
     ) -> Result<R> {
+        if let Some(stored) = self.place.stored().filter(|it| it.is(Shape::Object)) {
+            Object::prefetch_by_hint(stored.payload());
+        }
         if let Some(entry) = self.entry().filter(|entry| entry.kind() != C::KIND) {
             return Err(entry.wrong_type(C::KIND));
         }
@@ -66,7 +69,7 @@ impl Slot<'_> {
         drop(log);
         let has_changed = result.as_ref().is_ok_and(|(_, has_changed)| *has_changed);
         let (is_empty, heap_bytes) = (collection.is_empty(), collection.heap_bytes());
-        let due = collection.earliest_deadline();
+        let (due, hint) = (collection.earliest_deadline(), Object::hint(collection.as_packed()));
         match copy {
             Some(copy) => self.finish_copy(copy, has_changed).inspect_err(|_| {
                 checkpoint
@@ -74,7 +77,10 @@ impl Slot<'_> {
                     .for_each(|it| self.gate.step.call.later().effects.roll_back(it));
             })?,
             None if is_empty => _ = self.discard(),
-            None => self.finish_in_place(Object::measure(heap_bytes), has_changed),
+            None => {
+                self.place.set_hint(hint);
+                self.finish_in_place(Object::measure(heap_bytes), has_changed);
+            }
         }
         self.note_due(due);
         self.gate.submit();
@@ -114,7 +120,7 @@ impl Slot<'_> {
     }
 
     /// Stores an edited copy, and keeps its buffer for the next edit.
-    #[inline]
+    #[inline(always)]
     fn finish_copy<C: Collection>(&mut self, copy: C, has_changed: bool) -> Result<()> {
         match copy.as_packed() {
             _ if !has_changed => {}
@@ -125,7 +131,10 @@ impl Slot<'_> {
         if let Some(scratch) =
             copy.into_packed().filter(|it| it.capacity() <= MAX_INLINE_PACKED_BYTES * 4)
         {
-            let _ = SCRATCH.try_with(|cell| cell.set(scratch));
+            let _ = SCRATCH.try_with(
+                #[inline(always)]
+                |cell| cell.set(scratch),
+            );
         }
         Ok(())
     }
@@ -149,7 +158,7 @@ impl Slot<'_> {
 }
 
 /// This thread's scratch buffer, holding the bytes of a collection from a page, if there is one.
-#[inline]
+#[inline(always)]
 fn scratch_copy(stored: Option<Stored<'_>>) -> HeapVec<u8> {
     let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
     scratch.clear();

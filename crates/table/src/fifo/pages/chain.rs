@@ -8,6 +8,7 @@ use crate::block::PAGE_BYTES;
 use crate::fifo::location::{MAX_PAGES, stride};
 
 const MIN_PAGE_BYTES: usize = 256;
+const MAX_GROWING_BYTES: usize = 640;
 /// The partly used pages are at most this share of the records, so that they waste little.
 const OPEN_PAGES_DIVISOR: usize = 16;
 /// But it has room for this many, so that its end wastes little, if that is within the smaller share.
@@ -23,6 +24,13 @@ impl Pages {
     #[inline]
     pub fn is_nearly_full(&self) -> bool {
         self.pages.len() - self.unused.0 as usize + PAGE_BYTES / MIN_PAGE_BYTES * 2 > MAX_PAGES
+    }
+
+    /// Notes that a record moves because it has grown to `bytes`. In a small table, it would otherwise
+    /// need a page of its own each time.
+    #[inline(always)]
+    pub fn expect_growth(&mut self, bytes: usize) {
+        self.headroom = if bytes <= MAX_GROWING_BYTES { bytes * 2 } else { 0 };
     }
 
     /// Starts a page at the back of a queue. The caller puts a record of `bytes` in it at once.
@@ -44,6 +52,7 @@ impl Pages {
             fitting @ ..4 => fitting.max(1) * bytes,
             _ => self.page_bytes,
         };
+        let size = size.max(std::mem::take(&mut self.headroom));
         // A table at the boundary of two sizes would otherwise keep trading one for the other.
         let is_fit = |spare: &mut RawBytes| (size..=2 * size).contains(&spare.size());
         let memory = self.spare.take_if(is_fit).unwrap_or_else(|| {

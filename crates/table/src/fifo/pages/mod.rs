@@ -19,6 +19,7 @@ use super::holes::{Holes, size_of_hole};
 use super::location::{Location, Starts, stride};
 use super::reach::Reach;
 use crate::Record;
+use crate::record::Header;
 
 /// How many queues a [`FifoTable`](super::FifoTable) has.
 pub const QUEUES: usize = 5;
@@ -80,6 +81,8 @@ pub(super) struct Pages {
     list_bytes: usize,
     /// The size of a new page, as of the last one added.
     page_bytes: usize,
+    /// The least size of the next page, for a record that is growing.
+    headroom: usize,
     len: usize,
     live_bytes: usize,
     dead_bytes: usize,
@@ -180,7 +183,7 @@ impl Pages {
         unsafe {
             let start = self.starts.address(at);
             self.reach.prefetch_all(start.as_ptr());
-            Record::read_if_short(start, key)
+            Record::read_if_short(Header::Short, start, key)
         }
     }
 
