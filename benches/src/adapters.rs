@@ -160,13 +160,13 @@ impl<const OWNED: bool> Collections for Ours<OWNED> {
         self.range(key, ZRange::scores(min..=max))
     }
     fn zpopmin(&self, key: &[u8]) -> usize {
-        touch_scored(self.store.zpopmin(key).unwrap())
+        self.store.zpopmin(key).unwrap().map_or(0, |(member, score)| touch_scored([(&*member, score)]))
     }
     fn lpush(&self, key: &[u8], element: &[u8]) {
         self.store.lpush(key, element).unwrap();
     }
     fn rpop(&self, key: &[u8]) -> usize {
-        touch_all(self.store.rpop(key).unwrap())
+        self.store.rpop(key).unwrap().map_or(0, |element| touch_all([&*element]))
     }
     fn lrange(&self, key: &[u8], first: i64, last: i64) -> usize {
         if OWNED {

@@ -19,6 +19,9 @@ pub trait Number: Copy + Default + PartialOrd + ToValue + crate::FromFrame {
     /// Reads a stored value.
     #[doc(hidden)]
     fn parse(text: &[u8]) -> Result<Self>;
+    /// Its text, which may lie in `buffer`.
+    #[doc(hidden)]
+    fn spell(self, buffer: &mut Spelling) -> &[u8];
     /// The sum, or why there is none.
     #[doc(hidden)]
     fn plus(self, other: Self) -> Result<Self>;
@@ -30,8 +33,20 @@ pub trait Number: Copy + Default + PartialOrd + ToValue + crate::FromFrame {
     fn extremes() -> (Self, Self);
 }
 
+/// Room for a number's text. Moving the text out of a function would cost more than writing it.
+#[derive(Default)]
+pub struct Spelling {
+    digits: itoa::Buffer,
+    long: Vec<u8>,
+}
+
 impl Number for i64 {
     const STEP_WORD: &str = "BYINT";
+
+    #[inline(always)]
+    fn spell(self, buffer: &mut Spelling) -> &[u8] {
+        buffer.digits.format(self).as_bytes()
+    }
 
     #[inline]
     fn parse(text: &[u8]) -> Result<Self> {
@@ -54,6 +69,11 @@ impl Number for i64 {
 
 impl Number for LongDouble {
     const STEP_WORD: &str = "BYFLOAT";
+
+    fn spell(self, buffer: &mut Spelling) -> &[u8] {
+        buffer.long = self.to_bytes().to_vec();
+        &buffer.long
+    }
 
     fn parse(text: &[u8]) -> Result<Self> {
         Self::parse(text).ok_or(Error::NotAFloat)
@@ -161,7 +181,7 @@ fn update<N: Number>(
         #[inline(always)]
         |slot| {
             let new = change(slot.string()?.map_or(Ok(N::default()), N::parse)?)?;
-            slot.put_string(&new.to_bytes(), slot.deadline()).map(|()| new)
+            slot.put_string(new.spell(&mut Spelling::default()), slot.deadline()).map(|()| new)
         },
     )
 }

@@ -5,6 +5,7 @@ use shardis_keyspace::{Access, Arg, Kind, Log, Result, Slot, Thresholds, Value, 
 
 use crate::arguments::{Pair, with_bytes, with_fields};
 use crate::counter::NUMBER_BYTES;
+use crate::counter::Spelling;
 use crate::footprint::{ELEMENT_OVERHEAD, growth};
 use crate::sample::Sampler;
 use crate::{FromValue, Key, LongDouble, Number, Sample, ToValue};
@@ -313,16 +314,6 @@ fn hdel(access: &mut Access<'_>, key: &[u8], fields: &[&[u8]]) -> Result<usize> 
     })
 }
 
-/// The bytes of a number.
-struct Text<D>(D);
-
-impl<D: std::ops::Deref<Target = [u8]>> AsRef<[u8]> for Text<D> {
-    #[inline(always)]
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
 fn hincr_by<N: Number>(access: &mut Access<'_>, key: &[u8], field: &[u8], by: N) -> Result<N> {
     let add = |old: Option<&[u8]>| old.map_or(Ok(N::default()), N::parse)?.plus(by);
     let new_len = |old: Option<&[u8]>| add(old).map_or(0, |sum| sum.to_bytes().len());
@@ -332,9 +323,7 @@ fn hincr_by<N: Number>(access: &mut Access<'_>, key: &[u8], field: &[u8], by: N)
         (NUMBER_BYTES, new_len),
         #[inline(always)]
         |hash, limits, log| {
-            let mut outcome = Ok(by);
-            // In a cell, so that its text can borrow it.
-            let kept = std::cell::OnceCell::new();
+            let (mut outcome, buffer) = (Ok(by), &mut Spelling::default());
             hash.update(
                 field,
                 Deadline::Keep,
@@ -342,7 +331,7 @@ fn hincr_by<N: Number>(access: &mut Access<'_>, key: &[u8], field: &[u8], by: N)
                 #[inline(always)]
                 |old| {
                     outcome = add(old.map(|old| old.value));
-                    outcome.as_ref().ok().map(|&sum| Text(kept.get_or_init(|| sum).to_bytes()))
+                    Some(outcome.as_ref().ok()?.spell(buffer))
                 },
             )?;
             let sum = outcome?;

@@ -243,15 +243,24 @@ fn log_pops(log: &mut Log<'_>, end: End, count: usize) {
 }
 
 pub(crate) fn pop(access: &mut Access<'_>, key: &[u8], end: End) -> Result<Option<Value>> {
+    // As the edit's result, it would be copied through the stack at each level.
+    let mut popped = None;
     access.edit(
         key,
         #[inline(always)]
         |list: &mut List, _, log| {
-            let has_any = !list.is_empty();
+            let has_any = list
+                .pop(
+                    end,
+                    #[inline(always)]
+                    |element| popped = Some(Value::new(element)),
+                )
+                .is_some();
             log_pops(log, end, has_any.into());
-            Ok((list.pop(end, Value::new), has_any))
+            Ok(((), has_any))
         },
-    )
+    )?;
+    Ok(popped)
 }
 
 pub(crate) fn pop_many(

@@ -317,11 +317,24 @@ pub(crate) fn pop(
     key: &[u8],
     from: Extreme,
 ) -> Result<Option<(Value, f64)>> {
-    access.edit(key, |zset: &mut ZSet, _, log| {
-        let mut popped = None;
-        let has_changed = pop_into((zset, log), from, 1, |entry| popped = Some(entry));
-        Ok((popped, has_changed))
-    })
+    let mut popped = None;
+    access.edit(
+        key,
+        #[inline(always)]
+        |zset: &mut ZSet, _, log| {
+            Ok((
+                (),
+                pop_into(
+                    (zset, log),
+                    from,
+                    1,
+                    #[inline(always)]
+                    |entry| popped = Some(entry),
+                ),
+            ))
+        },
+    )?;
+    Ok(popped)
 }
 
 pub(crate) fn pop_many(

@@ -74,7 +74,7 @@ impl Chunks {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pop<T>(&mut self, end: End, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let chunk = match end {
             End::Left => self.deque.first_mut(),

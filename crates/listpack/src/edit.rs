@@ -78,13 +78,11 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
     }
 
     /// Adds a row at the back. It panics as [`insert_all`](Self::insert_all) does.
-    #[inline]
     pub fn push(&mut self, row: [&[u8]; N]) {
-        self.insert(self.len(), row);
+        self.insert_all(self.len(), iter::once(row));
     }
 
     /// Adds a row before `index`. It panics as [`insert_all`](Self::insert_all) does.
-    #[inline]
     pub fn insert(&mut self, index: usize, row: [&[u8]; N]) {
         self.insert_all(index, iter::once(row));
     }
@@ -93,6 +91,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
     ///
     /// # Panics
     /// If `index` passes the end, or on exceeding [`MAX_ROWS`] or [`MAX_STRING_BYTES`].
+    #[inline(always)]
     pub fn insert_all<'r>(
         &mut self,
         index: usize,
@@ -106,14 +105,21 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
                 longest = longest.max(string.len());
             }
         }
-        assert!(index <= self.len(), "row index out of range");
-        assert!(self.len() + added <= MAX_ROWS, "too many rows for a listpack");
+        let mut old = self.view().layout();
+        assert!(index <= old.rows, "row index out of range");
+        assert!(old.rows + added <= MAX_ROWS, "too many rows for a listpack");
         if added == 0 {
             return;
         }
-        self.allow_length(longest);
-        let old = self.view().layout();
-        let mut string_at = if index == old.rows { old.tags } else { self.view().offset(index) };
+        if longest > NARROW_MAX {
+            self.allow_length(longest);
+            old = self.view().layout();
+        }
+        let mut string_at = match index {
+            _ if index == old.rows => old.tags,
+            0 => 0,
+            _ => self.view().offset(index),
+        };
         let (old_tag, old_length) = (old.tags + index * Self::TAG_BYTES, old.length_at(index * N));
         let old_end = old.length_at(old.rows * N);
 
@@ -121,27 +127,29 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         let after_tags = string_bytes + added * Self::TAG_BYTES;
         let after_lengths = after_tags + added * N * width(old.wide);
         self.grow_to(old_end + after_lengths + TRAILER_BYTES);
-        self.shift(old_length..old_end, old_length + after_lengths);
+        let bytes = &mut self.bytes[..];
+        shift(bytes, old_length..old_end, old_length + after_lengths);
         if KEYED {
-            self.shift(old_tag..old_length, old_tag + after_tags);
-            self.shift(string_at..old_tag, string_at + string_bytes);
+            shift(bytes, old_tag..old_length, old_tag + after_tags);
+            shift(bytes, string_at..old_tag, string_at + string_bytes);
         } else {
-            self.shift(string_at..old_length, string_at + string_bytes);
+            shift(bytes, string_at..old_length, string_at + string_bytes);
         }
 
         let mut length_at = old_length + after_tags;
         for (tag_at, row) in (old_tag + string_bytes..).zip(rows) {
             if KEYED {
-                self.bytes[tag_at] = layout::tag(layout::hash(row[0]));
+                bytes[tag_at] = layout::tag(layout::hash(row[0]));
             }
             for string in row {
-                copy_bytes(&mut self.bytes[string_at..][..string.len()], string);
-                write_length(&mut self.bytes, length_at, old.wide, string.len());
+                copy_bytes(&mut bytes[string_at..][..string.len()], string);
+                write_length(bytes, length_at, old.wide, string.len());
                 string_at += string.len();
                 length_at += width(old.wide);
             }
         }
-        self.finish(old_end + after_lengths, old.rows + added, old.wide);
+        bytes[old_end + after_lengths..]
+            .copy_from_slice(&layout::trailer(old.rows + added, old.wide));
     }
 
     /// Replaces one string of the row at `position`. If the length is the same, nothing moves.
@@ -182,12 +190,12 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         let lengths = old.length_at(range.start * N)..old.length_at(range.end * N);
         let mut end = strings.start;
         if KEYED {
-            end = self.shift(strings.end..old.tags + range.start, end);
-            end = self.shift(old.tags + range.end..lengths.start, end);
+            end = shift(&mut self.bytes, strings.end..old.tags + range.start, end);
+            end = shift(&mut self.bytes, old.tags + range.end..lengths.start, end);
         } else {
-            end = self.shift(strings.end..lengths.start, end);
+            end = shift(&mut self.bytes, strings.end..lengths.start, end);
         }
-        end = self.shift(lengths.end..old.length_at(old.rows * N), end);
+        end = shift(&mut self.bytes, lengths.end..old.length_at(old.rows * N), end);
         self.finish(end, old.rows - range.len(), old.wide);
         self.release_slack();
     }
@@ -204,17 +212,17 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
                 &self.bytes[offset - length..offset]
             });
             if keep(row) {
-                end = self.shift(start..offset, end);
+                end = shift(&mut self.bytes, start..offset, end);
                 if KEYED {
                     self.bytes[old.tags + kept] = self.bytes[old.tags + index];
                 }
                 let lengths = old.length_at(index * N)..old.length_at((index + 1) * N);
-                self.shift(lengths, old.length_at(kept * N));
+                shift(&mut self.bytes, lengths, old.length_at(kept * N));
                 kept += 1;
             }
         }
-        end = self.shift(old.tags..old.tags + kept * Self::TAG_BYTES, end);
-        end = self.shift(old.lengths..old.length_at(kept * N), end);
+        end = shift(&mut self.bytes, old.tags..old.tags + kept * Self::TAG_BYTES, end);
+        end = shift(&mut self.bytes, old.lengths..old.length_at(kept * N), end);
         self.finish(end, kept, old.wide);
         self.release_slack();
     }
@@ -227,7 +235,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         if length > old.len() {
             self.grow_to(old_total + length - old.len());
         }
-        let total = self.shift(old.end..old_total, old.start + length);
+        let total = shift(&mut self.bytes, old.end..old_total, old.start + length);
         self.bytes.truncate(total);
         if length < old.len() {
             self.release_slack();
@@ -256,16 +264,6 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
             write_length(&mut self.bytes, wide.length_at(string), true, length);
         }
         self.bytes[end..].copy_from_slice(&layout::trailer(old.rows, true));
-    }
-
-    /// Moves `source` to `to`, and returns where it then ends.
-    #[inline(always)]
-    fn shift(&mut self, source: Range<usize>, to: usize) -> usize {
-        let end = to + source.len();
-        if !source.is_empty() && source.start != to {
-            self.bytes.copy_within(source, to);
-        }
-        end
     }
 
     #[inline(always)]
@@ -298,6 +296,16 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
             self.bytes.shrink_to(len + len / 8);
         }
     }
+}
+
+/// Moves `source` to `to`, and returns where it then ends.
+#[inline(always)]
+fn shift(bytes: &mut [u8], source: Range<usize>, to: usize) -> usize {
+    let end = to + source.len();
+    if !source.is_empty() && source.start != to {
+        bytes.copy_within(source, to);
+    }
+    end
 }
 
 impl<const N: usize> Listpack<N, true> {

@@ -210,13 +210,13 @@ impl Table {
         (self.index, self.arena) = (Index::default(), Arena::new(self.arena.header()));
     }
 
-    /// If a third of the arena is holes, or more of a small one, frees one page by moving its records. Call it after removing or resizing.
+    /// If half of the arena is holes, or more of a small one, frees one page by moving its records. Call it after removing or resizing.
     ///
     /// `moved` gets each record's old and new handle. During that call both can be read.
     #[inline(always)]
     pub fn compact(&mut self, moved: impl FnMut(&Self, Handle, Handle)) {
         let (free, live) = (self.arena.free_bytes(), self.arena.live_bytes());
-        if free > live / 2 + (live / 2).min(PAGE_BYTES) && self.arena.may_be_loose() {
+        if free > live + (live / 2).min(PAGE_BYTES) && self.arena.may_be_loose() {
             self.evacuate_page(moved);
         }
     }

@@ -29,7 +29,7 @@ impl Indexed {
         block_bytes(size_of::<Self>()) + self.table.heap_bytes() + self.list.heap_bytes()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, hash: KeyHash, member: &[u8]) -> Option<(Handle, f64)> {
         self.table.find(hash, member).map(|(handle, record)| (handle, entry(record).1))
     }

@@ -168,7 +168,7 @@ impl ZSet {
 
     /// Shows `decide` the score of `member` and stores the one it returns, if any, in one lookup.
     /// Returns the earlier score. Negative zero is stored as zero.
-    #[inline]
+    #[inline(always)]
     pub fn update(
         &mut self,
         member: &[u8],

@@ -8,7 +8,7 @@ use shardis_types::{Kind, Result};
 use super::Slot;
 use crate::journal::Log;
 use crate::limit::Room;
-use crate::record::{Collection, Data, Object, Outside, Shape, Stored, Thresholds};
+use crate::record::{Collection, Data, Entry, Object, Outside, Shape, Stored, Thresholds};
 
 /// A collection in a page is copied out and back for each edit, which is cheap up to this size.
 const MAX_INLINE_PACKED_BYTES: usize = 512;
@@ -47,11 +47,13 @@ impl Slot<'_> {
         growth: usize,
         edit: impl FnOnce(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
     ) -> Result<R> {
-        if let Some(stored) = self.place.stored().filter(|it| it.is(Shape::Object)) {
-            Object::prefetch_by_hint(stored.payload());
-        }
-        if let Some(entry) = self.entry().filter(|entry| entry.kind() != C::KIND) {
-            return Err(entry.wrong_type(C::KIND));
+        if let Some(stored) = self.place.stored().filter(|it| !it.is(Shape::inline(C::KIND))) {
+            if stored.is(Shape::Object) {
+                Object::prefetch_by_hint(stored.payload());
+            }
+            if stored.kind() != C::KIND {
+                return Err(Entry::new(stored, self.gate.step.now).wrong_type(C::KIND));
+            }
         }
         // A copy asks for room once it has been edited, when its size is known.
         let mut copy = None;
@@ -68,19 +70,14 @@ impl Slot<'_> {
         let result = edit(collection, &self.gate.shard.thresholds, &mut log);
         drop(log);
         let has_changed = result.as_ref().is_ok_and(|(_, has_changed)| *has_changed);
-        let (is_empty, heap_bytes) = (collection.is_empty(), collection.heap_bytes());
-        let (due, hint) = (collection.earliest_deadline(), Object::hint(collection.as_packed()));
+        let due = collection.earliest_deadline();
         match copy {
             Some(copy) => self.finish_copy(copy, has_changed).inspect_err(|_| {
                 checkpoint
                     .into_iter()
                     .for_each(|it| self.gate.step.call.later().effects.roll_back(it));
             })?,
-            None if is_empty => _ = self.discard(),
-            None => {
-                self.place.set_hint(hint);
-                self.finish_in_place(Object::measure(heap_bytes), has_changed);
-            }
+            None => self.finish_in_place::<C>(has_changed),
         }
         self.note_due(due);
         self.gate.submit();
@@ -109,7 +106,15 @@ impl Slot<'_> {
     }
 
     #[inline(always)]
-    fn finish_in_place(&mut self, bytes: usize, has_changed: bool) {
+    fn finish_in_place<C: Collection>(&mut self, has_changed: bool) {
+        let object = self.place.object_mut().and_then(|object| C::in_data(&mut object.data));
+        let Some(collection) = object.filter(|it| !it.is_empty()) else {
+            self.discard();
+            return;
+        };
+        let (bytes, hint) =
+            (Object::measure(collection.heap_bytes()), Object::hint(collection.as_packed()));
+        self.place.set_hint(hint);
         if let Some(old_bytes) = self.place.recount_object(bytes) {
             self.is_unsettled = true;
             self.gate.charge(bytes.saturating_sub(old_bytes));
@@ -131,10 +136,7 @@ impl Slot<'_> {
         if let Some(scratch) =
             copy.into_packed().filter(|it| it.capacity() <= MAX_INLINE_PACKED_BYTES * 4)
         {
-            let _ = SCRATCH.try_with(
-                #[inline(always)]
-                |cell| cell.set(scratch),
-            );
+            swap_scratch(scratch);
         }
         Ok(())
     }
@@ -157,10 +159,21 @@ impl Slot<'_> {
     }
 }
 
+/// Exchanges this thread's scratch buffer for another.
+#[inline(always)]
+fn swap_scratch(other: HeapVec<u8>) -> HeapVec<u8> {
+    // `try_with` may stay a call, and a buffer that passed through it would wait on the stack.
+    match SCRATCH.try_with(std::ptr::from_ref) {
+        // SAFETY: this thread's local was alive just now, and nothing has run since.
+        Ok(cell) => unsafe { &*cell }.replace(other),
+        Err(_) => other,
+    }
+}
+
 /// This thread's scratch buffer, holding the bytes of a collection from a page, if there is one.
 #[inline(always)]
 fn scratch_copy(stored: Option<Stored<'_>>) -> HeapVec<u8> {
-    let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+    let mut scratch = swap_scratch(HeapVec::new());
     scratch.clear();
     scratch.reserve(MAX_INLINE_PACKED_BYTES * 2);
     scratch.extend_from_slice(stored.map_or(&[], Stored::payload));
