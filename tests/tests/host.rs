@@ -312,3 +312,14 @@ fn idle_stores_share_one_thread_that_sleeps() {
         });
     });
 }
+
+#[test]
+fn a_store_with_no_limit_gives_its_memory_back_soon() {
+    in_own_process(|| {
+        let store = Store::new();
+        (0..100).for_each(|id| store.set(format!("key{id}"), [1u8; 100_000]).unwrap());
+        assert!(shardis::mapped_bytes() > 10_000_000);
+        store.flushall().unwrap();
+        eventually("the heap is trimmed", || shardis::mapped_bytes() < 1 << 20);
+    });
+}

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 static HOLDERS: AtomicUsize = AtomicUsize::new(0);
 
 /// While one of these lives, the heap gives back free pages as they arise, as a memory limit needs. Otherwise
-/// a small heap keeps them for a second, since taking a page again costs several times as much as filling it.
+/// a small heap keeps those of large blocks for a second, since taking a page again costs several times as much as filling it.
 #[derive(Debug)]
 pub struct Strictness(());
 

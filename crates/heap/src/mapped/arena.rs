@@ -12,14 +12,17 @@ use crate::{Strictness, block_bytes};
 /// Free pages stay resident up to this much, and this share of what is in use.
 const SPARE_BYTES: usize = 256 << 10;
 const SPARE_DIVISOR: usize = 64;
-/// Up to this size, an arena that need not be strict puts off giving pages back.
+/// An arena that need not be strict puts off giving back the pages of large blocks, up to its being this big.
 const LENIENT_BYTES: usize = 32 << 20;
+const LARGE_BLOCK_BYTES: usize = 32 << 10;
 /// An arena is fragmented while its slivers are more than the spare bytes and this share of what is in use.
 const SLIVER_DIVISOR: usize = 40;
 /// A run of live blocks that is shorter than this wastes too much at its ends.
 const SHORT_RUN_BYTES: usize = 64 << 10;
 /// One system call for this much costs a fraction of a fault for each page.
 const FAULTED_AHEAD_BYTES: usize = 64 << 10;
+/// More would keep the arena locked for too long.
+const MAX_POPULATED_BYTES: usize = 256 << 10;
 /// Bounds the system calls that one `free` makes.
 const RELEASES_PER_CALL: usize = 16;
 /// A huge page is resident from its first byte on, which would burden a smaller arena.
@@ -38,6 +41,8 @@ pub(super) struct Arena {
     /// The part of the slack that releasing cannot lower: slivers, and huge pages ahead of need.
     fixed_slack: usize,
     is_fragmented: bool,
+    /// The part of the slack that large blocks have left, which may stay until `trim`.
+    kept_bytes: usize,
     /// Whether a call of `trim` is on its way.
     is_trim_due: bool,
     trim_soon: fn() -> bool,
@@ -53,6 +58,7 @@ impl Arena {
             resident_bytes: 0,
             fixed_slack: 0,
             is_fragmented: false,
+            kept_bytes: 0,
             is_trim_due: false,
             trim_soon,
             chunks: 0,
@@ -166,7 +172,7 @@ impl Arena {
         let needed = block.start..block.end.min(end + KEPT_BYTES);
         let fresh_bytes = chunk.set_resident(needed.clone());
         self.resident_bytes += fresh_bytes;
-        if (1..FAULTED_AHEAD_BYTES).contains(&fresh_bytes)
+        if (1..=MAX_POPULATED_BYTES).contains(&fresh_bytes)
             && block.end > end + 4 * FAULTED_AHEAD_BYTES
         {
             self.resident_bytes += chunk.populate(needed.start..needed.end + FAULTED_AHEAD_BYTES);
@@ -186,6 +192,7 @@ impl Arena {
             // SAFETY: the caller's promise.
             unsafe { self.free.insert(end..block.end, is_dirty) };
         }
+        self.kept_bytes = self.kept_bytes.min(self.slack());
         self.set_fixed_slack(self.fixed_slack.min(self.slack()));
     }
 
@@ -193,6 +200,9 @@ impl Arena {
     /// A live block of this arena with this size is at `start`, and is not used again.
     pub unsafe fn free(&mut self, start: usize, size: usize) {
         self.used_bytes -= size;
+        if size >= LARGE_BLOCK_BYTES {
+            self.kept_bytes += size;
+        }
         // SAFETY: the caller's promise.
         unsafe { self.join_and_list(start..start + block_bytes(size)) };
     }
@@ -260,7 +270,9 @@ impl Arena {
     /// Returns whether it did.
     #[inline]
     fn put_off_release(&mut self) -> bool {
-        let may_wait = self.resident_bytes <= LENIENT_BYTES && !Strictness::is_required();
+        let may_wait = self.slack() <= self.fixed_slack + self.spare() + self.kept_bytes
+            && self.resident_bytes <= LENIENT_BYTES
+            && !Strictness::is_required();
         self.is_trim_due = self.is_trim_due || may_wait && (self.trim_soon)();
         may_wait && self.is_trim_due
     }
@@ -276,6 +288,7 @@ impl Arena {
 
     #[cold]
     fn release_down_to(&mut self, slack: usize) {
+        self.kept_bytes = 0;
         for _ in 0..RELEASES_PER_CALL {
             let Some(block) = self.free.take_dirty() else {
                 return self.set_fixed_slack(self.slack());
