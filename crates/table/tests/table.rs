@@ -116,3 +116,31 @@ fn a_table_sized_ahead_is_like_one_that_grew() {
 fn the_default_hash_matches_no_empty_slot() {
     assert!(Table::for_len(10_000).find(Default::default(), b"key").is_none());
 }
+
+#[test]
+fn fixed_values_come_back_under_keys_of_every_length() {
+    let key = |len: usize, round: u8| vec![round; len];
+    for value_len in [0, 8] {
+        let mut table = Table::with_fixed_values(0, value_len);
+        for round in 1..=3 {
+            for len in usize::from(round > 1)..300 {
+                let key = key(len, round);
+                table
+                    .insert(table.hash(&key), &key, 0, value_len.into())
+                    .unwrap()
+                    .1
+                    .fill(len as u8);
+            }
+            // The next round fills these slots again.
+            for key in (1..300).step_by(2).map(|len| key(len, round)) {
+                let (handle, _) = table.find(table.hash(&key), &key).unwrap();
+                table.remove(table.hash(&key), handle);
+            }
+        }
+        assert_eq!((table.len(), table.iter().count()), (1 + 3 * 149, 1 + 3 * 149));
+        for (_, record) in table.iter() {
+            let expected = vec![record.key().len() as u8; value_len.into()];
+            assert_eq!(table.get(record.key()).unwrap().value(), expected);
+        }
+    }
+}

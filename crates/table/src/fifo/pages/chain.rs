@@ -9,8 +9,8 @@ use crate::fifo::location::{MAX_PAGES, stride};
 
 const MIN_PAGE_BYTES: usize = 256;
 const MAX_GROWING_BYTES: usize = 640;
-/// The partly used pages are at most this share of the records, so that they waste little.
-const OPEN_PAGES_DIVISOR: usize = 16;
+/// A page is at most this share of the records, so that those that are partly used waste little.
+const PAGE_DIVISOR: usize = 32;
 /// But it has room for this many, so that its end wastes little, if that is within the smaller share.
 const RECORDS_PER_PAGE: usize = 16;
 const LARGE_PAGE_DIVISOR: usize = 12;
@@ -30,7 +30,19 @@ impl Pages {
     /// need a page of its own each time.
     #[inline(always)]
     pub fn expect_growth(&mut self, bytes: usize) {
-        self.headroom = if bytes <= MAX_GROWING_BYTES { bytes * 2 } else { 0 };
+        self.headroom = if bytes <= MAX_GROWING_BYTES { bytes as u32 * 2 } else { 0 };
+    }
+
+    /// What records of the average size would leave of a page, if that is worth not taking. A table
+    /// that evicts keeps its pages alike, so that each can take another's place.
+    fn unused_end(&self, average_bytes: usize) -> usize {
+        let rest = self.page_bytes() % stride(average_bytes);
+        if self.open_pages() == 1 && rest * 4 < self.page_bytes() && rest * 512 > self.page_bytes()
+        {
+            rest
+        } else {
+            0
+        }
     }
 
     /// Starts a page at the back of a queue. The caller puts a record of `bytes` in it at once.
@@ -41,18 +53,18 @@ impl Pages {
         }
         let average = (self.live_bytes + bytes) / (self.len + 1);
         let roomy = (average * RECORDS_PER_PAGE).min(self.live_bytes / LARGE_PAGE_DIVISOR);
-        let share = self.live_bytes / OPEN_PAGES_DIVISOR / self.open_pages();
+        let share = self.live_bytes / PAGE_DIVISOR;
         let wanted = share.max(roomy).clamp(MIN_PAGE_BYTES, PAGE_BYTES);
         self.reach.follow(average);
         if self.page_bytes.checked_ilog2() != Some(wanted.ilog2()) {
             self.page_bytes = 1 << wanted.ilog2();
         }
         // A long record is likely to be followed by its like, so the page is cut to fit them.
-        let size = match self.page_bytes / bytes {
+        let size = match self.page_bytes() / bytes {
             fitting @ ..4 => fitting.max(1) * bytes,
-            _ => self.page_bytes,
+            _ => self.page_bytes() - self.unused_end(average),
         };
-        let size = size.max(std::mem::take(&mut self.headroom));
+        let size = size.max(std::mem::take(&mut self.headroom) as usize);
         // A table at the boundary of two sizes would otherwise keep trading one for the other.
         let is_fit = |spare: &mut RawBytes| (size..=2 * size).contains(&spare.size());
         let memory = self.spare.take_if(is_fit).unwrap_or_else(|| {
@@ -84,9 +96,9 @@ impl Pages {
         self.unused = (self.unused.0 + 1, number as u32);
         let memory = std::mem::replace(&mut page.memory, RawBytes::new(0));
         self.drop_spare();
-        let is_usual = memory.size() <= self.page_bytes * 2 && memory.size() <= PAGE_BYTES;
+        let is_usual = memory.size() <= self.page_bytes() * 2 && memory.size() <= PAGE_BYTES;
         self.spare = Some(memory);
-        if !is_usual || self.live_bytes < self.page_bytes {
+        if !is_usual || self.live_bytes < self.page_bytes() {
             self.drop_spare();
         }
     }

@@ -80,9 +80,9 @@ pub(super) struct Pages {
     pages: HeapVec<Page>,
     list_bytes: usize,
     /// The size of a new page, as of the last one added.
-    page_bytes: usize,
+    page_bytes: u32,
     /// The least size of the next page, for a record that is growing.
-    headroom: usize,
+    headroom: u32,
     len: usize,
     live_bytes: usize,
     dead_bytes: usize,
@@ -123,7 +123,7 @@ impl Pages {
     #[inline(always)]
     pub fn usual_bytes(&self) -> usize {
         let slack =
-            self.live_bytes / 32 + (self.open_pages() * self.page_bytes).min(self.live_bytes / 4);
+            self.live_bytes / 32 + (self.open_pages() * self.page_bytes()).min(self.live_bytes / 4);
         self.live_bytes + self.overhead_bytes + slack
     }
 
@@ -135,7 +135,7 @@ impl Pages {
 
     #[inline(always)]
     pub fn page_bytes(&self) -> usize {
-        self.page_bytes
+        self.page_bytes as usize
     }
 
     #[inline(always)]
