@@ -324,3 +324,15 @@ fn a_full_store_lets_its_queue_drain_and_its_leases_end() {
         assert_eq!(queue.is_empty(), Ok(true));
     }
 }
+
+#[test]
+fn a_push_that_a_full_store_refuses_leaves_nothing() {
+    for limit in (64..128).map(|kib| kib << 10) {
+        let store = Store::builder().max_memory(limit, Eviction::Never).open().unwrap();
+        let queue = Queue::new(&store, "a", SECOND).unwrap();
+        let (pushed, refusal) =
+            (0..).find_map(|id| Some((id, queue.push([0; 40]).err()?))).unwrap();
+        assert!(refusal.is_full(), "{refusal}");
+        assert_eq!(queue.len(), Ok(pushed));
+    }
+}

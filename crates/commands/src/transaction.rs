@@ -18,7 +18,16 @@ pub struct Transaction<'t, 'a> {
     arena: Arena,
     queue: Vec<Shared<dyn Queued<'a> + 'a>>,
     mistake: Option<Error>,
-    needs_room: bool,
+    admission: Admission,
+}
+
+/// How the queued commands ask for room.
+#[derive(Clone, Copy)]
+enum Admission {
+    /// Together beforehand, and then each for what it really adds.
+    Each,
+    Once,
+    Never,
 }
 
 enum Place<'t, 'a> {
@@ -35,7 +44,7 @@ impl<'t, 'a> Transaction<'t, 'a> {
             arena: Arena::with_capacity(4 * QUEUED_BYTES),
             queue: Vec::new(),
             mistake: None,
-            needs_room: true,
+            admission: Admission::Each,
         }
     }
 
@@ -80,7 +89,14 @@ impl<'t, 'a> Transaction<'t, 'a> {
     /// Says that the queued commands only rearrange what is stored, so that a full store runs them.
     #[doc(hidden)]
     pub fn needs_no_room(&mut self) {
-        self.needs_room = false;
+        self.admission = Admission::Never;
+    }
+
+    /// Says that the queued commands add little and must not be parted, so that a nearly full store
+    /// refuses all of them or none.
+    #[doc(hidden)]
+    pub fn asks_for_room_once(&mut self) {
+        self.admission = Admission::Once;
     }
 
     /// The instant that the transaction sees, in milliseconds since the Unix epoch.
@@ -110,7 +126,11 @@ impl<'t, 'a> Transaction<'t, 'a> {
             Place::Local(access) => {
                 let need = need?;
                 writes.then(|| access.check_writable()).transpose()?;
-                if self.needs_room { access.commit_to(need) } else { access.waive_room() }?;
+                match self.admission {
+                    Admission::Each => access.commit_to(need),
+                    Admission::Once => access.admit(need),
+                    Admission::Never => access.admit(Room::default()),
+                }?;
                 // A panic in one command's arguments is like an error there: the others still run.
                 let mut panic = None;
                 let outcomes = self.queue.into_iter().map(|mut command| {

@@ -95,6 +95,7 @@ impl<B: Backend> Queue<B> {
         let due = (!options.delay.is_zero()).then(|| self.backend.now_ms()).transpose()?;
         let job = job_name(id, options.priority);
         self.change(|tx| {
+            tx.asks_for_room_once();
             tx.queue(cmd::hset(&keys.payloads, &job, &payload));
             tx.queue(cmd::hset(&keys.attempts, &job, 0));
             tx.queue(match due {

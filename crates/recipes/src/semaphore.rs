@@ -82,6 +82,7 @@ impl<B: Backend> Semaphore<B> {
             let last = tx.read(cmd::zrevrange(key, rank..=rank))?;
             let until = last.first().map(|(_, deadline)| *deadline as u64).filter(|&at| at > now);
             if until.is_none() {
+                tx.asks_for_room_once();
                 tx.queue(cmd::zremrange(key, ZRange::scores(..=now as f64)));
                 self.hold(tx, id, now + self.lease_ms);
             }

@@ -107,11 +107,6 @@ impl<'a> Access<'a> {
         self.set_aside(need).map(|()| self.call.commit())
     }
 
-    /// As [`Self::commit_to`], for commands that are not to be refused even if they pass a limit a little.
-    pub fn waive_room(&mut self) -> Result<()> {
-        self.admit(Room::default())
-    }
-
     fn set_aside(&mut self, need: Room) -> Result<()> {
         let (index, db) = (self.any_shard(), self.db);
         let (held, mut step) = self.held_step()?;
