@@ -246,6 +246,36 @@ fn zipmaps_an_end_mark_and_enterprises_notes_load() {
 }
 
 #[test]
+fn many_packed_values_load_whole_and_a_damaged_one_is_named() {
+    // A set of one integer, which is its key's number.
+    let entry = |id: u32| {
+        [
+            b"\x0B\x06",
+            format!("k{id:05}").as_bytes(),
+            b"\x0C\x04\0\0\0\x01\0\0\0",
+            &id.to_le_bytes(),
+        ]
+        .concat()
+    };
+    let (fs, mut bytes) = (SimFs::new(0), rdb(&(0..50_000).flat_map(entry).collect::<Vec<_>>()));
+    fs.put("/whole.rdb", &bytes);
+    fs.put("/twice.rdb", &rdb(&(0..50_000).chain([7]).flat_map(entry).collect::<Vec<_>>()));
+    let value_start = 9 + 123 * entry(0).len() + 8;
+    bytes[value_start + 1] = 3;
+    fs.put("/damaged.rdb", &bytes);
+    let store = Store::builder().file_system(fs).open().unwrap();
+    let error = store.load_rdb("/damaged.rdb").unwrap_err().to_string();
+    assert!(
+        error.contains(&format!("offset {value_start}:")) && error.contains("k00123"),
+        "{error}"
+    );
+    assert!(store.load_rdb("/twice.rdb").unwrap_err().to_string().contains("twice"));
+    assert_eq!(store.dbsize(), Ok(0));
+    store.load_rdb("/whole.rdb").unwrap();
+    assert!((0..50_000).all(|id| store.sismember(format!("k{id:05}"), id) == Ok(true)));
+}
+
+#[test]
 fn what_shardis_lacks_is_refused_unless_it_is_to_be_listed() {
     let module = b"\x81\x45\xE2\x52\x38\xDF\x91\x2C\x03\x02\x02\x05\x01x\x04\0\0\0\0\0\0\0\0\x00";
     let entries = [

@@ -163,3 +163,17 @@ fn a_lone_hash_that_nearly_fills_an_evicting_store_survives_reopening() {
         assert_reopens_whole(&store, &fs, MIB, Eviction::AllKeys);
     }
 }
+
+#[test]
+fn writes_to_unused_databases_do_not_pass_the_limit() {
+    const LIMIT: usize = 256 << 10;
+    let store = Store::builder().max_memory(LIMIT, Eviction::Never).open().unwrap();
+    fill_the_last_scraps(&store);
+    for (db, id) in (1..16).flat_map(|db| (0..50).map(move |id| (db, id))) {
+        let (other, key) = (store.db(db).unwrap(), format!("scrap:{id}"));
+        assert_eq!(other.del("absent"), Ok(false));
+        assert!(other.set(&key, "").is_err_and(|error| error.is_full()));
+        Local::new(&store).call(&["move", &key, &db.to_string()]);
+        assert!(store.stats().unwrap().bytes <= LIMIT, "{:?}", store.stats());
+    }
+}

@@ -232,7 +232,14 @@ pub(crate) fn put(
 /// Both shards must be held.
 fn transfer(access: &mut Access<'_>, from: &[u8], (db, to): (usize, &[u8])) -> Result<()> {
     check_len(to.len())?;
-    access.admit(Room::to_rename(from, to))?;
+    let need = match db == access.db() {
+        true => Room::to_rename(from, to),
+        // The other database may need a table of its own.
+        false => {
+            Room::bytes(access.in_db(db, |it| it.write(to, |slot| Ok(slot.room_for_key())))?.bytes)
+        }
+    };
+    access.admit(need)?;
     let (deadline, data) = access.write(from, |slot| Ok((slot.deadline(), slot.take())))?;
     let data = data.ok_or(Error::NoSuchKey)?;
     let origin = Origin { db: access.db(), key: from, is_kept: false };

@@ -42,20 +42,20 @@ impl Dbs {
         }
     }
 
-    #[inline(always)]
-    pub fn get_or_create(&mut self, index: usize, hasher: &KeyHasher) -> &mut Db {
-        if self.get(index).is_none() {
-            self.create(index, hasher);
-        }
-        self.existing(index)
-    }
-
     #[cold]
-    fn create(&mut self, index: usize, hasher: &KeyHasher) {
+    pub fn create(&mut self, index: usize, hasher: &KeyHasher) {
         if self.others.len() < index {
             self.others.resize_with(index, || None);
         }
         self.others[index - 1] = Some(Db::new(hasher.clone()).into());
+    }
+
+    /// Drops the databases that hold nothing, which a write that added no key may have created.
+    #[inline(always)]
+    pub fn drop_empty(&mut self) {
+        for db in &mut self.others {
+            db.take_if(|db| db.table().is_empty() && db.books.pending.is_none());
+        }
     }
 
     /// Puts `db` at `index`, and returns what was there.
@@ -64,7 +64,10 @@ impl Dbs {
             (1.., None) => self.others.get_mut(index - 1)?.take().map(|db| *db),
             (_, db) => {
                 let db = db.unwrap_or_else(|| Db::new(hasher.clone()));
-                Some(std::mem::replace(self.get_or_create(index, hasher), db))
+                if self.get(index).is_none() {
+                    self.create(index, hasher);
+                }
+                Some(std::mem::replace(self.existing(index), db))
             }
         }
     }

@@ -14,6 +14,9 @@ use crate::limit::{Room, Rules};
 use crate::record::{DEADLINE_BYTES, Object, Outside, RawOutside, Shape, Stored};
 use crate::snapshot::SnapshotQueue;
 
+/// What a table's first key brings beside its record: the database itself, an index and a page.
+const FIRST_KEY_BYTES: usize = size_of::<(FifoTable, Books)>() + 512;
+
 /// Invariant: every record of the table is a [`Stored`].
 pub(crate) struct Place<'a> {
     cursor: Cursor<'a>,
@@ -82,7 +85,12 @@ impl<'a> Place<'a> {
     pub fn room_to_put(&self, size: (usize, usize), terms: Terms<'_>) -> Room {
         let mut room = self.bytes_to_put(size, terms);
         if room.keys > 0 {
-            room.bytes += self.cursor.table().index_growth(self.cursor.hash());
+            let table = self.cursor.table();
+            room.bytes += if table.is_empty() {
+                FIRST_KEY_BYTES
+            } else {
+                table.index_growth(self.cursor.hash())
+            };
         }
         room
     }

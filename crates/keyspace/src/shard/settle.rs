@@ -68,6 +68,7 @@ impl Shard {
     /// Makes the leases cover what the shard holds, before it is unlocked. Records may move.
     #[inline(never)]
     pub fn settle(&mut self, step: &mut Step<'_>, spared: Spared<'_>) {
+        self.dbs.drop_empty();
         for resource in Resource::ALL {
             if let Some(&quota) = self.state.rules.quota(resource) {
                 self.cover(step, &quota, spared);

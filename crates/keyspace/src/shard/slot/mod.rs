@@ -54,8 +54,14 @@ impl Shard {
         step: Step<'a>,
         (db, hash, key): (usize, KeyHash, &'a [u8]),
     ) -> Slot<'a> {
-        let place = self.dbs.get_or_create(db, &step.services.hasher).place(hash, key);
-        Slot { gate: Gate { step, shard: &mut self.state, db }, key, place, is_unsettled: false }
+        let is_unsettled = self.dbs.get(db).is_none();
+        if is_unsettled {
+            std::hint::cold_path();
+            self.dbs.create(db, &step.services.hasher);
+            self.state.needs_review = true;
+        }
+        let place = self.dbs.existing(db).place(hash, key);
+        Slot { gate: Gate { step, shard: &mut self.state, db }, key, place, is_unsettled }
     }
 }
 

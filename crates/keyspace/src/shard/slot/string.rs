@@ -57,6 +57,11 @@ impl Slot<'_> {
         })
     }
 
+    /// The room that the key would need apart from its value, with all that its table would grow by.
+    pub fn room_for_key(&self) -> Room {
+        self.place.room_to_put((0, 0), self.terms(None))
+    }
+
     /// The room that [`Self::put_string`] would need for `len` bytes, with a deadline or without.
     pub fn room_for_string(&self, len: usize, deadline: Option<u64>) -> Room {
         let size = match len {
