@@ -338,3 +338,24 @@ fn streams_arrays_and_functions_of_real_servers_are_passed_over() {
         assert_eq!((from_file.dbsize(), from_folder.dbsize()), (Ok(4), Ok(4)));
     }
 }
+
+#[test]
+fn a_list_of_many_nodes_loads_in_order_and_a_damaged_node_is_an_error() {
+    // A listpack of one element, which is the node's number.
+    let node = |id: u16| {
+        [b"\x02\x0E\x0E\0\0\0\x01\0\x85", format!("{id:05}").as_bytes(), b"\x06\xFF"].concat()
+    };
+    let list = |nodes: Vec<u8>| rdb(&[&b"\x12\x01k\x80\0\0\xC3\x50"[..], &nodes].concat());
+    let (fs, nodes) = (SimFs::new(0), (0..50_000).flat_map(node).collect::<Vec<_>>());
+    fs.put("/whole.rdb", &list(nodes.clone()));
+    let store = Store::builder().file_system(fs.clone()).open().unwrap();
+    for (id, offset) in [(1, 0), (1, 2), (49_999, 2)] {
+        let mut damaged = nodes.clone();
+        damaged[id * node(0).len() + offset] = 9;
+        fs.put("/damaged.rdb", &list(damaged));
+        assert!(store.load_rdb("/damaged.rdb").unwrap_err().to_string().contains("malformed"));
+    }
+    store.load_rdb("/whole.rdb").unwrap();
+    let expected = (0..50_000).map(|id| format!("{id:05}"));
+    assert!(store.lrange("k", ..).unwrap().iter().map(|it| it.as_str().unwrap()).eq(expected));
+}

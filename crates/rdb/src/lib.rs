@@ -5,6 +5,7 @@ mod builder;
 mod containers;
 mod format;
 mod input;
+mod lists;
 mod load;
 mod lzf;
 mod payload;

@@ -1,19 +1,16 @@
 //! Reading a value of each type.
 
-use shardis_heap::HeapVec;
 use shardis_keyspace::{Data, FileProblem, Kind, Thresholds};
-use shardis_list::{End, List};
 use shardis_resp::parse_f64_lenient;
 use shardis_set::Member;
 
 use crate::builder::{Builder, Extra};
 use crate::containers::{Container, Elements};
 use crate::format::{Dialect, types};
-use crate::{Fault, Input};
+use crate::{Fault, Input, lists};
 
 /// What an index takes for an element. One sized ahead is no larger than the rest of the input.
 const INDEX_BYTES: u64 = 10;
-const SMALL_LIST_BYTES: usize = 512;
 
 /// Reads values, with buffers that serve one after another.
 pub(crate) struct Values {
@@ -48,7 +45,9 @@ impl Values {
             types::LIST
             | types::LIST_ZIPLIST
             | types::LIST_OF_ZIPLISTS
-            | types::LIST_OF_LISTPACKS => self.list(input, number),
+            | types::LIST_OF_LISTPACKS => lists::read(input, number, &mut self.scratch)?
+                .map(Data::from)
+                .ok_or_else(|| malformed(&self.builder)),
             types::SET => self.plain(input, Kind::Set, Layout::Member),
             types::SET_INTSET => self.packed(input, (Kind::Set, Intset), false),
             types::SET_LISTPACK => self.packed(input, (Kind::Set, Listpack), false),
@@ -92,29 +91,6 @@ impl Values {
             step(builder, first, &mut elements)?;
         }
         if elements.was_whole() { Ok(()) } else { Err(malformed(builder)) }
-    }
-
-    fn list(&mut self, input: &mut Input<'_>, number: u8) -> Result<Data, Fault> {
-        let mut list = List::from_packed(HeapVec::with_capacity(SMALL_LIST_BYTES));
-        for _ in 0..if number == types::LIST_ZIPLIST { 1 } else { input.length()? } {
-            let container = match number {
-                types::LIST => None,
-                types::LIST_OF_LISTPACKS => match input.length()? {
-                    1 => None,
-                    2 => Some(Container::Listpack),
-                    _ => return Err(malformed(&self.builder)),
-                },
-                _ => Some(Container::Ziplist),
-            };
-            match container {
-                None => list.push(End::Right, input.string(&mut self.scratch)?),
-                Some(container) => self.unpack(input, container, |_, element, _| {
-                    element.with_bytes(|bytes| list.push(End::Right, bytes));
-                    Ok(())
-                })?,
-            }
-        }
-        Ok(list.into())
     }
 
     fn plain(&mut self, input: &mut Input<'_>, kind: Kind, layout: Layout) -> Result<Data, Fault> {
