@@ -67,11 +67,16 @@ async fn a_thousand_tasks_that_miss_cause_one_load() {
 }
 
 #[test]
-fn a_loader_that_fails_panics_or_is_cancelled_leaves_the_load_to_the_next() {
+fn a_loader_keeps_its_own_error_and_one_that_panics_or_is_cancelled_leaves_the_load_to_the_next() {
     #[derive(Debug, PartialEq)]
     enum Own {
         Database,
         Store(Error),
+    }
+    impl std::fmt::Display for Own {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            write!(f, "{self:?}")
+        }
     }
     impl From<Error> for Own {
         fn from(error: Error) -> Self {
@@ -163,6 +168,7 @@ fn ttls_are_spread_and_not_found_is_cached_only_when_asked() {
     let cache = cache.cache_not_found(SECOND);
     assert_eq!(cache.get_or_load("none", || Ok::<_, Error>(None)), Ok(None));
     assert_eq!(cache.get_or_load("none", never), Ok(None));
+    assert_eq!((cache.get_answer("none"), cache.get_answer("other")), (Ok(Some(None)), Ok(None)));
     clock.advance(SECOND);
     assert_eq!(cache.get_or_load("none", || text("\0shardis:none")), text("\0shardis:none"));
     assert_eq!(cache.get_or_load("none", never), text("\0shardis:none"));
@@ -193,10 +199,12 @@ fn a_full_store_still_gives_what_was_loaded() {
 }
 
 #[test]
-fn on_a_full_store_callers_share_only_a_load_that_began_after_them() {
+fn on_a_full_server_callers_share_only_a_load_that_began_after_them() {
     let store = Store::builder().max_keys(1, Eviction::Never).open().unwrap();
     store.set("other", 1).unwrap();
-    let (cache, context) = (Cache::new(&store, "user:"), &mut Context::from_waker(Waker::noop()));
+    let server = store.serve("127.0.0.1:0").unwrap();
+    let remote = shardis::Remote::connect(&format!("redis://{}", server.address())).unwrap();
+    let (cache, context) = (Cache::new(&remote, "user:"), &mut Context::from_waker(Waker::noop()));
     let mut first = pin!(cache.get_or_load_async(1, async {
         futures_lite::future::yield_now().await;
         text("older")
@@ -214,7 +222,7 @@ fn on_a_full_store_callers_share_only_a_load_that_began_after_them() {
 }
 
 #[test]
-fn serde_values_are_json_and_a_bad_one_is_named() {
+fn serde_values_are_json_and_one_that_does_not_decode_is_a_miss() {
     #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
     struct Point {
         x: f64,
@@ -227,11 +235,17 @@ fn serde_values_are_json_and_a_bad_one_is_named() {
         (text(r#"{"x":1.5}"#), Ok(Some(Point { x: 1.5 })))
     );
     store.set("point:2", "{}").unwrap();
+    assert_eq!(cache.get(2), Ok(None));
+    assert_eq!(
+        cache.get_or_load::<Error>(2, || Ok(Some(Point { x: 2.0 }))),
+        Ok(Some(Point { x: 2.0 }))
+    );
+    assert_eq!(store.get_as("point:2"), text(r#"{"x":2.0}"#));
     store.rpush("point:3", 1).unwrap();
     for (error, words) in [
         (
-            cache.get_or_load::<Error>(2, || panic!()).unwrap_err(),
-            "\"point:2\": the value cannot be decoded: missing field `x`",
+            cache.get_or_load::<Error>(3, || panic!()).unwrap_err(),
+            "\"point:3\": the key holds a list",
         ),
         (cache.get(3).unwrap_err(), "\"point:3\": the key holds a list"),
         (

@@ -157,7 +157,9 @@ fn jobs_come_by_priority_when_due_and_again_until_acknowledged() {
     queue.redeliver_in(&again, SECOND).unwrap();
     let last = after(&clock, SECOND, queue.reserve_async(None)).unwrap().unwrap();
     queue.ack(&last).unwrap();
-    assert!(has_expired(queue.ack(&last)) && queue.is_empty().unwrap());
+    let is_gone = |problem| problem == KeyProblem::JobGone { id: last.id };
+    assert!(matches!(queue.ack(&last), Err(Error::Key(error)) if is_gone(error.problem.clone())));
+    assert_eq!(queue.is_empty(), Ok(true));
     assert_eq!(store.dbsize(), Ok(1));
 }
 
@@ -335,4 +337,29 @@ fn a_push_that_a_full_store_refuses_leaves_nothing() {
         assert!(refusal.is_full(), "{refusal}");
         assert_eq!(queue.len(), Ok(pushed));
     }
+}
+
+#[test]
+fn a_limiter_with_no_burst_reaches_its_rate() {
+    for rate in [7, 900, 1000, 1100, 50_000] {
+        let (store, clock) = on_manual_clock();
+        let limiter = RateLimiter::new(&store, "api", rate, SECOND).unwrap().with_burst(1).unwrap();
+        let mut allowed = 0;
+        for _ in 0..=1000 {
+            allowed += (0..).take_while(|_| limiter.check(1).unwrap().is_allowed()).count() as u32;
+            clock.advance(SECOND / 1000);
+        }
+        assert!((rate..=rate + 1).contains(&allowed), "{allowed} of {rate}");
+    }
+}
+
+#[test]
+fn a_limiter_denies_no_longer_than_its_present_quota_could() {
+    let (store, clock) = on_manual_clock();
+    let daily = RateLimiter::new(&store, "api", 10, SECOND * 86_400).unwrap();
+    assert!(daily.check_many(1, 10).unwrap().is_allowed());
+    let raised = RateLimiter::new(&store, "api", 100, SECOND).unwrap();
+    assert_eq!(raised.check(1), Ok(Decision::Denied { retry_after: SECOND / 100 }));
+    clock.advance(SECOND / 100);
+    assert_eq!(raised.check(1), Ok(Decision::Allowed { remaining: 0 }));
 }

@@ -1,6 +1,6 @@
 //! All that code needs of a store or a server, so that it can be written once for both.
 
-use shardis_keyspace::{Alarm, Error, Result};
+use shardis_keyspace::{Alarm, Error, Keyspace, Result};
 
 use crate::{Batch, Key, Run, Transaction};
 
@@ -28,6 +28,24 @@ pub trait Backend: Run + Clone + Send + Sync + 'static {
 
     /// The time by its clock, in milliseconds since the Unix epoch.
     fn now_ms(&self) -> Result<u64>;
+
+    /// Its keyspace, if it is in this process.
+    #[doc(hidden)]
+    fn local(&self) -> Option<&Keyspace> {
+        None
+    }
+
+    /// A handle that fails soon where this one would wait for a server to come back.
+    #[doc(hidden)]
+    fn hasty(&self) -> Self {
+        self.clone()
+    }
+
+    /// A number that, as a hash tag, lets another key be in one transaction with `key`.
+    #[doc(hidden)]
+    fn tag_beside(&self, _key: &[u8]) -> u32 {
+        0
+    }
 
     /// An alarm that goes off when `key` changes and that is [announced](Self::announce), and
     /// perhaps at other times. Its times are by the backend's clock.

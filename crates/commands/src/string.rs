@@ -350,7 +350,11 @@ fn getset(
 fn getex(access: &mut Access<'_>, key: &[u8], ttl: NewTtl) -> Result<Option<Value>> {
     access.write(key, |slot| {
         slot.count_as_read();
-        let Some(value) = slot.entry().map(Entry::value).transpose()? else { return Ok(None) };
+        let Some(value) = slot.entry().map(Entry::value).transpose()? else {
+            // A delete that finds nothing still overtakes a load of the key.
+            matches!(ttl.fate(slot), Ok(Fate::Expired)).then(|| slot.remove());
+            return Ok(None);
+        };
         match ttl.fate(slot)? {
             Fate::Lives(deadline) if deadline == slot.deadline() => {}
             Fate::Lives(deadline) => slot.set_deadline(deadline)?,

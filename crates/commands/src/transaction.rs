@@ -99,6 +99,14 @@ impl<'t, 'a> Transaction<'t, 'a> {
         self.admission = Admission::Once;
     }
 
+    /// Leaves its reads out of a store's hits and misses.
+    #[doc(hidden)]
+    pub fn stop_counting(&mut self) {
+        if let Place::Local(access) = &mut self.place {
+            access.stop_counting();
+        }
+    }
+
     /// The instant that the transaction sees, in milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> u64 {
         match &self.place {

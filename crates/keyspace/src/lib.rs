@@ -26,7 +26,8 @@ mod handle;
 pub use access::{Access, DbStats, Reader, Stats, Target};
 pub use expiry::{Clock, ManualClock, system_ms};
 pub use handle::{
-    Alarm, Interest, Keyspace, Loader, Options, Snapshot, SnapshotTurn, Wait, WaitFuture, Watch,
+    Alarm, Interest, Keyspace, Loader, Options, Snapshot, SnapshotTurn, Ticket, Wait, WaitFuture,
+    Watch,
 };
 pub use journal::{Arg, Effects, Insertion, Journal, Log};
 pub use limit::{Bound, Eviction, Room};

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use shardis_commands::{Backend, Expiry, cmd};
 use shardis_keyspace::Result;
 
-use crate::state::{escaped, millis, naming, numbers, require};
+use crate::state::{Uncounted, escaped, millis, naming, numbers, require};
 use crate::waiting::limit_of;
 
 const NS_PER_MS: u128 = 1_000_000;
@@ -46,6 +46,13 @@ impl Decision {
     pub fn is_allowed(self) -> bool {
         matches!(self, Self::Allowed { .. })
     }
+}
+
+/// The first millisecond in which a key that holds `whole_at` says nothing.
+fn expiry_of(whole_at: u128) -> Expiry {
+    let is_between_ticks = !whole_at.is_multiple_of(NS_PER_MS);
+    let ms = whole_at.div_ceil(NS_PER_MS) + u128::from(is_between_ticks);
+    Expiry::AtMs(ms.min(i64::MAX as u128) as u64)
 }
 
 impl<B: Backend> RateLimiter<B> {
@@ -115,23 +122,31 @@ impl<B: Backend> RateLimiter<B> {
             key,
             "the cost is more than the burst, so it can never be allowed",
         )?;
-        let decided = self.backend.transaction(&[key], |tx| {
+        let decided = Uncounted(&self.backend).transaction(&[key], |tx| {
             let [whole_at] = tx.read(cmd::get(key))?.map_or(Ok([0u128]), |it| numbers(&it, key))?;
             let (now_ms, now) = (tx.now_ms(), u128::from(tx.now_ms()) * NS_PER_MS);
-            let owed =
-                whole_at.saturating_sub(now).saturating_add(self.interval_ns * u128::from(cost));
-            let Some(slack) = (self.interval_ns * u128::from(self.burst)).checked_sub(owed) else {
-                let wait_ms =
-                    (owed - self.interval_ns * u128::from(self.burst)).div_ceil(NS_PER_MS);
-                return Ok((
-                    Decision::Denied { retry_after: Duration::from_millis(wait_ms as u64) },
-                    now_ms,
-                ));
+            let mut store =
+                |whole_at| _ = tx.queue(cmd::set_ex(key, whole_at, expiry_of(whole_at)));
+            // The clock moves by milliseconds, so what came back during the last one is still there to use.
+            let from = if whole_at.saturating_add(NS_PER_MS) > now { whole_at } else { now };
+            // Under another quota, or before the clock went back, it may have owed more than it can now.
+            let latest = now + self.interval_ns * u128::from(self.burst);
+            let next = from.min(latest) + self.interval_ns * u128::from(cost);
+            let decision = match latest.checked_sub(next) {
+                Some(slack) => {
+                    store(next);
+                    let remaining = u32::try_from(slack / self.interval_ns).unwrap_or(u32::MAX);
+                    Decision::Allowed { remaining }
+                }
+                None => {
+                    if from > latest {
+                        store(latest);
+                    }
+                    let wait_ms = (next - latest).div_ceil(NS_PER_MS) as u64;
+                    Decision::Denied { retry_after: Duration::from_millis(wait_ms) }
+                }
             };
-            let expiry =
-                Expiry::AtMs((now + owed).div_ceil(NS_PER_MS).min(i64::MAX as u128) as u64);
-            tx.queue(cmd::set_ex(key, now + owed, expiry));
-            Ok((Decision::Allowed { remaining: (slack / self.interval_ns) as u32 }, now_ms))
+            Ok((decision, now_ms))
         });
         decided.map_err(naming(key))
     }

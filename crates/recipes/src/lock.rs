@@ -11,7 +11,7 @@ use rand::RngExt;
 use shardis_commands::{Backend, Expiry, Transaction, cmd};
 use shardis_keyspace::{KeyProblem, Result};
 
-use crate::state::{key_for, lease_ms, naming, numbers};
+use crate::state::{Uncounted, key_for, lease_ms, naming, numbers};
 use crate::waiting::{Attempt, Line};
 
 /// More than can be handed out.
@@ -91,7 +91,7 @@ impl<B: Backend> Lock<B> {
         change: impl Fn(&mut Transaction<'_, 'a>, [u64; 3], u64) -> Result<T>,
     ) -> Result<T> {
         let key = &*self.key;
-        let changed = self.backend.transaction(&[key], |tx| {
+        let changed = Uncounted(&self.backend).transaction(&[key], |tx| {
             let state = tx.read(cmd::get(key))?.map_or(Ok([0; 3]), |it| numbers(&it, key))?;
             let now = tx.now_ms();
             change(tx, state, now)

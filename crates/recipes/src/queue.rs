@@ -18,7 +18,7 @@ use shardis_commands::prelude::*;
 use shardis_commands::{ToValue, Transaction, ZRange, cmd};
 use shardis_keyspace::{KeyProblem, Result, Value};
 
-use crate::state::{key_for, lease_ms, millis, naming, numbers};
+use crate::state::{Uncounted, key_for, lease_ms, millis, naming, numbers};
 use crate::waiting::{Attempt, Line};
 
 /// Bounds how long one transaction takes when many jobs fall due together.
@@ -153,7 +153,7 @@ impl<B: Backend> Queue<B> {
 
     /// How many jobs have not been acknowledged: due, delayed or reserved.
     pub fn len(&self) -> Result<usize> {
-        self.backend.hlen(&self.keys.payloads).map_err(naming(&self.keys.payloads))
+        Uncounted(&self.backend).hlen(&self.keys.payloads).map_err(naming(&self.keys.payloads))
     }
 
     /// Whether every job has been acknowledged.
@@ -166,7 +166,9 @@ impl<B: Backend> Queue<B> {
         body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<T>,
     ) -> Result<T> {
         let Keys { name, ready, waiting, payloads, attempts, .. } = &*self.keys;
-        self.backend.transaction(&[ready, waiting, payloads, attempts], body).map_err(naming(name))
+        Uncounted(&self.backend)
+            .transaction(&[ready, waiting, payloads, attempts], body)
+            .map_err(naming(name))
     }
 
     fn attempts(&self, tx: &mut Transaction<'_, '_>, name: impl ToValue) -> Result<Option<u64>> {
@@ -181,8 +183,10 @@ impl<B: Backend> Queue<B> {
         job: &Job,
         name: &'a str,
     ) -> Result<()> {
-        if self.attempts(tx, name)? != Some(job.attempt) {
-            return Err(KeyProblem::LeaseExpired.at(&self.keys.name));
+        match self.attempts(tx, name)? {
+            None => return Err(KeyProblem::JobGone { id: job.id }.at(&self.keys.name)),
+            Some(attempts) if attempts == job.attempt => {}
+            Some(_) => return Err(KeyProblem::LeaseExpired.at(&self.keys.name)),
         }
         tx.needs_no_room();
         tx.queue(cmd::zrem(&self.keys.ready, name));

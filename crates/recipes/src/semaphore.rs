@@ -9,7 +9,7 @@ use shardis_commands::prelude::*;
 use shardis_commands::{ExpireIf, Expiry, Transaction, ZRange, cmd};
 use shardis_keyspace::{KeyProblem, Result};
 
-use crate::state::{key_for, lease_ms, naming, require};
+use crate::state::{Uncounted, key_for, lease_ms, naming, require};
 use crate::waiting::{Attempt, Line};
 
 /// Lets a number of holders in at a time, each for as long as its lease.
@@ -76,7 +76,7 @@ impl<B: Backend> Semaphore<B> {
 
     fn attempt(&self) -> Result<Attempt<Permit<B>>> {
         let (key, id) = (&*self.key, shardis_host::rng().random());
-        let full_until = self.backend.transaction(&[key], |tx| {
+        let full_until = Uncounted(&self.backend).transaction(&[key], |tx| {
             // There is room unless the permit that expires this many from last is still good.
             let (now, rank) = (tx.now_ms(), self.permits.min(i64::MAX as usize) as i64 - 1);
             let last = tx.read(cmd::zrevrange(key, rank..=rank))?;
@@ -117,7 +117,7 @@ impl<B: Backend> Permit<B> {
     fn end_after(&self, ms: Option<u64>) -> Result<()> {
         let (Semaphore { backend, key, .. }, id) = (&self.semaphore, self.id);
         let key = &**key;
-        let ended = backend.transaction(&[key], |tx| {
+        let ended = Uncounted(backend).transaction(&[key], |tx| {
             let now = tx.now_ms();
             if tx.read(cmd::zscore(key, id))?.is_none_or(|deadline| deadline as u64 <= now) {
                 return Err(KeyProblem::LeaseExpired.at(key));

@@ -4,7 +4,7 @@ use std::fmt::{Display, Write};
 use std::str::FromStr;
 use std::time::Duration;
 
-use shardis_commands::{Backend, cmd};
+use shardis_commands::{Backend, Command, Run, Transaction, cmd};
 use shardis_keyspace::{Error, KeyProblem, Result, Value};
 use smallvec::SmallVec;
 
@@ -22,6 +22,32 @@ pub(crate) fn key_for(backend: &impl Backend, kind: &str, name: impl Display) ->
     backend.check_never_evicts(key.as_bytes()).map(|()| key)
 }
 
+/// Runs a recipe's own commands, whose reads are not the user's hits and misses.
+pub(crate) struct Uncounted<'a, B>(pub &'a B);
+
+impl<B: Backend> Run for Uncounted<'_, B> {
+    fn run<C: Command>(&self, command: C) -> Result<C::Output> {
+        let Some(keyspace) = self.0.local() else { return self.0.run(command) };
+        let mut access = keyspace.access();
+        access.stop_counting();
+        let output = command.apply(&mut access);
+        access.finish(output)
+    }
+}
+
+impl<'a, B: Backend> Uncounted<'a, B> {
+    pub fn transaction<R>(
+        self,
+        keys: &[impl AsRef<[u8]>],
+        mut body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R>,
+    ) -> Result<R> {
+        self.0.transaction(keys, |tx| {
+            tx.stop_counting();
+            body(tx)
+        })
+    }
+}
+
 /// Rounded up.
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).min(MAX_MS.into()) as u64
@@ -36,7 +62,10 @@ pub(crate) fn lease_ms(lease: Duration, key: &str) -> Result<u64> {
 }
 
 /// Numbers with `:` between them.
-pub(crate) fn numbers<T: FromStr, const N: usize>(value: &Value, key: &str) -> Result<[T; N]> {
+pub(crate) fn numbers<T: FromStr, const N: usize>(
+    value: &Value,
+    key: impl AsRef<[u8]>,
+) -> Result<[T; N]> {
     let parse = || {
         let all: Option<Vec<T>> = value.as_str()?.split(':').map(|it| it.parse().ok()).collect();
         all?.try_into().ok()

@@ -122,7 +122,7 @@ impl Inner {
     /// The reply does not say what the key holds, so that is asked afterwards.
     fn wrong_type(&self, request: &Request) -> Option<Error> {
         request.keys.iter().find_map(|(key, expected)| {
-            match (self.run(cmd::key_type(key)), *expected) {
+            match (self.run(cmd::key_type(key), self.settings.retry_for), *expected) {
                 (Ok(Some(found)), Some(expected)) if found != expected => {
                     Some(Error::WrongType { expected, found })
                 }

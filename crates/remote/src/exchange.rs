@@ -12,7 +12,7 @@ use shardis_keyspace::Error;
 
 use crate::errors::{Redirect, is_unreachable};
 use crate::node::{Line, Node};
-use crate::remote::Inner;
+use crate::remote::{Inner, Patience};
 use crate::topology::Topology;
 
 /// Bounds what a server has to buffer, and how long a reply can be in coming.
@@ -38,7 +38,7 @@ struct Round {
 }
 
 impl Inner {
-    pub fn exchange(&self, requests: &[Request]) -> Vec<Frame> {
+    pub fn exchange(&self, requests: &[Request], patience: Patience) -> Vec<Frame> {
         let (mut replies, is_cluster) =
             (Vec::with_capacity(requests.len()), self.topology().is_cluster());
         // A cluster may turn back a command on several keys and run the next, which must not overtake it.
@@ -48,7 +48,7 @@ impl Inner {
         for run in requests.chunk_by(may_follow).flat_map(|run| run.chunks(MAX_IN_FLIGHT)) {
             match run {
                 [request] if request.keys.is_empty() => replies.push(self.spread(request)),
-                _ => replies.append(&mut self.deliver(run, None)),
+                _ => replies.append(&mut self.deliver_within(run, None, patience)),
             }
         }
         replies
@@ -56,6 +56,15 @@ impl Inner {
 
     /// Sends each request to `node`, or else to the owner of its keys.
     pub fn deliver(&self, requests: &[Request], node: Option<&Arc<Node>>) -> Vec<Frame> {
+        self.deliver_within(requests, node, self.settings.retry_for)
+    }
+
+    fn deliver_within(
+        &self,
+        requests: &[Request],
+        node: Option<&Arc<Node>>,
+        patience: Patience,
+    ) -> Vec<Frame> {
         let (mut replies, mut began) = (vec![Frame::Nil; requests.len()], None);
         let mut jobs: Vec<_> = (0..requests.len())
             .map(|at| Job { at, node: node.cloned(), is_asking: false })
@@ -67,8 +76,7 @@ impl Inner {
                 self.look_again(&topology);
             }
             jobs = round.again;
-            let mut is_late =
-                || began.get_or_insert_with(Instant::now).elapsed() >= self.settings.retry_for;
+            let mut is_late = || began.get_or_insert_with(Instant::now).elapsed() >= patience;
             let is_first_redirect = !round.must_pause && tries < 3;
             if jobs.is_empty() || !is_first_redirect && (node.is_some() && tries > 0 || is_late()) {
                 break;

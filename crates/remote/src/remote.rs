@@ -20,11 +20,17 @@ use crate::topology::{Topology, fact};
 use crate::url::{Address, Settings};
 use crate::watch::Watch;
 
+/// Enough to follow a redirection, or to replace a connection that has gone stale.
+const HASTY_PATIENCE: Duration = Duration::from_millis(50);
+
+/// For how long a call tries again.
+pub(crate) type Patience = Duration;
+
 /// Redis or Valkey behind the typed API of a store. Clones share their connections, across threads too.
 ///
 /// Each call has a connection to itself, and blocks its thread until the reply has come.
 #[derive(Clone)]
-pub struct Remote(pub(crate) Arc<Inner>);
+pub struct Remote(pub(crate) Arc<Inner>, Patience);
 
 pub(crate) struct Inner {
     pub settings: Settings,
@@ -66,7 +72,7 @@ impl Remote {
             is_known_to_keep,
             long_cursors,
         });
-        crate::sentinel::follow(&inner).map(|()| Self(inner))
+        crate::sentinel::follow(&inner).map(|()| Self(inner.clone(), inner.settings.retry_for))
     }
 
     /// A handle on another database, with connections of its own. A Cluster has only database 0, unless it is Valkey 9's.
@@ -139,27 +145,34 @@ impl Inner {
     }
 
     #[inline]
-    pub fn run<C: Command>(&self, command: C) -> Result<C::Output> {
+    pub fn run<C: Command>(&self, command: C, patience: Patience) -> Result<C::Output> {
         let (request, read) = Request::of(command, self.is_valkey());
-        read(self.exchange(&[request?]).remove(0))
+        read(self.exchange(&[request?], patience).remove(0))
+    }
+
+    pub fn is_valkey(&self) -> bool {
+        self.topology.read().is_valkey
     }
 }
 
-impl Link for Inner {
+impl Link for Remote {
     fn is_valkey(&self) -> bool {
-        self.topology.read().is_valkey
+        self.0.is_valkey()
     }
 
     fn exchange(&self, requests: &[Request]) -> Vec<Frame> {
-        self.exchange(requests)
+        self.0.exchange(requests, self.1)
     }
 
     fn watch(&self, keys: &[&[u8]]) -> Result<Box<dyn Watching + '_>> {
-        Ok(Box::new(Watch::start(self, keys).inspect(|watch| self.clock.set(watch.now_ms()))?))
+        Ok(Box::new(
+            Watch::start(&self.0, keys, self.1)
+                .inspect(|watch| self.0.clock.set(watch.now_ms()))?,
+        ))
     }
 
     fn back_off(&self, start: Instant, tries: u32) -> Result<()> {
-        if start.elapsed() >= self.settings.retry_for {
+        if start.elapsed() >= self.1 {
             return Err(RemoteError::Contended.into());
         }
         std::thread::sleep(pause(tries.min(7)));
@@ -170,13 +183,13 @@ impl Link for Inner {
 impl Run for Remote {
     #[inline]
     fn run<C: Command>(&self, command: C) -> Result<C::Output> {
-        self.0.run(command)
+        self.0.run(command, self.1)
     }
 }
 
 impl Backend for Remote {
     fn batch(&self) -> Batch<'_> {
-        Batch::remote(&*self.0)
+        Batch::remote(self)
     }
 
     fn try_transaction<'a, R, E: From<Error>>(
@@ -184,11 +197,19 @@ impl Backend for Remote {
         keys: &[impl Key],
         body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
     ) -> Result<R, E> {
-        transact_remotely(&*self.0, keys, body)
+        transact_remotely(self, keys, body)
     }
 
     fn now_ms(&self) -> Result<u64> {
         read_time_ms(self.0.spread(&Request::raw("TIME", &[] as &[&str])))
+    }
+
+    fn hasty(&self) -> Self {
+        Self(self.0.clone(), self.1.min(HASTY_PATIENCE))
+    }
+
+    fn tag_beside(&self, key: &[u8]) -> u32 {
+        crate::slot::tag_beside(key)
     }
 
     fn alarm(&self, key: Option<&[u8]>) -> Result<Alarm> {

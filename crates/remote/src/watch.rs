@@ -6,7 +6,7 @@ use shardis_keyspace::{Kind, RemoteError, Result, Value};
 use crate::errors::{Redirect, is_unreachable};
 use crate::exchange::{EXEC, MULTI, joined, receive_exec};
 use crate::node::Line;
-use crate::remote::{Inner, pause, read_time_ms};
+use crate::remote::{Inner, Patience, pause, read_time_ms};
 
 const UNWATCH: &[u8] = b"*1\r\n$7\r\nUNWATCH\r\n";
 
@@ -21,7 +21,7 @@ pub(crate) struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     /// While a slot is being moved, its transactions wait for that to end.
-    pub fn start(inner: &'a Inner, keys: &[&[u8]]) -> Result<Self> {
+    pub fn start(inner: &'a Inner, keys: &[&[u8]], patience: Patience) -> Result<Self> {
         let (start, mut tries) = (std::time::Instant::now(), 0);
         loop {
             let topology = inner.topology();
@@ -32,7 +32,7 @@ impl<'a> Watch<'a> {
             };
             let may_pass =
                 is_unreachable(&error) || inner.redirect(&Frame::Failed(error.clone())).is_some();
-            if !may_pass || tries > 1 && start.elapsed() >= inner.settings.retry_for {
+            if !may_pass || tries > 1 && start.elapsed() >= patience {
                 return Err(error);
             }
             inner.look_again(&topology);

@@ -199,6 +199,11 @@ impl Backend for Store {
         Ok(self.keyspace.now_ms())
     }
 
+    #[inline]
+    fn local(&self) -> Option<&Keyspace> {
+        Some(&self.keyspace)
+    }
+
     fn alarm(&self, key: Option<&[u8]>) -> Result<Alarm> {
         self.keyspace.alarm(key)
     }

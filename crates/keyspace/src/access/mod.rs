@@ -52,6 +52,8 @@ pub struct Access<'a> {
     /// How much of the log its maker has yet to commit, if it has taken that on.
     deferred: Option<u64>,
     has_handed_over: bool,
+    /// Whether its reads are left out of the hits and misses.
+    is_uncounted: bool,
 }
 
 impl<'a> Access<'a> {
@@ -67,6 +69,7 @@ impl<'a> Access<'a> {
             leaves_ready: false,
             deferred: None,
             has_handed_over: false,
+            is_uncounted: false,
         }
     }
 
@@ -125,6 +128,12 @@ impl<'a> Access<'a> {
 
     fn with_any_shard<R>(&self, read: impl FnOnce(&Shard) -> R) -> Result<R> {
         self.with_shard(self.any_shard(), |shard, _| Ok(read(shard)))
+    }
+
+    /// Makes each later [`Self::read`] a [`Self::peek`], for a caller whose reads are not the user's.
+    #[inline]
+    pub fn stop_counting(&mut self) {
+        self.is_uncounted = true;
     }
 
     /// Lets writes return before they are safe in the log, so that several share the wait. The

@@ -55,7 +55,13 @@ impl Access<'_> {
         self.with_shard(
             route.shard as usize,
             #[inline(always)]
-            |shard, caller| read(self.use_key(shard.dbs.get(self.db), route.hash, key, caller)),
+            |shard, caller| {
+                let db = shard.dbs.get(self.db);
+                read(match self.is_uncounted {
+                    true => self.live_entry(db, route.hash, key),
+                    false => self.use_key(db, route.hash, key, caller),
+                })
+            },
         )
     }
 
@@ -80,7 +86,7 @@ impl Access<'_> {
             access.finish(result)
         }
 
-        if self.held.is_some() {
+        if self.held.is_some() || self.is_uncounted {
             return self.read(key, read);
         }
         if let Some(route) = self.core.route_short(key)
@@ -150,10 +156,19 @@ impl Access<'_> {
     ) -> Result<R> {
         let route = self.core.route(key);
         self.with_shard(route.shard as usize, |shard, _| {
-            let found = shard.dbs.get(self.db).and_then(|db| db.find(route.hash, key));
-            let live = found.filter(|(_, stored)| stored.is_live(&self.now));
-            read(live.map(|(_, stored)| Entry::new(stored, &self.now)))
+            read(self.live_entry(shard.dbs.get(self.db), route.hash, key))
         })
+    }
+
+    #[inline]
+    fn live_entry<'s>(
+        &'s self,
+        db: Option<&'s Db>,
+        hash: KeyHash,
+        key: &[u8],
+    ) -> Option<Entry<'s>> {
+        let (_, stored) = db?.find(hash, key)?;
+        stored.is_live(&self.now).then(|| Entry::new(stored, &self.now))
     }
 
     #[inline(always)]

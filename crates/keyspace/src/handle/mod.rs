@@ -7,6 +7,7 @@ mod load;
 mod options;
 mod snapshot;
 mod staging;
+mod ticket;
 mod wait;
 mod watch;
 
@@ -16,5 +17,6 @@ pub use keyspace::Keyspace;
 pub use load::Loader;
 pub use options::Options;
 pub use snapshot::{Snapshot, SnapshotTurn};
+pub use ticket::Ticket;
 pub use wait::{Wait, WaitFuture};
 pub use watch::Watch;

@@ -9,6 +9,6 @@ mod worker;
 pub(crate) use events::Feed;
 pub use events::{Event, EventKind};
 pub(crate) use notices::{Notices, Outbox, Ready, wake};
-pub(crate) use observers::{Flag, Hurry, Observed, Observers, Waiter};
+pub(crate) use observers::{Flag, Hurry, Observed, Observers, TicketState, Waiter};
 pub(crate) use timers::TimerId;
 pub(crate) use worker::{Chores, Worker};

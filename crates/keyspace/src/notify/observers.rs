@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
 use parking_lot::Mutex;
@@ -59,6 +59,28 @@ impl Flag {
     }
 }
 
+/// What the holders of one [`Ticket`](crate::Ticket) share.
+#[derive(Debug)]
+pub(crate) struct TicketState {
+    pub id: u64,
+    is_void: AtomicBool,
+}
+
+impl TicketState {
+    pub fn new() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self { id: NEXT_ID.fetch_add(1, Relaxed), is_void: false.into() }
+    }
+
+    pub fn void(&self) {
+        self.is_void.store(true, Relaxed);
+    }
+
+    pub fn is_void(&self) -> bool {
+        self.is_void.load(Relaxed)
+    }
+}
+
 /// Empty in most stores, where it costs a write one branch.
 #[derive(Default)]
 pub(crate) struct Observers(Option<Box<Present>>);
@@ -72,6 +94,7 @@ struct Present {
 #[derive(Default)]
 pub(crate) struct Observed {
     pub watches: Vec<Arc<Flag>>,
+    pub ticket: Option<Arc<TicketState>>,
     /// By the kind that they wait for, and then in order of arrival.
     waiters: BTreeMap<(u8, u64), Arc<dyn Waiter>>,
 }
@@ -114,6 +137,7 @@ impl Observers {
     fn notify_observed(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
         if let Some(observed) = self.get(db, key) {
             observed.notify(db, key, outbox);
+            observed.ticket.iter().filter(|_| kind == EventKind::Changed).for_each(|it| it.void());
         }
         self.announce(kind, db, key, outbox);
     }
@@ -139,6 +163,20 @@ impl Observers {
 
     fn drop_if_empty(&mut self) {
         self.0.take_if(|it| it.feed.is_none() && it.dbs.iter().all(HashMap::is_empty));
+    }
+
+    /// For a delete that found nothing, which only a ticket cares about.
+    #[inline(always)]
+    pub fn void_ticket(&self, db: usize, key: &[u8]) {
+        if self.0.is_some() {
+            self.get(db, key).iter().flat_map(|it| &it.ticket).for_each(|it| it.void());
+        }
+    }
+
+    pub fn void_tickets(&self, db: usize, prefix: &[u8]) {
+        let observed =
+            self.0.iter().flat_map(|it| &it.dbs[db]).filter(|(key, _)| key.starts_with(prefix));
+        observed.flat_map(|(_, it)| &it.ticket).for_each(|it| it.void());
     }
 
     /// Notifies the observers of each key in `db` that `has_changed`.
@@ -167,7 +205,7 @@ impl Observers {
         let dbs = &mut self.0.get_or_insert_default().dbs;
         let observed = dbs[db].entry(key.into()).or_default();
         change(observed);
-        if observed.watches.is_empty() && observed.waiters.is_empty() {
+        if observed.watches.is_empty() && observed.waiters.is_empty() && observed.ticket.is_none() {
             dbs[db].remove(key);
             self.drop_if_empty();
         }

@@ -182,6 +182,7 @@ impl Gate<'_> {
 
     /// Removes every key of the database. The caller logs that once for all shards.
     pub fn flush(&mut self, dbs: &mut Dbs) {
+        self.shard.observers.void_tickets(self.db, b"");
         if let Some(old) = dbs.replace(self.db, None, &self.step.services.hasher) {
             self.replaced(self.db, |key| old.table().contains(key));
             self.step.call.retire(old);
@@ -215,6 +216,7 @@ impl Gate<'_> {
     fn replaced(&mut self, db: usize, has_changed: impl Fn(&[u8]) -> bool) {
         self.step.call.commit();
         self.shard.needs_review = true;
+        self.shard.observers.void_tickets(db, b"");
         self.shard.observers.notify_all(db, self.step.call, has_changed);
     }
 }

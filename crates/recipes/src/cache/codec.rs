@@ -38,7 +38,7 @@ pub struct Json;
 
 #[cfg(feature = "serde")]
 impl<V: serde::Serialize + serde::de::DeserializeOwned> Codec<V> for Json {
-    /// JSON writes NaN as null, which would then fail every read until the key expired.
+    /// JSON writes NaN as null, which would then miss on every read.
     fn encode(value: &V) -> Result<Vec<u8>, String> {
         let bytes = serde_json::to_vec(value).map_err(|error| error.to_string())?;
         if bytes.windows(4).any(|word| word == b"null") {

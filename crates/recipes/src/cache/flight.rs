@@ -1,42 +1,103 @@
-//! The loads under way in this process, by their tokens.
+//! The loads under way in this process, by the ids of their claims, and which of them wait for which.
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use shardis_host::PerProcess;
 
 const GROUPS: usize = 16;
 
-static FLIGHTS: [Mutex<BTreeMap<u128, Weak<Flight>>>; GROUPS] =
-    [const { Mutex::new(BTreeMap::new()) }; GROUPS];
+type Group = Mutex<BTreeMap<u128, Weak<Flight>>>;
 
-/// When a load began, and what it found.
-type Loaded = (Instant, Option<Arc<[u8]>>);
+static FLIGHTS: PerProcess<[Group; GROUPS]> = PerProcess::new(Default::default);
+/// For each flight whose loader is inside other loads, those loads.
+static NEEDS: PerProcess<Mutex<BTreeMap<u128, Vec<u128>>>> = PerProcess::new(Default::default);
 
-/// Whoever holds the lock and finds no answer runs its loader. If that fails, panics or is cancelled,
-/// the next in line does.
-pub(crate) struct Flight {
-    token: u128,
-    pub answer: async_lock::Mutex<Option<Loaded>>,
+thread_local! {
+    /// The flight whose loader this thread is running.
+    static LEADING: Cell<Option<u128>> = const { Cell::new(None) };
+}
+
+/// How a load ended.
+#[derive(Clone)]
+pub(super) struct Outcome {
+    pub began: Instant,
+    /// The encoded value, if there is one, or the text of the error.
+    pub result: Result<Option<Vec<u8>>, String>,
+}
+
+/// Whoever holds the lock and finds no outcome runs its loader. If that panics or is cancelled, the next
+/// in line does.
+pub(super) struct Flight {
+    id: u128,
+    pub outcome: async_lock::Mutex<Option<Arc<Outcome>>>,
+}
+
+/// While it lives, one flight cannot end before another has.
+pub(super) struct Need(Option<[u128; 2]>);
+
+fn group(id: u128) -> &'static Group {
+    &FLIGHTS.get()[id as usize % GROUPS]
 }
 
 impl Flight {
-    pub fn join(token: u128) -> Arc<Self> {
-        let mut flights = FLIGHTS[token as usize % GROUPS].lock();
-        flights.get(&token).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let flight = Arc::new(Self { token, answer: None.into() });
-            flights.insert(token, Arc::downgrade(&flight));
+    pub fn join(id: u128) -> Arc<Self> {
+        let mut flights = group(id).lock();
+        flights.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let flight = Arc::new(Self { id, outcome: None.into() });
+            flights.insert(id, Arc::downgrade(&flight));
             flight
         })
+    }
+
+    /// Runs the flight's loader.
+    pub async fn lead<T>(&self, load: impl Future<Output = T>) -> T {
+        let mut load = pin!(load);
+        std::future::poll_fn(|context| {
+            let _outer = scopeguard::guard(LEADING.replace(Some(self.id)), |it| LEADING.set(it));
+            load.as_mut().poll(context)
+        })
+        .await
+    }
+
+    /// Notes that the caller will wait for this flight. Gives `None` if the caller is a loader that this
+    /// flight is itself waiting for.
+    pub fn need(&self) -> Option<Need> {
+        let Some(caller) = LEADING.get() else { return Some(Need(None)) };
+        let mut needs = NEEDS.get().lock();
+        let (mut pending, mut seen) = (vec![self.id], BTreeSet::new());
+        while let Some(id) = pending.pop() {
+            if id == caller {
+                return None;
+            }
+            pending.extend(needs.get(&id).into_iter().flatten().filter(|&&it| seen.insert(it)));
+        }
+        needs.entry(caller).or_default().push(self.id);
+        Some(Need(Some([caller, self.id])))
     }
 }
 
 impl Drop for Flight {
     fn drop(&mut self) {
-        let mut flights = FLIGHTS[self.token as usize % GROUPS].lock();
-        if flights.get(&self.token).is_some_and(|flight| flight.strong_count() == 0) {
-            flights.remove(&self.token);
+        let mut flights = group(self.id).lock();
+        if flights.get(&self.id).is_some_and(|flight| flight.strong_count() == 0) {
+            flights.remove(&self.id);
+        }
+    }
+}
+
+impl Drop for Need {
+    fn drop(&mut self) {
+        let Some([caller, needed]) = self.0 else { return };
+        let mut needs = NEEDS.get().lock();
+        let Some(all) = needs.get_mut(&caller) else { return };
+        all.iter().position(|&it| it == needed).map(|at| all.swap_remove(at));
+        if all.is_empty() {
+            needs.remove(&caller);
         }
     }
 }

@@ -1,114 +1,156 @@
 //! What a cache does on a miss.
 //!
-//! The first caller leaves a token under the key. Callers that find the same token share one load, and
-//! its answer is stored only if the token is still there. So a set or a delete from anywhere, even
-//! another process, wins over a load that began before it.
+//! Callers that get the same [claim](super::claim) share one load, and its answer is stored only if the
+//! claim is still good. So a set or a delete wins over a load that began before it.
 
-use std::time::{Duration, Instant};
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Instant;
 
-use rand::RngExt;
+use shardis_commands::Ttl;
 use shardis_commands::prelude::*;
-use shardis_commands::{Condition, NewTtl, SetOptions, Ttl};
-use shardis_keyspace::{Error, Result, Value};
+use shardis_keyspace::{Error, KeyProblem, Result};
 
-use crate::flight::Flight;
-use crate::state::naming;
-use crate::stored::Stored;
-use crate::{Cache, Codec};
+use super::claim::{Before, Claim};
+use super::flight::{Flight, Outcome};
+use super::stored::Stored;
+use super::{Cache, Codec};
+use crate::state::{Uncounted, naming};
 
-/// A load that takes longer is not stored. It bounds how long a dead process's token stays.
-const TOKEN_TTL: Duration = Duration::from_secs(600);
+/// What the first look at a key found.
+pub(super) enum Lookup<V> {
+    Fresh(Option<V>),
+    Stale,
+    Missing,
+}
 
-/// A cache that is full still gives its answers.
-fn unless_full<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.is_full() => Ok(None),
-        outcome => outcome.map(Some),
-    }
+/// What a key holds once its load has a claim.
+#[derive(Default)]
+struct Held {
+    before: Before,
+    is_stale: bool,
 }
 
 impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
     #[inline(always)]
-    pub(crate) fn is_stale(&self, key: &[u8]) -> Result<bool> {
+    fn tolerate<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+        self.settings.health.tolerate(&self.settings.prefix, call)
+    }
+
+    #[inline(always)]
+    pub(super) fn look_up(&self, key: &[u8]) -> Result<Lookup<V>> {
+        let found = self.tolerate(
+            #[inline(always)]
+            || {
+                Ok(match Self::read(&self.hasty, key)? {
+                    None => Lookup::Missing,
+                    Some(_) if self.is_stale(key)? => Lookup::Stale,
+                    Some(answer) => Lookup::Fresh(answer),
+                })
+            },
+        )?;
+        self.settings.health.count_lookup(matches!(found, Some(Lookup::Fresh(_))));
+        Ok(found.unwrap_or(Lookup::Missing))
+    }
+
+    #[inline(always)]
+    fn is_stale(&self, key: &[u8]) -> Result<bool> {
         let window = u128::from(self.settings.stale_ms);
         Ok(window > 0
-            && matches!(self.backend.ttl(key)?, Ttl::In(left) if left.as_millis() <= window))
+            && matches!(Uncounted(&self.hasty).ttl(key)?, Ttl::In(left) if left.as_millis() <= window))
     }
 
-    pub(crate) async fn load<E: From<Error>>(
+    fn held(&self, key: &[u8]) -> Result<Held> {
+        let backend = Uncounted(&self.hasty);
+        let Some(value) = backend.get(key).map_err(naming(key))? else {
+            return Ok(Held::default());
+        };
+        Ok(Held { before: Some((value, backend.expire_time(key)?)), is_stale: self.is_stale(key)? })
+    }
+
+    /// `is_missing` says that the key has not even a stale answer.
+    pub(super) async fn load<E: From<Error> + Display>(
         &self,
         key: &[u8],
+        is_missing: bool,
         load: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Option<V>, E> {
+        self.check_ttls(key)?;
+        if is_missing && self.tolerate(|| self.cannot_exist(key))? == Some(true) {
+            return Ok(None);
+        }
         let arrived = Instant::now();
         loop {
-            let found = self.backend.get(key).map_err(naming(key))?;
-            let (token, marker) = match found.as_deref().map(Stored::parse) {
-                Some(Stored::Answer(answer)) if !self.is_stale(key)? => {
-                    return Ok(Self::decode(key, answer)?);
-                }
-                Some(Stored::Loading { token, .. }) => (token, found.clone()),
-                None if self.cannot_exist(key)? => return Ok(None),
-                _ => match self.leave_token(key, found.as_deref())? {
-                    Some(left) => left,
-                    None => continue,
-                },
-            };
-            let (flight, stale) =
-                (Flight::join(token), found.as_deref().and_then(|it| Stored::parse(it).answer()));
-            let mut shared = match (flight.answer.try_lock(), stale) {
-                (Some(shared), _) => shared,
-                (None, Some(stale)) => return Ok(Self::decode(key, stale)?),
-                (None, None) => flight.answer.lock().await,
-            };
-            // With no token in the store, only a load that began after this call is known to be current.
-            if let Some((_, answer)) =
-                shared.clone().filter(|it| marker.is_some() || it.0 > arrived)
-            {
-                drop(shared);
-                return Ok(Self::decode(key, answer.as_deref())?);
+            let claim = self.tolerate(|| Claim::take(&self.hasty, key))?;
+            let give_up =
+                || self.tolerate(|| claim.iter().try_for_each(|it| it.give_up(&self.hasty)));
+            let Held { before, is_stale } = self.tolerate(|| self.held(key))?.unwrap_or_default();
+            let old = || before.as_ref().and_then(|(value, _)| Self::answer_in(value));
+            if let Some(answer) = (!is_stale).then(old).flatten() {
+                give_up()?;
+                return Ok(answer);
             }
-            // The load for this token may have ended before this caller joined it.
-            if marker.is_some() && self.backend.get(key)? != marker {
+            let id =
+                claim.as_ref().map_or_else(|| self.settings.hasher.hash_one(key).into(), Claim::id);
+            let flight = Flight::join(id);
+            let turn = flight.outcome.try_lock();
+            if let Some(stale) = turn.is_none().then(old).flatten() {
+                return Ok(stale);
+            }
+            let _need = flight.need().ok_or_else(|| KeyProblem::LoadCycle.at(key))?;
+            let mut turn = match turn {
+                Some(turn) => turn,
+                None => flight.outcome.lock().await,
+            };
+            // With no claim, only a load that began after this call is known to be current.
+            if let Some(outcome) = turn.clone().filter(|it| claim.is_some() || it.began > arrived) {
+                let shared = match &outcome.result {
+                    Ok(bytes) => Self::decode(bytes.as_deref()).map(Ok),
+                    Err(why) => {
+                        Some(old().ok_or_else(|| KeyProblem::LoadFailed(why.clone()).at(key)))
+                    }
+                };
+                if let Some(shared) = shared {
+                    return Ok(shared?);
+                }
+            }
+            // The load for this claim may have ended before this caller joined it.
+            if let Some(claim) = &claim
+                && self.tolerate(|| claim.is_void(&self.hasty))? == Some(true)
+            {
                 continue;
             }
-            let (began, value) = (Instant::now(), load.await?);
-            let bytes = value.as_ref().map(|value| Self::encode(key, value)).transpose()?;
-            if let Some(marker) = marker {
-                self.store(key, &marker, bytes.as_deref())?;
-            }
-            *shared = Some((began, bytes.map(Into::into)));
-            return Ok(value);
+
+            let began = Instant::now();
+            let loaded = flight.lead(load).await.and_then(|value| {
+                Ok((value.as_ref().map(|value| Self::encode(key, value)).transpose()?, value))
+            });
+            self.settings.health.count_load(began.elapsed(), loaded.is_err());
+            let (result, answer) = match loaded {
+                Ok((bytes, value)) => {
+                    claim
+                        .iter()
+                        .try_for_each(|it| self.store(it, (key, &before), bytes.as_deref()))?;
+                    (Ok(bytes), Ok(value))
+                }
+                Err(error) => {
+                    give_up()?;
+                    (Err(error.to_string()), old().ok_or(error))
+                }
+            };
+            *turn = Some(Arc::new(Outcome { began, result }));
+            return answer;
         }
     }
 
-    /// Returns the token and what the key now holds, or nothing if another caller changed the key first.
-    fn leave_token(
-        &self,
-        key: &[u8],
-        stale: Option<&[u8]>,
-    ) -> Result<Option<(u128, Option<Value>)>> {
-        let token = shardis_host::rng().random();
-        let marker = Stored::Loading { token, stale }.to_bytes();
-        let options = match stale {
-            Some(stale) => SetOptions { condition: Condition::Equal(stale), ttl: NewTtl::Keep },
-            None => SetOptions::new().nx().expire(TOKEN_TTL),
-        };
-        Ok(match unless_full(self.backend.set_opts(key, &marker, options))? {
-            Some(is_set) => is_set.then(|| (token, Some(marker.into()))),
-            None => Some((self.settings.hasher.hash_one(key).into(), None)),
-        })
-    }
-
-    fn store(&self, key: &[u8], marker: &[u8], answer: Option<&[u8]>) -> Result<()> {
-        let condition = Condition::Equal(marker);
-        if answer.is_some() || self.settings.not_found_ms.is_some() {
-            let options = SetOptions { condition, ttl: self.new_ttl(key, answer.is_some())? };
-            let stored = self.backend.set_opts(key, Stored::Answer(answer).to_bytes(), options);
-            if unless_full(stored).map_err(naming(key))?.is_some() {
-                return Ok(());
-            }
+    fn store(&self, claim: &Claim<'_>, key: (&[u8], &Before), answer: Option<&[u8]>) -> Result<()> {
+        let is_kept = answer.is_some() || self.settings.not_found_ms.is_some();
+        let bytes = is_kept.then(|| Stored::to_bytes(answer));
+        let entry = bytes.as_deref().map(|bytes| (bytes, self.ttl_ms(answer.is_some())));
+        if self.tolerate(|| claim.redeem(&self.hasty, key, entry).map_err(naming(key.0)))?.is_none()
+        {
+            self.tolerate(|| claim.give_up(&self.hasty))?;
         }
-        self.backend.delex(key, condition).map(drop)
+        Ok(())
     }
 }

@@ -1,39 +1,57 @@
 //! A typed cache over a key prefix.
 
-use std::fmt;
+mod claim;
+mod codec;
+mod flight;
+mod health;
+mod load;
+mod stored;
+
+use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(feature = "serde")]
+pub use codec::Json;
+pub use codec::{Codec, Plain};
+pub use health::CacheStats;
 use rand::RngExt;
 use shardis_bloom::Options as BloomOptions;
 use shardis_commands::prelude::*;
-use shardis_commands::{Expiry, NewTtl, SetOptions, ToValue};
-use shardis_keyspace::{Error, KeyProblem, Result};
+use shardis_commands::{ScanOptions, ToValue};
+use shardis_keyspace::{Error, KeyProblem, Result, Value};
 
-use crate::state::{Key, escaped, millis, naming, require};
-use crate::stored::Stored;
-use crate::{Codec, Plain};
+use self::claim::{expiring, side_key};
+use self::health::Health;
+use self::load::Lookup;
+use self::stored::Stored;
+use crate::state::{Key, Uncounted, delete_all, escaped, millis, naming, require};
 
+/// Where recipes keep their own state.
+const RESERVED_PREFIX: &[u8] = b"shardis:";
 const IDS_PER_BATCH: usize = 256;
 
 /// Values of one type, each under the prefix and its id, which are loaded when they are missing.
 pub struct Cache<B, V, C = Plain> {
-    pub(crate) backend: B,
-    pub(crate) settings: Arc<Settings>,
+    backend: B,
+    /// For calls that a load can do without.
+    hasty: B,
+    settings: Arc<Settings>,
     types: PhantomData<fn(V, C) -> V>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Settings {
+struct Settings {
     prefix: String,
     ttl_ms: Option<u64>,
     jitter_ms: u64,
-    pub not_found_ms: Option<u64>,
-    pub stale_ms: u64,
+    not_found_ms: Option<u64>,
+    stale_ms: u64,
     bloom: Option<BloomOptions>,
-    /// Makes a token from a key, when the store has no room for one.
-    pub hasher: ahash::RandomState,
+    /// Names the load of a key that could get no claim.
+    hasher: ahash::RandomState,
+    health: Arc<Health>,
 }
 
 impl<B: Backend, V> Cache<B, V> {
@@ -44,7 +62,7 @@ impl<B: Backend, V> Cache<B, V> {
 }
 
 #[cfg(feature = "serde")]
-impl<B: Backend, V> Cache<B, V, crate::Json> {
+impl<B: Backend, V> Cache<B, V, Json> {
     /// As [`Cache::new`], for any serde type.
     pub fn json(backend: &B, prefix: impl Into<String>) -> Self {
         Self::with_codec(backend, prefix)
@@ -55,7 +73,7 @@ impl<B: Backend, V, C> Cache<B, V, C> {
     /// As [`Cache::new`], for a codec of the caller's.
     pub fn with_codec(backend: &B, prefix: impl Into<String>) -> Self {
         let settings = Settings { prefix: prefix.into(), ..Settings::default() }.into();
-        Self { backend: backend.clone(), settings, types: PhantomData }
+        Self { backend: backend.clone(), hasty: backend.hasty(), settings, types: PhantomData }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -82,7 +100,7 @@ impl<B: Backend, V, C> Cache<B, V, C> {
     }
 
     /// Keeps an answer for `window` past its TTL. One caller then loads it again, and the others get
-    /// the stale one at once.
+    /// the stale one at once. So does that caller, if the load fails.
     #[must_use]
     pub fn serve_stale(self, window: Duration) -> Self {
         self.with(|it| it.stale_ms = millis(window))
@@ -96,7 +114,7 @@ impl<B: Backend, V, C> Cache<B, V, C> {
     }
 
     #[inline(always)]
-    pub(crate) fn key(&self, id: &impl ToValue) -> Key {
+    fn key(&self, id: &impl ToValue) -> Key {
         let mut key = Key::from(self.settings.prefix.as_bytes());
         key.extend_from_slice_copy(&id.to_bytes());
         key
@@ -132,118 +150,182 @@ impl<B: Backend, V, C> Cache<B, V, C> {
         added.map_err(|error| KeyProblem::Failed(error).at(filter))
     }
 
-    pub(crate) fn cannot_exist(&self, key: &[u8]) -> Result<bool> {
+    fn cannot_exist(&self, key: &[u8]) -> Result<bool> {
         if self.settings.bloom.is_none() {
             return Ok(false);
         }
         // In this order, so that a filter that is just being filled is not believed.
         let ([filter, full], id) = (self.filter_keys(), &key[self.settings.prefix.len()..]);
-        Ok(self.backend.exists(full)? && !self.backend.bf_exists(filter, id)?)
+        let backend = Uncounted(&self.hasty);
+        Ok(backend.exists(full)? && !backend.bf_exists(filter, id)?)
     }
 
     /// Removes a value, and returns whether anything was stored. A load under way will not be stored.
     pub fn delete(&self, id: impl ToValue) -> Result<bool> {
-        self.backend.del(self.key(&id))
+        let key = self.key(&id);
+        self.void_load(&key)?;
+        self.backend.del(key)
     }
 
-    pub(crate) fn new_ttl(&self, key: &[u8], is_found: bool) -> Result<NewTtl> {
+    /// Removes every key under the prefix, a few at a time, and returns how many there were. Loads under
+    /// way will not be stored. It scans the whole database.
+    pub fn clear(&self) -> Result<usize> {
+        let prefix = self.settings.prefix.as_bytes();
+        let literal = prefix.iter().flat_map(|&byte| [b'\\', byte]);
+        let pattern: Vec<u8> = literal.chain([b'*']).collect();
+        match self.backend.local() {
+            Some(keyspace) => keyspace.void_tickets(prefix)?,
+            None => _ = delete_all(&self.backend, self.scan(&side_key('*', &pattern)))?,
+        }
+        let is_foreign =
+            |key: &Value| key.starts_with(RESERVED_PREFIX) && !prefix.starts_with(RESERVED_PREFIX);
+        delete_all(
+            &self.backend,
+            self.scan(&pattern).filter(|key| !key.as_ref().is_ok_and(is_foreign)),
+        )
+    }
+
+    /// What this cache and its clones have done since it was made.
+    pub fn stats(&self) -> CacheStats {
+        self.settings.health.stats()
+    }
+
+    fn scan(&self, pattern: &[u8]) -> impl Iterator<Item = Result<Value>> {
+        shardis_commands::pages(move |cursor| {
+            self.backend.scan_page(cursor, ScanOptions::from(&pattern))
+        })
+    }
+
+    /// Comes before a write to the key. A store sees that write for itself.
+    fn void_load(&self, key: &[u8]) -> Result<()> {
+        if self.backend.local().is_none() {
+            self.backend.del(side_key(self.backend.tag_beside(key), key))?;
+        }
+        Ok(())
+    }
+
+    fn check_ttls(&self, key: &[u8]) -> Result<()> {
+        let ttls = [self.settings.ttl_ms, self.settings.not_found_ms];
+        require(!ttls.contains(&Some(0)), key, "a TTL must be longer than zero")
+    }
+
+    /// How long an answer is kept, stale or not.
+    fn ttl_ms(&self, is_found: bool) -> Option<u64> {
         let Settings { ttl_ms, not_found_ms, jitter_ms, stale_ms, .. } = *self.settings;
-        let Some(ttl) = (if is_found { ttl_ms } else { not_found_ms }) else {
-            return Ok(NewTtl::Clear);
+        let ttl = match is_found {
+            true => ttl_ms? + shardis_host::rng().random_range(0..=jitter_ms),
+            false => not_found_ms?,
         };
-        require(ttl > 0, key, "a TTL must be longer than zero")?;
-        let jitter = if is_found { shardis_host::rng().random_range(0..=jitter_ms) } else { 0 };
-        Ok(Expiry::InMs(ttl + jitter + stale_ms).into())
+        Some(ttl + stale_ms)
     }
 }
 
 impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
-    /// The cached value, stale or not. It never loads.
+    /// The cached value, stale or not. It never loads. An entry that does not decode is a miss.
     pub fn get(&self, id: impl ToValue) -> Result<Option<V>> {
-        let key = self.key(&id);
-        let stored = self.backend.get(&key).map_err(naming(&key))?;
-        Self::decode(&key, stored.as_ref().and_then(|it| Stored::parse(it).answer()?))
+        self.get_answer(id).map(Option::flatten)
+    }
+
+    /// As [`Self::get`], but `Some(None)` says that a loader has [found nothing](Self::cache_not_found),
+    /// and `None` that nothing is cached.
+    pub fn get_answer(&self, id: impl ToValue) -> Result<Option<Option<V>>> {
+        let answer = Self::read(&self.backend, &self.key(&id))?;
+        self.settings.health.count_lookup(answer.is_some());
+        Ok(answer)
     }
 
     /// Stores a value. A load under way will not overwrite it.
     pub fn set(&self, id: impl ToValue, value: &V) -> Result<()> {
         let key = self.key(&id);
-        let bytes = Stored::Answer(Some(&Self::encode(&key, value)?)).to_bytes();
-        let options = SetOptions { ttl: self.new_ttl(&key, true)?, ..SetOptions::new() };
+        self.check_ttls(&key)?;
+        let bytes = Self::encode(&key, value)?;
         self.allow(id)?;
-        self.backend.set_opts(&key, bytes, options).map(drop)
+        self.void_load(&key)?;
+        let options = expiring(self.ttl_ms(true));
+        self.backend.set_opts(&key, &*Stored::to_bytes(Some(&bytes)), options).map(drop)
     }
 
     /// The cached value, or else what `load` finds, which is cached. `None` means that there is no such value.
     ///
     /// Of the callers in this process that miss a key together, one runs its loader and the others get its
-    /// answer. If it fails, only its caller gets the error, and the next runs its own; so too if it panics.
-    /// A loader may use the store, but must not wait for its own key.
+    /// answer. If it fails, they get [`KeyProblem::LoadFailed`] with its error's text. If it panics, the next
+    /// runs its own. A loader may use the store and the cache; one that would wait for itself gets
+    /// [`KeyProblem::LoadCycle`].
+    ///
+    /// While the store is full, failing or unreachable, the answer comes from the loader alone.
     #[inline]
-    pub fn get_or_load<E: From<Error>>(
+    pub fn get_or_load<E: From<Error> + Display>(
         &self,
         id: impl ToValue,
         load: impl FnOnce() -> Result<Option<V>, E>,
     ) -> Result<Option<V>, E> {
         let key = self.key(&id);
-        match self.fresh(&key)? {
-            Some(answer) => Ok(answer),
-            None => self.load_blocking(&key, load),
+        match self.look_up(&key)? {
+            Lookup::Fresh(answer) => Ok(answer),
+            found => self.load_blocking(&key, matches!(found, Lookup::Missing), load),
         }
     }
 
     #[inline(never)]
-    fn load_blocking<E: From<Error>>(
+    fn load_blocking<E: From<Error> + Display>(
         &self,
         key: &[u8],
+        is_missing: bool,
         load: impl FnOnce() -> Result<Option<V>, E>,
     ) -> Result<Option<V>, E> {
-        pollster::block_on(self.load(key, async { load() }))
+        pollster::block_on(self.load(key, is_missing, async { load() }))
     }
 
     /// As [`Self::get_or_load`], for a loader that is a future. It is polled only if it has to run. If it
     /// is cancelled, the next caller runs its own.
-    pub async fn get_or_load_async<E: From<Error>>(
+    pub async fn get_or_load_async<E: From<Error> + Display>(
         &self,
         id: impl ToValue,
         load: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Option<V>, E> {
         let key = self.key(&id);
-        match self.fresh(&key)? {
-            Some(answer) => Ok(answer),
-            None => self.load(&key, load).await,
-        }
+        let is_missing = match self.look_up(&key)? {
+            Lookup::Fresh(answer) => return Ok(answer),
+            found => matches!(found, Lookup::Missing),
+        };
+        self.load(&key, is_missing, load).await
     }
 
     #[inline(always)]
-    fn fresh(&self, key: &[u8]) -> Result<Option<Option<V>>> {
-        let decode = |bytes: &[u8]| match Stored::parse(bytes) {
-            Stored::Answer(answer) => Some(Self::decode(key, answer)),
-            Stored::Loading { .. } => None,
-        };
+    fn read(backend: &B, key: &[u8]) -> Result<Option<Option<V>>> {
         let found = match C::IS_CHEAP {
-            true => self.backend.get_with(key, decode),
-            false => self.backend.get(key).map(|stored| stored.as_deref().map(decode)),
+            true => backend.get_with(key, Self::answer_in),
+            false => backend.get(key).map(|stored| stored.as_deref().map(Self::answer_in)),
         };
-        match found.map_err(naming(key))?.flatten() {
-            Some(answer) if !self.is_stale(key)? => answer.map(Some),
-            _ => Ok(None),
+        Ok(found.map_err(naming(key))?.flatten())
+    }
+
+    #[inline(always)]
+    fn answer_in(stored: &[u8]) -> Option<Option<V>> {
+        match Stored::parse(stored) {
+            Stored::Answer(answer) => Self::decode(answer),
+            Stored::Loading => None,
         }
     }
 
-    pub(crate) fn encode(key: &[u8], value: &V) -> Result<Vec<u8>> {
+    fn encode(key: &[u8], value: &V) -> Result<Vec<u8>> {
         C::encode(value).map_err(|why| KeyProblem::Unencodable(why).at(key))
     }
 
     #[inline(always)]
-    pub(crate) fn decode(key: &[u8], answer: Option<&[u8]>) -> Result<Option<V>> {
-        answer.map(C::decode).transpose().map_err(|why| KeyProblem::Undecodable(why).at(key))
+    fn decode(answer: Option<&[u8]>) -> Option<Option<V>> {
+        answer.map(C::decode).transpose().ok()
     }
 }
 
 impl<B: Clone, V, C> Clone for Cache<B, V, C> {
     fn clone(&self) -> Self {
-        Self { backend: self.backend.clone(), settings: self.settings.clone(), types: PhantomData }
+        Self {
+            backend: self.backend.clone(),
+            hasty: self.hasty.clone(),
+            settings: self.settings.clone(),
+            types: PhantomData,
+        }
     }
 }
 

@@ -26,6 +26,12 @@ pub enum KeyProblem {
     Unencodable(String),
     #[error("the lease has expired, and another may hold it now")]
     LeaseExpired,
+    #[error("job {id} is no longer in the queue: it has been acknowledged already")]
+    JobGone { id: u64 },
+    #[error("the load that this call shared has failed: {0}")]
+    LoadFailed(String),
+    #[error("its load would wait for itself")]
+    LoadCycle,
     #[error("it was made with {stored} buckets, and opened with {asked}")]
     OtherBucketCount { stored: u32, asked: u32 },
     #[error("the server may evict it, under its policy {0}")]

@@ -279,6 +279,8 @@ impl Slot<'_> {
         let existed = self.discard();
         if existed {
             self.log_value();
+        } else {
+            self.gate.shard.observers.void_ticket(self.gate.db, self.key);
         }
         existed
     }
