@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Barrier;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -235,4 +236,30 @@ fn hits_and_misses_are_the_users_lookups() {
     assert_eq!([(stats.hits, stats.misses), (own.hits, own.misses)], [(200, 100); 2]);
     // With no prefix, all but the recipes' own keys are the cache's.
     assert_eq!((cache.clear(), store.dbsize()), (Ok(100), Ok(stats.keys - 100)));
+}
+
+#[test]
+fn no_read_is_older_than_the_last_delete() {
+    fn check(backend: &impl Backend) {
+        let cache = Cache::new(backend, "row:");
+        // The row's version in the database, and the last one for which the delete has returned.
+        let [written, deleted] = [0; 2].map(AtomicU64::new);
+        let load = || Ok::<_, Error>((Some(written.load(SeqCst)), std::thread::yield_now()).0);
+        std::thread::scope(|scope| {
+            for _ in 0..3 {
+                scope.spawn(|| {
+                    while let least @ ..500 = deleted.load(SeqCst) {
+                        assert!(cache.get_or_load(1, load).unwrap().unwrap() >= least);
+                    }
+                });
+            }
+            for version in 1..=500 {
+                written.store(version, SeqCst);
+                cache.delete(1).unwrap();
+                deleted.store(version, SeqCst);
+                assert_eq!(cache.get_or_load(1, load), Ok(Some(version)));
+            }
+        });
+    }
+    on_both!(check);
 }

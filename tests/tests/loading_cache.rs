@@ -256,3 +256,15 @@ fn serde_values_are_json_and_one_that_does_not_decode_is_a_miss() {
         assert!(error.to_string().contains(words), "{error}");
     }
 }
+
+#[test]
+fn a_value_can_choose_its_ttl() {
+    let store = Store::builder().clock(ManualClock::new()).open().unwrap();
+    let cache = Cache::new(&store, "").ttl(SECOND * 99).ttl_by(|seconds: &u32| SECOND * *seconds);
+    assert_eq!(cache.get_or_load::<Error>("a", || Ok(Some(5))), Ok(Some(5)));
+    cache.set("b", &7).unwrap();
+    assert_eq!(["a", "b"].map(|key| store.ttl(key)), [5, 7].map(|it| Ok(Ttl::In(SECOND * it))));
+    cache.set("b", &0).unwrap();
+    assert_eq!(cache.get_or_load::<Error>("c", || Ok(Some(0))), Ok(Some(0)));
+    assert_eq!(store.keys("*").unwrap(), ["a"]);
+}

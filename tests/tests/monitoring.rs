@@ -1,7 +1,7 @@
 //! Events, inspection and metrics.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
@@ -138,4 +138,57 @@ fn events_go_on_after_a_waker_has_panicked() {
     on_next_event(&mut events, || panic!("in a waker"));
     store.set("a", 1).and(store.set("b", 1)).unwrap();
     assert_eq!(drain(&mut events), ["changed 0 a", "changed 0 b"]);
+}
+
+/// Keeps the text of each event that is logged.
+struct Journal(&'static Mutex<String>);
+
+impl tracing::Subscriber for Journal {
+    fn enabled(&self, _: &tracing::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn event(&self, event: &tracing::Event<'_>) {
+        event.record(&mut |_: &tracing::field::Field, value: &dyn std::fmt::Debug| {
+            self.0.lock().unwrap().push_str(&format!("{value:?} "));
+        });
+    }
+
+    fn new_span(&self, _: &tracing::span::Attributes<'_>) -> tracing::Id {
+        tracing::Id::from_u64(1)
+    }
+    fn record(&self, _: &tracing::Id, _: &tracing::span::Record<'_>) {}
+    fn record_follows_from(&self, _: &tracing::Id, _: &tracing::Id) {}
+    fn enter(&self, _: &tracing::Id) {}
+    fn exit(&self, _: &tracing::Id) {}
+}
+
+#[test]
+fn faults_in_the_background_are_logged_and_show_in_the_metrics() {
+    static LOGGED: Mutex<String> = Mutex::new(String::new());
+    tracing::subscriber::set_global_default(Journal(&LOGGED)).unwrap();
+    let logs = |words| shardis_tests::eventually(words, || LOGGED.lock().unwrap().contains(words));
+    let fs = shardis_tests::sim_fs::SimFs::new(0);
+    let builder = Store::builder().file_system(fs.clone());
+    let store = builder.persist("/data", shardis::Fsync::EverySecond).open().unwrap();
+    let shows = |line| store.prometheus().unwrap().contains(&format!("\nshardis_{line}\n"));
+    assert!(shows("log_rewrite_failed 0") && shows("save_failed 0"));
+
+    fs.fail(0..usize::MAX);
+    let start = |name| redis::cmd(name).exec(&mut store.connection()).unwrap();
+    start("bgsave");
+    logs("a save has failed");
+    start("bgrewriteaof");
+    logs("a rewrite of the log has failed");
+    assert!(shows("log_rewrite_failed 1") && shows("save_failed 1"));
+    assert!(store.set("key", 1).is_err());
+    logs("the log has failed");
+    assert!(
+        shardis::recipes::Cache::new(&store, "user:")
+            .get_or_load::<shardis::Error>(1, || Ok(Some(1)))
+            .is_ok()
+    );
+    logs("from its loader alone");
+    fs.fail(0..0);
+    logs("the log has recovered");
 }

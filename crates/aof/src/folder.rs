@@ -111,6 +111,8 @@ struct Shared {
 struct Plan {
     next_sync: Instant,
     is_rewrite_asked: bool,
+    /// Whether the last that was reported of the log was a failure.
+    has_reported_failure: bool,
     /// When a rewrite that nobody asked for may start, and the pause after it if it fails.
     next_rewrite: Instant,
     pause: Duration,
@@ -157,6 +159,7 @@ impl Folder {
         let plan = Plan {
             next_sync: now + SYNC_INTERVAL,
             is_rewrite_asked: false,
+            has_reported_failure: false,
             next_rewrite: now,
             pause: TICK,
         };
@@ -166,7 +169,7 @@ impl Folder {
             Shared { keyspace, dir, fsync, settings, lock, log, files, status, plan, is_stopping };
         // Now, since a short run would end before a rewrite in the background did. The status has any error.
         if has_shrunk || shared.is_rewrite_due() {
-            let _ = shared.rewrite();
+            shared.report("a rewrite of the log has failed", shared.rewrite().err());
         }
         Self::start_tending(shared.into(), owned_lock)
     }
@@ -283,10 +286,25 @@ impl Shared {
         }
         drop(plan);
         let _ = if is_sync_due { self.sync() } else { self.log.flush() };
+        self.report_health();
         if self.is_rewrite_due() {
             let _ = worker.run_by(next_rewrite);
         }
         (!is_sync_due || !self.log.try_idle()).then(|| Instant::now() + TICK)
+    }
+
+    /// A subscriber is the user's code, so it is called here with no lock held, not where the log fails.
+    fn report_health(&self) {
+        let (failure, dir) = (self.log.failure(), self.dir.display());
+        let had_failed =
+            std::mem::replace(&mut self.plan.lock().has_reported_failure, failure.is_some());
+        match (failure, had_failed) {
+            (Some(it), false) => {
+                tracing::error!(error = %it.error, "the log has failed, and writes are refused")
+            }
+            (None, true) => tracing::info!(%dir, "the log has recovered"),
+            _ => {}
+        }
     }
 
     /// Saves and rewrites, where that was asked for or is due. Returns when to call it again.
@@ -296,7 +314,9 @@ impl Shared {
         }
         if self.status.lock().is_saving {
             let (error, mut status) = (self.save().err(), self.status.lock());
-            (status.is_saving, status.save_error) = (false, error);
+            (status.is_saving, status.save_error) = (false, error.clone());
+            drop(status);
+            self.report("a save has failed", error);
         }
         let mut plan = self.plan.lock();
         let (is_asked, may_start) =
@@ -306,8 +326,17 @@ impl Shared {
             let (outcome, mut plan) = (self.rewrite(), self.plan.lock());
             plan.pause = if outcome.is_ok() { TICK } else { (plan.pause * 2).min(MAX_RETRY_PAUSE) };
             plan.next_rewrite = Instant::now() + plan.pause;
+            drop(plan);
+            self.report("a rewrite of the log has failed", outcome.err());
         }
         self.is_rewrite_due().then(|| self.plan.lock().next_rewrite)
+    }
+
+    /// Work that is cut short by closing the store is no fault.
+    fn report(&self, what: &str, error: Option<Error>) {
+        if let Some(error) = error.filter(|_| !self.is_stopping.load(Relaxed)) {
+            tracing::warn!(%error, "{what}");
+        }
     }
 
     fn is_rewrite_due(&self) -> bool {

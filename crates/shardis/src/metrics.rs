@@ -25,6 +25,16 @@ impl Store {
                 "1 while writes are refused.",
                 log.map(|it| it.failure.is_some().into()),
             ),
+            (
+                "log_rewrite_failed",
+                "1 if the last rewrite failed.",
+                log.map(|it| it.rewrite_error.is_some().into()),
+            ),
+            (
+                "save_failed",
+                "1 if the last background save failed.",
+                log.map(|it| it.save_error.is_some().into()),
+            ),
         ];
         let lines = metrics.into_iter().filter_map(|(name, help, value)| {
             let kind = if name.ends_with("_total") { "counter" } else { "gauge" };

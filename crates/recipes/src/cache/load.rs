@@ -14,7 +14,7 @@ use shardis_keyspace::{Error, KeyProblem, Result};
 use super::claim::{Before, Claim};
 use super::flight::{Flight, Outcome};
 use super::stored::Stored;
-use super::{Cache, Codec};
+use super::{Cache, Codec, Lifetime};
 use crate::state::{Uncounted, naming};
 
 /// What the first look at a key found.
@@ -128,9 +128,10 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
             self.settings.health.count_load(began.elapsed(), loaded.is_err());
             let (result, answer) = match loaded {
                 Ok((bytes, value)) => {
-                    claim
-                        .iter()
-                        .try_for_each(|it| self.store(it, (key, &before), bytes.as_deref()))?;
+                    if let Some(claim) = &claim {
+                        let answer = (bytes.as_deref(), self.lifetime(value.as_ref()));
+                        self.store(claim, (key, &before), answer)?;
+                    }
                     (Ok(bytes), Ok(value))
                 }
                 Err(error) => {
@@ -143,10 +144,17 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         }
     }
 
-    fn store(&self, claim: &Claim<'_>, key: (&[u8], &Before), answer: Option<&[u8]>) -> Result<()> {
-        let is_kept = answer.is_some() || self.settings.not_found_ms.is_some();
-        let bytes = is_kept.then(|| Stored::to_bytes(answer));
-        let entry = bytes.as_deref().map(|bytes| (bytes, self.ttl_ms(answer.is_some())));
+    fn store(
+        &self,
+        claim: &Claim<'_>,
+        key: (&[u8], &Before),
+        (answer, lifetime): (Option<&[u8]>, Lifetime),
+    ) -> Result<()> {
+        let bytes = Stored::to_bytes(answer);
+        let entry = match lifetime {
+            Lifetime::NotKept => None,
+            Lifetime::Kept { ms } => Some((&*bytes, ms)),
+        };
         if self.tolerate(|| claim.redeem(&self.hasty, key, entry).map_err(naming(key.0)))?.is_none()
         {
             self.tolerate(|| claim.give_up(&self.hasty))?;

@@ -38,7 +38,18 @@ pub struct Cache<B, V, C = Plain> {
     /// For calls that a load can do without.
     hasty: B,
     settings: Arc<Settings>,
+    ttl_of: Option<Arc<TtlOf<V>>>,
     types: PhantomData<fn(V, C) -> V>,
+}
+
+type TtlOf<V> = dyn Fn(&V) -> Duration + Send + Sync;
+
+enum Lifetime {
+    NotKept,
+    /// With no time, for ever.
+    Kept {
+        ms: Option<u64>,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -73,7 +84,13 @@ impl<B: Backend, V, C> Cache<B, V, C> {
     /// As [`Cache::new`], for a codec of the caller's.
     pub fn with_codec(backend: &B, prefix: impl Into<String>) -> Self {
         let settings = Settings { prefix: prefix.into(), ..Settings::default() }.into();
-        Self { backend: backend.clone(), hasty: backend.hasty(), settings, types: PhantomData }
+        Self {
+            backend: backend.clone(),
+            hasty: backend.hasty(),
+            settings,
+            ttl_of: None,
+            types: PhantomData,
+        }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -85,6 +102,13 @@ impl<B: Backend, V, C> Cache<B, V, C> {
     #[must_use]
     pub fn ttl(self, ttl: Duration) -> Self {
         self.with(|it| it.ttl_ms = Some(millis(ttl)))
+    }
+
+    /// Has each value expire after the time that `ttl_of` gives for it, in place of [`Self::ttl`]. A value
+    /// that gets zero is not kept.
+    #[must_use]
+    pub fn ttl_by(self, ttl_of: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self {
+        Self { ttl_of: Some(Arc::new(ttl_of)), ..self }
     }
 
     /// Adds a random time of up to `jitter` to each TTL, so that values loaded together do not expire together.
@@ -210,13 +234,18 @@ impl<B: Backend, V, C> Cache<B, V, C> {
     }
 
     /// How long an answer is kept, stale or not.
-    fn ttl_ms(&self, is_found: bool) -> Option<u64> {
+    fn lifetime(&self, answer: Option<&V>) -> Lifetime {
         let Settings { ttl_ms, not_found_ms, jitter_ms, stale_ms, .. } = *self.settings;
-        let ttl = match is_found {
-            true => ttl_ms? + shardis_host::rng().random_range(0..=jitter_ms),
-            false => not_found_ms?,
+        let ttl = match (answer, &self.ttl_of) {
+            (None, _) => Some(not_found_ms.unwrap_or(0)),
+            (Some(value), Some(ttl_of)) => Some(millis(ttl_of(value))),
+            (Some(_), None) => ttl_ms,
         };
-        Some(ttl + stale_ms)
+        let jitter = || answer.map_or(0, |_| shardis_host::rng().random_range(0..=jitter_ms));
+        match ttl {
+            Some(0) => Lifetime::NotKept,
+            ttl => Lifetime::Kept { ms: ttl.map(|ttl| ttl + jitter() + stale_ms) },
+        }
     }
 }
 
@@ -241,8 +270,10 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         let bytes = Self::encode(&key, value)?;
         self.allow(id)?;
         self.void_load(&key)?;
-        let options = expiring(self.ttl_ms(true));
-        self.backend.set_opts(&key, &*Stored::to_bytes(Some(&bytes)), options).map(drop)
+        let Lifetime::Kept { ms } = self.lifetime(Some(value)) else {
+            return self.backend.del(&key).map(drop);
+        };
+        self.backend.set_opts(&key, &*Stored::to_bytes(Some(&bytes)), expiring(ms)).map(drop)
     }
 
     /// The cached value, or else what `load` finds, which is cached. `None` means that there is no such value.
@@ -324,6 +355,7 @@ impl<B: Clone, V, C> Clone for Cache<B, V, C> {
             backend: self.backend.clone(),
             hasty: self.hasty.clone(),
             settings: self.settings.clone(),
+            ttl_of: self.ttl_of.clone(),
             types: PhantomData,
         }
     }
