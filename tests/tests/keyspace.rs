@@ -47,7 +47,8 @@ fn values_convert_both_ways() -> shardis::Result<()> {
     store.set(b"n", -12)?;
     store.set(String::from("f"), 2.5)?;
     assert_eq!((store.get_as::<i8>("n")?, store.get_as::<f64>("f")?), (Some(-12), Some(2.5)));
-    assert_eq!(store.get_as::<u8>("n"), Err(Error::Undecodable { target: "u8" }));
+    let undecodable = store.get_as::<u8>("n").unwrap_err().to_string();
+    assert_eq!(undecodable, "key \"n\": the value cannot be decoded: it is no u8");
     store.set("f", 0.1)?;
     assert_eq!(store.incr_by_float("f", 0.2)?, 0.3);
     assert_eq!(store.get("f")?.unwrap(), "0.3");
@@ -75,7 +76,11 @@ fn bad_input_names_its_cause_and_changes_nothing() -> shardis::Result<()> {
     store.set("most", i64::MAX)?;
     assert_eq!(
         store.lpush("text", 1),
-        Err(Error::WrongType { expected: Kind::List, found: Kind::String })
+        Err(Error::WrongType {
+            key: Box::new("text".into()),
+            expected: Kind::List,
+            found: Kind::String
+        })
     );
     assert_eq!(store.incr("text"), Err(Error::NotAnInteger));
     assert_eq!(store.incr("most"), Err(Error::Overflow));

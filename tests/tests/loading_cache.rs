@@ -243,11 +243,8 @@ fn serde_values_are_json_and_one_that_does_not_decode_is_a_miss() {
     assert_eq!(store.get_as("point:2"), text(r#"{"x":2.0}"#));
     store.rpush("point:3", 1).unwrap();
     for (error, words) in [
-        (
-            cache.get_or_load::<Error>(3, || panic!()).unwrap_err(),
-            "\"point:3\": the key holds a list",
-        ),
-        (cache.get(3).unwrap_err(), "\"point:3\": the key holds a list"),
+        (cache.get_or_load::<Error>(3, || panic!()).unwrap_err(), "\"point:3\" holds a list"),
+        (cache.get(3).unwrap_err(), "\"point:3\" holds a list"),
         (
             cache.set(4, &Point { x: f64::NAN }).unwrap_err(),
             "\"point:4\": the value cannot be encoded",

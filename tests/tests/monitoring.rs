@@ -192,3 +192,26 @@ fn faults_in_the_background_are_logged_and_show_in_the_metrics() {
     fs.fail(0..0);
     logs("the log has recovered");
 }
+
+#[test]
+fn metrics_carry_labels_and_each_family_comes_once() {
+    let cache = shardis::recipes::Cache::<_, u8>::new(&Store::new(), "");
+    cache.get(1).unwrap();
+    let metrics = shardis::Metrics::new().label("9 lives", "a\"b\\\n").cache("x", cache.stats());
+    let text =
+        metrics.label("9 lives", "c").label("cache", "no").cache("y", cache.stats()).to_string();
+    let expected = r#"
+# TYPE shardis_cache_misses_total counter
+shardis_cache_misses_total{_9_lives="a\"b\\\n",cache="x"} 1
+shardis_cache_misses_total{_9_lives="c",cache="y"} 1
+"#;
+    assert!(text.contains(expected) && text.matches("# TYPE").count() == 6, "{text}");
+}
+
+#[test]
+fn an_error_from_a_file_has_the_systems_as_its_source() {
+    let error = Store::new().load_rdb("no such file").unwrap_err();
+    let source =
+        std::error::Error::source(&error).and_then(|it| it.downcast_ref::<std::io::Error>());
+    assert_eq!(source.and_then(std::io::Error::raw_os_error), Some(libc::ENOENT));
+}

@@ -132,7 +132,7 @@ fn a_limiter_allows_a_burst_and_then_its_rate() {
         |_: &u32| (clock.advance(SECOND / 100), limiter.check("alice").unwrap().is_allowed()).1;
     assert_eq!((0..1000).filter(tick).count(), 40);
     clock.advance(SECOND);
-    assert_eq!(store.dbsize(), Ok(0));
+    assert_eq!(store.keys("*").unwrap(), ["shardis:limit"]);
     let spaced = limiter.with_burst(1).unwrap();
     assert_eq!(spaced.check("alice"), Ok(Decision::Allowed { remaining: 0 }));
     assert_eq!(spaced.check("alice"), Ok(Decision::Denied { retry_after: SECOND / 4 }));
@@ -277,11 +277,11 @@ fn bad_input_names_the_key_and_the_cause() {
         ),
         (
             RateLimiter::new(&store, "api", 0, SECOND).map(drop),
-            "limit:api:\": the limit and the period",
+            "limit:api\": the limit and the period",
         ),
         (
             RateLimiter::new(&store, "api", 1, SECOND).unwrap().check_many(7, 2).map(drop),
-            "api:7\": the cost is more",
+            "api\": the cost is more",
         ),
         (
             BucketedHash::open(&store, "list", 9).map(drop),
@@ -293,7 +293,7 @@ fn bad_input_names_the_key_and_the_cause() {
         ),
         (
             Semaphore::new(&store, "taken", 1, SECOND).unwrap().try_acquire().map(drop),
-            "taken}\": the key holds a string",
+            "taken}\" holds a string",
         ),
     ] {
         let error = outcome.unwrap_err().to_string();

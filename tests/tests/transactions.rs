@@ -45,20 +45,29 @@ fn a_refused_transaction_changes_nothing() {
             assert_eq!(store.exists("k"), Ok(false));
             result.unwrap_err()
         };
-    let wrong = |expected, found| Error::WrongType { expected, found };
+    let wrong = |key: &str, expected, found| Error::WrongType {
+        key: Box::new(key.into()),
+        expected,
+        found,
+    };
+    let undeclared =
+        |key: Option<&str>| Error::UndeclaredKey { key: key.map(|it| Box::new(it.into())) };
     assert_eq!(after_a_write(&|_| Err(Error::Overflow)), Error::Overflow);
     assert_eq!(after_a_write(&|tx| tx.read(cmd::get("k")).map(drop)), Error::ReadAfterWrite);
-    assert_eq!(after_a_write(&|tx| tx.read(cmd::get("other")).map(drop)), Error::UndeclaredKey);
+    assert_eq!(
+        after_a_write(&|tx| tx.read(cmd::get("other")).map(drop)),
+        undeclared(Some("other"))
+    );
     assert_eq!(after_a_write(&|tx| tx.read(cmd::lpop("list")).map(drop)), Error::WriteInRead);
-    assert_eq!(after_a_write(&|tx| Ok(_ = tx.queue(cmd::del("other")))), Error::UndeclaredKey);
-    assert_eq!(after_a_write(&|tx| Ok(_ = tx.queue(cmd::flushdb()))), Error::UndeclaredKey);
+    assert_eq!(after_a_write(&|tx| Ok(_ = tx.queue(cmd::del("other")))), undeclared(Some("other")));
+    assert_eq!(after_a_write(&|tx| Ok(_ = tx.queue(cmd::flushdb()))), undeclared(None));
     assert_eq!(
         after_a_write(&|tx| Ok(_ = tx.queue(cmd::sadd("list", 1)))),
-        wrong(Kind::Set, Kind::List)
+        wrong("list", Kind::Set, Kind::List)
     );
     assert_eq!(
         after_a_write(&|tx| Ok(_ = tx.queue(cmd::sadd("k", 1)))),
-        wrong(Kind::Set, Kind::String)
+        wrong("k", Kind::Set, Kind::String)
     );
     assert_eq!(after_a_write(&|_| store.get("k").map(drop)), Error::Reentrant);
     assert!(catch_unwind(AssertUnwindSafe(|| after_a_write(&|_| panic!("in the body")))).is_err());

@@ -88,6 +88,8 @@ pub struct Folder {
     /// Syncs have a task apart from rewrites and saves, which may take minutes.
     syncer: Arc<Task>,
     worker: Arc<Task>,
+    /// Syncs for futures.
+    committer: Arc<Task>,
     process: Process,
     /// The one owner, so that a child of `fork` can close its copy and leave all else alone.
     _lock: Arc<dyn Lock>,
@@ -182,7 +184,16 @@ impl Folder {
         let to_wake = Arc::downgrade(&syncer);
         let wake = move || _ = to_wake.upgrade().map(|task| task.run_by(Instant::now() + TICK));
         let _ = shared.log.wake.set(Box::new(wake));
-        let folder = Self { shared, syncer, worker, process: Process::current(), _lock: lock };
+        let log = shared.log.clone();
+        let committer = Arc::new(Task::new(move || {
+            log.commit_awaited();
+            None
+        }));
+        let to_start = Arc::downgrade(&committer);
+        let start = move || to_start.upgrade().is_some_and(|it| it.run_by(Instant::now()).is_ok());
+        let _ = shared.log.start_commit.set(Box::new(start));
+        let folder =
+            Self { shared, syncer, worker, committer, process: Process::current(), _lock: lock };
         folder.syncer.run_by(Instant::now() + TICK).naming(&folder.shared.dir)?;
         Ok(folder)
     }
@@ -358,6 +369,7 @@ impl Drop for Folder {
         self.shared.is_stopping.store(true, Relaxed);
         self.syncer.cancel();
         self.worker.cancel();
+        self.committer.cancel();
         let _ = self.shared.log.close(&self.shared.dir);
     }
 }

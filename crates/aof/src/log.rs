@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::task::{Poll, Waker};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use shardis_keyspace::{
@@ -37,6 +38,10 @@ pub(crate) struct Log {
     file_bytes: AtomicU64,
     /// Called when the log, having been idle, has something to write, sync or mend.
     pub wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    /// The futures that wait for a sync.
+    awaiting: Mutex<Vec<Waker>>,
+    /// Sees to a call of [`Self::commit_awaited`] on another thread, and returns whether it could.
+    pub start_commit: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 #[derive(Clone)]
@@ -101,9 +106,43 @@ impl Journal for Log {
         }
         outcome.map_err(|error| Error::NotLogged(error.into()))
     }
+
+    fn commits_slowly(&self) -> bool {
+        self.fsync == Fsync::Always
+    }
+
+    fn poll_commit(&self, position: u64, waker: &Waker) -> Poll<Result<()>> {
+        if !self.commits_slowly() {
+            return Poll::Ready(self.commit(position));
+        }
+        if self.synced.load(Acquire) >= position {
+            return Poll::Ready(Ok(()));
+        }
+        if let Some(failure) = self.failure() {
+            return Poll::Ready(Err(Error::NotLogged(failure.error.into())));
+        }
+        let waker = waker.clone();
+        let mut awaiting = self.awaiting.lock();
+        awaiting.push(waker);
+        let is_first = awaiting.len() == 1;
+        drop(awaiting);
+        if is_first && !self.start_commit.get().is_some_and(|start| start()) {
+            self.commit_awaited();
+        }
+        Poll::Pending
+    }
 }
 
 impl Log {
+    /// Commits for the futures that are waiting, with one sync, and wakes them. They find any error themselves.
+    pub fn commit_awaited(&self) {
+        let awaiting = std::mem::take(&mut *self.awaiting.lock());
+        if !awaiting.is_empty() {
+            let _ = self.commit(self.appended.load(Relaxed));
+        }
+        awaiting.into_iter().for_each(|waker| shardis_host::shielded(|| waker.wake()));
+    }
+
     /// A log that only queues, until it is given a file.
     pub fn new(fsync: Fsync) -> Self {
         Self {
@@ -120,6 +159,8 @@ impl Log {
             synced: 0.into(),
             file_bytes: 0.into(),
             wake: OnceLock::new(),
+            awaiting: Mutex::default(),
+            start_commit: OnceLock::new(),
         }
     }
 

@@ -2,10 +2,14 @@
 
 use shardis_keyspace::{Access, Keyspace, Result};
 
+use crate::pop::Popping;
 use crate::{Footprint, Frame, Request};
 
+/// Keeps other crates from implementing [`Command`].
+pub trait Sealed {}
+
 /// One Redis command with its arguments. The functions in [`cmd`](crate::cmd) make them.
-pub trait Command {
+pub trait Command: Sealed {
     /// What it answers.
     type Output;
 
@@ -13,9 +17,14 @@ pub trait Command {
     #[doc(hidden)]
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>);
 
-    /// Puts it as a server takes it, and returns the function that reads the reply.
+    /// Puts it as a server takes it, and returns the function that reads the reply. That function
+    /// holds nothing that is not `Send`, unless the command does.
     #[doc(hidden)]
     fn send(self, request: &mut Request) -> impl FnOnce(Frame) -> Result<Self::Output> + use<Self>;
+
+    /// Where the elements that it returns belong, if it is a pop.
+    #[doc(hidden)]
+    fn popping(&self) -> Option<Popping<Self::Output>>;
 
     /// Does the work.
     #[doc(hidden)]
@@ -37,8 +46,8 @@ impl Run for Keyspace {
     }
 }
 
-/// Declares a family's trait and, for each entry, its method, its type and constructor in a module
-/// `cmd`, and its [`Command`] impl. `uses` sees the arguments by reference, and `sends` and `runs` by value.
+/// Declares a family's trait and, for each entry, its method, that of `Async`, its type and constructor in a module
+/// `cmd`, and its [`Command`] impl. `uses` and `pops` see the arguments by reference, and `sends` and `runs` by value.
 macro_rules! commands {
     (
         $(#[$family_doc:meta])*
@@ -49,6 +58,7 @@ macro_rules! commands {
                 $(<$($lifetime:lifetime,)? $($generic:ident $(: $bound:path)?),*>)?
                 ($($argument:ident: $type:ty),*) -> $output:ty,
                 uses |$footprint:ident| $uses:expr,
+                $(pops $pops:expr,)?
                 sends |$request:ident| $sends:expr,
                 runs |$access:ident| $runs:expr;
         )*
@@ -68,6 +78,18 @@ macro_rules! commands {
         }
 
         impl<T: $crate::Run> $family for T {}
+
+        impl<Store: $crate::Backend> $crate::Async<Store> {
+            $(
+                $(#[$doc])*
+                #[inline(always)]
+                pub fn $name $(<$($lifetime,)? $($generic $(: $bound)?),*>)? (
+                    &self, $($argument: $type),*
+                ) -> impl Future<Output = shardis_keyspace::Result<$output>> {
+                    self.run(cmd::$name($($argument),*))
+                }
+            )*
+        }
 
         pub(crate) mod cmd {
             use super::*;
@@ -90,6 +112,9 @@ macro_rules! commands {
         }
 
         $(
+            impl $(<$($lifetime,)? $($generic $(: $bound)?),*>)? $crate::command::Sealed
+                for cmd::$command $(<$($lifetime,)? $($generic),*>)? {}
+
             impl $(<$($lifetime,)? $($generic $(: $bound)?),*>)? $crate::Command
                 for cmd::$command $(<$($lifetime,)? $($generic),*>)?
             {
@@ -111,6 +136,13 @@ macro_rules! commands {
                 {
                     let Self { $($argument,)* .. } = self;
                     $sends
+                }
+
+                #[allow(unused_variables, reason = "most commands are not pops")]
+                #[inline]
+                fn popping(&self) -> Option<$crate::pop::Popping<$output>> {
+                    let Self { $($argument,)* .. } = self;
+                    None$(.or($pops))?
                 }
 
                 #[inline(always)]

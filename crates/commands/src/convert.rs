@@ -5,8 +5,9 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use shardis_keyspace::{Error, Result, Value};
+use shardis_keyspace::{Error, KeyProblem, Result, Value};
 use shardis_resp::DoubleText;
+use smallvec::SmallVec;
 
 /// A key: anything that is `AsRef<[u8]>`, such as text or bytes.
 pub trait Key: AsRef<[u8]> {}
@@ -52,6 +53,42 @@ macro_rules! through_pointer {
 
 through_pointer!(&T, Box<T>, Rc<T>, Arc<T>, Cow<'_, T> where ToOwned);
 
+/// The parts with `:` between them. A `:` or `\` within a part gets a `\` before it, so no two tuples are the same.
+fn joined(parts: &[&[u8]]) -> SmallVec<u8, 64> {
+    let mut bytes = SmallVec::new();
+    for part in parts {
+        for &byte in *part {
+            bytes.extend(matches!(byte, b':' | b'\\').then_some(b'\\'));
+            bytes.push(byte);
+        }
+        bytes.push(b':');
+    }
+    bytes.pop();
+    bytes
+}
+
+macro_rules! tuples {
+    ($(($($part:ident $at:tt),*))*) => {$(
+        /// Its parts with `:` between them, as for the id of a cached value.
+        impl<$($part: ToValue),*> ToValue for ($($part,)*) {
+            fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+                joined(&[$(&self.$at.to_bytes()),*])
+            }
+        }
+    )*};
+}
+
+tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
+
+/// Its usual text, with hyphens.
+#[cfg(feature = "uuid")]
+impl ToValue for uuid::Uuid {
+    #[inline]
+    fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+        Digits::new(self.hyphenated().encode_lower(&mut [0; 36]).as_bytes())
+    }
+}
+
 /// A number's text, on the stack.
 struct Digits {
     bytes: [u8; 40],
@@ -80,6 +117,17 @@ impl Deref for Digits {
 pub trait FromValue: Sized {
     /// Decodes `bytes`, or returns [`Error::Undecodable`].
     fn from_bytes(bytes: &[u8]) -> Result<Self>;
+}
+
+/// The outcome of reading `key` as some type, with the key in any error of the decoding.
+#[inline]
+pub(crate) fn decoded<T>(key: &impl Key, decoded: Option<Result<T>>) -> Result<Option<T>> {
+    decoded.transpose().map_err(|error| match error {
+        Error::Undecodable { target } => {
+            KeyProblem::Undecodable(format!("it is no {target}")).at(key)
+        }
+        error => error,
+    })
 }
 
 macro_rules! parsed {

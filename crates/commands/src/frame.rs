@@ -42,6 +42,11 @@ impl Frame {
         }
     }
 
+    /// The reply to `TIME`, in milliseconds since the Unix epoch.
+    pub fn read_time_ms(self) -> Result<u64> {
+        self.read().map(|(seconds, micros): (u64, u64)| seconds * 1000 + micros / 1000)
+    }
+
     #[inline]
     fn into_text(self) -> Option<Value> {
         if let Self::Text(text) = self { Some(text) } else { None }

@@ -15,7 +15,7 @@ commands! {
     pub trait HashCommands {
         /// `HGET`, decoded as a number, a `String` or any other [`FromValue`].
         fn hget_as<T: FromValue>(&self, key: impl Key, field: impl ToValue) -> Result<Option<T>> {
-            self.hget_with(key, field, T::from_bytes)?.transpose()
+            crate::convert::decoded(&key, self.hget_with(&key, field, T::from_bytes)?)
         }
     }
 

@@ -6,6 +6,7 @@ mod command;
 
 mod arena;
 mod arguments;
+mod asynchronous;
 mod backend;
 mod batch;
 mod bitfield;
@@ -25,6 +26,8 @@ mod lcs;
 mod link;
 mod list;
 mod long_double;
+mod pop;
+mod queued;
 mod request;
 mod sample;
 mod scan;
@@ -39,8 +42,10 @@ mod zset_algebra;
 mod zset_range;
 mod zset_range_request;
 
+pub use arena::Reply;
+pub use asynchronous::Async;
 pub use backend::Backend;
-pub use batch::{Batch, Reply};
+pub use batch::Batch;
 pub use bitfield::{BitField, BitFieldCommands, BitFieldOp, Overflow};
 pub use bitmap::{BitOp, BitUnit, BitmapCommands};
 pub use blocking::BlockingCommands;
@@ -70,12 +75,14 @@ pub use zset_range::{ZIter, ZRange, ZSetRangeCommands};
 // What a backend is made of. Applications need none of it.
 #[doc(hidden)]
 pub use {
+    asynchronous::run_async,
     blocking::InProcess,
     footprint::{Effect, Footprint},
     frame::{Frame, FromFrame},
-    link::{Link, Watching},
+    link::{Job, Link, Pending, Place, Watching, offload},
+    pop::Pop,
     request::{Request, Spread},
-    transaction::{transact, transact_remotely},
+    transaction::{transact, transact_async},
 };
 
 /// Commands as values, for batches and transactions. Each function takes the arguments of the

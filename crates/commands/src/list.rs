@@ -5,6 +5,7 @@ use shardis_list::{End, Iter, List, ListRef};
 
 use crate::arguments::with_bytes;
 use crate::footprint::growth;
+use crate::pop::Source;
 use crate::span::position;
 use crate::{Effect, Key, Span, ToValue};
 
@@ -86,30 +87,35 @@ commands! {
     /// `LPOP`: removes and returns the leftmost element.
     LPop: fn lpop<K: Key>(key: K) -> Option<Value>,
         uses |f| f.edits(key, Kind::List),
+        pops Source::List(End::Left).at(key),
         sends |r| r.on("LPOP", &key).ask(),
         runs |a| pop(a, key.as_ref(), End::Left);
 
     /// `RPOP`: removes and returns the rightmost element.
     RPop: fn rpop<K: Key>(key: K) -> Option<Value>,
         uses |f| f.edits(key, Kind::List),
+        pops Source::List(End::Right).at(key),
         sends |r| r.on("RPOP", &key).ask(),
         runs |a| pop(a, key.as_ref(), End::Right);
 
     /// `LPOP` with a count: up to `count` elements, or `None` if there is no list.
     LPopMany: fn lpop_many<K: Key>(key: K, count: usize) -> Option<Vec<Value>>,
         uses |f| f.edits(key, Kind::List),
+        pops Source::List(End::Left).at(key),
         sends |r| r.on("LPOP", &key).count(count).ask(),
         runs |a| pop_many(a, key.as_ref(), End::Left, count);
 
     /// `RPOP` with a count: up to `count` elements, or `None` if there is no list.
     RPopMany: fn rpop_many<K: Key>(key: K, count: usize) -> Option<Vec<Value>>,
         uses |f| f.edits(key, Kind::List),
+        pops Source::List(End::Right).at(key),
         sends |r| r.on("RPOP", &key).count(count).ask(),
         runs |a| pop_many(a, key.as_ref(), End::Right, count);
 
     /// `LMPOP`: pops up to `count` elements from the first of `keys` that has a list, and names it.
     LMPop: fn lmpop<'a, K: Key>(keys: &'a [K], end: End, count: usize) -> Option<(Value, Vec<Value>)>,
         uses |f| f.add_each(keys, Effect::Edits(Kind::List)),
+        pops Source::List(*end).named(),
         sends |r| r.name("LMPOP").counted(keys).end(end).arg("COUNT").count(count).ask(),
         runs |a| from_first(a, keys, |a, key| pop_many(a, key, end, count));
 

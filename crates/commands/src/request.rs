@@ -1,6 +1,7 @@
 //! A command as it is sent to a server.
 
 use std::fmt::Display;
+use std::marker::PhantomData;
 
 use shardis_keyspace::{Error, Kind, RemoteError, Result, Value};
 use shardis_resp::{Mark, Writer};
@@ -37,12 +38,41 @@ pub struct Request {
     pub keys: SmallVec<(Value, Option<Kind>), 1>,
     /// Whether sending it twice could do harm.
     pub writes: bool,
+    /// Whether the server may hold back its reply, so that it needs a connection to itself.
+    pub waits: bool,
     /// How a cluster answers it, if it has no key.
     pub spread: Spread,
     pub(crate) is_for_valkey: bool,
     has_empty_list: bool,
     substitute: Option<Frame>,
     error: Option<Error>,
+}
+
+/// The function that reads the reply to a `C`, which may go wherever a `C` could.
+pub(crate) struct Reader<C, F>(F, PhantomData<C>);
+
+// SAFETY: `Command` is sealed, and each `send` returns only parts of its command and plain data.
+#[allow(unsafe_code)]
+unsafe impl<C: Send, F> Send for Reader<C, F> {}
+
+impl<C: Command> Reader<C, ()> {
+    /// As [`Request::of`].
+    #[inline]
+    #[allow(clippy::type_complexity, reason = "the function has no name")]
+    pub fn of(
+        command: C,
+        is_for_valkey: bool,
+    ) -> (Result<Request>, Reader<C, impl FnOnce(Frame) -> Result<C::Output> + use<C>>) {
+        let (request, read) = Request::of(command, is_for_valkey);
+        (request, Reader(read, PhantomData))
+    }
+}
+
+impl<C: Command, F: FnOnce(Frame) -> Result<C::Output>> Reader<C, F> {
+    #[inline]
+    pub fn read(self, reply: Frame) -> Result<C::Output> {
+        self.0(reply)
+    }
 }
 
 impl Request {
@@ -78,6 +108,20 @@ impl Request {
     pub fn raw(name: &'static str, args: &[impl ToValue]) -> Self {
         let mut request = Self::default();
         request.name(name).args(args).close();
+        request
+    }
+
+    /// `TIME`, for [`Frame::read_time_ms`].
+    pub fn for_time() -> Self {
+        Self::raw("TIME", &[] as &[&str])
+    }
+
+    /// A blocking pop from `keys`, which `write` spells.
+    pub(crate) fn waiting(keys: &[impl Key], kind: Kind, write: impl FnOnce(&mut Self)) -> Self {
+        let keys = keys.iter().map(|key| (key.as_ref().into(), Some(kind))).collect();
+        let mut request = Self { keys, writes: true, waits: true, ..Self::default() };
+        write(&mut request);
+        request.close();
         request
     }
 

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use crate::arguments::with_bytes;
 use crate::footprint::growth;
 use crate::key::put;
+use crate::pop::Source;
 use crate::sample::Sampler;
 use crate::{Effect, Key, Sample, ToValue};
 
@@ -85,6 +86,7 @@ commands! {
     /// `SPOP`: removes and returns a member chosen uniformly.
     SPop: fn spop<K: Key>(key: K) -> Option<Value>,
         uses |f| f.edits(key, Kind::Set),
+        pops Source::Set.at(key),
         sends |r| r.on("SPOP", &key).ask(),
         runs |a| a.edit(key.as_ref(), |set: &mut Set, _, log| {
             let has_any = !set.is_empty();
@@ -94,6 +96,7 @@ commands! {
     /// `SPOP` with a count: removes and returns up to `count` members.
     SPopMany: fn spop_many<K: Key>(key: K, count: usize) -> Vec<Value>,
         uses |f| f.edits(key, Kind::Set),
+        pops Source::Set.at(key),
         sends |r| r.on("SPOP", &key).count(count).ask(),
         runs |a| spop_many(a, key.as_ref(), count);
 

@@ -95,7 +95,7 @@ commands! {
     pub trait StringCommands {
         /// `GET`, decoded as a number, a `String` or any other [`FromValue`].
         fn get_as<T: FromValue>(&self, key: impl Key) -> Result<Option<T>> {
-            self.get_with(key, T::from_bytes)?.transpose()
+            crate::convert::decoded(&key, self.get_with(&key, T::from_bytes)?)
         }
     }
 

@@ -6,6 +6,7 @@ use shardis_zset::{ZSet, ZSetRef};
 use crate::arguments::{with_bytes, with_scored};
 use crate::footprint::{ELEMENT_OVERHEAD, growth};
 use crate::list::from_first;
+use crate::pop::Source;
 use crate::sample::Sampler;
 use crate::{Effect, Frame, Key, Request, Sample, ToValue};
 
@@ -128,24 +129,28 @@ commands! {
     /// `ZPOPMIN`: removes and returns the lowest member.
     ZPopMin: fn zpopmin<K: Key>(key: K) -> Option<(Value, f64)>,
         uses |f| f.edits(key, Kind::ZSet),
+        pops Source::ZSet.at(key),
         sends |r| r.on("ZPOPMIN", &key).then(|mut popped: Vec<_>| popped.pop()),
         runs |a| pop(a, key.as_ref(), Extreme::Min);
 
     /// `ZPOPMAX`: removes and returns the highest member.
     ZPopMax: fn zpopmax<K: Key>(key: K) -> Option<(Value, f64)>,
         uses |f| f.edits(key, Kind::ZSet),
+        pops Source::ZSet.at(key),
         sends |r| r.on("ZPOPMAX", &key).then(|mut popped: Vec<_>| popped.pop()),
         runs |a| pop(a, key.as_ref(), Extreme::Max);
 
     /// `ZPOPMIN` or `ZPOPMAX` with a count: removes and returns up to `count` members from one end.
     ZPopMany: fn zpop_many<K: Key>(key: K, from: Extreme, count: usize) -> Vec<(Value, f64)>,
         uses |f| f.edits(key, Kind::ZSet),
+        pops Source::ZSet.at(key),
         sends |r| r.on(if from == Extreme::Min { "ZPOPMIN" } else { "ZPOPMAX" }, &key).count(count).ask(),
         runs |a| Ok(pop_many(a, key.as_ref(), from, count)?.unwrap_or_default());
 
     /// `ZMPOP`: pops up to `count` members from the first of `keys` that has any, and names it.
     ZMPop: fn zmpop<'a, K: Key>(keys: &'a [K], from: Extreme, count: usize) -> Option<(Value, Vec<(Value, f64)>)>,
         uses |f| f.add_each(keys, Effect::Edits(Kind::ZSet)),
+        pops Source::ZSet.named(),
         sends |r| r.name("ZMPOP").counted(keys).extreme(from).arg("COUNT").count(count).ask(),
         runs |a| from_first(a, keys, |a, key| pop_many(a, key, from, count));
 

@@ -32,10 +32,10 @@ pub use handle::{
 pub use journal::{Arg, Effects, Insertion, Journal, Log};
 pub use limit::{Bound, Eviction, Room};
 pub use notify::{Event, EventKind};
-pub use record::{Collection, Data, DataRef, Entry, Thresholds};
+pub use record::{AnyValue, Attachment, Collection, Data, DataRef, Entry, Thresholds};
 pub use shard::{Origin, Slot, check_len};
 pub use shardis_types::{
-    DATABASES, Error, FileError, FileProblem, KeyError, KeyProblem, Kind, MAX_SHARDS,
+    DATABASES, Error, FileError, FileProblem, IoError, KeyError, KeyProblem, Kind, MAX_SHARDS,
     MAX_STRING_BYTES, MIN_MEMORY_LIMIT, Pattern, RemoteError, Result, Value,
 };
 pub use snapshot::{Item, Records};

@@ -1,6 +1,7 @@
 //! The messages that wait for one subscriber.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::Waker;
 
 use parking_lot::{Condvar, Mutex};
@@ -54,8 +55,13 @@ impl Message {
 impl Inbox {
     /// Returns the waker to wake, once no lock is held.
     pub fn deliver(&self, message: Message) -> Option<Waker> {
+        self.add(Some(message))
+    }
+
+    /// With no message, it notes that one was missed.
+    fn add(&self, message: Option<Message>) -> Option<Waker> {
         let mut queue = self.queue.lock();
-        if queue.bytes < MAX_BYTES {
+        if let Some(message) = message.filter(|_| queue.bytes < MAX_BYTES) {
             queue.bytes += message.bytes();
             queue.items.push_back(Ok(message));
         } else if let Some(Err(lagged)) = queue.items.back_mut() {
@@ -65,6 +71,25 @@ impl Inbox {
         }
         self.arrival.notify_one();
         queue.waker.take()
+    }
+}
+
+/// Fills a subscriber's inbox from somewhere other than its broker.
+pub struct Feeder(pub(crate) Arc<Inbox>);
+
+impl Feeder {
+    /// Passes on a message.
+    pub fn deliver(&self, message: Message) {
+        self.add(Some(message));
+    }
+
+    /// Says that messages may have been missed here.
+    pub fn note_gap(&self) {
+        self.add(None);
+    }
+
+    fn add(&self, message: Option<Message>) {
+        self.0.add(message).into_iter().for_each(|waker| shardis_host::shielded(|| waker.wake()));
     }
 }
 

@@ -6,5 +6,7 @@ mod inbox;
 mod subscriber;
 
 pub use broker::{Broker, Topic};
+#[doc(hidden)]
+pub use inbox::Feeder;
 pub use inbox::{Lagged, Message};
 pub use subscriber::Subscriber;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use shardis_types::Value;
 
-use crate::inbox::Inbox;
+use crate::inbox::{Feeder, Inbox};
 use crate::{Broker, Lagged, Message, Topic};
 
 /// Some subscriptions, and the messages that have come by them. Dropping it ends them.
@@ -67,6 +67,12 @@ impl Subscriber {
     #[doc(hidden)]
     pub fn unread_bytes(&self) -> usize {
         self.inbox.queue.lock().bytes
+    }
+
+    /// A way to give it messages that its broker does not have.
+    #[doc(hidden)]
+    pub fn feeder(&self) -> Feeder {
+        Feeder(self.inbox.clone())
     }
 
     /// The next message, if one has come.

@@ -7,7 +7,8 @@ use shardis_commands::prelude::*;
 use shardis_commands::{SetOptions, ToValue, cmd};
 use shardis_keyspace::{KeyProblem, Result, Value};
 
-use crate::state::{Key, delete_all, escaped, naming, numbers, require};
+use crate::io::Mode;
+use crate::state::{Key, check_never_evicts, escaped, numbers, require};
 
 const MAX_BUCKETS: u32 = 1 << 24;
 const BUCKETS_PER_BATCH: usize = 1024;
@@ -31,8 +32,8 @@ impl<B: Backend> BucketedHash<B> {
             &key,
             "there must be from 1 to 16,777,216 buckets",
         )?;
-        backend.check_never_evicts(key.as_bytes())?;
-        let old = backend.getset(&key, buckets, SetOptions::new().nx()).map_err(naming(&key))?;
+        check_never_evicts(backend, &key)?;
+        let old = backend.getset(&key, buckets, SetOptions::new().nx())?;
         match old.map_or(Ok([buckets]), |old| numbers(&old, &key))? {
             [stored] if stored != buckets => {
                 Err(KeyProblem::OtherBucketCount { stored, asked: buckets }.at(key))
@@ -50,46 +51,80 @@ impl<B: Backend> BucketedHash<B> {
     }
 
     #[inline]
-    fn in_bucket<T>(
+    fn bucket_of(&self, field: &impl ToValue) -> Key {
+        self.bucket(crc32fast::hash(&field.to_bytes()) % self.buckets)
+    }
+
+    two_forms! {
+        /// Sets a field, and returns whether it is new.
+        fn set, set_async(field: impl ToValue, value: impl ToValue) -> Result<bool> = put;
+
+        /// The value of a field.
+        fn get, get_async(field: impl ToValue) -> Result<Option<Value>> = find;
+
+        /// Whether a field exists.
+        fn contains, contains_async(field: impl ToValue) -> Result<bool> = has;
+
+        /// Removes a field, and returns whether it existed.
+        fn remove, remove_async(field: impl ToValue) -> Result<bool> = delete;
+
+        /// How many fields there are. It visits every bucket, each at its own instant.
+        fn len, len_async() -> Result<usize> = count;
+
+        /// Removes every field. The number of buckets stays.
+        fn clear, clear_async() -> Result<()> = delete_all;
+    }
+
+    #[inline]
+    fn put(
         &self,
+        mode: Mode,
         field: impl ToValue,
-        run: impl FnOnce(&[u8], &[u8]) -> Result<T>,
-    ) -> Result<T> {
-        let field = &*field.to_bytes();
-        let key = self.bucket(crc32fast::hash(field) % self.buckets);
-        run(&key, field).map_err(naming(&key))
+        value: impl ToValue,
+    ) -> impl Future<Output = Result<bool>> {
+        mode.on(&self.backend).run(cmd::hset(self.bucket_of(&field), field, value))
     }
 
-    /// Sets a field, and returns whether it is new.
-    pub fn set(&self, field: impl ToValue, value: impl ToValue) -> Result<bool> {
-        self.in_bucket(field, |key, field| self.backend.hset(key, field, value))
+    #[inline]
+    fn find(&self, mode: Mode, field: impl ToValue) -> impl Future<Output = Result<Option<Value>>> {
+        mode.on(&self.backend).run(cmd::hget(self.bucket_of(&field), field))
     }
 
-    /// The value of a field.
-    pub fn get(&self, field: impl ToValue) -> Result<Option<Value>> {
-        self.in_bucket(field, |key, field| self.backend.hget(key, field))
+    #[inline]
+    fn has(&self, mode: Mode, field: impl ToValue) -> impl Future<Output = Result<bool>> {
+        mode.on(&self.backend).run(cmd::hexists(self.bucket_of(&field), field))
     }
 
-    /// Whether a field exists.
-    pub fn contains(&self, field: impl ToValue) -> Result<bool> {
-        self.in_bucket(field, |key, field| self.backend.hexists(key, field))
+    #[inline]
+    fn delete(&self, mode: Mode, field: impl ToValue) -> impl Future<Output = Result<bool>> {
+        mode.on(&self.backend).run(cmd::hdel(self.bucket_of(&field), field))
     }
 
-    /// Removes a field, and returns whether it existed.
-    pub fn remove(&self, field: impl ToValue) -> Result<bool> {
-        self.in_bucket(field, |key, field| self.backend.hdel(key, field))
+    /// The keys of a batch of buckets.
+    fn buckets_from(&self, first: u32) -> Vec<Key> {
+        (first..self.buckets).take(BUCKETS_PER_BATCH).map(|number| self.bucket(number)).collect()
     }
 
-    /// How many fields there are. It visits every bucket, each at its own instant.
-    pub fn len(&self) -> Result<usize> {
-        let count_from = |first| {
+    async fn count(&self, mode: Mode) -> Result<usize> {
+        let mut total = 0;
+        for first in (0..self.buckets).step_by(BUCKETS_PER_BATCH) {
             let mut batch = self.backend.batch();
-            let numbers = (first..self.buckets).take(BUCKETS_PER_BATCH);
-            let lens: Vec<_> =
-                numbers.map(|number| batch.push(cmd::hlen(self.bucket(number)))).collect();
-            batch.run().and_then(|()| lens.into_iter().map(|len| len.take()).sum::<Result<usize>>())
-        };
-        (0..self.buckets).step_by(BUCKETS_PER_BATCH).map(count_from).sum()
+            let lens: Vec<_> = self
+                .buckets_from(first)
+                .into_iter()
+                .map(|key| batch.push(cmd::hlen(key)))
+                .collect();
+            mode.on(&self.backend).run_batch(batch).await?;
+            total += lens.into_iter().map(|len| len.take()).sum::<Result<usize>>()?;
+        }
+        Ok(total)
+    }
+
+    async fn delete_all(&self, mode: Mode) -> Result<()> {
+        for first in (0..self.buckets).step_by(BUCKETS_PER_BATCH) {
+            mode.on(&self.backend).delete_all(&self.buckets_from(first)).await?;
+        }
+        Ok(())
     }
 
     /// Whether there are no fields.
@@ -100,10 +135,5 @@ impl<B: Backend> BucketedHash<B> {
     /// Every field with its value, a bucket at a time.
     pub fn iter(&self) -> impl Iterator<Item = Result<(Value, Value)>> {
         (0..self.buckets).flat_map(|number| self.backend.hscan(self.bucket(number), "*"))
-    }
-
-    /// Removes every field. The number of buckets stays.
-    pub fn clear(&self) -> Result<()> {
-        delete_all(&self.backend, (0..self.buckets).map(|number| Ok(self.bucket(number)))).map(drop)
     }
 }

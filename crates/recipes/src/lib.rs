@@ -1,8 +1,12 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+#[macro_use]
+mod io;
+
 mod buckets;
 mod cache;
+mod counters;
 mod limiter;
 mod lock;
 mod namespace;
@@ -14,9 +18,9 @@ mod waiting;
 pub use buckets::BucketedHash;
 #[cfg(feature = "serde")]
 pub use cache::Json;
-pub use cache::{Cache, CacheStats, Codec, Plain};
-pub use limiter::{Decision, RateLimiter};
+pub use cache::{Cache, CacheStats, Codec, InMemory, Plain, Shared};
+pub use limiter::{Decision, LimiterStats, RateLimiter};
 pub use lock::{Lock, LockGuard};
 pub use namespace::Namespace;
-pub use queue::{Job, JobOptions, Queue};
+pub use queue::{Failed, Job, JobCounts, JobOptions, Queue};
 pub use semaphore::{Permit, Semaphore};

@@ -11,7 +11,8 @@ use rand::RngExt;
 use shardis_commands::{Backend, Expiry, Transaction, cmd};
 use shardis_keyspace::{KeyProblem, Result};
 
-use crate::state::{Uncounted, key_for, lease_ms, naming, numbers};
+use crate::io::{Mode, block_on};
+use crate::state::{key_for, lease_ms, numbers};
 use crate::waiting::{Attempt, Line};
 
 /// More than can be handed out.
@@ -50,34 +51,40 @@ impl<B: Backend> Lock<B> {
         })
     }
 
-    /// Takes the lock if it is free.
-    pub fn try_acquire(&self) -> Result<Option<LockGuard<B>>> {
-        self.attempt().map(Attempt::done)
+    two_forms! {
+        /// Takes the lock if it is free.
+        fn try_acquire, try_acquire_async() -> Result<Option<LockGuard<B>>> = take_if_free;
+
+        /// Waits for the lock, or gives `None` once `timeout` has passed.
+        fn acquire, acquire_async(timeout: impl Into<Option<Duration>>) -> Result<Option<LockGuard<B>>> = take;
     }
 
-    /// Waits for the lock, or gives `None` once `timeout` has passed.
-    pub fn acquire(&self, timeout: impl Into<Option<Duration>>) -> Result<Option<LockGuard<B>>> {
-        pollster::block_on(self.acquire_async(timeout))
+    async fn take_if_free(&self, mode: Mode) -> Result<Option<LockGuard<B>>> {
+        self.attempt(mode).await.map(Attempt::done)
     }
 
-    /// As [`Self::acquire`], as a future.
-    pub async fn acquire_async(
+    async fn take(
         &self,
+        mode: Mode,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Option<LockGuard<B>>> {
-        self.line.wait((&self.backend, &self.key), timeout.into(), || self.attempt()).await
+        self.line
+            .wait((mode.on(&self.backend), &self.key), timeout.into(), || self.attempt(mode))
+            .await
     }
 
-    fn attempt(&self) -> Result<Attempt<LockGuard<B>>> {
+    async fn attempt(&self, mode: Mode) -> Result<Attempt<LockGuard<B>>> {
         let owner = shardis_host::rng().random();
-        let taken = self.change(|tx, [last, _, deadline], now| {
-            if deadline > now {
-                return Ok(Err(deadline));
-            }
-            let token = last.saturating_add(1).max(now.saturating_mul(TOKENS_PER_MS));
-            self.write(tx, [token, owner, now + self.lease_ms]);
-            Ok(Ok(token))
-        })?;
+        let taken = self
+            .change(mode, |tx, [last, _, deadline], now| {
+                if deadline > now {
+                    return Ok(Err(deadline));
+                }
+                let token = last.saturating_add(1).max(now.saturating_mul(TOKENS_PER_MS));
+                self.write(tx, [token, owner, now + self.lease_ms]);
+                Ok(Ok(token))
+            })
+            .await?;
         Ok(match taken {
             Ok(token) => {
                 Attempt::Done(LockGuard { lock: self.clone(), token, owner, is_released: false })
@@ -86,17 +93,19 @@ impl<B: Backend> Lock<B> {
         })
     }
 
-    fn change<'a, T>(
+    async fn change<'a, T>(
         &'a self,
+        mode: Mode,
         change: impl Fn(&mut Transaction<'_, 'a>, [u64; 3], u64) -> Result<T>,
     ) -> Result<T> {
         let key = &*self.key;
-        let changed = Uncounted(&self.backend).transaction(&[key], |tx| {
-            let state = tx.read(cmd::get(key))?.map_or(Ok([0; 3]), |it| numbers(&it, key))?;
-            let now = tx.now_ms();
-            change(tx, state, now)
-        });
-        changed.map_err(naming(key))
+        mode.on(&self.backend)
+            .transaction(&[key], |tx| {
+                let state = tx.read(cmd::get(key))?.map_or(Ok([0; 3]), |it| numbers(&it, key))?;
+                let now = tx.now_ms();
+                change(tx, state, now)
+            })
+            .await
     }
 
     fn write<'a>(&'a self, tx: &mut Transaction<'_, 'a>, [token, owner, deadline]: [u64; 3]) {
@@ -112,28 +121,39 @@ impl<B: Backend> LockGuard<B> {
         self.token
     }
 
-    /// Has the lease end `lease` from now. Fails if it has expired.
-    pub fn extend(&self, lease: Duration) -> Result<()> {
-        self.end_after(Some(lease_ms(lease, &self.lock.key)?))
+    two_forms! {
+        /// Has the lease end `lease` from now. Fails if it has expired.
+        fn extend, extend_async(lease: Duration) -> Result<()> = renew;
+    }
+
+    async fn renew(&self, mode: Mode, lease: Duration) -> Result<()> {
+        self.end_after(mode, Some(lease_ms(lease, &self.lock.key)?)).await
     }
 
     /// Releases the lock. Fails if the lease has expired, and leaves any new holder alone.
     pub fn release(mut self) -> Result<()> {
         self.is_released = true;
-        self.end_after(None)
+        block_on(self.end_after(Mode::Blocking, None))
     }
 
-    fn end_after(&self, ms: Option<u64>) -> Result<()> {
+    /// As [`Self::release`], as a future. Dropping the guard instead blocks, for a server or a sync.
+    pub async fn release_async(mut self) -> Result<()> {
+        self.is_released = true;
+        self.end_after(Mode::Async, None).await
+    }
+
+    async fn end_after(&self, mode: Mode, ms: Option<u64>) -> Result<()> {
         let lock = &self.lock;
-        lock.change(|tx, [token, owner, deadline], now| {
+        lock.change(mode, |tx, [token, owner, deadline], now| {
             if (token, owner) != (self.token, self.owner) || deadline <= now {
                 return Err(KeyProblem::LeaseExpired.at(&*lock.key));
             }
             tx.needs_no_room();
             lock.write(tx, [token, owner, ms.map_or(0, |ms| now + ms)]);
             Ok(())
-        })?;
-        lock.backend.announce(lock.key.as_bytes());
+        })
+        .await?;
+        mode.on(&lock.backend).announce(&lock.key).await;
         Ok(())
     }
 }
@@ -141,7 +161,7 @@ impl<B: Backend> LockGuard<B> {
 impl<B: Backend> Drop for LockGuard<B> {
     fn drop(&mut self) {
         if !self.is_released {
-            let _ = self.end_after(None);
+            let _ = block_on(self.end_after(Mode::Blocking, None));
         }
     }
 }

@@ -6,7 +6,8 @@ use shardis_commands::ScanOptions;
 use shardis_commands::prelude::*;
 use shardis_keyspace::{Result, Value};
 
-use crate::state::{delete_all, escaped};
+use crate::io::Mode;
+use crate::state::escaped;
 
 /// A prefix for keys such as `SHOP:DEVICE:{42}:STATUS`. A part may be any text: `:`, braces, glob
 /// characters and `%` are escaped, so one id never reaches another's keys.
@@ -50,8 +51,14 @@ impl<B: Backend> Namespace<B> {
         })
     }
 
-    /// Deletes what [`Self::scan`] finds, a few keys at a time, and returns how many there were.
-    pub fn clear(&self) -> Result<usize> {
-        delete_all(&self.backend, self.scan())
+    two_forms! {
+        /// Deletes what [`Self::scan`] finds, a few keys at a time, and returns how many there were.
+        fn clear, clear_async() -> Result<usize> = delete_all;
+    }
+
+    async fn delete_all(&self, mode: Mode) -> Result<usize> {
+        mode.on(&self.backend)
+            .delete_matching(format!("{}*", self.prefix).as_bytes(), |_| true)
+            .await
     }
 }

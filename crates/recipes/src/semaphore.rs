@@ -9,7 +9,8 @@ use shardis_commands::prelude::*;
 use shardis_commands::{ExpireIf, Expiry, Transaction, ZRange, cmd};
 use shardis_keyspace::{KeyProblem, Result};
 
-use crate::state::{Uncounted, key_for, lease_ms, naming, require};
+use crate::io::{Mode, block_on};
+use crate::state::{key_for, lease_ms, require};
 use crate::waiting::{Attempt, Line};
 
 /// Lets a number of holders in at a time, each for as long as its lease.
@@ -50,45 +51,56 @@ impl<B: Backend> Semaphore<B> {
         })
     }
 
-    /// Takes a permit if one is free.
-    pub fn try_acquire(&self) -> Result<Option<Permit<B>>> {
-        self.attempt().map(Attempt::done)
+    two_forms! {
+        /// Takes a permit if one is free.
+        fn try_acquire, try_acquire_async() -> Result<Option<Permit<B>>> = take_if_free;
+
+        /// Waits for a permit, or gives `None` once `timeout` has passed.
+        fn acquire, acquire_async(timeout: impl Into<Option<Duration>>) -> Result<Option<Permit<B>>> = take;
+
+        /// How many permits are free.
+        fn available, available_async() -> Result<usize> = count_free;
     }
 
-    /// Waits for a permit, or gives `None` once `timeout` has passed.
-    pub fn acquire(&self, timeout: impl Into<Option<Duration>>) -> Result<Option<Permit<B>>> {
-        pollster::block_on(self.acquire_async(timeout))
+    async fn take_if_free(&self, mode: Mode) -> Result<Option<Permit<B>>> {
+        self.attempt(mode).await.map(Attempt::done)
     }
 
-    /// As [`Self::acquire`], as a future.
-    pub async fn acquire_async(
+    async fn take(
         &self,
+        mode: Mode,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Option<Permit<B>>> {
-        self.line.wait((&self.backend, &self.key), timeout.into(), || self.attempt()).await
+        self.line
+            .wait((mode.on(&self.backend), &self.key), timeout.into(), || self.attempt(mode))
+            .await
     }
 
-    /// How many permits are free.
-    pub fn available(&self) -> Result<usize> {
-        let held = self.backend.zcount_range(&*self.key, unexpired(self.backend.now_ms()?));
-        Ok(self.permits.saturating_sub(held.map_err(naming(&*self.key))?))
+    async fn count_free(&self, mode: Mode) -> Result<usize> {
+        let io = mode.on(&self.backend);
+        let held = io.read(cmd::zcount_range(&*self.key, unexpired(io.now_ms().await?))).await?;
+        Ok(self.permits.saturating_sub(held))
     }
 
-    fn attempt(&self) -> Result<Attempt<Permit<B>>> {
+    async fn attempt(&self, mode: Mode) -> Result<Attempt<Permit<B>>> {
         let (key, id) = (&*self.key, shardis_host::rng().random());
-        let full_until = Uncounted(&self.backend).transaction(&[key], |tx| {
-            // There is room unless the permit that expires this many from last is still good.
-            let (now, rank) = (tx.now_ms(), self.permits.min(i64::MAX as usize) as i64 - 1);
-            let last = tx.read(cmd::zrevrange(key, rank..=rank))?;
-            let until = last.first().map(|(_, deadline)| *deadline as u64).filter(|&at| at > now);
-            if until.is_none() {
-                tx.asks_for_room_once();
-                tx.queue(cmd::zremrange(key, ZRange::scores(..=now as f64)));
-                self.hold(tx, id, now + self.lease_ms);
-            }
-            Ok(until)
-        });
-        Ok(match full_until.map_err(naming(key))? {
+        let full_until = mode
+            .on(&self.backend)
+            .transaction(&[key], |tx| {
+                // There is room unless the permit that expires this many from last is still good.
+                let (now, rank) = (tx.now_ms(), self.permits.min(i64::MAX as usize) as i64 - 1);
+                let last = tx.read(cmd::zrevrange(key, rank..=rank))?;
+                let until =
+                    last.first().map(|(_, deadline)| *deadline as u64).filter(|&at| at > now);
+                if until.is_none() {
+                    tx.asks_for_room_once();
+                    tx.queue(cmd::zremrange(key, ZRange::scores(..=now as f64)));
+                    self.hold(tx, id, now + self.lease_ms);
+                }
+                Ok(until)
+            })
+            .await?;
+        Ok(match full_until {
             None => Attempt::Done(Permit { semaphore: self.clone(), id, is_released: false }),
             until => Attempt::Later(until),
         })
@@ -103,40 +115,53 @@ impl<B: Backend> Semaphore<B> {
 }
 
 impl<B: Backend> Permit<B> {
-    /// Has the lease end `lease` from now. Fails if it has expired.
-    pub fn extend(&self, lease: Duration) -> Result<()> {
-        self.end_after(Some(lease_ms(lease, &self.semaphore.key)?))
+    two_forms! {
+        /// Has the lease end `lease` from now. Fails if it has expired.
+        fn extend, extend_async(lease: Duration) -> Result<()> = renew;
+    }
+
+    async fn renew(&self, mode: Mode, lease: Duration) -> Result<()> {
+        self.end_after(mode, Some(lease_ms(lease, &self.semaphore.key)?)).await
     }
 
     /// Gives the permit back. Fails if it has expired.
     pub fn release(mut self) -> Result<()> {
         self.is_released = true;
-        self.end_after(None)
+        block_on(self.end_after(Mode::Blocking, None))
     }
 
-    fn end_after(&self, ms: Option<u64>) -> Result<()> {
+    /// As [`Self::release`], as a future. Dropping the permit instead blocks, for a server or a sync.
+    pub async fn release_async(mut self) -> Result<()> {
+        self.is_released = true;
+        self.end_after(Mode::Async, None).await
+    }
+
+    async fn end_after(&self, mode: Mode, ms: Option<u64>) -> Result<()> {
         let (Semaphore { backend, key, .. }, id) = (&self.semaphore, self.id);
         let key = &**key;
-        let ended = Uncounted(backend).transaction(&[key], |tx| {
-            let now = tx.now_ms();
-            if tx.read(cmd::zscore(key, id))?.is_none_or(|deadline| deadline as u64 <= now) {
-                return Err(KeyProblem::LeaseExpired.at(key));
-            }
-            tx.needs_no_room();
-            match ms {
-                Some(ms) => self.semaphore.hold(tx, id, now + ms),
-                None => _ = tx.queue(cmd::zrem(key, id)),
-            }
-            Ok(())
-        });
-        ended.map_err(naming(key)).map(|()| backend.announce(key.as_bytes()))
+        mode.on(backend)
+            .transaction(&[key], |tx| {
+                let now = tx.now_ms();
+                if tx.read(cmd::zscore(key, id))?.is_none_or(|deadline| deadline as u64 <= now) {
+                    return Err(KeyProblem::LeaseExpired.at(key));
+                }
+                tx.needs_no_room();
+                match ms {
+                    Some(ms) => self.semaphore.hold(tx, id, now + ms),
+                    None => _ = tx.queue(cmd::zrem(key, id)),
+                }
+                Ok(())
+            })
+            .await?;
+        mode.on(backend).announce(key).await;
+        Ok(())
     }
 }
 
 impl<B: Backend> Drop for Permit<B> {
     fn drop(&mut self) {
         if !self.is_released {
-            let _ = self.end_after(None);
+            let _ = block_on(self.end_after(Mode::Blocking, None));
         }
     }
 }

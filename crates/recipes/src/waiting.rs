@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use shardis_commands::Backend;
 use shardis_keyspace::Result;
 
+use crate::io::Io;
+
 pub(crate) enum Attempt<T> {
     Done(T),
     /// It may succeed once the key has changed, or at this time by the backend's clock.
@@ -27,27 +29,28 @@ pub(crate) fn limit_of(timeout: Option<Duration>) -> Option<Instant> {
 }
 
 impl Line {
-    /// An attempt runs only inside `poll`, and its success ends the future, so dropping it loses nothing.
-    pub async fn wait<T>(
+    /// Dropping it loses nothing, unless an attempt is waiting for a server or a sync. What that has taken stays
+    /// taken until its lease ends.
+    pub async fn wait<B: Backend, T, F: Future<Output = Result<Attempt<T>>>>(
         &self,
-        (backend, key): (&impl Backend, &str),
+        (io, key): (Io<'_, B>, &str),
         timeout: Option<Duration>,
-        mut attempt: impl FnMut() -> Result<Attempt<T>>,
+        attempt: impl Fn() -> F,
     ) -> Result<Option<T>> {
         let limit = limit_of(timeout);
-        match attempt()?.done() {
+        match attempt().await?.done() {
             None if timeout != Some(Duration::ZERO) => {}
             done => return Ok(done),
         }
-        let timer = backend.alarm(None)?.by(limit);
+        let timer = io.alarm(None).await?.by(limit);
         let timed_out = async {
             timer.wait(None).await;
             None
         };
         let turn = futures_lite::future::or(async { Some(self.0.lock().await) }, timed_out).await;
         loop {
-            let alarm = backend.alarm(Some(key.as_bytes()))?.by(limit);
-            match attempt()? {
+            let alarm = io.alarm(Some(key.as_bytes())).await?.by(limit);
+            match attempt().await? {
                 Attempt::Later(due_ms)
                     if turn.is_some() && limit.is_none_or(|at| Instant::now() < at) =>
                 {

@@ -23,6 +23,11 @@ fn refusal(frame: &Frame) -> Option<&str> {
     if let RemoteError::Refused(text) = &**error { Some(text) } else { None }
 }
 
+#[inline]
+pub(crate) fn is_read_only(frame: &Frame) -> bool {
+    refusal(frame).is_some_and(|text| text.starts_with("READONLY"))
+}
+
 pub(crate) fn is_unreachable(error: &Error) -> bool {
     matches!(error, Error::Remote(error) if matches!(**error, RemoteError::Unreachable { .. }))
 }
@@ -50,8 +55,7 @@ impl Inner {
     /// As [`Self::redirect`], for a reply that came on `line`.
     #[inline]
     pub fn redirect_on(&self, line: &Line, frame: &Frame) -> Option<Redirect> {
-        let was_demoted =
-            || line.is_outdated() && refusal(frame).is_some_and(|it| it.starts_with("READONLY"));
+        let was_demoted = || line.is_outdated() && is_read_only(frame);
         self.redirect(frame).or_else(|| was_demoted().then_some(Redirect::Afresh))
     }
 
@@ -124,18 +128,18 @@ impl Inner {
         request.keys.iter().find_map(|(key, expected)| {
             match (self.run(cmd::key_type(key), self.settings.retry_for), *expected) {
                 (Ok(Some(found)), Some(expected)) if found != expected => {
-                    Some(Error::WrongType { expected, found })
+                    Some(Error::WrongType { key: key.clone().into(), expected, found })
                 }
                 // These two families take keys of more than one kind.
                 (Ok(Some(found @ (Kind::String | Kind::Hash))), None)
                     if request.name.starts_with("SORT") =>
                 {
-                    Some(Error::WrongType { expected: Kind::List, found })
+                    Some(Error::WrongType { key: key.clone().into(), expected: Kind::List, found })
                 }
                 (Ok(Some(found @ (Kind::String | Kind::Hash | Kind::List))), None)
                     if request.name.starts_with('Z') =>
                 {
-                    Some(Error::WrongType { expected: Kind::ZSet, found })
+                    Some(Error::WrongType { key: key.clone().into(), expected: Kind::ZSet, found })
                 }
                 (outcome, _) => outcome.err(),
             }

@@ -3,11 +3,11 @@
 //! A request is sent again only if its server said that it did not run it, or if nothing in flight
 //! could write. Any other lost reply is an error that says so.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use redis::RedisResult;
-use shardis_commands::{Frame, Request};
+use shardis_commands::{Frame, Request, Spread};
 use shardis_keyspace::Error;
 
 use crate::errors::{Redirect, is_unreachable};
@@ -37,14 +37,32 @@ struct Round {
     must_pause: bool,
 }
 
+/// A cluster may turn back a command on several keys and run the next, which must not overtake it.
+fn may_follow(first: &Request, next: &Request, is_cluster: bool) -> bool {
+    (first.keys.len() == 1 || first.keys.len() > 1 && !is_cluster) && !next.keys.is_empty()
+}
+
 impl Inner {
+    /// The server that can be sent all of `requests` at once, on a connection that others share.
+    pub fn sole_server(&self, requests: &[Request]) -> Option<Arc<Node>> {
+        let topology = self.topology.read();
+        let owner = |request: &Request| {
+            let is_routed =
+                !request.waits && (!request.keys.is_empty() || request.spread == Spread::Any);
+            topology.owner(request.keys.iter().map(|(key, _)| &**key)).ok().filter(|_| is_routed)
+        };
+        let node = owner(requests.first().filter(|_| requests.len() <= MAX_IN_FLIGHT)?)?;
+        let goes_along = |[first, next]: &[Request; 2]| {
+            may_follow(first, next, topology.is_cluster())
+                && owner(next).is_some_and(|it| Arc::ptr_eq(it, node))
+        };
+        requests.array_windows().all(goes_along).then(|| node.clone())
+    }
+
     pub fn exchange(&self, requests: &[Request], patience: Patience) -> Vec<Frame> {
         let (mut replies, is_cluster) =
             (Vec::with_capacity(requests.len()), self.topology().is_cluster());
-        // A cluster may turn back a command on several keys and run the next, which must not overtake it.
-        let may_follow = |first: &Request, next: &Request| {
-            (first.keys.len() == 1 || first.keys.len() > 1 && !is_cluster) && !next.keys.is_empty()
-        };
+        let may_follow = |first: &Request, next: &Request| may_follow(first, next, is_cluster);
         for run in requests.chunk_by(may_follow).flat_map(|run| run.chunks(MAX_IN_FLIGHT)) {
             match run {
                 [request] if request.keys.is_empty() => replies.push(self.spread(request)),
@@ -130,7 +148,8 @@ impl Inner {
                 Ok((sent, mut line)) => {
                     let received = sent.and_then(|()| {
                         while let Some(job) = jobs.peek() {
-                            replies[job.at] = receive(&mut line, &requests[job.at], job.is_asking)?;
+                            replies[job.at] =
+                                receive(&mut || line.receive(), &requests[job.at], job.is_asking)?;
                             let job = jobs.next().expect("it was just seen");
                             match self.redirect_on(&line, &replies[job.at]) {
                                 Some(to) => {
@@ -191,12 +210,30 @@ impl Job {
 }
 
 /// Whether a request that was turned back must keep its error, since `later` has run before it.
-fn is_overtaken(earlier: &Request, later: &Request) -> bool {
+pub(crate) fn is_overtaken(earlier: &Request, later: &Request) -> bool {
     let is_shared = |(key, _): &(_, _)| later.keys.iter().any(|(other, _)| key == other);
     (earlier.writes || later.writes) && earlier.keys.iter().any(is_shared)
 }
 
-fn send_all(line: &mut Line, requests: &[Request], jobs: &[Job]) -> RedisResult<()> {
+/// Gives `push` all that is sent for a request.
+#[inline]
+pub(crate) fn encode(request: &Request, is_asking: bool, mut push: impl FnMut(&[u8])) {
+    let is_compound = request.commands > 1;
+    let parts = [
+        (is_asking, ASKING),
+        (is_compound, MULTI),
+        (true, request.as_bytes()),
+        (is_compound, EXEC),
+    ];
+    parts.into_iter().filter(|(is_sent, _)| *is_sent).for_each(|(_, bytes)| push(bytes));
+}
+
+/// How many replies the server sends for it.
+pub(crate) fn replies_to(request: &Request) -> usize {
+    if request.commands > 1 { request.commands + 2 } else { 1 }
+}
+
+fn send_all(line: &mut Line, requests: &[Request], jobs: &[Job]) -> io::Result<()> {
     if let [Job { at, is_asking: false, .. }] = *jobs
         && requests[at].commands == 1
     {
@@ -204,42 +241,40 @@ fn send_all(line: &mut Line, requests: &[Request], jobs: &[Job]) -> RedisResult<
     }
     let mut bytes = Vec::new();
     for job in jobs {
-        let (request, when) =
-            (&requests[job.at], |is_sent, bytes| if is_sent { bytes } else { &[][..] });
-        let is_compound = request.commands > 1;
-        for part in [
-            when(job.is_asking, ASKING),
-            when(is_compound, MULTI),
-            request.as_bytes(),
-            when(is_compound, EXEC),
-        ] {
-            bytes.extend_from_slice(part);
-        }
+        encode(&requests[job.at], job.is_asking, |part| bytes.extend_from_slice(part));
     }
     line.send(&bytes)
 }
 
-fn receive(line: &mut Line, request: &Request, is_asking: bool) -> RedisResult<Frame> {
+/// Takes the server's replies for one request from `next`, and returns them as one.
+pub(crate) fn receive(
+    next: &mut impl FnMut() -> io::Result<Frame>,
+    request: &Request,
+    is_asking: bool,
+) -> io::Result<Frame> {
     if is_asking {
-        line.receive()?;
+        next()?;
     }
     if request.commands == 1 {
-        return line.receive();
+        return next();
     }
-    Ok(match receive_exec(line, request.commands)? {
+    Ok(match receive_exec(next, request.commands)? {
         Frame::List(replies) => joined(replies),
         other => other,
     })
 }
 
 /// Reads the replies to `MULTI`, some commands and `EXEC`. Why one was not queued says more than the abort.
-pub(crate) fn receive_exec(line: &mut Line, commands: usize) -> RedisResult<Frame> {
+pub(crate) fn receive_exec(
+    next: &mut impl FnMut() -> io::Result<Frame>,
+    commands: usize,
+) -> io::Result<Frame> {
     let mut refusal = None;
     for _ in 0..=commands {
-        let reply = line.receive()?;
+        let reply = next()?;
         refusal = refusal.or(Some(reply).filter(|reply| matches!(reply, Frame::Failed(_))));
     }
-    line.receive().map(|reply| refusal.unwrap_or(reply))
+    next().map(|reply| refusal.unwrap_or(reply))
 }
 
 /// The reply to a request of several commands: all of theirs, or the first error.

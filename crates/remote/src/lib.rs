@@ -2,11 +2,13 @@
 #![forbid(unsafe_code)]
 
 mod alarms;
+mod asynchronous;
 mod errors;
 mod exchange;
 mod migrate;
 mod node;
 mod remote;
+mod replies;
 mod sentinel;
 mod slot;
 mod spread;
@@ -15,6 +17,7 @@ mod topology;
 mod url;
 mod watch;
 
+pub use asynchronous::RemoteSubscriber;
 #[doc(hidden)]
 pub use migrate::{Held, page_of_keyspace};
 pub use migrate::{

@@ -6,11 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use redis::RedisResult;
+use rustls::{ClientConnection, StreamOwned};
 use shardis_commands::{Frame, FromFrame, Request};
 use shardis_host::Process;
-use shardis_keyspace::{Error, RemoteError, Result, Value};
+use shardis_keyspace::{Error, RemoteError, Result};
 
+use crate::asynchronous::Multiplexer;
+use crate::errors::is_read_only;
+use crate::replies::Replies;
 use crate::tls::Tls;
 use crate::url::{Address, Login, Settings};
 
@@ -23,18 +26,21 @@ pub(crate) struct Node {
     login: Login,
     db: usize,
     tls: Option<Tls>,
-    timeout: Duration,
-    process: Process,
+    pub timeout: Duration,
+    pub process: Process,
     idle: Mutex<Vec<(Connection, Instant)>>,
+    /// One for each runtime, since a task runs only while its own does.
+    pub multiplexers: Mutex<Vec<(tokio::runtime::Id, Multiplexer)>>,
 }
 
-trait Stream: Read + Write + Send {}
-
-impl<T: Read + Write + Send> Stream for T {}
+pub(crate) enum Stream {
+    Plain(TcpStream),
+    Tls(Box<StreamOwned<ClientConnection, TcpStream>>),
+}
 
 struct Connection {
-    stream: Box<dyn Stream>,
-    parser: redis::Parser,
+    stream: Stream,
+    replies: Replies,
 }
 
 /// A connection that one caller has to itself. It is used again only after [`Self::give_back`].
@@ -57,6 +63,7 @@ impl Node {
             timeout,
             process: Process::current(),
             idle: Mutex::default(),
+            multiplexers: Mutex::default(),
         })
     }
 
@@ -74,13 +81,13 @@ impl Node {
 
     pub fn connect(self: &Arc<Self>) -> Result<Line> {
         let stream = match &self.tls {
-            Some(tls) => tls
-                .connect(&self.address.0, || self.dial())
-                .map(|it| Box::new(it) as Box<dyn Stream>),
-            None => self.dial().map(|it| Box::new(it) as _),
+            Some(tls) => {
+                tls.connect(&self.address.0, || self.dial()).map(|it| Stream::Tls(it.into()))
+            }
+            None => self.dial().map(Stream::Plain),
         };
         let stream = stream.map_err(|error| unreachable(&self.address, error))?;
-        let connection = Connection { stream, parser: redis::Parser::new() };
+        let connection = Connection { stream, replies: Replies::default() };
         let mut line =
             Line { node: self.clone(), connection, is_reused: false, is_read_only: false };
         if let Login { user, password: Some(password) } = &self.login {
@@ -119,8 +126,14 @@ impl Node {
         line.call(name, args).inspect(|_| line.give_back())
     }
 
+    /// Has later calls connect anew.
+    pub fn forget_connections(&self) {
+        self.idle.lock().clear();
+        self.multiplexers.lock().clear();
+    }
+
     /// The error for a connection that has failed. Its idle ones are dropped, since they probably have too.
-    pub fn lost(&self, cause: &redis::RedisError, may_have_written: bool) -> Error {
+    pub fn lost(&self, cause: &io::Error, may_have_written: bool) -> Error {
         self.idle.lock().clear();
         if !may_have_written {
             return unreachable(&self.address, cause);
@@ -139,19 +152,40 @@ pub(crate) fn unreachable(address: &Address, cause: impl ToString) -> Error {
 }
 
 impl Line {
-    pub fn send(&mut self, bytes: &[u8]) -> RedisResult<()> {
-        self.connection.stream.write_all(bytes)?;
-        Ok(self.connection.stream.flush()?)
+    pub fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match &mut self.connection.stream {
+            Stream::Plain(stream) => stream.write_all(bytes),
+            Stream::Tls(stream) => stream.write_all(bytes).and_then(|()| stream.flush()),
+        }
     }
 
     /// An error reply comes as [`RemoteError::Refused`], with its text.
-    pub fn receive(&mut self) -> RedisResult<Frame> {
-        let value = self.connection.parser.parse_value(&mut self.connection.stream)?;
-        if matches!(&value, redis::Value::ServerError(error) if error.code() == "READONLY") {
-            self.is_read_only = true;
-            self.node.idle.lock().clear();
+    pub fn receive(&mut self) -> io::Result<Frame> {
+        let Connection { stream, replies } = &mut self.connection;
+        loop {
+            if let Some(reply) = replies.next()? {
+                if is_read_only(&reply) {
+                    self.is_read_only = true;
+                    self.node.forget_connections();
+                }
+                return Ok(reply);
+            }
+            let read = match stream {
+                Stream::Plain(stream) => stream.read(replies.room()),
+                Stream::Tls(stream) => stream.read(replies.room()),
+            };
+            match read.as_ref().map_err(io::Error::kind) {
+                Err(io::ErrorKind::Interrupted) => {}
+                // That is how Unix reports a socket's timeout.
+                Err(io::ErrorKind::WouldBlock) => return Err(io::ErrorKind::TimedOut.into()),
+                _ => replies.filled(read?)?,
+            }
         }
-        Ok(frame_of(value))
+    }
+
+    /// Every reply must have been read.
+    pub fn into_stream(self) -> Stream {
+        self.connection.stream
     }
 
     /// Whether it reaches a replica, and is old enough that its address may lead to a primary by now.
@@ -170,22 +204,5 @@ impl Line {
         if idle.len() < MAX_IDLE_CONNECTIONS && !self.is_read_only {
             idle.push((self.connection, Instant::now()));
         }
-    }
-}
-
-fn frame_of(value: redis::Value) -> Frame {
-    match value {
-        redis::Value::Nil => Frame::Nil,
-        redis::Value::Int(number) => Frame::Int(number),
-        redis::Value::Okay => Frame::Text("OK".into()),
-        redis::Value::SimpleString(text) => Frame::Text(text.as_str().into()),
-        redis::Value::BulkString(bytes) if bytes.len() <= 256 => Frame::Text(Value::new(&bytes)),
-        redis::Value::BulkString(bytes) => Frame::Text(bytes.into()),
-        redis::Value::Array(values) => Frame::List(values.into_iter().map(frame_of).collect()),
-        redis::Value::ServerError(error) => {
-            let text = format!("{} {}", error.code(), error.details().unwrap_or_default());
-            Frame::Failed(RemoteError::Refused(text).into())
-        }
-        _ => Frame::Failed(RemoteError::Unexpected.into()),
     }
 }

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 use rand::RngExt;
 use shardis_commands::{
-    Backend, Batch, Command, Frame, Key, Link, Request, Run, ToValue, Transaction, Watching,
-    transact_remotely,
+    Backend, Command, Frame, Job, Key, Link, Pending, Place, Pop, Request, Run, ToValue, Watching,
 };
-use shardis_keyspace::{Alarm, Error, KeyProblem, Keyspace, RemoteError, Result, Value};
+use shardis_keyspace::{Alarm, KeyProblem, Keyspace, RemoteError, Result, Value};
 
 use crate::alarms::{CHANNEL, ServerClock};
 use crate::errors::is_unavailable;
@@ -23,18 +22,22 @@ use crate::watch::Watch;
 /// Enough to follow a redirection, or to replace a connection that has gone stale.
 const HASTY_PATIENCE: Duration = Duration::from_millis(50);
 
+/// A blocking pop asks again this often, and so notices within that time that its future has been dropped.
+const MAX_WAIT: Duration = Duration::from_secs(1);
+
 /// For how long a call tries again.
 pub(crate) type Patience = Duration;
 
 /// Redis or Valkey behind the typed API of a store. Clones share their connections, across threads too.
 ///
-/// Each call has a connection to itself, and blocks its thread until the reply has come.
+/// Each call has a connection to itself, and blocks its thread until the reply has come. The calls of
+/// [`to_async`](Backend::to_async) block none, and within a tokio runtime share one connection to each server.
 #[derive(Clone)]
-pub struct Remote(pub(crate) Arc<Inner>, Patience);
+pub struct Remote(pub(crate) Arc<Inner>, pub(crate) Patience);
 
 pub(crate) struct Inner {
     pub settings: Settings,
-    topology: RwLock<Arc<Topology>>,
+    pub topology: RwLock<Arc<Topology>>,
     /// Held by whoever is asking for the topology, so that the others need not.
     looking: Mutex<()>,
     pub clock: Arc<ServerClock>,
@@ -89,9 +92,13 @@ impl Remote {
 
     /// `PUBLISH`: sends a message to a channel's subscribers, and returns how many one server reached.
     pub fn publish(&self, channel: impl Key, message: impl ToValue) -> Result<usize> {
-        let mut request = Request::raw("PUBLISH", &[channel.as_ref(), &message.to_bytes()]);
-        request.writes = true;
-        self.0.spread(&request).read()
+        self.0.spread(&publication(channel.as_ref(), &message.to_bytes())).read()
+    }
+
+    /// As [`Self::publish`], as a future.
+    pub async fn publish_async(&self, channel: impl Key, message: impl ToValue) -> Result<usize> {
+        let request = publication(channel.as_ref(), &message.to_bytes());
+        self.exchange_soon(vec![request], None).await.remove(0).read()
     }
 
     /// A section of `INFO` from each primary, or from none if this user may not have it.
@@ -164,11 +171,19 @@ impl Link for Remote {
         self.0.exchange(requests, self.1)
     }
 
-    fn watch(&self, keys: &[&[u8]]) -> Result<Box<dyn Watching + '_>> {
-        Ok(Box::new(
-            Watch::start(&self.0, keys, self.1)
-                .inspect(|watch| self.0.clock.set(watch.now_ms()))?,
-        ))
+    fn exchange_async(&self, requests: Vec<Request>, pop: Option<Pop>) -> Pending<'_, Vec<Frame>> {
+        Box::pin(self.exchange_soon(requests, pop))
+    }
+
+    fn offload(&self, job: Job) -> Pending<'_, ()> {
+        let remote = self.clone();
+        Box::pin(async move { blocking::unblock(move || job(&remote)).await })
+    }
+
+    fn watch(&self, keys: &[&[u8]]) -> Result<Box<dyn Watching>> {
+        let watch = Watch::start(&self.0, keys, self.1)?;
+        self.0.clock.set(watch.now_ms());
+        Ok(Box::new(watch))
     }
 
     fn back_off(&self, start: Instant, tries: u32) -> Result<()> {
@@ -178,47 +193,25 @@ impl Link for Remote {
         std::thread::sleep(pause(tries.min(7)));
         Ok(())
     }
-}
 
-impl Run for Remote {
-    #[inline]
-    fn run<C: Command>(&self, command: C) -> Result<C::Output> {
-        self.0.run(command, self.1)
-    }
-}
-
-impl Backend for Remote {
-    fn batch(&self) -> Batch<'_> {
-        Batch::remote(self)
-    }
-
-    fn try_transaction<'a, R, E: From<Error>>(
-        &'a self,
-        keys: &[impl Key],
-        body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
-    ) -> Result<R, E> {
-        transact_remotely(self, keys, body)
-    }
-
-    fn now_ms(&self) -> Result<u64> {
-        read_time_ms(self.0.spread(&Request::raw("TIME", &[] as &[&str])))
-    }
-
-    fn hasty(&self) -> Self {
-        Self(self.0.clone(), self.1.min(HASTY_PATIENCE))
-    }
-
-    fn tag_beside(&self, key: &[u8]) -> u32 {
-        crate::slot::tag_beside(key)
+    fn max_wait(&self) -> Duration {
+        (self.0.settings.timeout / 2).min(MAX_WAIT)
     }
 
     fn alarm(&self, key: Option<&[u8]>) -> Result<Alarm> {
         self.0.alarm(key)
     }
 
-    /// Waiters look again by themselves if this fails.
-    fn announce(&self, key: &[u8]) {
-        let _ = self.publish(CHANNEL, key);
+    fn has_alarms(&self) -> bool {
+        self.0.alarms.get().is_some()
+    }
+
+    fn announcement(&self, key: &[u8]) -> Request {
+        publication(CHANNEL.as_bytes(), key)
+    }
+
+    fn tag_beside(&self, key: &[u8]) -> u32 {
+        crate::slot::tag_beside(key)
     }
 
     fn check_never_evicts(&self, key: &[u8]) -> Result<()> {
@@ -231,6 +224,29 @@ impl Backend for Remote {
     }
 }
 
+fn publication(channel: &[u8], message: &[u8]) -> Request {
+    let mut request = Request::raw("PUBLISH", &[channel, message]);
+    request.writes = true;
+    request
+}
+
+impl Run for Remote {
+    #[inline]
+    fn run<C: Command>(&self, command: C) -> Result<C::Output> {
+        self.0.run(command, self.1)
+    }
+}
+
+impl Backend for Remote {
+    fn place(&self) -> Place<'_> {
+        Place::Server(self)
+    }
+
+    fn hasty(&self) -> Self {
+        Self(self.0.clone(), self.1.min(HASTY_PATIENCE))
+    }
+}
+
 impl fmt::Debug for Remote {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let primaries: Vec<_> =
@@ -240,9 +256,4 @@ impl fmt::Debug for Remote {
             .field("db", &self.0.settings.db)
             .finish()
     }
-}
-
-/// Reads the reply to `TIME`.
-pub(crate) fn read_time_ms(reply: Frame) -> Result<u64> {
-    reply.read().map(|(seconds, micros): (u64, u64)| seconds * 1000 + micros / 1000)
 }

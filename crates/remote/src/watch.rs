@@ -1,17 +1,19 @@
 //! A transaction's connection. It is never replaced, since a new one would watch nothing.
 
+use std::sync::Arc;
+
 use shardis_commands::{Frame, Request, Watching};
 use shardis_keyspace::{Kind, RemoteError, Result, Value};
 
 use crate::errors::{Redirect, is_unreachable};
 use crate::exchange::{EXEC, MULTI, joined, receive_exec};
 use crate::node::Line;
-use crate::remote::{Inner, Patience, pause, read_time_ms};
+use crate::remote::{Inner, Patience, pause};
 
 const UNWATCH: &[u8] = b"*1\r\n$7\r\nUNWATCH\r\n";
 
-pub(crate) struct Watch<'a> {
-    inner: &'a Inner,
+pub(crate) struct Watch {
+    inner: Arc<Inner>,
     /// Absent once it has failed or been redirected, after which the transaction starts again.
     line: Option<Line>,
     now_ms: u64,
@@ -19,9 +21,9 @@ pub(crate) struct Watch<'a> {
     has_read: bool,
 }
 
-impl<'a> Watch<'a> {
+impl Watch {
     /// While a slot is being moved, its transactions wait for that to end.
-    pub fn start(inner: &'a Inner, keys: &[&[u8]], patience: Patience) -> Result<Self> {
+    pub fn start(inner: &Arc<Inner>, keys: &[&[u8]], patience: Patience) -> Result<Self> {
         let (start, mut tries) = (std::time::Instant::now(), 0);
         loop {
             let topology = inner.topology();
@@ -41,25 +43,25 @@ impl<'a> Watch<'a> {
         }
     }
 
-    fn on(inner: &'a Inner, mut line: Line, keys: &[&[u8]]) -> Result<Self> {
+    fn on(inner: &Arc<Inner>, mut line: Line, keys: &[&[u8]]) -> Result<Self> {
         let mut requests = Vec::from_iter((!keys.is_empty()).then(|| Request::raw("WATCH", keys)));
         requests.extend(keys.iter().map(|key| Request::raw("TYPE", &[key])));
-        requests.push(Request::raw("TIME", &[] as &[&str]));
+        requests.push(Request::for_time());
         let bytes: Vec<_> = requests.iter().map(Request::as_bytes).collect();
         let replies = line
             .send(&bytes.concat())
             .and_then(|()| requests.iter().map(|_| line.receive()).collect());
         let mut replies: Vec<Frame> =
             joined(replies.map_err(|cause| line.node.lost(&cause, false))?).read()?;
-        let now_ms = read_time_ms(replies.pop().expect("TIME was sent"))?;
+        let now_ms = replies.pop().expect("TIME was sent").read_time_ms()?;
         let kinds = keys.iter().zip(replies.into_iter().skip(1));
         let kinds =
             kinds.map(|(&key, reply)| (key.into(), reply.read().and_then(|kind| kind))).collect();
-        Ok(Self { inner, line: Some(line), now_ms, kinds, has_read: false })
+        Ok(Self { inner: inner.clone(), line: Some(line), now_ms, kinds, has_read: false })
     }
 }
 
-impl Watching for Watch<'_> {
+impl Watching for Watch {
     fn now_ms(&self) -> u64 {
         self.now_ms
     }
@@ -68,7 +70,8 @@ impl Watching for Watch<'_> {
         self.kinds.iter().find(|(name, _)| *name == key).map_or(Ok(None), |(_, kind)| kind.clone())
     }
 
-    fn read(&mut self, request: &Request) -> Frame {
+    fn read(&mut self, request: Request) -> Frame {
+        let request = &request;
         self.has_read = true;
         let Some(mut line) = self.line.take() else {
             return Frame::Failed(RemoteError::Contended.into());
@@ -94,7 +97,10 @@ impl Watching for Watch<'_> {
         parts.extend(requests.iter().map(Request::as_bytes).chain([EXEC]));
         let reply = line.send(&parts.concat()).and_then(|()| {
             is_blind.then(|| line.receive()).transpose()?;
-            receive_exec(&mut line, requests.iter().map(|request| request.commands).sum())
+            receive_exec(
+                &mut || line.receive(),
+                requests.iter().map(|request| request.commands).sum(),
+            )
         });
         let reply = match reply {
             Ok(reply) => reply,

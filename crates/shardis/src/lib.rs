@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod builder;
-#[cfg(feature = "redis")]
+#[cfg(feature = "connection")]
 mod connection;
 mod events;
 mod files;
@@ -16,33 +16,35 @@ mod server;
 mod store;
 
 pub use builder::Builder;
-#[cfg(feature = "redis")]
+#[cfg(feature = "connection")]
 pub use connection::Connection;
 pub use events::Events;
 pub use inspect::{Group, InspectOptions, KeySize, Report, Warning};
+pub use metrics::Metrics;
 #[cfg(feature = "server")]
 pub use server::{Server, ServerOptions};
 pub use shardis_aof::{Fsync, LogStatus, Skipped, TornTail};
 pub use shardis_bloom::{Error as BloomError, Info as BloomInfo, Options as BloomOptions};
 pub use shardis_commands::{
-    Aggregate, Backend, Batch, BitField, BitFieldOp, BitOp, BitUnit, Combine, Command, Condition,
-    ExpireIf, ExpireTime, Expiry, Extreme, FieldExpiry, FieldsIf, FromValue, IncrOptions,
-    Incremented, Key, Lcs, LcsMatch, LongDouble, NewTtl, Number, Overflow, Page, PosOptions, Reply,
-    Sample, ScanOptions, SetOptions, Side, SortOptions, Span, ToValue, Transaction, Ttl,
-    ZAddOptions, ZAdded, ZIter, ZRange, cmd, prelude,
+    Aggregate, Async, Backend, Batch, BitField, BitFieldOp, BitOp, BitUnit, Combine, Command,
+    Condition, ExpireIf, ExpireTime, Expiry, Extreme, FieldExpiry, FieldsIf, FromValue,
+    IncrOptions, Incremented, Key, Lcs, LcsMatch, LongDouble, NewTtl, Number, Overflow, Page,
+    PosOptions, Reply, Sample, ScanOptions, SetOptions, Side, SortOptions, Span, ToValue,
+    Transaction, Ttl, ZAddOptions, ZAdded, ZIter, ZRange, cmd, prelude,
 };
 pub use shardis_hash::{Entry as HashEntry, HashRef, Limits as HashLimits};
 pub use shardis_keyspace::{
-    Bound, Clock, Error, Event, EventKind, Eviction, FileError, FileProblem, KeyError, KeyProblem,
-    Kind, MAX_STRING_BYTES, ManualClock, RemoteError, Result, Stats, Thresholds, Value, WaitFuture,
+    Bound, Clock, Error, Event, EventKind, Eviction, FileError, FileProblem, IoError, KeyError,
+    KeyProblem, Kind, MAX_STRING_BYTES, ManualClock, RemoteError, Result, Stats, Thresholds, Value,
+    WaitFuture,
 };
 pub use shardis_list::{End, Iter as ListIter, Limits as ListLimits};
 pub use shardis_pubsub::{Lagged, Message, Subscriber, Topic};
 pub use shardis_recipes as recipes;
 #[cfg(feature = "redis")]
 pub use shardis_remote::{
-    MigrateError, MigrateOptions, Migration, Phase, Progress, Remote, Side as MigrationSide,
-    Warning as MigrationWarning, migrate,
+    MigrateError, MigrateOptions, Migration, Phase, Progress, Remote, RemoteSubscriber,
+    Side as MigrationSide, Warning as MigrationWarning, migrate,
 };
 pub use shardis_set::{Limits as SetLimits, Member as SetMember, SetRef};
 pub use shardis_zset::Limits as ZSetLimits;

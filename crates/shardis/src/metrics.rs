@@ -1,46 +1,164 @@
-//! A store's counts for Prometheus.
+//! Counts for Prometheus.
+
+use std::fmt::{self, Display};
 
 use shardis_keyspace::Result;
 
 use crate::Store;
+use crate::recipes::{CacheStats, JobCounts, LimiterStats};
 
-impl Store {
-    /// The store's counts in Prometheus's text format, version 0.0.4.
-    pub fn prometheus(&self) -> Result<String> {
-        let (stats, limit) = (self.stats()?, self.keyspace.access().max_memory()?);
-        let log = self.log_status().ok();
-        let log = log.as_ref();
-        let metrics = [
-            ("hits_total", "Reads that found their key.", Some(stats.hits)),
-            ("misses_total", "Reads that did not.", Some(stats.misses)),
-            ("evictions_total", "Keys removed to stay within a limit.", Some(stats.evictions)),
-            ("expirations_total", "Keys reclaimed after their deadline.", Some(stats.expirations)),
-            ("keys", "Keys held.", Some(stats.keys as u64)),
-            ("memory_bytes", "Memory held.", Some(stats.bytes as u64)),
-            ("memory_limit_bytes", "The limit on memory.", limit.map(|it| it.limit as u64)),
-            ("log_bytes", "The log since its snapshot.", log.map(|it| it.log_bytes)),
-            ("log_rewrites_total", "Rewrites of the log.", log.map(|it| it.rewrites)),
-            (
-                "log_failed",
-                "1 while writes are refused.",
-                log.map(|it| it.failure.is_some().into()),
-            ),
+/// The figures of stores and recipes. It displays as Prometheus's text format, version 0.0.4.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Metrics {
+    /// Each name, with its value as it is written.
+    labels: Vec<(String, String)>,
+    families: Vec<Family>,
+}
+
+#[derive(Clone, Debug)]
+struct Family {
+    name: &'static str,
+    help: &'static str,
+    /// What follows the name on each line.
+    samples: Vec<String>,
+}
+
+/// A name, what it means, and its value if it has one.
+type Figure = (&'static str, &'static str, Option<f64>);
+
+fn count(count: u64) -> Option<f64> {
+    Some(count as f64)
+}
+
+fn quoted(value: &str) -> String {
+    format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
+
+impl Metrics {
+    /// No figures yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Gives a label to all that is added from now on. In its name, `_` stands for what Prometheus does not allow.
+    pub fn label(mut self, name: &str, value: &str) -> Self {
+        let mut name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        if name.chars().next().is_none_or(|first| first.is_ascii_digit()) {
+            name.insert(0, '_');
+        }
+        self.labels.retain(|(other, _)| *other != name);
+        self.labels.push((name, quoted(value)));
+        self
+    }
+
+    /// Adds a store's figures.
+    pub fn store(self, store: &Store) -> Result<Self> {
+        let (stats, limit) = (store.stats()?, store.keyspace.access().max_memory()?);
+        let log = store.log_status().ok();
+        let of_log =
+            |figure: fn(&crate::LogStatus) -> u64| log.as_ref().map(figure).and_then(count);
+        let figures = [
+            ("hits_total", "Reads that found their key.", count(stats.hits)),
+            ("misses_total", "Reads that did not.", count(stats.misses)),
+            ("evictions_total", "Keys removed to stay within a limit.", count(stats.evictions)),
+            ("expirations_total", "Keys reclaimed after their deadline.", count(stats.expirations)),
+            ("keys", "Keys held.", count(stats.keys as u64)),
+            ("memory_bytes", "Memory held.", count(stats.bytes as u64)),
+            ("memory_limit_bytes", "The limit on memory.", limit.map(|it| it.limit as f64)),
+            ("log_bytes", "The log since its snapshot.", of_log(|it| it.log_bytes)),
+            ("log_rewrites_total", "Rewrites of the log.", of_log(|it| it.rewrites)),
+            ("log_failed", "1 while writes are refused.", of_log(|it| it.failure.is_some().into())),
             (
                 "log_rewrite_failed",
                 "1 if the last rewrite failed.",
-                log.map(|it| it.rewrite_error.is_some().into()),
+                of_log(|it| it.rewrite_error.is_some().into()),
             ),
             (
                 "save_failed",
                 "1 if the last background save failed.",
-                log.map(|it| it.save_error.is_some().into()),
+                of_log(|it| it.save_error.is_some().into()),
             ),
         ];
-        let lines = metrics.into_iter().filter_map(|(name, help, value)| {
+        Ok(self.add(None, &figures))
+    }
+
+    /// Adds a cache's figures, with `name` as the label `cache`.
+    pub fn cache(self, name: &str, stats: CacheStats) -> Self {
+        let figures = [
+            ("cache_hits_total", "Lookups that found an answer.", count(stats.hits)),
+            ("cache_misses_total", "Lookups that did not.", count(stats.misses)),
+            ("cache_loads_total", "Loaders that ran to their end.", count(stats.loads)),
+            ("cache_load_failures_total", "Loaders that failed.", count(stats.load_failures)),
+            (
+                "cache_load_seconds_total",
+                "The time that loaders took.",
+                Some(stats.load_time.as_secs_f64()),
+            ),
+            (
+                "cache_store_faults_total",
+                "Calls that a load had to do without.",
+                count(stats.store_faults),
+            ),
+        ];
+        self.add(Some(("cache", name)), &figures)
+    }
+
+    /// Adds a rate limiter's figures, with `name` as the label `limiter`.
+    pub fn limiter(self, name: &str, stats: LimiterStats) -> Self {
+        let figures = [
+            ("limiter_allowed_total", "Requests that were allowed.", count(stats.allowed)),
+            ("limiter_denied_total", "Requests that were denied.", count(stats.denied)),
+        ];
+        self.add(Some(("limiter", name)), &figures)
+    }
+
+    /// Adds a queue's figures, with `name` as the label `queue`.
+    pub fn queue(self, name: &str, counts: JobCounts) -> Self {
+        let figures = [
+            ("queue_ready_jobs", "Jobs that are due.", count(counts.ready as u64)),
+            ("queue_delayed_jobs", "Jobs that are not due yet.", count(counts.delayed as u64)),
+            ("queue_reserved_jobs", "Jobs that a worker has.", count(counts.reserved as u64)),
+            (
+                "queue_dead_jobs",
+                "Jobs that have had all their attempts.",
+                count(counts.dead as u64),
+            ),
+        ];
+        self.add(Some(("queue", name)), &figures)
+    }
+
+    fn add(mut self, own: Option<(&str, &str)>, figures: &[Figure]) -> Self {
+        let common = self.labels.iter().filter(|(name, _)| own.is_none_or(|(own, _)| own != name));
+        let common = common.map(|(name, value)| format!("{name}={value}"));
+        let labels: Vec<_> =
+            common.chain(own.map(|(name, value)| format!("{name}={}", quoted(value)))).collect();
+        let labels =
+            if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+        for &(name, help, value) in figures {
+            let Some(sample) = value.map(|value| format!("{labels} {value}")) else { continue };
+            match self.families.iter_mut().find(|family| family.name == name) {
+                Some(family) => family.samples.push(sample),
+                None => self.families.push(Family { name, help, samples: vec![sample] }),
+            }
+        }
+        self
+    }
+}
+
+impl Display for Metrics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.families.iter().try_for_each(|Family { name, help, samples }| {
             let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            let name = format!("shardis_{name}");
-            Some(format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {}\n", value?))
-        });
-        Ok(lines.collect())
+            writeln!(f, "# HELP shardis_{name} {help}\n# TYPE shardis_{name} {kind}")?;
+            samples.iter().try_for_each(|sample| writeln!(f, "shardis_{name}{sample}"))
+        })
+    }
+}
+
+impl Store {
+    /// The store's figures in Prometheus's text format. [`Metrics`] adds labels, and the figures of recipes.
+    pub fn prometheus(&self) -> Result<String> {
+        Ok(Metrics::new().store(self)?.to_string())
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use shardis_aof::{Folder, Settings};
 use shardis_commands::{
-    Backend, Batch, Command, InProcess, Key, Run, ToValue, Transaction, transact,
+    Backend, Batch, Command, InProcess, Key, Place, Run, ToValue, Transaction, transact,
 };
-use shardis_keyspace::{Alarm, Bound, Error, Keyspace, Result, Stats, Thresholds};
+use shardis_keyspace::{Bound, Error, Keyspace, Result, Stats, Thresholds};
 use shardis_pubsub::{Broker, Subscriber, Topic};
 
 use crate::Builder;
@@ -26,7 +26,7 @@ pub(crate) struct Services {
     pub broker: Arc<Broker>,
     pub folder: Option<Arc<Folder>>,
     pub files: Settings,
-    #[cfg(any(feature = "server", feature = "redis"))]
+    #[cfg(any(feature = "server", feature = "connection"))]
     pub host: std::sync::OnceLock<Arc<shardis_wire::Host>>,
 }
 
@@ -60,7 +60,7 @@ impl Store {
     /// # Ok::<(), shardis::Error>(())
     /// ```
     pub fn batch(&self) -> Batch<'_> {
-        Batch::new(&self.keyspace)
+        Batch::new(self.place())
     }
 
     /// Runs `body` with `keys` locked, and then the commands that it queued, all as one step.
@@ -91,7 +91,7 @@ impl Store {
         keys: &[impl Key],
         body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R>,
     ) -> Result<R> {
-        transact(&self.keyspace, keys, body)
+        transact(self.place(), keys, body)
     }
 
     /// As [`Self::transaction`], for a closure with an error type of its own.
@@ -100,7 +100,7 @@ impl Store {
         keys: &[impl Key],
         body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
     ) -> Result<R, E> {
-        transact(&self.keyspace, keys, body)
+        transact(self.place(), keys, body)
     }
 
     /// `PUBLISH`: sends a message to a channel's subscribers, and returns how many it reached.
@@ -123,7 +123,7 @@ impl Store {
         self.services.broker.subscriber()
     }
 
-    #[cfg(any(feature = "server", feature = "redis"))]
+    #[cfg(any(feature = "server", feature = "connection"))]
     pub(crate) fn host(&self) -> Arc<shardis_wire::Host> {
         let Services { broker, folder, .. } = &*self.services;
         let new = || {
@@ -183,37 +183,9 @@ impl Run for Store {
 }
 
 impl Backend for Store {
-    fn batch(&self) -> Batch<'_> {
-        self.batch()
-    }
-
-    fn try_transaction<'a, R, E: From<Error>>(
-        &'a self,
-        keys: &[impl Key],
-        body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
-    ) -> Result<R, E> {
-        self.try_transaction(keys, body)
-    }
-
-    fn now_ms(&self) -> Result<u64> {
-        Ok(self.keyspace.now_ms())
-    }
-
-    #[inline]
-    fn local(&self) -> Option<&Keyspace> {
-        Some(&self.keyspace)
-    }
-
-    fn alarm(&self, key: Option<&[u8]>) -> Result<Alarm> {
-        self.keyspace.alarm(key)
-    }
-
-    /// Its alarms see every change for themselves.
-    fn announce(&self, _: &[u8]) {}
-
-    /// `shardis:` is always protected.
-    fn check_never_evicts(&self, _: &[u8]) -> Result<()> {
-        Ok(())
+    #[inline(always)]
+    fn place(&self) -> Place<'_> {
+        Place::Local(&self.keyspace)
     }
 }
 

@@ -5,7 +5,9 @@ mod glob;
 mod kind;
 mod value;
 
-pub use error::{Error, FileError, FileProblem, KeyError, KeyProblem, RemoteError, Result};
+pub use error::{
+    Error, FileError, FileProblem, IoError, KeyError, KeyProblem, RemoteError, Result,
+};
 pub use glob::Pattern;
 pub use kind::Kind;
 pub use value::Value;

@@ -2,9 +2,10 @@
 
 use std::mem;
 
-use shardis_types::{Error, Result};
+use shardis_types::Result;
 
 use super::Access;
+use super::UNDECLARED;
 use crate::limit::Room;
 use crate::lock::{ShardSet, WriteManyGuard};
 use crate::shard::{Phase, Scope, Shard, Spared, Step};
@@ -37,7 +38,7 @@ impl<'a> Access<'a> {
     ) -> Result<R> {
         if let Some(held) = &*self.held {
             if !held.set().covers(&set) {
-                return Err(Error::UndeclaredKey);
+                return Err(UNDECLARED);
             }
             // The room that one command was granted is not the next one's.
             let most = self.call.phase.max(Phase::Committed);
@@ -86,8 +87,7 @@ impl<'a> Access<'a> {
 
     /// The shards that are held, and the call at work in them.
     pub(super) fn held_step(&mut self) -> Result<(&mut WriteManyGuard<'a, Shard>, Step<'_>)> {
-        let (held, services) =
-            (self.held.as_mut().ok_or(Error::UndeclaredKey)?, &self.core.services);
+        let (held, services) = (self.held.as_mut().ok_or(UNDECLARED)?, &self.core.services);
         Ok((held, Step { services, now: &self.now, call: &mut self.call, scope: Scope::Hold }))
     }
 

@@ -31,6 +31,9 @@ use crate::lock::WriteManyGuard;
 use crate::record::Thresholds;
 use crate::shard::{Call, Later, Shard};
 
+/// A transaction checks its commands' keys before they get here, and names the key itself.
+const UNDECLARED: Error = Error::UndeclaredKey { key: None };
+
 pub(crate) fn check_db(index: usize) -> Result<usize> {
     if index < DATABASES { Ok(index) } else { Err(Error::NoSuchDatabase { index }) }
 }
@@ -110,6 +113,11 @@ impl<'a> Access<'a> {
         self.with_any_shard(|shard| shard.state.rules.bound(Resource::Bytes))
     }
 
+    /// The limit on keys, if there is one.
+    pub fn max_keys(&self) -> Result<Option<Bound>> {
+        self.with_any_shard(|shard| shard.state.rules.bound(Resource::Keys))
+    }
+
     /// The most that a result whose size the caller chooses may take: the memory limit, or 512 MiB.
     pub fn max_result_bytes(&self) -> Result<usize> {
         let limit = self.max_memory()?;
@@ -130,7 +138,7 @@ impl<'a> Access<'a> {
         self.with_shard(self.any_shard(), |shard, _| Ok(read(shard)))
     }
 
-    /// Makes each later [`Self::read`] a [`Self::peek`], for a caller whose reads are not the user's.
+    /// Leaves its later reads out of the hits and misses, for a caller whose reads are not the user's.
     #[inline]
     pub fn stop_counting(&mut self) {
         self.is_uncounted = true;

@@ -3,9 +3,10 @@
 use std::mem::ManuallyDrop;
 
 use shardis_table::{KeyHash, Location};
-use shardis_types::{Error, Result};
+use shardis_types::Result;
 use smallvec::SmallVec;
 
+use super::UNDECLARED;
 use super::prefetch::PREFETCH_KEYS;
 use super::{Access, Core, Route};
 use crate::eviction;
@@ -30,7 +31,7 @@ impl Access<'_> {
     ) -> Result<R> {
         let mut guard = None;
         let (shard, caller) = match &*self.held {
-            Some(held) => (held.view().get(index).ok_or(Error::UndeclaredKey)?, &held.caller),
+            Some(held) => (held.view().get(index).ok_or(UNDECLARED)?, &held.caller),
             None => {
                 let guard = guard.insert(self.core.shards.read(self.core.enter()?, index));
                 (&**guard, &guard.caller)
@@ -58,7 +59,7 @@ impl Access<'_> {
             |shard, caller| {
                 let db = shard.dbs.get(self.db);
                 read(match self.is_uncounted {
-                    true => self.live_entry(db, route.hash, key),
+                    true => self.live_entry(db, (route.hash, key), true),
                     false => self.use_key(db, route.hash, key, caller),
                 })
             },
@@ -156,7 +157,7 @@ impl Access<'_> {
     ) -> Result<R> {
         let route = self.core.route(key);
         self.with_shard(route.shard as usize, |shard, _| {
-            read(self.live_entry(shard.dbs.get(self.db), route.hash, key))
+            read(self.live_entry(shard.dbs.get(self.db), (route.hash, key), false))
         })
     }
 
@@ -164,11 +165,14 @@ impl Access<'_> {
     fn live_entry<'s>(
         &'s self,
         db: Option<&'s Db>,
-        hash: KeyHash,
-        key: &[u8],
+        (hash, key): (KeyHash, &[u8]),
+        is_use: bool,
     ) -> Option<Entry<'s>> {
-        let (_, stored) = db?.find(hash, key)?;
-        stored.is_live(&self.now).then(|| Entry::new(stored, &self.now))
+        let (at, stored) = db?.find(hash, key).filter(|(_, stored)| stored.is_live(&self.now))?;
+        if is_use {
+            eviction::touch(db?.table(), at, stored.record());
+        }
+        Some(Entry::new(stored, &self.now))
     }
 
     #[inline(always)]
@@ -236,7 +240,7 @@ impl Access<'_> {
         let guard;
         let (shards, caller) = match &*self.held {
             Some(held) if held.set().covers(set) => (held.view(), &held.caller),
-            Some(_) => return Err(Error::UndeclaredKey),
+            Some(_) => return Err(UNDECLARED),
             None => {
                 guard = self.core.shards.read_many(self.core.enter()?, set);
                 (guard.view(), &guard.caller)

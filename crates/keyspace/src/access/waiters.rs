@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use shardis_types::{Error, Kind, Result};
+use shardis_types::{Kind, Result};
 
 use super::Access;
+use super::UNDECLARED;
 use super::core::Core;
 use crate::lock::Caller;
 use crate::notify::{Hurry, Observed, Ready, Waiter};
@@ -67,7 +68,7 @@ impl Access<'_> {
     /// As [`change_observers`], for a key whose shard is held.
     pub(crate) fn observe(&mut self, key: &[u8], change: impl FnOnce(&mut Observed)) -> Result<()> {
         let shard = self.held.as_mut().and_then(|held| held.get_mut(self.core.shard_of(key)));
-        shard.ok_or(Error::UndeclaredKey)?.state.observers.change(self.db, key, change);
+        shard.ok_or(UNDECLARED)?.state.observers.change(self.db, key, change);
         Ok(())
     }
 

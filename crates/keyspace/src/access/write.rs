@@ -2,8 +2,9 @@
 
 use std::mem;
 
-use shardis_types::{Error, Result};
+use shardis_types::Result;
 
+use super::UNDECLARED;
 use super::{Access, Route};
 use crate::journal::Log;
 use crate::record::{Collection, Thresholds};
@@ -85,7 +86,7 @@ impl Access<'_> {
         let shard = self.held.as_mut().and_then(|held| held.get_mut(route.shard as usize));
         let services = &self.core.services;
         let step = Step { services, now: &self.now, call: &mut self.call, scope: Scope::Hold };
-        Ok(shard.ok_or(Error::UndeclaredKey)?.slot(step, (self.db, route.hash, key)))
+        Ok(shard.ok_or(UNDECLARED)?.slot(step, (self.db, route.hash, key)))
     }
 
     /// Removes whatever of a key has expired, even while writes are refused. Its shard must be held.

@@ -1,6 +1,7 @@
 //! The keyspace's handle.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::Arc;
 
 use shardis_table::KeyHasher;
@@ -82,6 +83,22 @@ impl Keyspace {
     /// Waits until the log is safe up to a position that [`Access::uncommitted`] gave.
     pub fn commit(&self, position: u64) -> Result<()> {
         self.core.commit(position)
+    }
+
+    /// Whether [`Self::commit`] waits for the disk.
+    #[inline(always)]
+    pub fn commits_slowly(&self) -> bool {
+        self.core.services.journal.get().is_some_and(|journal| journal.commits_slowly())
+    }
+
+    /// As [`Self::commit`], leaving any wait for the disk to another thread.
+    pub async fn commit_async(&self, position: u64) -> Result<()> {
+        match self.core.services.journal.get().filter(|_| position > 0) {
+            Some(journal) => {
+                poll_fn(|context| journal.poll_commit(position, context.waker())).await
+            }
+            None => Ok(()),
+        }
     }
 
     /// How many shards there are.

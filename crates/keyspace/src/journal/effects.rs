@@ -3,6 +3,8 @@
 use std::cell::Cell;
 use std::ops::Deref;
 
+use std::task::{Poll, Waker};
+
 use shardis_resp::{Mark, Writer};
 
 use shardis_types::Result;
@@ -30,6 +32,16 @@ pub trait Journal: Send + Sync + 'static {
 
     /// Returns once all before `position` is safe. No shard is locked.
     fn commit(&self, position: u64) -> Result<()>;
+
+    /// Whether a commit waits for the disk.
+    fn commits_slowly(&self) -> bool {
+        false
+    }
+
+    /// As [`Self::commit`], but if that would be slow, `waker` is woken when it may have ended.
+    fn poll_commit(&self, position: u64, _waker: &Waker) -> Poll<Result<()>> {
+        Poll::Ready(self.commit(position))
+    }
 }
 
 /// An argument of a logged command.

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::task::Waker;
 
 use super::events::Event;
+use crate::record::Attachment;
 
 /// Keys that may have something for their waiters, with their databases.
 pub(crate) type Ready = VecDeque<(usize, Box<[u8]>)>;
@@ -13,6 +14,8 @@ pub(crate) type Ready = VecDeque<(usize, Box<[u8]>)>;
 pub(crate) struct Notices {
     pub(super) wakes: Wakes,
     pub ready: Ready,
+    /// The Rust values of keys that have changed or gone.
+    pub released: Vec<Attachment>,
     /// The call's last event, which it does not repeat.
     pub(super) last_event: Option<Event>,
     /// A bit for each database whose replacement has been announced.
@@ -27,6 +30,7 @@ pub(crate) trait Outbox {
 impl Notices {
     pub fn absorb(&mut self, other: &mut Self) {
         self.wakes.0.append(&mut other.wakes.0);
+        self.released.append(&mut other.released);
         self.ready.append(&mut other.ready);
     }
 }

@@ -1,5 +1,8 @@
 //! A live key, as commands read it.
 
+use std::any::Any;
+use std::sync::Arc;
+
 use shardis_hash::Hash;
 use shardis_list::List;
 use shardis_set::{Member, Set};
@@ -7,6 +10,7 @@ use shardis_table::Table;
 use shardis_types::{Error, Kind, Result, Value};
 use shardis_zset::ZSet;
 
+use super::attached::AnyValue;
 use super::data::{Collection, Data, DataRef};
 use super::shape::Shape;
 use super::stored::Stored;
@@ -103,6 +107,17 @@ impl<'a> Entry<'a> {
         )
     }
 
+    /// The value that is attached to the string, if it is a `T` and is not [hidden](crate::Attachment::hidden).
+    #[inline(always)]
+    pub fn attached<T: Any>(self) -> Option<Arc<T>> {
+        self.stored.share_attached()
+    }
+
+    /// The value that is attached to the string, whatever it is.
+    pub fn any_attached(self) -> Option<AnyValue> {
+        self.stored.attached().map(|it| it.attachment.value().clone())
+    }
+
     /// The collection, without any fields that have expired.
     #[inline(always)]
     pub fn view<C: Collection>(self) -> Result<C::Ref<'a>> {
@@ -160,6 +175,6 @@ impl<'a> Entry<'a> {
 
     #[inline(always)]
     pub(crate) fn wrong_type(self, expected: Kind) -> Error {
-        Error::WrongType { expected, found: self.kind() }
+        Error::WrongType { key: Error::boxed_key(self.key()), expected, found: self.kind() }
     }
 }

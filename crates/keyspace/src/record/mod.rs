@@ -1,5 +1,6 @@
 //! What a key holds.
 
+mod attached;
 mod data;
 mod entry;
 mod outside;
@@ -7,6 +8,8 @@ mod shape;
 mod stored;
 mod thresholds;
 
+pub(crate) use attached::Attached;
+pub use attached::{AnyValue, Attachment};
 pub use data::{Collection, Data, DataRef};
 pub use entry::Entry;
 pub(crate) use outside::{Object, Outside, RawOutside};

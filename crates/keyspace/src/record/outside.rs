@@ -6,6 +6,7 @@ use shardis_bytes::prefetch;
 use shardis_heap::{Defragment, HeapBox, SharedBytes, block_bytes};
 use shardis_types::Value;
 
+use super::attached::Attached;
 use super::data::Data;
 use super::shape::Shape;
 
@@ -45,6 +46,7 @@ impl Object {
 pub(crate) enum Outside {
     Blob(SharedBytes),
     Object(HeapBox<Object>),
+    Attached(HeapBox<Attached>),
 }
 
 /// An [`Outside`] as its record has it, which owns nothing.
@@ -52,10 +54,11 @@ pub(crate) enum Outside {
 pub(crate) enum RawOutside {
     Blob(NonNull<u8>, usize),
     Object(NonNull<Object>),
+    Attached(NonNull<Attached>),
 }
 
 impl Outside {
-    /// The length of the payload that stands for one.
+    /// The length of the payload that stands for a long string or a big collection.
     pub const PAYLOAD_BYTES: usize = 2 * WORD_BYTES;
 
     pub fn object(data: Data) -> Self {
@@ -67,13 +70,20 @@ impl Outside {
         match self {
             Self::Blob(blob) => blob.heap_bytes(),
             Self::Object(object) => object.counted_bytes,
+            Self::Attached(attached) => attached.bytes(),
         }
+    }
+
+    #[inline]
+    pub fn payload_bytes(&self) -> usize {
+        Self::PAYLOAD_BYTES + if matches!(self, Self::Attached(_)) { WORD_BYTES } else { 0 }
     }
 
     pub fn into_data(self) -> Data {
         match self {
             Self::Blob(blob) => Data::String(Value::shared(blob)),
             Self::Object(object) => object.into_inner().data,
+            Self::Attached(attached) => Data::String(attached.into_inner().text),
         }
     }
 
@@ -81,19 +91,29 @@ impl Outside {
         match self {
             Self::Blob(_) => Shape::Blob,
             Self::Object(_) => Shape::Object,
+            Self::Attached(_) => Shape::Attached,
         }
     }
 
-    /// The payload of a record that owns this value.
-    pub fn into_payload(self) -> [[u8; WORD_BYTES]; 2] {
-        let (start, extra) = match self {
-            Self::Blob(blob) => blob.into_raw(),
+    /// Writes the start of the value of a record that owns this one from now on.
+    pub fn write_payload(self, payload: &mut [u8]) {
+        let len = self.payload_bytes();
+        let (start, [second, third]) = match self {
+            Self::Blob(blob) => {
+                let (start, len) = blob.into_raw();
+                (start, [len, 0])
+            }
             Self::Object(object) => {
                 let hint = usize::from_ne_bytes(Object::hint(object.data.as_packed()));
-                (object.into_raw().cast(), hint)
+                (object.into_raw().cast(), [hint, 0])
+            }
+            Self::Attached(attached) => {
+                let shortcut = attached.shortcut();
+                (attached.into_raw().cast(), shortcut)
             }
         };
-        [start.as_ptr().expose_provenance(), extra].map(usize::to_ne_bytes)
+        let words = [start.as_ptr().expose_provenance(), second, third].map(usize::to_ne_bytes);
+        payload[..len].copy_from_slice(&words.as_flattened()[..len]);
     }
 
     /// # Safety
@@ -105,6 +125,7 @@ impl Outside {
             match raw {
                 RawOutside::Blob(start, len) => Self::Blob(SharedBytes::from_raw((start, len))),
                 RawOutside::Object(object) => Self::Object(HeapBox::from_raw(object)),
+                RawOutside::Attached(attached) => Self::Attached(HeapBox::from_raw(attached)),
             }
         }
     }
@@ -120,6 +141,8 @@ impl RawOutside {
             Some(Self::Blob(start()?, word(1)?))
         } else if Shape::Object.is_in(flags) {
             Some(Self::Object(start()?.cast()))
+        } else if Shape::Attached.is_in(flags) {
+            Some(Self::Attached(start()?.cast()))
         } else {
             None
         }
@@ -132,11 +155,18 @@ impl Defragment for Object {
     }
 }
 
+impl Defragment for Attached {
+    fn defragment(&mut self) -> bool {
+        false
+    }
+}
+
 impl Defragment for Outside {
     fn defragment(&mut self) -> bool {
         match self {
             Self::Blob(blob) => blob.defragment(),
             Self::Object(object) => object.defragment(),
+            Self::Attached(attached) => attached.defragment(),
         }
     }
 }

@@ -19,6 +19,8 @@ pub(crate) enum Shape {
     PackedSet,
     PackedZSet,
     PackedList,
+    /// The address of a string with a Rust value attached.
+    Attached,
     /// The address and length of a long string.
     Blob = 6,
     /// The address of a big collection.
@@ -42,7 +44,7 @@ impl Shape {
     #[inline(always)]
     pub fn kind(self) -> Option<Kind> {
         match self {
-            Self::Text | Self::Blob => Some(Kind::String),
+            Self::Text | Self::Attached | Self::Blob => Some(Kind::String),
             Self::PackedHash => Some(Kind::Hash),
             Self::PackedSet => Some(Kind::Set),
             Self::PackedZSet => Some(Kind::ZSet),
@@ -65,7 +67,7 @@ impl Shape {
     #[inline(always)]
     pub fn from_flags(flags: u8) -> Self {
         use Shape::*;
-        let all = [Text, PackedHash, PackedSet, PackedZSet, PackedList, Blob, Object];
+        let all = [Text, PackedHash, PackedSet, PackedZSet, PackedList, Attached, Blob, Object];
         all.into_iter().find(|shape| shape.is_in(flags)).expect("the flags came from a shape")
     }
 }

@@ -1,13 +1,16 @@
 //! Reading a record, whether or not it has expired.
 
+use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::slice;
+use std::sync::Arc;
 
 use shardis_hash::{Hash, HashRef};
 use shardis_heap::SharedBytes;
 use shardis_table::{FifoTable, Record};
 use shardis_types::{Kind, Value};
 
+use super::attached::Attached;
 use super::data::{Collection, Data, DataRef};
 use super::outside::{Object, RawOutside};
 use super::shape::{DEADLINE_BYTES, HAS_DEADLINE, Shape};
@@ -19,6 +22,12 @@ pub(crate) const INDEX_BYTES: usize = 9;
 /// A record of a database. Invariant: it is laid out as its [`Shape`] says, and owns what it points at.
 #[derive(Clone, Copy)]
 pub(crate) struct Stored<'a>(Record<'a, true>);
+
+/// Out of line, so that it adds nothing to the code of each `get`.
+#[inline(never)]
+fn clone_text(attached: &Attached) -> Value {
+    attached.text.clone()
+}
 
 impl<'a> Stored<'a> {
     /// # Safety
@@ -85,6 +94,22 @@ impl<'a> Stored<'a> {
         Some(unsafe { object.as_ref() })
     }
 
+    #[inline(always)]
+    pub fn attached(self) -> Option<&'a Attached> {
+        let RawOutside::Attached(attached) = self.raw_outside()? else { return None };
+        // SAFETY: as above.
+        Some(unsafe { attached.as_ref() })
+    }
+
+    /// As [`Attached::share`].
+    #[inline(always)]
+    pub fn share_attached<T: Any>(self) -> Option<Arc<T>> {
+        let [_, value, type_id, ..] = self.0.value().as_chunks().0 else { return None };
+        let shortcut = [*value, *type_id].map(usize::from_ne_bytes);
+        // SAFETY: a record of that shape has the shortcut of what it owns.
+        self.is(Shape::Attached).then(|| unsafe { Attached::share(shortcut) })?
+    }
+
     /// The record's own count of its long string, which must not outlive the record or be changed.
     #[inline(always)]
     fn borrow_blob(self) -> Option<ManuallyDrop<SharedBytes>> {
@@ -93,16 +118,21 @@ impl<'a> Stored<'a> {
         Some(ManuallyDrop::new(unsafe { SharedBytes::from_raw((start, len)) }))
     }
 
+    /// Its string, if that lies outside the page.
     #[inline(always)]
     pub fn blob(self) -> Option<&'a [u8]> {
+        let Some(blob) = self.borrow_blob() else { return self.attached().map(|it| &*it.text) };
         // SAFETY: the record holds a count of the bytes, and is borrowed for `'a`.
-        self.borrow_blob().map(|blob| unsafe { slice::from_raw_parts(blob.as_ptr(), blob.len()) })
+        Some(unsafe { slice::from_raw_parts(blob.as_ptr(), blob.len()) })
     }
 
-    /// Its long string, with another count.
+    /// As [`Self::blob`], with another count.
     #[inline(always)]
     pub fn share_blob(self) -> Option<Value> {
-        self.borrow_blob().map(|blob| Value::shared(SharedBytes::clone(&blob)))
+        match self.borrow_blob() {
+            Some(blob) => Some(Value::shared(SharedBytes::clone(&blob))),
+            None => self.attached().map(clone_text),
+        }
     }
 
     /// The length of its long string, unless a reader shares that.
@@ -192,9 +222,10 @@ impl<'a> Stored<'a> {
     /// The memory of a value outside the page, as it was last counted.
     #[inline(always)]
     pub fn outside_bytes(self) -> usize {
-        match self.borrow_blob() {
-            Some(blob) => blob.heap_bytes(),
-            None => self.object().map_or(0, |object| object.counted_bytes),
+        match (self.borrow_blob(), self.object()) {
+            (Some(blob), _) => blob.heap_bytes(),
+            (_, Some(object)) => object.counted_bytes,
+            _ => self.attached().map_or(0, Attached::bytes),
         }
     }
 

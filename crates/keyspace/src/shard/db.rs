@@ -209,8 +209,7 @@ impl Db {
             let mut value = ManuallyDrop::new(unsafe { Outside::from_raw(raw) });
             bytes += value.bytes();
             if value.bytes() <= MAX_DEFRAGMENTED_BYTES && value.defragment() {
-                let moved = ManuallyDrop::into_inner(value).into_payload();
-                payload[..Outside::PAYLOAD_BYTES].copy_from_slice(moved.as_flattened());
+                ManuallyDrop::into_inner(value).write_payload(payload);
                 has_moved = true;
             }
         };

@@ -137,8 +137,8 @@ impl<'a> Place<'a> {
     /// As [`Self::put_inline`], for a value that the record will point at.
     pub fn put_outside(&mut self, value: Outside, terms: Terms<'_>) -> Result<Option<Outside>> {
         let (old, bytes) = (self.outside(), value.bytes());
-        let payload = self.reshape(value.shape(), (Outside::PAYLOAD_BYTES, 0), terms)?;
-        payload.copy_from_slice(value.into_payload().as_flattened());
+        let payload = self.reshape(value.shape(), (value.payload_bytes(), 0), terms)?;
+        value.write_payload(payload);
         self.recount_outside(0, bytes);
         // SAFETY: as above.
         Ok(unsafe { self.disown(old) })
@@ -181,8 +181,7 @@ impl<'a> Place<'a> {
         let old_bytes = blob.heap_bytes();
         blob.extend_with_zeros(len, capacity);
         let (bytes, string) = (blob.heap_bytes(), &raw mut *blob.make_mut());
-        let payload = Outside::Blob(ManuallyDrop::into_inner(blob)).into_payload();
-        self.cursor.value_mut()[..Outside::PAYLOAD_BYTES].copy_from_slice(payload.as_flattened());
+        Outside::Blob(ManuallyDrop::into_inner(blob)).write_payload(self.cursor.value_mut());
         self.recount_outside(old_bytes, bytes);
         // SAFETY: the record holds the only count, and `&mut self` keeps everyone else from it.
         unsafe { &mut *string }

@@ -6,25 +6,61 @@
 use std::time::Duration;
 
 use rand::RngExt;
-use shardis_commands::prelude::*;
-use shardis_commands::{Condition, ExpireTime, Expiry, NewTtl, SetOptions, cmd};
-use shardis_keyspace::{Keyspace, Result, Ticket, Value};
+use shardis_commands::{Backend, Condition, ExpireTime, Expiry, NewTtl, Place, SetOptions, cmd};
+use shardis_keyspace::{Attachment, Keyspace, Result, Slot, Ticket, Value};
 
+use crate::io::Io;
 use crate::state::numbers;
 
 /// A load on a server that takes longer is not stored. It bounds how long a dead process's token stays.
-const TOKEN_TTL: Duration = Duration::from_secs(600);
+pub(super) const TOKEN_TTL: Duration = Duration::from_secs(600);
 
 /// The side key of `key`, in the Cluster slot of `tag`.
 pub(super) fn side_key(tag: impl std::fmt::Display, key: &[u8]) -> Vec<u8> {
     [format!("shardis:{{{tag}}}:loading:").as_bytes(), key].concat()
 }
 
-/// A key's value and deadline, as they were when its load began.
+/// A key's value and deadline on a server, as they were when its load began.
 pub(super) type Before = Option<(Value, ExpireTime)>;
 
-/// The bytes to store, and for how many milliseconds.
-pub(super) type Entry<'a> = (&'a [u8], Option<u64>);
+/// What to store under a key.
+pub(super) struct NewEntry {
+    pub bytes: Vec<u8>,
+    pub attachment: Option<Attachment>,
+    pub lifetime: Lifetime,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Lifetime {
+    NotKept,
+    /// With no time, for ever.
+    Kept {
+        ms: Option<u64>,
+    },
+}
+
+impl NewEntry {
+    pub fn write_to(&self, slot: &mut Slot<'_>) -> Result<()> {
+        let Lifetime::Kept { ms } = self.lifetime else {
+            slot.remove();
+            return Ok(());
+        };
+        let deadline = ms.map(|ms| slot.now_ms() + ms);
+        match &self.attachment {
+            Some(attachment) => slot.put_attached(&self.bytes, attachment.clone(), deadline),
+            None => slot.put_string(&self.bytes, deadline),
+        }
+    }
+
+    /// How to set it on a server, if it is kept.
+    pub fn options(&self) -> Option<SetOptions<'static>> {
+        let Lifetime::Kept { ms } = self.lifetime else { return None };
+        Some(SetOptions {
+            ttl: ms.map_or(NewTtl::Clear, |ms| Expiry::InMs(ms).into()),
+            ..SetOptions::new()
+        })
+    }
+}
 
 /// Callers that miss a key with no write between them get the same claim.
 pub(super) enum Claim<'a> {
@@ -33,12 +69,14 @@ pub(super) enum Claim<'a> {
 }
 
 impl<'a> Claim<'a> {
-    pub fn take(backend: &'a impl Backend, key: &'a [u8]) -> Result<Self> {
-        if let Some(keyspace) = backend.local() {
-            return Ok(Self::Ticket(keyspace, keyspace.ticket(key)?));
-        }
-        let (side, own) = (side_key(backend.tag_beside(key), key), shardis_host::rng().random());
-        let earlier = backend.getset(&side, own, SetOptions::new().nx().expire(TOKEN_TTL))?;
+    pub async fn take<B: Backend>(io: Io<'a, B>, key: &'a [u8]) -> Result<Self> {
+        let side = match io.backend.place() {
+            Place::Local(keyspace) => return Ok(Self::Ticket(keyspace, keyspace.ticket(key)?)),
+            Place::Server(link) => side_key(link.tag_beside(key), key),
+        };
+        let own = shardis_host::rng().random();
+        let earlier =
+            io.run(cmd::getset(&side, own, SetOptions::new().nx().expire(TOKEN_TTL))).await?;
         let [token] = earlier.map_or(Ok([own]), |it| numbers(&it, &side))?;
         Ok(Self::Token { side, token })
     }
@@ -50,70 +88,73 @@ impl<'a> Claim<'a> {
         }
     }
 
-    pub fn is_void(&self, backend: &impl Backend) -> Result<bool> {
+    pub async fn is_void<B: Backend>(&self, io: Io<'_, B>) -> Result<bool> {
         Ok(match self {
             Self::Ticket(_, ticket) => ticket.is_void(),
-            Self::Token { side, token } => !is_token(backend.get(side)?, *token),
+            Self::Token { side, token } => !is_token(io.run(cmd::get(side)).await?, *token),
         })
     }
 
     /// Ends it with nothing to store.
-    pub fn give_up(&self, backend: &impl Backend) -> Result<()> {
+    pub async fn give_up<B: Backend>(&self, io: Io<'_, B>) -> Result<()> {
         match self {
             Self::Ticket(_, ticket) => ticket.void(),
             Self::Token { side, token } => {
-                backend.delex(side, Condition::Equal(token.to_string().as_bytes()))?;
+                io.run(cmd::delex(side, Condition::Equal(token.to_string().as_bytes()))).await?;
             }
         }
         Ok(())
     }
 
-    /// Ends it, and unless it was void gives the key `entry`, or with none removes the key.
-    pub fn redeem(
+    /// Ends it, and unless it was void gives the key `entry`.
+    pub async fn redeem<B: Backend>(
         &self,
-        backend: &impl Backend,
+        io: Io<'_, B>,
         (key, before): (&[u8], &Before),
-        entry: Option<Entry<'_>>,
+        entry: &NewEntry,
     ) -> Result<()> {
         match self {
             Self::Ticket(keyspace, ticket) => {
-                let mut access = keyspace.access();
-                let stored = access.write(key, |slot| match entry {
-                    _ if ticket.is_void() => Ok(()),
-                    Some((bytes, ttl)) => slot.put_string(bytes, ttl.map(|ms| slot.now_ms() + ms)),
-                    None => Ok(_ = slot.remove()),
-                });
-                ticket.void();
-                access.finish(stored)
-            }
-            Self::Token { side, token } => backend.transaction(&[side, key], |tx| {
-                let mut values = tx.read(cmd::mget(&[side, key]))?;
-                let value = values.pop().flatten();
-                if !is_token(values.pop().flatten(), *token) {
-                    return Ok(());
-                }
-                // A plain `SET` from another client leaves the token.
-                let is_overtaken = match value {
-                    Some(value) => *before != Some((value, tx.read(cmd::expire_time(key))?)),
-                    None => false,
+                let write = |slot: &mut Slot<'_>| {
+                    if ticket.is_void() { Ok(()) } else { entry.write_to(slot) }
                 };
-                match entry {
-                    _ if is_overtaken => {}
-                    Some((bytes, ttl)) => _ = tx.queue(cmd::set_opts(key, bytes, expiring(ttl))),
-                    None => _ = tx.queue(cmd::del(key)),
-                }
-                tx.queue(cmd::del(side));
-                Ok(())
-            }),
+                io.write((keyspace, key), write).await
+            }
+            Self::Token { side, token } => {
+                Box::pin(redeem_token(io, (side, *token), (key, before), entry)).await
+            }
         }
     }
 }
 
-fn is_token(found: Option<Value>, token: u128) -> bool {
-    found.is_some_and(|found| *found == *token.to_string().as_bytes())
+async fn redeem_token<'a, B: Backend>(
+    io: Io<'a, B>,
+    (side, token): (&'a [u8], u128),
+    (key, before): (&'a [u8], &Before),
+    entry: &'a NewEntry,
+) -> Result<()> {
+    io.transaction(&[side, key], |tx| {
+        let mut values = tx.read(cmd::mget(&[side, key]))?;
+        let value = values.pop().flatten();
+        if !is_token(values.pop().flatten(), token) {
+            return Ok(());
+        }
+        // A plain `SET` from another client leaves the token.
+        let is_overtaken = match value {
+            Some(value) => *before != Some((value, tx.read(cmd::expire_time(key))?)),
+            None => false,
+        };
+        match entry.options() {
+            _ if is_overtaken => {}
+            Some(options) => _ = tx.queue(cmd::set_opts(key, &entry.bytes, options)),
+            None => _ = tx.queue(cmd::del(key)),
+        }
+        tx.queue(cmd::del(side));
+        Ok(())
+    })
+    .await
 }
 
-pub(super) fn expiring(ttl_ms: Option<u64>) -> SetOptions<'static> {
-    let ttl = ttl_ms.map_or(NewTtl::Clear, |ms| Expiry::InMs(ms).into());
-    SetOptions { ttl, ..SetOptions::new() }
+fn is_token(found: Option<Value>, token: u128) -> bool {
+    found.is_some_and(|found| *found == *token.to_string().as_bytes())
 }

@@ -1,6 +1,10 @@
 //! How a cache's values become bytes.
 
+use std::marker::PhantomData;
+use std::sync::Arc;
+
 use shardis_commands::{FromValue, ToValue};
+use shardis_keyspace::{AnyValue, Attachment, Entry};
 
 /// Turns values into bytes and back. An error is the reason, in words.
 pub trait Codec<V> {
@@ -12,6 +16,70 @@ pub trait Codec<V> {
 
     /// The value that was stored.
     fn decode(bytes: &[u8]) -> Result<V, String>;
+
+    /// Whether a store keeps each value beside its bytes, through the next three.
+    #[doc(hidden)]
+    const IS_SHARED: bool = false;
+
+    #[doc(hidden)]
+    fn attachment(_value: &V, _heap_bytes: usize) -> Option<Attachment> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn attached(_entry: Entry<'_>) -> Option<V> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn downcast(_value: AnyValue) -> Option<V> {
+        None
+    }
+}
+
+/// The codec of [`Cache::shared`](super::Cache::shared): values in an `Arc`, which are encoded as by `C`.
+#[derive(Clone, Copy, Debug)]
+pub struct Shared<C>(PhantomData<C>);
+
+impl<T: Send + Sync + 'static, C: Codec<T>> Codec<Arc<T>> for Shared<C> {
+    const IS_SHARED: bool = true;
+
+    fn encode(value: &Arc<T>) -> Result<Vec<u8>, String> {
+        C::encode(value)
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Arc<T>, String> {
+        C::decode(bytes).map(Arc::new)
+    }
+
+    fn attachment(value: &Arc<T>, heap_bytes: usize) -> Option<Attachment> {
+        /// An `Arc`'s counts, and the allocator's header.
+        const OVERHEAD: usize = 32;
+        Some(Attachment::new(value.clone(), heap_bytes.saturating_add(size_of::<T>() + OVERHEAD)))
+    }
+
+    #[inline(always)]
+    fn attached(entry: Entry<'_>) -> Option<Arc<T>> {
+        entry.attached()
+    }
+
+    fn downcast(value: AnyValue) -> Option<Arc<T>> {
+        value.downcast().ok()
+    }
+}
+
+/// The codec of [`Cache::in_memory`](super::Cache::in_memory). It stores a few fixed bytes, which decode as nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct InMemory;
+
+impl<T> Codec<T> for InMemory {
+    fn encode(_: &T) -> Result<Vec<u8>, String> {
+        Ok(b"(in memory)".into())
+    }
+
+    fn decode(_: &[u8]) -> Result<T, String> {
+        Err("it was kept in memory only".into())
+    }
 }
 
 /// Text, bytes and numbers, stored as `set` stores them.

@@ -7,7 +7,9 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use rand::RngExt;
 use shardis_host::PerProcess;
+use shardis_keyspace::AnyValue;
 
 const GROUPS: usize = 16;
 
@@ -23,19 +25,20 @@ thread_local! {
 }
 
 /// How a load ended.
-#[derive(Clone)]
 pub(super) struct Outcome {
     pub began: Instant,
-    /// The encoded value, if there is one, or the text of the error.
-    pub result: Result<Option<Vec<u8>>, String>,
+    /// The entry's bytes and what is attached to them, or the text of the error.
+    pub result: Result<(Vec<u8>, Option<AnyValue>), String>,
 }
 
 /// Whoever holds the lock and finds no outcome runs its loader. If that panics or is cancelled, the next
 /// in line does.
 pub(super) struct Flight {
     id: u128,
-    pub outcome: async_lock::Mutex<Option<Arc<Outcome>>>,
+    outcome: Arc<async_lock::Mutex<Option<Arc<Outcome>>>>,
 }
+
+pub(super) type Turn = async_lock::MutexGuardArc<Option<Arc<Outcome>>>;
 
 /// While it lives, one flight cannot end before another has.
 pub(super) struct Need(Option<[u128; 2]>);
@@ -44,24 +47,48 @@ fn group(id: u128) -> &'static Group {
     &FLIGHTS.get()[id as usize % GROUPS]
 }
 
+async fn run_as<T>(flight: u128, load: impl Future<Output = T>) -> T {
+    let mut load = pin!(load);
+    std::future::poll_fn(|context| {
+        let _outer = scopeguard::guard(LEADING.replace(Some(flight)), |it| LEADING.set(it));
+        load.as_mut().poll(context)
+    })
+    .await
+}
+
 impl Flight {
     pub fn join(id: u128) -> Arc<Self> {
         let mut flights = group(id).lock();
         flights.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let flight = Arc::new(Self { id, outcome: None.into() });
+            let flight = Arc::new(Self { id, outcome: Arc::default() });
             flights.insert(id, Arc::downgrade(&flight));
             flight
         })
     }
 
+    pub fn try_turn(&self) -> Option<Turn> {
+        self.outcome.try_lock_arc()
+    }
+
+    pub async fn turn(&self) -> Turn {
+        self.outcome.lock_arc().await
+    }
+
     /// Runs the flight's loader.
-    pub async fn lead<T>(&self, load: impl Future<Output = T>) -> T {
-        let mut load = pin!(load);
-        std::future::poll_fn(|context| {
-            let _outer = scopeguard::guard(LEADING.replace(Some(self.id)), |it| LEADING.set(it));
-            load.as_mut().poll(context)
-        })
-        .await
+    pub fn lead<T>(&self, load: impl Future<Output = T>) -> impl Future<Output = T> {
+        run_as(self.id, load)
+    }
+
+    /// Runs the one loader of several flights.
+    pub async fn lead_all<T>(flights: Vec<&Self>, load: impl Future<Output = T>) -> T {
+        // They all need a flight that stands for the loader.
+        let loader = shardis_host::rng().random();
+        let need = |flight: &Self| {
+            NEEDS.get().lock().entry(flight.id).or_default().push(loader);
+            Need(Some([flight.id, loader]))
+        };
+        let _needs: Vec<_> = flights.into_iter().map(need).collect();
+        run_as(loader, load).await
     }
 
     /// Notes that the caller will wait for this flight. Gives `None` if the caller is a loader that this

@@ -1,24 +1,16 @@
 //! A cache's counts, and how it bears the faults of its store.
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use shardis_keyspace::{Error, RemoteError, Result};
 
-/// Threads count apart, so that hits share no cache line.
-const STRIPES: usize = 8;
+use crate::counters::Counters;
+
 /// A server that cannot be reached is tried by one call this often.
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(10);
-
-static NEXT_STRIPE: AtomicUsize = AtomicUsize::new(0);
-
-thread_local! {
-    static STRIPE: Cell<usize> = const { Cell::new(STRIPES) };
-}
 
 /// What a [`Cache`](super::Cache) and its clones have done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,19 +30,18 @@ pub struct CacheStats {
     pub store_faults: u64,
 }
 
-#[derive(Debug, Default)]
-struct Counts {
-    hits: AtomicU64,
-    misses: AtomicU64,
-    loads: AtomicU64,
-    load_failures: AtomicU64,
-    load_ns: AtomicU64,
-    store_faults: AtomicU64,
+enum Count {
+    Hits,
+    Misses,
+    Loads,
+    LoadFailures,
+    LoadNs,
+    StoreFaults,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Health {
-    stripes: [CachePadded<Counts>; STRIPES],
+    counts: Counters<6>,
     is_down: AtomicBool,
     next_probe: Mutex<Option<Instant>>,
     next_log: Mutex<Option<Instant>>,
@@ -64,59 +55,57 @@ fn is_due(next: &Mutex<Option<Instant>>, period: Duration) -> bool {
 
 impl Health {
     #[inline(always)]
-    fn counts(&self) -> &Counts {
-        if STRIPE.get() == STRIPES {
-            STRIPE.set(NEXT_STRIPE.fetch_add(1, Relaxed) % STRIPES);
-        }
-        &self.stripes[STRIPE.get() % STRIPES]
+    fn count(&self, count: Count, amount: u64) {
+        self.counts.add(count as usize, amount);
     }
 
     #[inline(always)]
     pub fn count_lookup(&self, is_hit: bool) {
-        let counts = self.counts();
-        if is_hit { &counts.hits } else { &counts.misses }.fetch_add(1, Relaxed);
+        self.count(if is_hit { Count::Hits } else { Count::Misses }, 1);
+    }
+
+    /// Passes on the answer.
+    #[inline(always)]
+    pub fn count_hit<T>(&self, answer: T) -> T {
+        self.count_lookup(true);
+        answer
     }
 
     pub fn count_load(&self, time: Duration, has_failed: bool) {
-        let counts = self.counts();
-        counts.loads.fetch_add(1, Relaxed);
-        counts.load_failures.fetch_add(has_failed.into(), Relaxed);
-        counts.load_ns.fetch_add(time.as_nanos() as u64, Relaxed);
+        self.count(Count::Loads, 1);
+        self.count(Count::LoadFailures, has_failed.into());
+        self.count(Count::LoadNs, time.as_nanos() as u64);
     }
 
     pub fn stats(&self) -> CacheStats {
-        let sum = |count: fn(&Counts) -> &AtomicU64| {
-            self.stripes.iter().map(|it| count(it).load(Relaxed)).fold(0, u64::wrapping_add)
-        };
+        let [hits, misses, loads, load_failures, load_ns, store_faults] = self.counts.totals();
         CacheStats {
-            hits: sum(|it| &it.hits),
-            misses: sum(|it| &it.misses),
-            loads: sum(|it| &it.loads),
-            load_failures: sum(|it| &it.load_failures),
-            load_time: Duration::from_nanos(sum(|it| &it.load_ns)),
-            store_faults: sum(|it| &it.store_faults),
+            hits,
+            misses,
+            loads,
+            load_failures,
+            load_time: Duration::from_nanos(load_ns),
+            store_faults,
         }
     }
 
-    /// Runs a call that a load can do without. Gives `None` for a fault of the store's, and an error for
-    /// one of the caller's.
-    #[inline(always)]
-    pub fn tolerate<T>(&self, prefix: &str, call: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-        if self.is_down.load(Relaxed) && !self.start_probe() {
-            return Ok(None);
+    /// Whether the store is worth calling. While its server is down, only a few calls try it.
+    #[inline]
+    pub fn may_call(&self) -> bool {
+        let may_call = !self.is_down.load(Relaxed) || is_due(&self.next_probe, PROBE_EVERY);
+        if !may_call {
+            self.count(Count::StoreFaults, 1);
         }
-        let outcome = call();
+        may_call
+    }
+
+    /// Turns a fault of the store's into `None`, and passes on one of the caller's.
+    #[inline]
+    pub fn tolerate<T>(&self, prefix: &str, outcome: Result<T>) -> Result<Option<T>> {
         if self.is_down.load(Relaxed) && outcome.is_ok() {
             self.is_down.store(false, Relaxed);
         }
         outcome.map(Some).or_else(|error| self.bear(prefix, error).map(|()| None))
-    }
-
-    #[cold]
-    fn start_probe(&self) -> bool {
-        let may_probe = is_due(&self.next_probe, PROBE_EVERY);
-        self.counts().store_faults.fetch_add((!may_probe).into(), Relaxed);
-        may_probe
     }
 
     #[cold]
@@ -134,7 +123,7 @@ impl Health {
             _ if error.is_full() => {}
             _ => return Err(error),
         }
-        self.counts().store_faults.fetch_add(1, Relaxed);
+        self.count(Count::StoreFaults, 1);
         if is_due(&self.next_log, LOG_EVERY) {
             tracing::warn!(cache = prefix, %error, "the cache is answering from its loader alone");
         }

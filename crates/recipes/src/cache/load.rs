@@ -4,161 +4,323 @@
 //! claim is still good. So a set or a delete wins over a load that began before it.
 
 use std::fmt::Display;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Instant;
 
-use shardis_commands::Ttl;
-use shardis_commands::prelude::*;
+use ahash::AHashMap;
+use shardis_commands::{Backend, Place, ToValue, cmd};
 use shardis_keyspace::{Error, KeyProblem, Result};
 
-use super::claim::{Before, Claim};
-use super::flight::{Flight, Outcome};
-use super::stored::Stored;
-use super::{Cache, Codec, Lifetime};
-use crate::state::{Uncounted, naming};
+use super::claim::{Before, Claim, Lifetime};
+use super::codec::Codec;
+use super::flight::{Flight, Need, Outcome, Turn};
+use super::read::{Found, Glance};
+use super::settings::Cache;
+use super::stored::Terms;
+use crate::io::{Io, Mode};
 
-/// What the first look at a key found.
-pub(super) enum Lookup<V> {
-    Fresh(Option<V>),
-    Stale,
-    Missing,
+/// One caller's part in the load of one key.
+struct Load<'a, V> {
+    key: &'a [u8],
+    /// Held by the caller that runs the loader, or is reading what came of that.
+    turn: Option<Turn>,
+    need: Option<Need>,
+    flight: Arc<Flight>,
+    claim: Option<Claim<'a>>,
+    before: Before,
+    stale: Option<Option<V>>,
+    /// Absent if the versions of the tags could not be had, and the answer is then not stored.
+    terms: Option<Terms>,
 }
 
-/// What a key holds once its load has a claim.
-#[derive(Default)]
-struct Held {
-    before: Before,
-    is_stale: bool,
+/// What a caller does once it has its turn.
+enum Next<V> {
+    Return(Option<V>),
+    RunLoader,
+    StartAgain,
 }
 
 impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
+    /// Makes a call that a load can do without. Gives `None` for a fault of the store's, and an error for
+    /// one of the caller's.
     #[inline(always)]
-    fn tolerate<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-        self.settings.health.tolerate(&self.settings.prefix, call)
-    }
-
-    #[inline(always)]
-    pub(super) fn look_up(&self, key: &[u8]) -> Result<Lookup<V>> {
-        let found = self.tolerate(
-            #[inline(always)]
-            || {
-                Ok(match Self::read(&self.hasty, key)? {
-                    None => Lookup::Missing,
-                    Some(_) if self.is_stale(key)? => Lookup::Stale,
-                    Some(answer) => Lookup::Fresh(answer),
-                })
-            },
-        )?;
-        self.settings.health.count_lookup(matches!(found, Some(Lookup::Fresh(_))));
-        Ok(found.unwrap_or(Lookup::Missing))
-    }
-
-    #[inline(always)]
-    fn is_stale(&self, key: &[u8]) -> Result<bool> {
-        let window = u128::from(self.settings.stale_ms);
-        Ok(window > 0
-            && matches!(Uncounted(&self.hasty).ttl(key)?, Ttl::In(left) if left.as_millis() <= window))
-    }
-
-    fn held(&self, key: &[u8]) -> Result<Held> {
-        let backend = Uncounted(&self.hasty);
-        let Some(value) = backend.get(key).map_err(naming(key))? else {
-            return Ok(Held::default());
-        };
-        Ok(Held { before: Some((value, backend.expire_time(key)?)), is_stale: self.is_stale(key)? })
-    }
-
-    /// `is_missing` says that the key has not even a stale answer.
-    pub(super) async fn load<E: From<Error> + Display>(
-        &self,
-        key: &[u8],
-        is_missing: bool,
-        load: impl Future<Output = Result<Option<V>, E>>,
-    ) -> Result<Option<V>, E> {
-        self.check_ttls(key)?;
-        if is_missing && self.tolerate(|| self.cannot_exist(key))? == Some(true) {
+    async fn tolerate<T>(&self, call: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        let health = &self.settings.health;
+        if !health.may_call() {
             return Ok(None);
         }
-        let arrived = Instant::now();
-        loop {
-            let claim = self.tolerate(|| Claim::take(&self.hasty, key))?;
-            let give_up =
-                || self.tolerate(|| claim.iter().try_for_each(|it| it.give_up(&self.hasty)));
-            let Held { before, is_stale } = self.tolerate(|| self.held(key))?.unwrap_or_default();
-            let old = || before.as_ref().and_then(|(value, _)| Self::answer_in(value));
-            if let Some(answer) = (!is_stale).then(old).flatten() {
-                give_up()?;
-                return Ok(answer);
-            }
-            let id =
-                claim.as_ref().map_or_else(|| self.settings.hasher.hash_one(key).into(), Claim::id);
-            let flight = Flight::join(id);
-            let turn = flight.outcome.try_lock();
-            if let Some(stale) = turn.is_none().then(old).flatten() {
-                return Ok(stale);
-            }
-            let _need = flight.need().ok_or_else(|| KeyProblem::LoadCycle.at(key))?;
-            let mut turn = match turn {
-                Some(turn) => turn,
-                None => flight.outcome.lock().await,
-            };
-            // With no claim, only a load that began after this call is known to be current.
-            if let Some(outcome) = turn.clone().filter(|it| claim.is_some() || it.began > arrived) {
-                let shared = match &outcome.result {
-                    Ok(bytes) => Self::decode(bytes.as_deref()).map(Ok),
-                    Err(why) => {
-                        Some(old().ok_or_else(|| KeyProblem::LoadFailed(why.clone()).at(key)))
-                    }
-                };
-                if let Some(shared) = shared {
-                    return Ok(shared?);
-                }
-            }
-            // The load for this claim may have ended before this caller joined it.
-            if let Some(claim) = &claim
-                && self.tolerate(|| claim.is_void(&self.hasty))? == Some(true)
-            {
-                continue;
-            }
+        health.tolerate(&self.settings.prefix, call.await)
+    }
 
-            let began = Instant::now();
-            let loaded = flight.lead(load).await.and_then(|value| {
-                Ok((value.as_ref().map(|value| Self::encode(key, value)).transpose()?, value))
-            });
-            self.settings.health.count_load(began.elapsed(), loaded.is_err());
-            let (result, answer) = match loaded {
-                Ok((bytes, value)) => {
-                    if let Some(claim) = &claim {
-                        let answer = (bytes.as_deref(), self.lifetime(value.as_ref()));
-                        self.store(claim, (key, &before), answer)?;
-                    }
-                    (Ok(bytes), Ok(value))
-                }
-                Err(error) => {
-                    give_up()?;
-                    (Err(error.to_string()), old().ok_or(error))
+    /// Finishes a lookup that a glance has not answered, up to where it must load.
+    async fn look_closer(
+        &self,
+        io: Io<'_, B>,
+        key: &[u8],
+        is_missing: bool,
+    ) -> Result<ControlFlow<Option<V>>> {
+        let found = if is_missing { None } else { self.tolerate(self.examine(io, key)).await? };
+        let Found { answer, is_stale, .. } = found.unwrap_or_default();
+        self.settings.health.count_lookup(answer.is_some() && !is_stale);
+        let may_be_filtered = answer.is_none() && self.settings.bloom.is_some();
+        if let Some(answer) = answer.filter(|_| !is_stale) {
+            return Ok(Break(answer));
+        }
+        self.check_ttls(key)?;
+        let is_filtered =
+            may_be_filtered && self.tolerate(self.cannot_exist(io, key)).await? == Some(true);
+        Ok(if is_filtered { Break(None) } else { Continue(()) })
+    }
+
+    /// Joins the key's load, unless there turns out to be an answer. It never waits for another caller.
+    async fn join<'a>(
+        &'a self,
+        io: Io<'a, B>,
+        key: &'a [u8],
+    ) -> Result<ControlFlow<Option<V>, Load<'a, V>>> {
+        let claim = self.tolerate(Claim::take(io, key)).await?;
+        let Found { bytes, mut answer, is_stale } =
+            self.tolerate(self.examine(io, key)).await?.unwrap_or_default();
+        if let Some(answer) = answer.take_if(|_| !is_stale) {
+            self.give_up(io, &claim).await?;
+            return Ok(Break(answer));
+        }
+        let flight = Flight::join(
+            claim.as_ref().map_or_else(|| self.settings.hasher.hash_one(key).into(), Claim::id),
+        );
+        let turn = flight.try_turn();
+        if let Some(stale) = answer.take_if(|_| turn.is_none()) {
+            return Ok(Break(stale));
+        }
+        let mut before = None;
+        if let (Place::Server(_), Some(bytes)) = (self.backend.place(), bytes) {
+            before = self
+                .tolerate(io.run(cmd::expire_time(key)))
+                .await?
+                .map(|deadline| (bytes, deadline));
+        }
+        Ok(Continue(Load {
+            key,
+            turn,
+            need: None,
+            flight,
+            claim,
+            before,
+            stale: answer,
+            terms: None,
+        }))
+    }
+
+    /// Waits for the caller's turn, if it has none yet. Its call began at `arrived`.
+    async fn take_turn(
+        &self,
+        io: Io<'_, B>,
+        load: &mut Load<'_, V>,
+        arrived: Instant,
+    ) -> Result<Next<V>> {
+        load.need = Some(load.flight.need().ok_or_else(|| KeyProblem::LoadCycle.at(load.key))?);
+        let turn = match &mut load.turn {
+            Some(turn) => turn,
+            none => none.insert(load.flight.turn().await),
+        };
+        // With no claim, only a load that began after this call is known to be current.
+        if let Some(outcome) = turn.clone().filter(|it| load.claim.is_some() || it.began > arrived)
+        {
+            let (bytes, attached) = match &outcome.result {
+                Ok(loaded) => loaded,
+                Err(why) => {
+                    let failed = || KeyProblem::LoadFailed(why.clone()).at(load.key);
+                    return load.stale.take().map(Next::Return).ok_or_else(failed);
                 }
             };
-            *turn = Some(Arc::new(Outcome { began, result }));
-            return answer;
+            // Only an entry with tags calls the store here.
+            if let Ok(Some((_, answer))) = self.interpret(io, bytes, attached.clone()).await {
+                return Ok(Next::Return(answer));
+            }
+        }
+        // The load for this claim may have ended before this caller joined it.
+        if let Some(claim) = &load.claim
+            && self.tolerate(claim.is_void(io)).await? == Some(true)
+        {
+            return Ok(Next::StartAgain);
+        }
+        load.terms = match self.settings.tags.is_empty() {
+            true => Some(Terms::default()),
+            false => {
+                self.tolerate(self.stamps(io)).await?.map(|stamps| Terms { until_ms: None, stamps })
+            }
+        };
+        Ok(Next::RunLoader)
+    }
+
+    async fn give_up(&self, io: Io<'_, B>, claim: &Option<Claim<'_>>) -> Result<()> {
+        let Some(claim) = claim else { return Ok(()) };
+        self.tolerate(claim.give_up(io)).await.map(drop)
+    }
+
+    /// Stores what a loader found, and passes it to those who wait.
+    async fn succeed(
+        &self,
+        io: Io<'_, B>,
+        mut load: Load<'_, V>,
+        began: Instant,
+        answer: Option<V>,
+    ) -> Result<Option<V>> {
+        let encoded = match Self::encode(load.key, answer.as_ref()) {
+            Ok(encoded) => encoded,
+            Err(error) => return self.fail(io, load, began, error.to_string()).await?.ok_or(error),
+        };
+        let (may_store, mut terms) =
+            (load.terms.is_some() && load.claim.is_some(), load.terms.take().unwrap_or_default());
+        let ttl = (self.ttl_ms(answer.as_ref()), answer.is_some());
+        let lifetime =
+            if may_store { self.tolerate(self.prepare(io, &mut terms, ttl)).await? } else { None };
+        let entry =
+            self.entry((answer.as_ref(), encoded), &terms, lifetime.unwrap_or(Lifetime::NotKept));
+        let mut is_redeemed = false;
+        if let Some(claim) = load.claim.as_ref().filter(|_| lifetime.is_some()) {
+            is_redeemed =
+                self.tolerate(claim.redeem(io, (load.key, &load.before), &entry)).await?.is_some();
+        }
+        if !is_redeemed {
+            self.give_up(io, &load.claim).await?;
+        }
+        let attached = entry.attachment.map(|it| it.value().clone());
+        load.end(Outcome { began, result: Ok((entry.bytes, attached)) });
+        Ok(answer)
+    }
+
+    /// Passes a loader's failure to those who wait, and returns the stale answer if there is one.
+    async fn fail(
+        &self,
+        io: Io<'_, B>,
+        mut load: Load<'_, V>,
+        began: Instant,
+        why: String,
+    ) -> Result<Option<Option<V>>> {
+        self.give_up(io, &load.claim).await?;
+        load.end(Outcome { began, result: Err(why) });
+        Ok(load.stale.take())
+    }
+
+    /// `is_missing` says that a glance found no key.
+    pub(super) async fn load<E: From<Error> + Display>(
+        &self,
+        mode: Mode,
+        (key, is_missing): (&[u8], bool),
+        loader: impl Future<Output = Result<Option<V>, E>>,
+    ) -> Result<Option<V>, E> {
+        let io = mode.on(&self.hasty);
+        if let Break(answer) = self.look_closer(io, key, is_missing).await? {
+            return Ok(answer);
+        }
+        let arrived = Instant::now();
+        let load = loop {
+            let mut load = match self.join(io, key).await? {
+                Break(answer) => return Ok(answer),
+                Continue(load) => load,
+            };
+            match self.take_turn(io, &mut load, arrived).await? {
+                Next::Return(answer) => return Ok(answer),
+                Next::RunLoader => break load,
+                Next::StartAgain => {}
+            }
+        };
+        let began = Instant::now();
+        let loaded = load.flight.lead(loader).await;
+        self.settings.health.count_load(began.elapsed(), loaded.is_err());
+        match loaded {
+            Ok(answer) => Ok(self.succeed(io, load, began, answer).await?),
+            Err(error) => self.fail(io, load, began, error.to_string()).await?.ok_or(error),
         }
     }
 
-    fn store(
+    /// It never waits for one key while it has the turn of another, so two such calls cannot wait for each other.
+    pub(super) async fn load_many<I: ToValue + Clone, E: From<Error> + Display, F>(
         &self,
-        claim: &Claim<'_>,
-        key: (&[u8], &Before),
-        (answer, lifetime): (Option<&[u8]>, Lifetime),
-    ) -> Result<()> {
-        let bytes = Stored::to_bytes(answer);
-        let entry = match lifetime {
-            Lifetime::NotKept => None,
-            Lifetime::Kept { ms } => Some((&*bytes, ms)),
-        };
-        if self.tolerate(|| claim.redeem(&self.hasty, key, entry).map_err(naming(key.0)))?.is_none()
-        {
-            self.tolerate(|| claim.give_up(&self.hasty))?;
+        mode: Mode,
+        ids: &[I],
+        mut loader: impl FnMut(Vec<I>) -> F,
+    ) -> Result<Vec<Option<V>>, E>
+    where
+        F: Future<Output = Result<Vec<(I, V)>, E>>,
+    {
+        let (io, arrived) = (mode.on(&self.hasty), Instant::now());
+        let keys: Vec<_> = ids.iter().map(|id| self.key(id)).collect();
+        let (mut answers, mut pending) = (Vec::with_capacity(ids.len()), Vec::new());
+        for (at, key) in keys.iter().enumerate() {
+            let looked = match self.glance(key)? {
+                Glance::Fresh(answer) => Break(self.settings.health.count_hit(answer)),
+                glance => self.look_closer(io, key, matches!(glance, Glance::Missing)).await?,
+            };
+            pending.extend(looked.is_continue().then_some(at));
+            answers.push(looked.break_value().flatten());
         }
-        Ok(())
+        while !pending.is_empty() {
+            let (mut own, mut others) = (Vec::new(), Vec::new());
+            for at in std::mem::take(&mut pending) {
+                match self.join(io, &keys[at]).await? {
+                    Break(answer) => answers[at] = answer,
+                    Continue(load) if load.turn.is_none() => others.push((at, load)),
+                    Continue(mut load) => match self.take_turn(io, &mut load, arrived).await? {
+                        Next::Return(answer) => answers[at] = answer,
+                        Next::RunLoader => own.push((at, load)),
+                        Next::StartAgain => pending.push(at),
+                    },
+                }
+            }
+            if !own.is_empty() {
+                let wanted = own.iter().map(|(at, _)| ids[*at].clone()).collect();
+                self.lead_many(io, own, async { loader(wanted).await }, &mut answers).await?;
+            }
+            for (at, mut load) in others {
+                match self.take_turn(io, &mut load, arrived).await? {
+                    Next::Return(answer) => answers[at] = answer,
+                    _ => pending.push(at),
+                }
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Runs one loader for several loads, each of which comes with the place of its answer.
+    async fn lead_many<I: ToValue, E: From<Error> + Display>(
+        &self,
+        io: Io<'_, B>,
+        loads: Vec<(usize, Load<'_, V>)>,
+        loader: impl Future<Output = Result<Vec<(I, V)>, E>>,
+        answers: &mut [Option<V>],
+    ) -> Result<(), E> {
+        let (began, flights) =
+            (Instant::now(), loads.iter().map(|(_, load)| &*load.flight).collect());
+        let loaded = Flight::lead_all(flights, loader).await;
+        self.settings.health.count_load(began.elapsed(), loaded.is_err());
+        match loaded {
+            Ok(found) => {
+                let mut found: AHashMap<_, _> =
+                    found.into_iter().map(|(id, value)| (self.key(&id), value)).collect();
+                for (at, load) in loads {
+                    let answer = found.remove(load.key);
+                    answers[at] = self.succeed(io, load, began, answer).await?;
+                }
+                Ok(())
+            }
+            Err(error) => {
+                let mut has_all = true;
+                for (at, load) in loads {
+                    let stale = self.fail(io, load, began, error.to_string()).await?;
+                    has_all &= stale.is_some();
+                    answers[at] = stale.flatten();
+                }
+                if has_all { Ok(()) } else { Err(error) }
+            }
+        }
+    }
+}
+
+impl<V> Load<'_, V> {
+    fn end(&mut self, outcome: Outcome) {
+        *self.turn.take().expect("a leader has the turn") = Some(outcome.into());
     }
 }

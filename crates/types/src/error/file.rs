@@ -1,12 +1,13 @@
 //! Errors that name a file.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fmt, io};
 
 use crate::Error;
 
 /// What is wrong with a file or a folder, and where.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct FileError {
     /// The file or folder.
@@ -23,7 +24,7 @@ pub struct FileError {
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum FileProblem {
     #[error("{message}")]
-    Io { kind: io::ErrorKind, message: String },
+    Io { kind: io::ErrorKind, message: String, error: IoError },
     #[error("damaged: {0}")]
     Damaged(String),
     #[error("it has {0}, which shardis does not support")]
@@ -34,6 +35,23 @@ pub enum FileProblem {
     Ambiguous(Vec<String>),
     #[error("another store has it open")]
     InUse,
+}
+
+/// An [`io::Error`] that can be cloned. It is the `source` of the error that has it.
+#[derive(Clone, Debug)]
+pub struct IoError(pub Arc<io::Error>);
+
+impl PartialEq for IoError {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.kind() == other.0.kind()
+    }
+}
+
+impl std::error::Error for FileError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        let FileProblem::Io { error, .. } = &self.problem else { return None };
+        Some(&*error.0)
+    }
 }
 
 impl FileError {
@@ -60,7 +78,7 @@ impl fmt::Display for FileError {
 
 impl From<io::Error> for FileProblem {
     fn from(error: io::Error) -> Self {
-        Self::Io { kind: error.kind(), message: error.to_string() }
+        Self::Io { kind: error.kind(), message: error.to_string(), error: IoError(error.into()) }
     }
 }
 

@@ -26,7 +26,9 @@ pub enum KeyProblem {
     Unencodable(String),
     #[error("the lease has expired, and another may hold it now")]
     LeaseExpired,
-    #[error("job {id} is no longer in the queue: it has been acknowledged already")]
+    #[error(
+        "job {id} is no longer in the queue: it has been acknowledged, cancelled or given up on"
+    )]
     JobGone { id: u64 },
     #[error("the load that this call shared has failed: {0}")]
     LoadFailed(String),

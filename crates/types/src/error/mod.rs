@@ -4,11 +4,11 @@ mod file;
 mod key;
 mod remote;
 
-pub use file::{FileError, FileProblem};
+pub use file::{FileError, FileProblem, IoError};
 pub use key::{KeyError, KeyProblem};
 pub use remote::RemoteError;
 
-use crate::{DATABASES, Kind, MAX_SHARDS, MIN_MEMORY_LIMIT};
+use crate::{DATABASES, Kind, MAX_SHARDS, MIN_MEMORY_LIMIT, Value};
 
 /// The result of a call on a store.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -21,8 +21,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[repr(usize)]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
-    #[error("the key holds a {found}, and the command needs a {expected}")]
-    WrongType { expected: Kind, found: Kind },
+    #[error("key {key:?} holds a {found}, and the command needs a {expected}")]
+    WrongType { key: Box<Value>, expected: Kind, found: Kind },
     #[error("the value is not a 64-bit integer")]
     NotAnInteger,
     #[error("the value is not a number")]
@@ -69,8 +69,9 @@ pub enum Error {
         "the store belongs to the process that this one was forked from: drop it, and open one here"
     )]
     Forked,
-    #[error("the command uses a key that the transaction did not name")]
-    UndeclaredKey,
+    /// With no key, the command uses a whole database.
+    #[error("the command uses {} that the transaction did not name", some_key(key.as_deref()))]
+    UndeclaredKey { key: Option<Box<Value>> },
     #[error("the transaction read a key after queuing a write to it")]
     ReadAfterWrite,
     #[error("a command that writes was passed to `read`: queue it instead")]
@@ -86,9 +87,9 @@ pub enum Error {
     #[error(transparent)]
     File(Box<FileError>),
     #[error("the write is in memory only, since the log failed: {0}")]
-    NotLogged(Box<FileError>),
+    NotLogged(#[source] Box<FileError>),
     #[error("writes are refused until the log recovers: {0}")]
-    LogFailed(Box<FileError>),
+    LogFailed(#[source] Box<FileError>),
     #[error("the store has no folder: open it with `persist`")]
     NotPersistent,
     #[error("the payload's version or checksum is wrong")]
@@ -101,7 +102,19 @@ pub enum Error {
     Remote(Box<RemoteError>),
 }
 
+fn some_key(key: Option<&Value>) -> String {
+    key.map_or("keys".into(), |key| format!("a key, {key:?},"))
+}
+
 impl Error {
+    /// A key for an error. It is boxed, so that every result stays small.
+    #[doc(hidden)]
+    #[cold]
+    #[inline(never)]
+    pub fn boxed_key(key: &[u8]) -> Box<Value> {
+        Value::new(key).into()
+    }
+
     /// Whether a limit on memory or keys refused the write.
     pub fn is_full(&self) -> bool {
         matches!(

@@ -154,7 +154,12 @@ fn combine(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         if let Some(found) =
             cx.run(cmd::key_type(key))?.filter(|it| !matches!(it, Kind::Set | Kind::ZSet))
         {
-            return Err(Error::WrongType { expected: Kind::ZSet, found }.into());
+            return Err(Error::WrongType {
+                key: Error::boxed_key(key),
+                expected: Kind::ZSet,
+                found,
+            }
+            .into());
         }
     }
     if *name == *b"zintercard" {

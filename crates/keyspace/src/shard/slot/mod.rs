@@ -16,7 +16,7 @@ use crate::journal::Arg;
 use crate::journal::LONG_BYTES;
 use crate::limit::{Claim, Room};
 use crate::record::DataRef;
-use crate::record::{Collection, Data, Entry, Outside, Stored};
+use crate::record::{Collection, Data, Entry, Outside, Shape, Stored};
 use crate::snapshot::Flat;
 
 /// A longer string is shared with its readers rather than copied for them.
@@ -298,8 +298,12 @@ impl Slot<'_> {
     /// Removes the key, and returns its value for [`Self::put_from`], which logs both.
     pub fn take(&mut self) -> Option<Data> {
         let stored = self.place.stored()?;
-        let inline = stored.raw_outside().is_none().then(|| stored.to_data());
-        self.unlink().map(Outside::into_data).or(inline)
+        if stored.raw_outside().is_some() && !stored.is(Shape::Attached) {
+            return self.unlink().map(Outside::into_data);
+        }
+        let data = stored.to_data();
+        self.discard();
+        Some(data)
     }
 
     #[inline(never)]
@@ -320,7 +324,7 @@ impl Slot<'_> {
     }
 
     fn put_outside(&mut self, value: Outside, deadline: Option<u64>) -> Result<()> {
-        let size = (Outside::PAYLOAD_BYTES, value.bytes());
+        let size = (value.payload_bytes(), value.bytes());
         self.gate.shard.needs_review |= self.deadline().is_some() != deadline.is_some();
         self.write(size, deadline, |place, terms| place.put_outside(value, terms))
     }
@@ -329,6 +333,19 @@ impl Slot<'_> {
     /// `size` is the length of the new payload, and the bytes that it points at.
     #[inline(always)]
     fn write(
+        &mut self,
+        size: (usize, usize),
+        deadline: Option<u64>,
+        change: impl FnOnce(&mut Place<'_>, Terms<'_>) -> Result<Option<Outside>>,
+    ) -> Result<()> {
+        self.write_unannounced(size, deadline, change)?;
+        self.gate.changed(self.key);
+        Ok(())
+    }
+
+    /// As [`Self::write`], for a change that no command could see.
+    #[inline(always)]
+    fn write_unannounced(
         &mut self,
         size: (usize, usize),
         deadline: Option<u64>,
@@ -347,7 +364,6 @@ impl Slot<'_> {
             self.gate.sweep_by(deadline);
         }
         self.gate.step.call.discard(old);
-        self.gate.changed(self.key);
         Ok(())
     }
 

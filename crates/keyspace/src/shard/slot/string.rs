@@ -1,12 +1,12 @@
 //! Changing a string, in its record or behind a pointer.
 
 use shardis_heap::SharedBytes;
-use shardis_types::{Kind, Result};
+use shardis_types::{Kind, Result, Value};
 
 use super::{MAX_INLINE_STRING_BYTES, Slot, check_len};
 use crate::journal::Log;
 use crate::limit::Room;
-use crate::record::{INDEX_BYTES, Outside, Stored};
+use crate::record::{Attached, Attachment, INDEX_BYTES, Outside, Shape, Stored};
 use crate::shard::call::HUGE_BYTES;
 
 impl Slot<'_> {
@@ -50,10 +50,34 @@ impl Slot<'_> {
         self.write(size, deadline, |place, terms| {
             // Holding two huge values at once could pass the limit, and the copy takes longer than
             // freeing one. The record keeps its length, so the second step cannot fail.
-            if bytes.len() >= HUGE_BYTES && place.stored().and_then(Stored::blob).is_some() {
+            if bytes.len() >= HUGE_BYTES && place.stored().is_some_and(|it| it.is(Shape::Blob)) {
                 place.put_inline(Kind::String, &[0; Outside::PAYLOAD_BYTES], terms)?;
             }
             place.put_outside(Outside::Blob(bytes.into()), terms)
+        })
+    }
+
+    /// As [`Self::put_string`], with a value attached.
+    pub fn put_attached(
+        &mut self,
+        bytes: &[u8],
+        attachment: Attachment,
+        deadline: Option<u64>,
+    ) -> Result<()> {
+        check_len(bytes.len())?;
+        let attached = Attached { text: Value::new(bytes), attachment };
+        self.put_outside(Outside::Attached(attached.into()), deadline).map(|()| self.log_value())
+    }
+
+    /// Attaches a value to the string, if that is still `text`. That is no change to the key.
+    pub fn attach(&mut self, text: &[u8], attachment: Attachment) -> Result<()> {
+        if self.string()? != Some(text) {
+            return Ok(());
+        }
+        let value = Outside::Attached(Attached { text: Value::new(text), attachment }.into());
+        let size = (value.payload_bytes(), value.bytes());
+        self.write_unannounced(size, self.deadline(), |place, terms| {
+            place.put_outside(value, terms)
         })
     }
 
@@ -81,6 +105,9 @@ impl Slot<'_> {
         edit: impl FnOnce(&mut [u8], &mut Log<'_>) -> R,
     ) -> Result<R> {
         let old_len = self.string()?.map(<[u8]>::len);
+        if self.place.stored().is_some_and(|it| it.is(Shape::Attached)) {
+            self.detach()?;
+        }
         if old_len.is_none_or(|old_len| len > old_len) {
             self.extend_string(len, old_len.unwrap_or(0))?;
         }
@@ -89,6 +116,13 @@ impl Slot<'_> {
         self.gate.changed(self.key);
         self.gate.submit();
         Ok(result)
+    }
+
+    /// Leaves the string as it is, with no value attached.
+    #[cold]
+    fn detach(&mut self) -> Result<()> {
+        let text = self.entry().map(|it| it.value()).transpose()?.unwrap_or_default();
+        self.put_resized_string(&text, self.deadline())
     }
 
     /// Adds zeros to the key's string of `old_len`, which may be absent.

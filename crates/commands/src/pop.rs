@@ -1,0 +1,134 @@
+//! Putting back what a pop took, when its future is dropped before it could hand that over.
+
+use shardis_keyspace::{Keyspace, Result, Value};
+use shardis_list::End;
+
+use crate::{Batch, Frame, Key, Place, ZAddOptions, cmd};
+
+/// What a pop takes from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Source {
+    List(End),
+    Set,
+    ZSet,
+}
+
+/// Where a pop's elements belong.
+#[derive(Clone, Debug)]
+pub struct Pop {
+    /// With none, the reply names it first.
+    key: Option<Value>,
+    source: Source,
+}
+
+/// A [`Pop`], and how to list the words of its output.
+pub struct Popping<T> {
+    pub(crate) pop: Pop,
+    words: fn(&T, &mut Vec<Value>),
+}
+
+/// A reply as its texts, in order, however they are nested.
+pub(crate) trait Words {
+    fn words(&self, all: &mut Vec<Value>);
+}
+
+impl Words for Value {
+    fn words(&self, all: &mut Vec<Value>) {
+        all.push(self.clone());
+    }
+}
+
+impl Words for f64 {
+    fn words(&self, all: &mut Vec<Value>) {
+        all.push(self.to_string().as_str().into());
+    }
+}
+
+impl<T: Words> Words for Option<T> {
+    fn words(&self, all: &mut Vec<Value>) {
+        self.iter().for_each(|it| it.words(all));
+    }
+}
+
+impl<T: Words> Words for Vec<T> {
+    fn words(&self, all: &mut Vec<Value>) {
+        self.iter().for_each(|it| it.words(all));
+    }
+}
+
+impl<A: Words, B: Words> Words for (A, B) {
+    fn words(&self, all: &mut Vec<Value>) {
+        self.0.words(all);
+        self.1.words(all);
+    }
+}
+
+impl Words for Frame {
+    fn words(&self, all: &mut Vec<Value>) {
+        match self {
+            Self::Text(text) => text.words(all),
+            Self::List(frames) => frames.words(all),
+            _ => {}
+        }
+    }
+}
+
+impl Source {
+    /// For a pop from `key`.
+    pub fn at<T: Words>(self, key: &impl Key) -> Option<Popping<T>> {
+        Some(Popping { pop: Pop { key: Some(key.as_ref().into()), source: self }, words: T::words })
+    }
+
+    /// For a pop whose reply names its key.
+    pub fn named<T: Words>(self) -> Option<Popping<T>> {
+        Some(Popping { pop: Pop { key: None, source: self }, words: T::words })
+    }
+}
+
+impl<T> Popping<T> {
+    /// It waits for no sync, since it runs in a destructor.
+    pub(crate) fn undo_locally(self, keyspace: &Keyspace, output: &T) {
+        let mut words = Vec::new();
+        (self.words)(output, &mut words);
+        self.pop.undo(Place::Local(keyspace), &words, |batch| batch.run_uncommitted(keyspace));
+    }
+}
+
+impl Pop {
+    /// Puts back the elements in a server's reply.
+    pub fn undo_reply(&self, place: Place<'_>, reply: &Frame) {
+        let mut words = Vec::new();
+        reply.words(&mut words);
+        self.undo(place, &words, |batch| batch.run());
+    }
+
+    fn undo(
+        &self,
+        place: Place<'_>,
+        mut words: &[Value],
+        run: impl FnOnce(Batch<'_>) -> Result<()>,
+    ) {
+        let Some(key) = self.key.as_ref().or_else(|| words.split_off_first()) else { return };
+        let mut batch = Batch::new(place);
+        match self.source {
+            Source::List(End::Left) => {
+                words.iter().rev().for_each(|it| _ = batch.push(cmd::lpush(key, it)))
+            }
+            Source::List(End::Right) => {
+                words.iter().rev().for_each(|it| _ = batch.push(cmd::rpush(key, it)))
+            }
+            Source::Set => words.iter().for_each(|member| _ = batch.push(cmd::sadd(key, member))),
+            Source::ZSet => {
+                // A score that the member has been given since is the newer one.
+                let only_new = ZAddOptions { nx: true, ..ZAddOptions::default() };
+                for [member, score] in words.as_chunks().0 {
+                    let score = score.as_str().and_then(|it| it.parse().ok()).unwrap_or(f64::NAN);
+                    batch.push(cmd::zadd_incr(key, member, score, only_new));
+                }
+            }
+        }
+        if let Err(error) = run(batch) {
+            tracing::error!(%key, %error, "what a dropped pop took could not be put back");
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Finding out, before the first queued command runs, whether all of them can.
+
+use shardis_keyspace::{Error, Kind, Result, Room};
+use smallvec::SmallVec;
+
+use crate::{Effect, Footprint};
+
+#[derive(Clone, Copy, Default)]
+struct KeyState {
+    /// Absent until the key has been looked at.
+    kind: Option<Option<Kind>>,
+    /// Whether room has been asked for the key itself.
+    is_counted: bool,
+}
+
+/// Follows each key's kind through the queued commands, and returns the room that they may need.
+/// A collection that a command might empty is taken to remain. `look` gives a key's kind and size.
+pub(super) fn rehearse(
+    footprint: &Footprint<'_>,
+    (keys, number_of): (usize, impl Fn(&[u8]) -> Result<usize>),
+    look: impl Fn(&[u8]) -> Result<Option<(Kind, usize)>>,
+) -> Result<Room> {
+    let mut states: SmallVec<_, 8> = std::iter::repeat_n(KeyState::default(), keys).collect();
+    let mut need = Room::default();
+    for used in &footprint.uses {
+        let kind_of = |state: KeyState, key| match state.kind {
+            Some(kind) => Ok(kind),
+            None => look(key).map(|found| found.map(|(kind, _)| kind)),
+        };
+        let own = number_of(used.key)?;
+        let (old, mut bytes) = (kind_of(states[own], used.key)?, used.bytes);
+        if let Effect::Reads(Some(expected)) | Effect::Grows(expected) | Effect::Edits(expected) =
+            used.effect
+            && let Some(found) = old.filter(|&found| found != expected)
+        {
+            return Err(Error::WrongType { key: Error::boxed_key(used.key), expected, found });
+        }
+        let new = match used.effect {
+            Effect::Reads(_) | Effect::Edits(_) | Effect::Retimes => old,
+            Effect::Grows(kind) | Effect::Replaces(kind) => Some(kind),
+            Effect::Creates(kind) => old.or(Some(kind)),
+            Effect::Removes => None,
+            Effect::Copies(source) => {
+                bytes += look(source)?.map_or(0, |(_, bytes)| bytes);
+                kind_of(states[number_of(source)?], source)?.or(old)
+            }
+            Effect::Takes(source) => {
+                let from = number_of(source)?;
+                let kind = kind_of(states[from], source)?.ok_or(Error::NoSuchKey)?;
+                (states[from].kind, states[own].is_counted) = (Some(None), true);
+                Some(kind)
+            }
+        };
+        let is_new =
+            old.is_none() && new.is_some() && !std::mem::replace(&mut states[own].is_counted, true);
+        need += if is_new { Room::new_key(used.key, bytes) } else { Room::bytes(bytes) };
+        states[own].kind = Some(new);
+    }
+    Ok(need)
+}

@@ -1,0 +1,209 @@
+//! A cache's handle, and how it is set up.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use shardis_bloom::Options as BloomOptions;
+use shardis_commands::{Backend, InProcess, ToValue};
+use shardis_keyspace::Value;
+
+use super::codec::{InMemory, Plain, Shared};
+use super::health::{CacheStats, Health};
+use crate::state::{Key, millis};
+
+/// Values of one type, each under the prefix and its id, which are loaded when they are missing.
+///
+/// An id is text, bytes, a number, a tuple of those, or with the feature `uuid` a UUID.
+pub struct Cache<B, V, C = Plain> {
+    pub(super) backend: B,
+    /// For calls that a load can do without.
+    pub(super) hasty: B,
+    pub(super) settings: Arc<Settings>,
+    pub(super) ttl_of: Option<Hook<V, Duration>>,
+    pub(super) weigher: Option<Hook<V, usize>>,
+    codec: PhantomData<fn(C)>,
+}
+
+type Hook<V, T> = Arc<dyn Fn(&V) -> T + Send + Sync>;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Settings {
+    pub prefix: String,
+    pub ttl_ms: Option<u64>,
+    pub idle_ms: Option<u64>,
+    pub jitter_ms: u64,
+    pub not_found_ms: Option<u64>,
+    pub stale_ms: u64,
+    pub bloom: Option<BloomOptions>,
+    /// The keys of the tags that new entries get.
+    pub tags: Vec<Value>,
+    /// Names the load of a key that could get no claim.
+    pub hasher: ahash::RandomState,
+    pub health: Arc<Health>,
+}
+
+impl Settings {
+    /// An entry with more time left than this is fresh, and needs no more for having been used.
+    #[inline(always)]
+    pub fn calm_ms(&self) -> u64 {
+        self.stale_ms + self.idle_ms.map_or(0, |idle| idle.saturating_sub(1))
+    }
+
+    /// The key that holds a tag's version. It is the cache's own, and so is evicted and cleared with the rest.
+    pub fn tag_key(&self, tag: &impl ToValue) -> Value {
+        [self.prefix.as_bytes(), b"\0tag:", &tag.to_bytes()].concat().into()
+    }
+}
+
+impl<B: Backend, V> Cache<B, V> {
+    /// A cache of text, bytes or numbers, under keys that start with `prefix`. They never expire.
+    pub fn new(backend: &B, prefix: impl Into<String>) -> Self {
+        Self::with_codec(backend, prefix)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<B: Backend, V> Cache<B, V, super::Json> {
+    /// As [`Cache::new`], for any serde type.
+    pub fn json(backend: &B, prefix: impl Into<String>) -> Self {
+        Self::with_codec(backend, prefix)
+    }
+}
+
+impl<B: Backend + InProcess, T: 'static> Cache<B, Arc<T>, Shared<InMemory>> {
+    /// A cache of values that have no encoding, and so are not persisted. `heap_bytes` says how much a value holds
+    /// beyond its own size, since the memory limit counts that.
+    pub fn in_memory(
+        store: &B,
+        prefix: impl Into<String>,
+        heap_bytes: impl Fn(&T) -> usize + Send + Sync + 'static,
+    ) -> Self {
+        Self::with_codec(store, prefix).weigher(heap_bytes)
+    }
+}
+
+impl<B: Backend, T: 'static, C> Cache<B, Arc<T>, Shared<C>> {
+    /// Says how much a value holds beyond its own size. Otherwise that is taken to be twice its encoding.
+    #[must_use]
+    pub fn weigher(self, heap_bytes: impl Fn(&T) -> usize + Send + Sync + 'static) -> Self {
+        Self { weigher: Some(Arc::new(move |value: &Arc<T>| heap_bytes(value))), ..self }
+    }
+}
+
+impl<B: Backend, V, C> Cache<B, V, C> {
+    /// As [`Cache::new`], for a codec of the caller's.
+    pub fn with_codec(backend: &B, prefix: impl Into<String>) -> Self {
+        let settings = Settings { prefix: prefix.into(), ..Settings::default() }.into();
+        Self {
+            backend: backend.clone(),
+            hasty: backend.hasty(),
+            settings,
+            ttl_of: None,
+            weigher: None,
+            codec: PhantomData,
+        }
+    }
+
+    /// The same cache, with its values in an `Arc`. A store keeps that beside the encoding, so a hit decodes
+    /// nothing. It counts against the memory limit, and goes with any change, expiry or eviction of its key.
+    pub fn shared(self) -> Cache<B, Arc<V>, Shared<C>>
+    where
+        V: 'static,
+    {
+        let Self { backend, hasty, settings, ttl_of, .. } = self;
+        let ttl_of =
+            ttl_of.map(|ttl_of| Arc::new(move |value: &Arc<V>| ttl_of(value)) as Hook<_, _>);
+        Cache { backend, hasty, settings, ttl_of, weigher: None, codec: PhantomData }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(&mut self.settings));
+        self
+    }
+
+    /// Has each value expire after `ttl`.
+    #[must_use]
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.with(|it| it.ttl_ms = Some(millis(ttl)))
+    }
+
+    /// Has each value expire after the time that `ttl_of` gives for it, in place of [`Self::ttl`]. A value
+    /// that gets zero is not kept.
+    #[must_use]
+    pub fn ttl_by(self, ttl_of: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self {
+        Self { ttl_of: Some(Arc::new(ttl_of)), ..self }
+    }
+
+    /// Has a value expire once it has not been read for `idle`, or at the end of its TTL if that comes first. It may
+    /// stay a sixteenth longer, and at most a second, so that few reads have to write.
+    #[must_use]
+    pub fn expire_after_idle(self, idle: Duration) -> Self {
+        self.with(|it| it.idle_ms = Some(millis(idle)))
+    }
+
+    /// Adds a random time of up to `jitter` to each TTL, so that values loaded together do not expire together.
+    #[must_use]
+    pub fn jitter(self, jitter: Duration) -> Self {
+        self.with(|it| it.jitter_ms = millis(jitter))
+    }
+
+    /// Remembers for `ttl` that a loader found nothing.
+    #[must_use]
+    pub fn cache_not_found(self, ttl: Duration) -> Self {
+        self.with(|it| it.not_found_ms = Some(millis(ttl)))
+    }
+
+    /// Keeps an answer for `window` past its TTL. One caller then loads it again, and the others get
+    /// the stale one at once. So does that caller, if the load fails.
+    #[must_use]
+    pub fn serve_stale(self, window: Duration) -> Self {
+        self.with(|it| it.stale_ms = millis(window))
+    }
+
+    /// Puts a Bloom filter of the ids that exist in front of the loader. It takes effect once
+    /// [`Self::fill_filter`] has run.
+    #[must_use]
+    pub fn bloom_filter(self, options: BloomOptions) -> Self {
+        self.with(|it| it.bloom = Some(options))
+    }
+
+    /// A handle on the same cache, whose sets and loads give their entries `tag` too, for [`Self::invalidate_tag`].
+    /// A hit on an entry reads one more key for each of its tags.
+    #[must_use]
+    pub fn tagged(&self, tag: impl ToValue) -> Self {
+        self.clone().with(|it| it.tags.push(it.tag_key(&tag)))
+    }
+
+    /// What this cache and its clones have done since it was made.
+    pub fn stats(&self) -> CacheStats {
+        self.settings.health.stats()
+    }
+
+    #[inline(always)]
+    pub(super) fn key(&self, id: &impl ToValue) -> Key {
+        let mut key = Key::from(self.settings.prefix.as_bytes());
+        key.extend_from_slice_copy(&id.to_bytes());
+        key
+    }
+}
+
+impl<B: Clone, V, C> Clone for Cache<B, V, C> {
+    fn clone(&self) -> Self {
+        Self {
+            backend: self.backend.clone(),
+            hasty: self.hasty.clone(),
+            settings: self.settings.clone(),
+            ttl_of: self.ttl_of.clone(),
+            weigher: self.weigher.clone(),
+            codec: PhantomData,
+        }
+    }
+}
+
+impl<B, V, C> fmt::Debug for Cache<B, V, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("prefix", &self.settings.prefix).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,113 @@
+//! The state of up to 128 ids, in one string.
+//!
+//! ```text
+//! bucket: | floor | entry | entry | ..       entry, and floor: | fingerprint: 21 bits | time: 59 bits |, little-endian
+//! ```
+//! An id's time is when its allowance will be whole again, in ticks since the Unix epoch. An id with no entry has the
+//! floor's. A full bucket makes room by folding its earliest entry into the floor. So it may deny an id too soon, but
+//! never allows one too much.
+
+use smallvec::SmallVec;
+
+pub(super) const TICK_NS: u64 = 16;
+pub(super) const TICKS_PER_MS: u64 = 1_000_000 / TICK_NS;
+pub(super) const ENTRY_BYTES: usize = 10;
+pub(super) const CAPACITY: usize = 128;
+const FINGERPRINT_BITS: u32 = 21;
+/// In the year 2262.
+pub(super) const MAX_TIME: u64 = (1 << (8 * ENTRY_BYTES as u32 - FINGERPRINT_BITS)) - 1;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Entry(pub [u8; ENTRY_BYTES]);
+
+impl Entry {
+    #[inline]
+    pub fn new(fingerprint: u32, time: u64) -> Self {
+        let bits = u128::from(time.min(MAX_TIME)) << FINGERPRINT_BITS | u128::from(fingerprint);
+        Self(*bits.to_le_bytes().first_chunk().expect("it is longer"))
+    }
+
+    #[inline]
+    pub fn fingerprint(self) -> u32 {
+        u32::from_le_bytes(*self.0.first_chunk().expect("it is longer")) % (1 << FINGERPRINT_BITS)
+    }
+
+    #[inline]
+    pub fn time(self) -> u64 {
+        u64::from_le_bytes(*self.0.last_chunk().expect("it is longer")) >> (FINGERPRINT_BITS - 16)
+    }
+}
+
+/// The number of an id's bucket among a power of two, and its fingerprint.
+#[inline]
+pub(super) fn locate(id: &[u8], buckets: u32) -> (u32, u32) {
+    let hash = xxhash_rust::xxh3::xxh3_64(id);
+    (hash as u32 & (buckets - 1), (hash >> (64 - FINGERPRINT_BITS)) as u32)
+}
+
+/// Entries to write, each with its offset in the string.
+pub(super) type Writes = SmallVec<(usize, Entry), 2>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Bucket<'a>(&'a [[u8; ENTRY_BYTES]]);
+
+impl<'a> Bucket<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Option<Self> {
+        let (entries, rest) = bytes.as_chunks();
+        rest.is_empty().then_some(Self(entries))
+    }
+
+    #[inline]
+    pub fn floor(self) -> u64 {
+        self.0.first().map_or(0, |&floor| Entry(floor).time())
+    }
+
+    /// Each with its offset.
+    #[inline]
+    pub fn entries(self) -> impl Iterator<Item = (usize, Entry)> {
+        self.0.iter().enumerate().skip(1).map(|(at, &entry)| (at * ENTRY_BYTES, Entry(entry)))
+    }
+
+    /// An id's time, and the offset of its entry if it has one.
+    #[inline]
+    pub fn find(self, fingerprint: u32) -> (u64, Option<usize>) {
+        let found = self.entries().find(|(_, entry)| entry.fingerprint() == fingerprint);
+        found.map_or((self.floor(), None), |(offset, entry)| (entry.time(), Some(offset)))
+    }
+
+    /// What it takes to store `entry`, which was `found` there or not. Entries before `spent` say nothing.
+    #[inline]
+    pub fn put(self, entry: Entry, found: Option<usize>, spent: u64) -> Writes {
+        if let Some(offset) = found {
+            return [(offset, entry)].into();
+        }
+        match self.entries().min_by_key(|(_, entry)| entry.time()) {
+            Some((offset, earliest)) if earliest.time() < spent => [(offset, entry)].into(),
+            Some((offset, earliest)) if self.0.len() > CAPACITY => {
+                [(0, Entry::new(0, earliest.time().max(self.floor()))), (offset, entry)].into()
+            }
+            _ => [(self.0.len().max(1) * ENTRY_BYTES, entry)].into(),
+        }
+    }
+}
+
+/// The length that a string needs for `writes`.
+#[inline]
+pub(super) fn len_for(writes: &Writes) -> usize {
+    writes.iter().map(|(offset, _)| offset + ENTRY_BYTES).max().unwrap_or(0)
+}
+
+/// Makes `writes` to a copy of a bucket.
+pub(super) fn apply(bytes: &mut Vec<u8>, writes: &Writes) {
+    bytes.resize(bytes.len().max(len_for(writes)), 0);
+    writes
+        .iter()
+        .for_each(|(offset, entry)| bytes[*offset..][..ENTRY_BYTES].copy_from_slice(&entry.0));
+}
+
+/// The first millisecond in which `time` says nothing.
+#[inline]
+pub(super) fn expiry_ms(time: u64) -> u64 {
+    time.div_ceil(TICKS_PER_MS) + u64::from(!time.is_multiple_of(TICKS_PER_MS))
+}

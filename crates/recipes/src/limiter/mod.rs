@@ -1,0 +1,264 @@
+//! A rate limiter, by the generic cell rate algorithm.
+//!
+//! Outsiders choose how many ids there are, so ids share a fixed number of [buckets](bucket). A bucket expires once
+//! its ids are idle.
+
+mod bucket;
+mod layout;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use shardis_commands::{Backend, ExpireIf, Expiry, Place, cmd};
+use shardis_keyspace::{Result, Slot};
+
+use self::bucket::{Bucket, ENTRY_BYTES, Entry, MAX_TIME, TICKS_PER_MS, Writes, expiry_ms};
+use crate::counters::Counters;
+use crate::io::{Io, Mode};
+use crate::state::{Key, check_never_evicts, escaped, millis, require};
+use crate::waiting::limit_of;
+
+/// A century. A whole burst takes no longer than this to come back.
+const MAX_WINDOW: u64 = 36_525 * 86_400_000 * TICKS_PER_MS;
+
+/// Gives each id an allowance, which comes back evenly as time passes.
+///
+/// It takes at most a third of a store's limit, and at most 90 MB, which is room for 8 million ids at a time. With
+/// more, some are denied too soon, and none is allowed too much.
+#[derive(Clone, Debug)]
+pub struct RateLimiter<B> {
+    backend: B,
+    /// What its keys start with.
+    stem: Arc<str>,
+    buckets: u32,
+    /// How many ticks one unit takes to come back.
+    interval: u64,
+    burst: u32,
+    /// Denied, and allowed.
+    counts: Arc<Counters<2>>,
+}
+
+/// What a [`RateLimiter`] says to a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Decision {
+    /// It may go ahead, and has been counted.
+    Allowed {
+        /// How many more could go now.
+        remaining: u32,
+    },
+    /// It may not, and has not been counted.
+    Denied {
+        /// When it could.
+        retry_after: Duration,
+    },
+}
+
+impl Decision {
+    /// Whether the request may go ahead.
+    pub fn is_allowed(self) -> bool {
+        matches!(self, Self::Allowed { .. })
+    }
+}
+
+/// What a [`RateLimiter`] and its clones have decided.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LimiterStats {
+    /// Requests that were allowed.
+    pub allowed: u64,
+    /// Requests that were denied.
+    pub denied: u64,
+}
+
+/// A request from one id.
+struct Request {
+    key: Key,
+    fingerprint: u32,
+    cost: u32,
+}
+
+/// A decision, and what it changes.
+struct Verdict {
+    decision: Decision,
+    writes: Writes,
+    /// The bucket must last until the first of these. If it would not, it gets the second, so that few requests change it.
+    deadlines_ms: [u64; 2],
+}
+
+impl<B: Backend> RateLimiter<B> {
+    /// The limiter of this name. An idle id may make `limit` requests at once, and then `limit` more
+    /// spread over each `period`.
+    pub fn new(backend: &B, name: impl Display, limit: u32, period: Duration) -> Result<Self> {
+        // No hash tag, so that the buckets spread over a Cluster.
+        let stem = format!("{}{}", layout::PREFIX, escaped(name));
+        require(
+            limit > 0 && !period.is_zero(),
+            &stem,
+            "the limit and the period must be above zero",
+        )?;
+        check_never_evicts(backend, &stem)?;
+        let interval = (millis(period) * TICKS_PER_MS).div_ceil(limit.into());
+        let (buckets, counts) = (layout::bucket_count(backend)?, Arc::default());
+        Self { backend: backend.clone(), stem: stem.into(), buckets, interval, burst: 1, counts }
+            .with_burst(limit)
+    }
+
+    /// Changes how many requests an idle id may make at once.
+    pub fn with_burst(self, burst: u32) -> Result<Self> {
+        require(burst > 0, &*self.stem, "the burst must be above zero")?;
+        Ok(Self { burst, interval: self.interval.min(MAX_WINDOW / u64::from(burst)), ..self })
+    }
+
+    two_forms! {
+        /// Decides on one request from `id`.
+        fn check, check_async(id: impl Display) -> Result<Decision> = check_one;
+
+        /// Decides on a request that counts as `cost`, which may be no more than the burst.
+        fn check_many, check_many_async(id: impl Display, cost: u32) -> Result<Decision> = check_cost;
+
+        /// Waits until a request from `id` is allowed, and counts it. Returns false once `timeout` has passed.
+        fn acquire, acquire_async(id: impl Display, timeout: impl Into<Option<Duration>>) -> Result<bool> = wait;
+    }
+
+    /// What this limiter and its clones have decided since it was made.
+    pub fn stats(&self) -> LimiterStats {
+        let [denied, allowed] = self.counts.totals();
+        LimiterStats { allowed, denied }
+    }
+
+    #[inline(always)]
+    fn check_one(&self, mode: Mode, id: impl Display) -> impl Future<Output = Result<Decision>> {
+        self.check_cost(mode, id, 1)
+    }
+
+    #[inline(always)]
+    async fn check_cost(&self, mode: Mode, id: impl Display, cost: u32) -> Result<Decision> {
+        require(
+            cost <= self.burst,
+            &*self.stem,
+            "the cost is more than the burst, so it can never be allowed",
+        )?;
+        let (decision, _) = self.decide(mode.on(&self.backend), &self.request(&id, cost)).await?;
+        self.counts.add(decision.is_allowed().into(), 1);
+        Ok(decision)
+    }
+
+    async fn wait(
+        &self,
+        mode: Mode,
+        id: impl Display,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<bool> {
+        let (io, request, limit) =
+            (mode.on(&self.backend), self.request(&id, 1), limit_of(timeout.into()));
+        loop {
+            match self.decide(io, &request).await? {
+                (Decision::Denied { retry_after }, now)
+                    if limit.is_none_or(|at| Instant::now() < at) =>
+                {
+                    io.alarm(None).await?.by(limit).wait(Some(now + millis(retry_after))).await;
+                }
+                (decision, _) => {
+                    self.counts.add(decision.is_allowed().into(), 1);
+                    return Ok(decision.is_allowed());
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn request(&self, id: &impl Display, cost: u32) -> Request {
+        let mut text = Key::new();
+        // An id that fails to display is what it has written so far.
+        let _ = write!(text, "{id}");
+        let (number, fingerprint) = bucket::locate(&text, self.buckets);
+        Request { key: layout::bucket_key(self.stem.as_bytes(), number), fingerprint, cost }
+    }
+
+    /// Also returns the time of the decision.
+    #[inline(always)]
+    async fn decide(&self, io: Io<'_, B>, request: &Request) -> Result<(Decision, u64)> {
+        match self.backend.place() {
+            Place::Local(keyspace) => {
+                io.write((keyspace, &request.key), |slot| self.decide_in(slot, request)).await
+            }
+            Place::Server(_) => Box::pin(self.decide_remotely(io, request)).await,
+        }
+    }
+
+    #[inline]
+    fn decide_in(&self, slot: &mut Slot<'_>, request: &Request) -> Result<(Decision, u64)> {
+        let (now_ms, old_deadline) = (slot.now_ms(), slot.deadline());
+        let Verdict { decision, writes, deadlines_ms: [needed, deadline] } =
+            self.judge(layout::parse(slot.string()?, &request.key)?, request, now_ms);
+        if writes.is_empty() {
+            return Ok((decision, now_ms));
+        }
+        if !slot.exists() {
+            let mut bytes = Vec::new();
+            bucket::apply(&mut bytes, &writes);
+            return slot
+                .put_string(&bytes, Some(deadline.max(now_ms + 1)))
+                .map(|()| (decision, now_ms));
+        }
+        slot.edit_string(bucket::len_for(&writes), |bytes, log| {
+            for &(offset, entry) in &writes {
+                bytes[offset..][..ENTRY_BYTES].copy_from_slice(&entry.0);
+                log.range(bytes, offset..offset + ENTRY_BYTES);
+            }
+        })?;
+        if old_deadline.is_some_and(|at| at < needed) {
+            slot.set_deadline(Some(deadline))?;
+        }
+        Ok((decision, now_ms))
+    }
+
+    async fn decide_remotely(&self, io: Io<'_, B>, request: &Request) -> Result<(Decision, u64)> {
+        let key = || request.key.clone();
+        io.transaction(&[&request.key], |tx| {
+            let (bytes, now_ms) = (tx.read(cmd::get(key()))?, tx.now_ms());
+            let Verdict { decision, writes, deadlines_ms: [_, deadline] } =
+                self.judge(layout::parse(bytes.as_deref(), &request.key)?, request, now_ms);
+            for &(offset, entry) in &writes {
+                tx.queue(cmd::setrange(key(), offset, entry.0));
+            }
+            if !writes.is_empty() {
+                let condition = if bytes.is_some() { ExpireIf::Later } else { ExpireIf::NoTtl };
+                tx.queue(cmd::expire_if(key(), Expiry::AtMs(deadline), condition));
+            }
+            Ok((decision, now_ms))
+        })
+        .await
+    }
+
+    #[inline(always)]
+    fn judge(&self, bucket: Bucket<'_>, request: &Request, now_ms: u64) -> Verdict {
+        let now = now_ms.saturating_mul(TICKS_PER_MS).min(MAX_TIME);
+        // The clock moves by milliseconds, so what came back during the last one is still there to use.
+        let spent = (now + 1).saturating_sub(TICKS_PER_MS);
+        let (time, found) = bucket.find(request.fingerprint);
+        let from = if time < spent { now } else { time };
+        // Under another quota, or before the clock went back, it may have owed more than it can now.
+        let latest = now + self.interval * u64::from(self.burst);
+        let next = from.min(latest) + self.interval * u64::from(request.cost);
+        let decision = match latest.checked_sub(next) {
+            Some(slack) => Decision::Allowed {
+                remaining: u32::try_from(slack / self.interval).unwrap_or(u32::MAX),
+            },
+            None => Decision::Denied {
+                retry_after: Duration::from_millis((next - latest).div_ceil(TICKS_PER_MS)),
+            },
+        };
+        let (time, mut writes) = (next.min(latest), Writes::new());
+        if decision.is_allowed() || from > latest {
+            writes = bucket.put(Entry::new(request.fingerprint, time), found, spent);
+        }
+        if bucket.floor() > latest {
+            writes.push((0, Entry::new(0, latest)));
+        }
+        Verdict { decision, writes, deadlines_ms: [time, latest].map(expiry_ms) }
+    }
+}

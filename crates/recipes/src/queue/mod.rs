@@ -1,0 +1,391 @@
+//! A delay and priority queue that delivers each job until it is acknowledged.
+//!
+//! A worker that looks for a job first moves those that have fallen due, or whose lease has ended, among the ready
+//! ones. So redelivery needs no sweeper.
+
+mod job;
+mod keys;
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use job::{Failed, Job, JobCounts, JobOptions};
+use shardis_commands::{Backend, ToValue, Transaction, ZRange, cmd};
+use shardis_keyspace::{KeyProblem, Result, Value};
+
+use self::keys::Keys;
+use crate::io::Mode;
+use crate::state::{key_for, lease_ms, millis, naming, numbers, require};
+use crate::waiting::{Attempt, Line};
+
+/// Bounds how long one transaction takes when many jobs fall due together.
+const PROMOTED_AT_ONCE: usize = 128;
+
+/// Jobs that wait for a worker, the most urgent first.
+#[derive(Clone, Debug)]
+pub struct Queue<B> {
+    backend: B,
+    keys: Arc<Keys>,
+    lease_ms: u64,
+    max_attempts: u64,
+    /// The delay after a first failure, and the most that it doubles to.
+    backoff_ms: [u64; 2],
+    line: Line,
+}
+
+impl<B: Backend> Queue<B> {
+    /// The queue of this name. A worker has `lease` to acknowledge a job.
+    pub fn new(backend: &B, name: impl Display, lease: Duration) -> Result<Self> {
+        let keys = Arc::new(Keys::new(key_for(backend, "queue", name)?));
+        let (lease_ms, line) = (lease_ms(lease, &keys.name)?, Line::default());
+        keys.list_priorities(backend)?;
+        let (max_attempts, backoff_ms) = (u64::MAX, [1000, 3_600_000]);
+        Ok(Self { backend: backend.clone(), keys, lease_ms, max_attempts, backoff_ms, line })
+    }
+
+    /// Makes a job a dead letter once it has been delivered this often, and then [fails](Self::fail) or falls due again.
+    pub fn with_max_attempts(self, max_attempts: u64) -> Result<Self> {
+        require(max_attempts > 0, &self.keys.name, "a job needs at least one attempt")?;
+        Ok(Self { max_attempts, ..self })
+    }
+
+    /// Has a job that [fails](Self::fail) wait for `first`, and twice as long after each later failure, up to `most`.
+    /// They are a second and an hour at first.
+    #[must_use]
+    pub fn with_backoff(self, first: Duration, most: Duration) -> Self {
+        Self { backoff_ms: [first, most].map(millis), ..self }
+    }
+
+    two_forms! {
+        /// Adds a job that is due now, with priority zero, and returns its id.
+        fn push, push_async(payload: impl ToValue) -> Result<u64> = add_plain;
+
+        /// As [`Self::push`], with a delay or a priority.
+        fn push_with, push_with_async(payload: impl ToValue, options: JobOptions) -> Result<u64> = add;
+
+        /// Reserves the most urgent job that is due, if there is one.
+        fn try_reserve, try_reserve_async() -> Result<Option<Job>> = take_if_due;
+
+        /// Waits for a job, or gives `None` once `timeout` has passed.
+        fn reserve, reserve_async(timeout: impl Into<Option<Duration>>) -> Result<Option<Job>> = take;
+
+        /// Removes a job that is done. Fails if it has been delivered again since, or is gone.
+        fn ack, ack_async(job: &Job) -> Result<()> = acknowledge;
+
+        /// Has a job delivered again after the [backoff](Self::with_backoff), or makes it a dead letter if it has had
+        /// its [attempts](Self::with_max_attempts). It fails as [`Self::ack`] does.
+        fn fail, fail_async(job: &Job) -> Result<Failed> = retry_or_bury;
+
+        /// Has a job delivered again `delay` from now: soon after a failure, or later than its lease for a
+        /// worker that needs more time. It fails as [`Self::ack`] does.
+        fn redeliver_in, redeliver_in_async(job: &Job, delay: Duration) -> Result<()> = postpone;
+
+        /// Removes a job in any state, a dead letter too, and returns whether there was one. A worker that has it
+        /// is not stopped, but cannot acknowledge it.
+        fn cancel, cancel_async(id: u64) -> Result<bool> = remove;
+
+        /// The dead letters, oldest first. They stay until they are revived or cancelled.
+        fn dead_letters, dead_letters_async() -> Result<Vec<Job>> = list_dead;
+
+        /// Makes a dead letter a ready job that has had no attempt. Returns whether there was one.
+        fn revive, revive_async(id: u64) -> Result<bool> = unbury;
+
+        /// How many jobs there are in each state.
+        fn counts, counts_async() -> Result<JobCounts> = count_each;
+
+        /// How many jobs have not been acknowledged: due, delayed or reserved.
+        fn len, len_async() -> Result<usize> = count;
+    }
+
+    /// Whether every job has been acknowledged.
+    pub fn is_empty(&self) -> Result<bool> {
+        Ok(self.len()? == 0)
+    }
+
+    #[cfg(feature = "serde")]
+    two_forms! {
+        /// As [`Self::push_with`], for a payload that [`Job::json`] reads.
+        fn push_json, push_json_async[T: serde::Serialize](payload: &T, options: JobOptions) -> Result<u64> = add_json;
+    }
+
+    #[cfg(feature = "serde")]
+    async fn add_json(
+        &self,
+        mode: Mode,
+        payload: &impl serde::Serialize,
+        options: JobOptions,
+    ) -> Result<u64> {
+        let unencodable = |error: serde_json::Error| {
+            KeyProblem::Unencodable(error.to_string()).at(&self.keys.name)
+        };
+        self.add(mode, serde_json::to_vec(payload).map_err(unencodable)?, options).await
+    }
+
+    fn add_plain(&self, mode: Mode, payload: impl ToValue) -> impl Future<Output = Result<u64>> {
+        self.add(mode, payload, JobOptions::default())
+    }
+
+    async fn add(
+        &self,
+        mode: Mode,
+        payload: impl ToValue,
+        JobOptions { delay, priority }: JobOptions,
+    ) -> Result<u64> {
+        let (io, keys, payload) =
+            (mode.on(&self.backend), &*self.keys, Value::new(&payload.to_bytes()));
+        let id = io.run(cmd::incr(&keys.last)).await.map_err(naming(&keys.last))? as u64;
+        let (name, line) =
+            (job::name(id, priority), if delay.is_zero() { &keys.ready } else { &keys.waiting });
+        let used = [&keys.payloads, line, &keys.priorities];
+        io.transaction(&used[..2 + usize::from(priority != 0)], |tx| {
+            tx.asks_for_room_once();
+            let score = if delay.is_zero() {
+                -f64::from(priority)
+            } else {
+                (tx.now_ms() + millis(delay)) as f64
+            };
+            tx.queue(cmd::hset(&keys.payloads, &name, &payload));
+            tx.queue(cmd::zadd(line, &name, score));
+            (priority != 0).then(|| tx.queue(cmd::hset(&keys.priorities, id, priority)));
+            Ok(())
+        })
+        .await?;
+        io.announce(&keys.payloads).await;
+        Ok(id)
+    }
+
+    async fn take_if_due(&self, mode: Mode) -> Result<Option<Job>> {
+        self.attempt(mode).await.map(Attempt::done)
+    }
+
+    async fn take(&self, mode: Mode, timeout: impl Into<Option<Duration>>) -> Result<Option<Job>> {
+        self.line
+            .wait((mode.on(&self.backend), &self.keys.payloads), timeout.into(), || {
+                self.attempt(mode)
+            })
+            .await
+    }
+
+    async fn attempt(&self, mode: Mode) -> Result<Attempt<Job>> {
+        let (io, keys) = (mode.on(&self.backend), self.keys.all());
+        loop {
+            // All but the priorities.
+            if let Some(attempt) = io.transaction(&keys[..6], |tx| self.step(tx)).await? {
+                return Ok(attempt);
+            }
+        }
+    }
+
+    /// Moves some jobs that have fallen due among the ready ones, or if there are none takes the first of those.
+    fn step<'a>(&'a self, tx: &mut Transaction<'_, 'a>) -> Result<Option<Attempt<Job>>> {
+        let (keys, now, mut next_due) = (&*self.keys, tx.now_ms(), None);
+        // Or a queue that has filled its store could never be drained.
+        tx.needs_no_room();
+        for timed in [&keys.waiting, &keys.reserved] {
+            let first = tx.read(cmd::zrange_with(timed, ZRange::ranks(0..1), |mut it| {
+                it.next().map(|(_, at)| at as u64)
+            }))?;
+            if first.is_some_and(|at| at <= now) {
+                let due = ZRange::scores(..=now as f64).limit(0, PROMOTED_AT_ONCE);
+                let due = tx.read(cmd::zrange_opts(timed, due))?;
+                tx.queue(cmd::zremrange(timed, ZRange::ranks(0..due.len() as i64)));
+                for (name, _) in due {
+                    let (_, priority) = job::parse(&name, timed)?;
+                    tx.queue(cmd::zadd(&keys.ready, name, -f64::from(priority)));
+                }
+                return Ok(None);
+            }
+            next_due = next_due.into_iter().chain(first).min();
+        }
+        let first = cmd::zrange_with(&keys.ready, ZRange::ranks(0..1), |mut it| {
+            it.next().map(|(name, _)| Value::new(name))
+        });
+        let Some(name) = tx.read(first)? else { return Ok(Some(Attempt::Later(next_due))) };
+        let (id, priority) = job::parse(&name, &keys.ready)?;
+        let attempt = self.attempts(tx, &name)?.unwrap_or(0) + 1;
+        tx.queue(cmd::zrem(&keys.ready, name.clone()));
+        if attempt > self.max_attempts {
+            return self.bury(tx, &name).map(|()| None);
+        }
+        let payload = self.payload(tx, &name)?;
+        tx.queue(cmd::zadd(&keys.reserved, name.clone(), (now + self.lease_ms) as f64));
+        tx.queue(cmd::hset(&keys.attempts, name, attempt));
+        Ok(Some(Attempt::Done(Job { id, payload, priority, attempt })))
+    }
+
+    fn attempts(&self, tx: &mut Transaction<'_, '_>, name: &Value) -> Result<Option<u64>> {
+        let attempts = tx.read(cmd::hget(&self.keys.attempts, name))?;
+        attempts.map(|it| numbers(&it, &self.keys.attempts).map(|[attempts]| attempts)).transpose()
+    }
+
+    fn payload(&self, tx: &mut Transaction<'_, '_>, name: &Value) -> Result<Value> {
+        let missing = || {
+            KeyProblem::Undecodable(format!("job {name} has no payload")).at(&self.keys.payloads)
+        };
+        tx.read(cmd::hget(&self.keys.payloads, name))?.ok_or_else(missing)
+    }
+
+    fn bury<'a>(&'a self, tx: &mut Transaction<'_, 'a>, name: &Value) -> Result<()> {
+        let payload = self.payload(tx, name)?;
+        tx.queue(cmd::hdel(&self.keys.payloads, name.clone()));
+        tx.queue(cmd::hset(&self.keys.dead, name.clone(), payload));
+        Ok(())
+    }
+
+    /// Takes a job out of its sorted set, and has `change` queue the rest. A job whose lease has ended is still
+    /// its last worker's, until it is delivered again.
+    async fn take_back<'a>(
+        &'a self,
+        (mode, job): (Mode, &Job),
+        change: impl Fn(&mut Transaction<'_, 'a>, &Value) -> Result<()>,
+    ) -> Result<()> {
+        let (keys, name) = (&*self.keys, job::name(job.id, job.priority));
+        let gone = || KeyProblem::JobGone { id: job.id }.at(&keys.name);
+        mode.on(&self.backend)
+            .transaction(&keys.all(), |tx| {
+                if self.attempts(tx, &name)?.ok_or_else(gone)? != job.attempt {
+                    return Err(KeyProblem::LeaseExpired.at(&keys.name));
+                }
+                let mut holder = None;
+                for line in [&keys.reserved, &keys.waiting, &keys.ready] {
+                    if holder.is_none() && tx.read(cmd::zscore(line, &name))?.is_some() {
+                        holder = Some(line);
+                    }
+                }
+                tx.needs_no_room();
+                tx.queue(cmd::zrem(holder.ok_or_else(gone)?, name.clone()));
+                change(tx, &name)
+            })
+            .await
+    }
+
+    async fn acknowledge(&self, mode: Mode, job: &Job) -> Result<()> {
+        self.take_back((mode, job), |tx, name| {
+            self.forget(tx, name, (job.id, job.priority), &self.keys.payloads);
+            Ok(())
+        })
+        .await
+    }
+
+    /// `holder` has the payload.
+    fn forget<'a>(
+        &'a self,
+        tx: &mut Transaction<'_, 'a>,
+        name: &Value,
+        (id, priority): (u64, i32),
+        holder: &'a str,
+    ) {
+        tx.queue(cmd::hdel(holder, name.clone()));
+        tx.queue(cmd::hdel(&self.keys.attempts, name.clone()));
+        (priority != 0).then(|| tx.queue(cmd::hdel(&self.keys.priorities, id)));
+    }
+
+    async fn retry_or_bury(&self, mode: Mode, job: &Job) -> Result<Failed> {
+        if job.attempt >= self.max_attempts {
+            let bury = self.take_back((mode, job), |tx, name| self.bury(tx, name));
+            return bury.await.map(|()| Failed::Dead);
+        }
+        let [first, most] = self.backoff_ms;
+        let doublings = job.attempt.saturating_sub(1).min(63);
+        let delay = Duration::from_millis(first.saturating_mul(1 << doublings).min(most));
+        self.postpone(mode, job, delay).await.map(|()| Failed::RetriedIn(delay))
+    }
+
+    async fn postpone(&self, mode: Mode, job: &Job, delay: Duration) -> Result<()> {
+        let keys = &*self.keys;
+        self.take_back((mode, job), |tx, name| {
+            tx.queue(cmd::zadd(&keys.waiting, name.clone(), (tx.now_ms() + millis(delay)) as f64));
+            // Written again only to wake the waiters.
+            let payload = self.payload(tx, name)?;
+            tx.queue(cmd::hset(&keys.payloads, name.clone(), payload));
+            Ok(())
+        })
+        .await?;
+        mode.on(&self.backend).announce(&keys.payloads).await;
+        Ok(())
+    }
+
+    fn priority_of(&self, tx: &mut Transaction<'_, '_>, id: u64) -> Result<i32> {
+        let stored = tx.read(cmd::hget(&self.keys.priorities, id))?;
+        stored.map_or(Ok(0), |it| numbers(&it, &self.keys.priorities).map(|[priority]| priority))
+    }
+
+    async fn remove(&self, mode: Mode, id: u64) -> Result<bool> {
+        let keys = &*self.keys;
+        mode.on(&self.backend)
+            .transaction(&keys.all(), |tx| {
+                let priority = self.priority_of(tx, id)?;
+                let name = job::name(id, priority);
+                for holder in [&keys.payloads, &keys.dead] {
+                    if tx.read(cmd::hexists(holder, &name))? {
+                        for line in [&keys.ready, &keys.waiting, &keys.reserved] {
+                            tx.queue(cmd::zrem(line, name.clone()));
+                        }
+                        self.forget(tx, &name, (id, priority), holder);
+                        return Ok(true);
+                    }
+                }
+                Ok(false)
+            })
+            .await
+    }
+
+    async fn list_dead(&self, mode: Mode) -> Result<Vec<Job>> {
+        let keys = &*self.keys;
+        mode.on(&self.backend)
+            .transaction(&[&keys.dead, &keys.attempts], |tx| {
+                let mut dead = tx.read(cmd::hgetall(&keys.dead))?;
+                dead.sort_unstable();
+                let names: Vec<_> = dead.iter().map(|(name, _)| name.clone()).collect();
+                let attempts = if names.is_empty() {
+                    Vec::new()
+                } else {
+                    tx.read(cmd::hmget(&keys.attempts, &names))?
+                };
+                let job = |((name, payload), attempts): ((Value, Value), Option<Value>)| {
+                    let (id, priority) = job::parse(&name, &keys.dead)?;
+                    let [attempt] = attempts.map_or(Ok([0]), |it| numbers(&it, &keys.attempts))?;
+                    Ok(Job { id, payload, priority, attempt })
+                };
+                dead.into_iter().zip(attempts).map(job).collect()
+            })
+            .await
+    }
+
+    async fn unbury(&self, mode: Mode, id: u64) -> Result<bool> {
+        let (io, keys) = (mode.on(&self.backend), &*self.keys);
+        let all = keys.all();
+        let revived = io.transaction(&all, |tx| {
+            let priority = self.priority_of(tx, id)?;
+            let name = job::name(id, priority);
+            let Some(payload) = tx.read(cmd::hget(&keys.dead, &name))? else { return Ok(false) };
+            tx.needs_no_room();
+            tx.queue(cmd::hdel(&keys.dead, name.clone()));
+            tx.queue(cmd::hdel(&keys.attempts, name.clone()));
+            tx.queue(cmd::hset(&keys.payloads, name.clone(), payload));
+            tx.queue(cmd::zadd(&keys.ready, name, -f64::from(priority)));
+            Ok(true)
+        });
+        let is_revived = revived.await?;
+        io.announce(&keys.payloads).await;
+        Ok(is_revived)
+    }
+
+    async fn count_each(&self, mode: Mode) -> Result<JobCounts> {
+        let keys = &*self.keys;
+        mode.on(&self.backend)
+            .transaction(&keys.all(), |tx| {
+                let later = ZRange::scores((tx.now_ms() + 1) as f64..);
+                let delayed = tx.read(cmd::zcount_range(&keys.waiting, later))?;
+                let reserved = tx.read(cmd::zcount_range(&keys.reserved, later))?;
+                let ready = tx.read(cmd::hlen(&keys.payloads))?.saturating_sub(delayed + reserved);
+                Ok(JobCounts { ready, delayed, reserved, dead: tx.read(cmd::hlen(&keys.dead))? })
+            })
+            .await
+    }
+
+    async fn count(&self, mode: Mode) -> Result<usize> {
+        mode.on(&self.backend).read(cmd::hlen(&self.keys.payloads)).await
+    }
+}

@@ -1,0 +1,146 @@
+//! One connection that the calls of many tasks share.
+//!
+//! A task of its own writes the requests and reads every reply. So a call that is dropped cannot leave half a
+//! request on the connection, or a reply for the next call to take.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use shardis_commands::{Frame, Request};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep_until};
+
+use super::wire::Wire;
+use crate::exchange::{encode, replies_to};
+use crate::node::Node;
+
+/// Requests, and as many of their raw replies as have come.
+pub(super) struct Parcel {
+    pub requests: Vec<Request>,
+    pub replies: Vec<Frame>,
+    pub fate: Fate,
+    /// Gets the reply to the first request, if the parcel is dropped with that in it.
+    pub if_unclaimed: Option<Box<dyn FnOnce(Frame) + Send>>,
+}
+
+pub(super) enum Fate {
+    Unsent,
+    Answered,
+    /// The connection failed after they were sent.
+    Lost(String),
+}
+
+impl Drop for Parcel {
+    fn drop(&mut self) {
+        if let Some((undo, reply)) = self.if_unclaimed.take().zip(self.replies.pop()) {
+            undo(reply);
+        }
+    }
+}
+
+type Call = (Parcel, oneshot::Sender<Parcel>);
+
+/// The connection ends once all of its clones have gone and each reply has come.
+#[derive(Clone)]
+pub(crate) struct Multiplexer(mpsc::UnboundedSender<Call>);
+
+impl Multiplexer {
+    /// It must be called within a tokio runtime.
+    pub(super) fn start(node: Arc<Node>) -> Self {
+        let (sender, mut calls) = mpsc::unbounded_channel::<Call>();
+        tokio::spawn(async move {
+            let (timeout, mut sent) = (node.timeout, VecDeque::new());
+            let outcome = match Wire::connect(node).await {
+                Ok(wire) => drive(wire, timeout, &mut calls, &mut sent).await,
+                Err(error) => Err(error),
+            };
+            calls.close();
+            let cause = outcome.err().map(|error| error.to_string()).unwrap_or_default();
+            for ((mut parcel, caller), _) in sent {
+                parcel.fate = Fate::Lost(cause.clone());
+                let _ = caller.send(parcel);
+            }
+            while let Some((parcel, caller)) = calls.recv().await {
+                let _ = caller.send(parcel);
+            }
+        });
+        Self(sender)
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.0.is_closed()
+    }
+
+    /// Gives nothing if the runtime was shut down meanwhile.
+    pub(super) async fn call(self, parcel: Parcel) -> Option<Parcel> {
+        let (caller, answered) = oneshot::channel();
+        if let Err(mpsc::error::SendError((parcel, _))) = self.0.send((parcel, caller)) {
+            return Some(parcel);
+        }
+        drop(self);
+        answered.await.ok()
+    }
+}
+
+/// Each call in `sent` comes with how many replies it is to get.
+async fn drive(
+    mut wire: Wire,
+    timeout: std::time::Duration,
+    calls: &mut mpsc::UnboundedReceiver<Call>,
+    sent: &mut VecDeque<(Call, usize)>,
+) -> io::Result<()> {
+    let (mut is_open, mut last_progress) = (true, Instant::now());
+    // Setting a timer for each call would cost as much as the rest, so it is set again only when it fires.
+    let mut timer = pin!(sleep_until(last_progress + timeout));
+    poll_fn(|context| {
+        let mut has_progressed = sent.is_empty();
+        while is_open && let Poll::Ready(call) = calls.poll_recv(context) {
+            is_open = call.is_some();
+            // One that has been dropped already is not sent.
+            let Some((mut parcel, caller)) = call.filter(|(_, caller)| !caller.is_closed()) else {
+                continue;
+            };
+            parcel
+                .requests
+                .iter()
+                .for_each(|request| encode(request, false, |bytes| wire.push(bytes)));
+            let replies = parcel.requests.iter().map(replies_to).sum();
+            parcel.replies.reserve_exact(replies);
+            sent.push_back(((parcel, caller), replies));
+        }
+        // More requests are no sign of life, though progress with a lone long one is.
+        has_progressed |= wire.poll_send(context)? && sent.len() == 1;
+        while wire.poll_receive(context)?.is_ready() {
+            has_progressed = true;
+            while let Some(reply) = wire.next_reply()? {
+                let ((parcel, _), _) =
+                    sent.front_mut().ok_or_else(|| io::Error::other("it replied unasked"))?;
+                parcel.replies.push(reply);
+                if let Some(((mut parcel, caller), _)) =
+                    sent.pop_front_if(|((it, _), len)| it.replies.len() == *len)
+                {
+                    parcel.fate = Fate::Answered;
+                    let _ = caller.send(parcel);
+                }
+            }
+        }
+        if sent.is_empty() {
+            return if is_open { Poll::Pending } else { Poll::Ready(Ok(())) };
+        }
+        if has_progressed {
+            last_progress = Instant::now();
+        }
+        while timer.as_mut().poll(context).is_ready() {
+            if last_progress + timeout <= Instant::now() {
+                return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            }
+            timer.as_mut().reset(last_progress + timeout);
+        }
+        Poll::Pending
+    })
+    .await
+}
