@@ -160,7 +160,10 @@ impl<const OWNED: bool> Collections for Ours<OWNED> {
         self.range(key, ZRange::scores(min..=max))
     }
     fn zpopmin(&self, key: &[u8]) -> usize {
-        self.store.zpopmin(key).unwrap().map_or(0, |(member, score)| touch_scored([(&*member, score)]))
+        self.store
+            .zpopmin(key)
+            .unwrap()
+            .map_or(0, |(member, score)| touch_scored([(&*member, score)]))
     }
     fn lpush(&self, key: &[u8], element: &[u8]) {
         self.store.lpush(key, element).unwrap();

@@ -1,8 +1,10 @@
 //! Compares shardis with its peers. `benches/README.md` gives the method.
 
 mod adapters;
+mod asynchronous;
 mod chart;
 mod deletion;
+mod loading;
 mod persistence;
 mod recipes;
 mod remote;
@@ -63,6 +65,10 @@ enum Compare {
     Persistence(Cells),
     /// Each recipe, and a cache hit beside moka's
     Recipes,
+    /// The loading cache beside moka and quick_cache, and the limiter beside governor
+    Loading,
+    /// Futures beside blocking calls, and beside redis-rs's
+    Async,
     /// `Remote` beside redis-rs, and `migrate` beside redis-cli
     Remote,
     /// Every command through every interface, beside Redis
@@ -119,6 +125,8 @@ fn main() -> anyhow::Result<()> {
         Compare::Deletion => deletion::run(),
         Compare::Persistence(cells) => persistence::run(&cells),
         Compare::Recipes => recipes::run(),
+        Compare::Loading => loading::run(),
+        Compare::Async => asynchronous::run(),
         Compare::Remote => remote::run(),
         Compare::Sweep(cells) => sweep::run(&cells),
         Compare::Growth(cells) => sweep::growth::run(&cells),

@@ -74,3 +74,13 @@ impl shardis::Clock for Quiet {
         self.0.now_ms()
     }
 }
+
+/// Polls a future, which must stay pending, until `has_happened`.
+#[track_caller]
+pub fn poll_until(mut future: impl Future + Unpin, has_happened: impl Fn() -> bool) {
+    let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
+    eventually("the future has got that far", || {
+        assert!(std::pin::Pin::new(&mut future).poll(context).is_pending());
+        has_happened()
+    });
+}

@@ -1,14 +1,15 @@
 //! The loading cache on its bad days: loaders that fail or wait for each other, and stores that are busy or down.
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use futures_lite::future::yield_now;
 use shardis::recipes::{Cache, Lock, Queue, RateLimiter};
 use shardis::{Error, Eviction, Fsync, KeyProblem, ManualClock, Remote, Result, Store, prelude::*};
+use shardis_tests::poll_until;
 use shardis_tests::sim_fs::SimFs;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -46,15 +47,19 @@ macro_rules! on_both {
 #[test]
 fn waiters_share_a_failure_and_a_later_caller_loads_again() {
     fn check(backend: &impl Backend) {
-        let (cache, context) =
-            (Cache::new(backend, "user:"), &mut Context::from_waker(Waker::noop()));
-        let mut first =
-            pin!(cache.get_or_load_async(1, async { (yield_now().await, failure()).1 }));
-        assert!(first.as_mut().poll(context).is_pending());
+        let (cache, has_begun) = (Cache::new(backend, "user:"), Cell::new(false));
+        let mut first = pin!(cache.get_or_load_async(1, async {
+            has_begun.set(true);
+            yield_now().await;
+            failure()
+        }));
+        poll_until(&mut first, || has_begun.get());
         let mut waiters: Vec<_> =
             (0..50).map(|_| Box::pin(cache.get_or_load_async(1, async { never() }))).collect();
-        assert!(waiters.iter_mut().all(|it| it.as_mut().poll(context).is_pending()));
-        assert_eq!(first.poll(context), Poll::Ready(failure()));
+        for (waiter, waits) in waiters.iter_mut().zip(1..) {
+            poll_until(waiter, || cache.stats().waits == waits);
+        }
+        assert_eq!(pollster::block_on(first), failure());
         assert_eq!(backend.dbsize(), Ok(0));
         assert_eq!(cache.get_or_load(1, || text("later")), text("later"));
         for waiter in waiters {

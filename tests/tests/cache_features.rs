@@ -197,12 +197,13 @@ fn invalidating_a_tag_makes_a_miss_of_its_entries_and_of_its_loads() {
         cache.invalidate_tag("red").unwrap();
         assert_eq!((red.get_or_load(2, || found(20)), held()), (found(20), [false, true, true]));
 
+        let has_invalidated = std::cell::Cell::new(false);
         let mut older = pin!(red.get_or_load_async(1, async {
-            (cache.invalidate_tag("red"), yield_now().await, found(10)).2
+            has_invalidated.set(cache.invalidate_tag("red").is_ok());
+            yield_now().await;
+            found(10)
         }));
-        while cache.get(2).unwrap().is_some() {
-            assert!(block_on(poll_once(&mut older)).is_none());
-        }
+        shardis_tests::poll_until(&mut older, || has_invalidated.get());
         let (older, newer) = block_on(futures_lite::future::zip(
             older,
             red.get_or_load_async(1, async { found(11) }),

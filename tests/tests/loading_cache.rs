@@ -3,11 +3,12 @@
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Barrier, mpsc};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use shardis::recipes::Cache;
 use shardis::{BloomOptions, Error, Eviction, ManualClock, Result, Store, Ttl, prelude::*};
+use shardis_tests::poll_until;
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -204,21 +205,21 @@ fn on_a_full_server_callers_share_only_a_load_that_began_after_them() {
     store.set("other", 1).unwrap();
     let server = store.serve("127.0.0.1:0").unwrap();
     let remote = shardis::Remote::connect(&format!("redis://{}", server.address())).unwrap();
-    let (cache, context) = (Cache::new(&remote, "user:"), &mut Context::from_waker(Waker::noop()));
+    let (cache, has_begun) = (Cache::new(&remote, "user:"), std::cell::Cell::new(false));
     let mut first = pin!(cache.get_or_load_async(1, async {
+        has_begun.set(true);
         futures_lite::future::yield_now().await;
         text("older")
     }));
-    assert!(first.as_mut().poll(context).is_pending());
+    poll_until(&mut first, || has_begun.get());
     cache.delete(1).unwrap();
     let mut second = pin!(cache.get_or_load_async(1, async { text("newer") }));
     let mut third = pin!(cache.get_or_load_async(1, async { never() }));
-    assert!(
-        second.as_mut().poll(context).is_pending() && third.as_mut().poll(context).is_pending()
-    );
-    assert_eq!(first.poll(context), Poll::Ready(text("older")));
-    assert_eq!(second.poll(context), Poll::Ready(text("newer")));
-    assert_eq!(third.poll(context), Poll::Ready(text("newer")));
+    poll_until(&mut second, || cache.stats().waits == 1);
+    poll_until(&mut third, || cache.stats().waits == 2);
+    assert_eq!(pollster::block_on(first), text("older"));
+    assert_eq!(pollster::block_on(second), text("newer"));
+    assert_eq!(pollster::block_on(third), text("newer"));
 }
 
 #[test]

@@ -205,7 +205,7 @@ fn metrics_carry_labels_and_each_family_comes_once() {
 shardis_cache_misses_total{_9_lives="a\"b\\\n",cache="x"} 1
 shardis_cache_misses_total{_9_lives="c",cache="y"} 1
 "#;
-    assert!(text.contains(expected) && text.matches("# TYPE").count() == 6, "{text}");
+    assert!(text.contains(expected) && text.matches("# TYPE").count() == 7, "{text}");
 }
 
 #[test]

@@ -160,7 +160,7 @@ fn jobs_come_by_priority_when_due_and_again_until_acknowledged() {
     let is_gone = |problem| problem == KeyProblem::JobGone { id: last.id };
     assert!(matches!(queue.ack(&last), Err(Error::Key(error)) if is_gone(error.problem.clone())));
     assert_eq!(queue.is_empty(), Ok(true));
-    assert_eq!(store.dbsize(), Ok(1));
+    assert_eq!(store.dbsize(), Ok(2));
 }
 
 #[test]

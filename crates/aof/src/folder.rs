@@ -297,25 +297,27 @@ impl Shared {
         }
         drop(plan);
         let _ = if is_sync_due { self.sync() } else { self.log.flush() };
-        self.report_health();
+        let has_failed = self.report_health();
         if self.is_rewrite_due() {
             let _ = worker.run_by(next_rewrite);
         }
-        (!is_sync_due || !self.log.try_idle()).then(|| Instant::now() + TICK)
+        (!is_sync_due || has_failed || !self.log.try_idle()).then(|| Instant::now() + TICK)
     }
 
     /// A subscriber is the user's code, so it is called here with no lock held, not where the log fails.
-    fn report_health(&self) {
+    /// Returns whether it has failed.
+    fn report_health(&self) -> bool {
         let (failure, dir) = (self.log.failure(), self.dir.display());
         let had_failed =
             std::mem::replace(&mut self.plan.lock().has_reported_failure, failure.is_some());
-        match (failure, had_failed) {
+        match (&failure, had_failed) {
             (Some(it), false) => {
                 tracing::error!(error = %it.error, "the log has failed, and writes are refused")
             }
             (None, true) => tracing::info!(%dir, "the log has recovered"),
             _ => {}
         }
+        failure.is_some()
     }
 
     /// Saves and rewrites, where that was asked for or is due. Returns when to call it again.

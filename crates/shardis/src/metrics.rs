@@ -88,6 +88,7 @@ impl Metrics {
         let figures = [
             ("cache_hits_total", "Lookups that found an answer.", count(stats.hits)),
             ("cache_misses_total", "Lookups that did not.", count(stats.misses)),
+            ("cache_waits_total", "Misses that waited for another load.", count(stats.waits)),
             ("cache_loads_total", "Loaders that ran to their end.", count(stats.loads)),
             ("cache_load_failures_total", "Loaders that failed.", count(stats.load_failures)),
             (

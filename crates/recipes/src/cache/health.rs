@@ -20,6 +20,8 @@ pub struct CacheStats {
     pub hits: u64,
     /// Lookups that did not.
     pub misses: u64,
+    /// Misses that waited for another caller's load.
+    pub waits: u64,
     /// Loaders that ran to their end.
     pub loads: u64,
     /// Those of them that failed.
@@ -33,6 +35,7 @@ pub struct CacheStats {
 enum Count {
     Hits,
     Misses,
+    Waits,
     Loads,
     LoadFailures,
     LoadNs,
@@ -41,7 +44,7 @@ enum Count {
 
 #[derive(Debug, Default)]
 pub(super) struct Health {
-    counts: Counters<6>,
+    counts: Counters<7>,
     is_down: AtomicBool,
     next_probe: Mutex<Option<Instant>>,
     next_log: Mutex<Option<Instant>>,
@@ -71,6 +74,10 @@ impl Health {
         answer
     }
 
+    pub fn count_wait(&self) {
+        self.count(Count::Waits, 1);
+    }
+
     pub fn count_load(&self, time: Duration, has_failed: bool) {
         self.count(Count::Loads, 1);
         self.count(Count::LoadFailures, has_failed.into());
@@ -78,10 +85,12 @@ impl Health {
     }
 
     pub fn stats(&self) -> CacheStats {
-        let [hits, misses, loads, load_failures, load_ns, store_faults] = self.counts.totals();
+        let [hits, misses, waits, loads, load_failures, load_ns, store_faults] =
+            self.counts.totals();
         CacheStats {
             hits,
             misses,
+            waits,
             loads,
             load_failures,
             load_time: Duration::from_nanos(load_ns),

@@ -122,7 +122,10 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         load.need = Some(load.flight.need().ok_or_else(|| KeyProblem::LoadCycle.at(load.key))?);
         let turn = match &mut load.turn {
             Some(turn) => turn,
-            none => none.insert(load.flight.turn().await),
+            none => {
+                self.settings.health.count_wait();
+                none.insert(load.flight.turn().await)
+            }
         };
         // With no claim, only a load that began after this call is known to be current.
         if let Some(outcome) = turn.clone().filter(|it| load.claim.is_some() || it.began > arrived)

@@ -13,6 +13,7 @@ pub(super) const TICK_NS: u64 = 16;
 pub(super) const TICKS_PER_MS: u64 = 1_000_000 / TICK_NS;
 pub(super) const ENTRY_BYTES: usize = 10;
 pub(super) const CAPACITY: usize = 128;
+const MAX_GROWTH: usize = 32;
 const FINGERPRINT_BITS: u32 = 21;
 /// In the year 2262.
 pub(super) const MAX_TIME: u64 = (1 << (8 * ENTRY_BYTES as u32 - FINGERPRINT_BITS)) - 1;
@@ -38,14 +39,14 @@ impl Entry {
     }
 }
 
-/// The number of an id's bucket among a power of two, and its fingerprint.
+/// The number of an id's bucket among a power of two, and its fingerprint, which is not zero.
 #[inline]
 pub(super) fn locate(id: &[u8], buckets: u32) -> (u32, u32) {
     let hash = xxhash_rust::xxh3::xxh3_64(id);
-    (hash as u32 & (buckets - 1), (hash >> (64 - FINGERPRINT_BITS)) as u32)
+    (hash as u32 & (buckets - 1), (hash >> (64 - FINGERPRINT_BITS)).max(1) as u32)
 }
 
-/// Entries to write, each with its offset in the string.
+/// Entries to write, in order, each with its offset in the string.
 pub(super) type Writes = SmallVec<(usize, Entry), 2>;
 
 #[derive(Clone, Copy)]
@@ -87,7 +88,12 @@ impl<'a> Bucket<'a> {
             Some((offset, earliest)) if self.0.len() > CAPACITY => {
                 [(0, Entry::new(0, earliest.time().max(self.floor()))), (offset, entry)].into()
             }
-            _ => [(self.0.len().max(1) * ENTRY_BYTES, entry)].into(),
+            _ => {
+                // It grows in steps, since each moves it. The spare entries are zero, and so spent.
+                let held = self.0.len().saturating_sub(1);
+                let last = (held + held.clamp(1, MAX_GROWTH)).min(CAPACITY);
+                [(last * ENTRY_BYTES, Entry::default()), ((held + 1) * ENTRY_BYTES, entry)].into()
+            }
         }
     }
 }

@@ -94,7 +94,7 @@ fn move_into(backend: &impl Backend, key: &Value, buckets: u32) -> Result<()> {
             let bucket = parse(Some(&bytes), &target)?;
             let (time, found) = bucket.find(entry.fingerprint());
             let writes =
-                bucket.put(Entry::new(entry.fingerprint(), time.max(entry.time())), found, 0);
+                bucket.put(Entry::new(entry.fingerprint(), time.max(entry.time())), found, 1);
             bucket::apply(&mut bytes, &writes);
         }
         let bucket = parse(Some(&bytes), &target)?;
