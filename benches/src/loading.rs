@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use harness::report::{self, figure};
 use harness::{median, turns};
-use shardis::recipes::{Cache, RateLimiter};
+use shardis::recipes::{Cache, Codec, RateLimiter};
 use shardis::{Error, Eviction, Store};
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -60,17 +60,27 @@ pub fn run() -> Result<()> {
     let columns = ["cell", "shardis", "async", "moka", "moka future", "quick_cache"];
     let leads = ["lead over moka", "async over moka future", "over quick_cache"];
     report::head("A 1 KB struct in an Arc, nanoseconds", &[&columns[..], &leads].concat());
+    let json = |bytes| {
+        let store = Store::builder().max_memory(bytes, Eviction::AllKeys).open()?;
+        anyhow::Ok(Cache::<_, Product, _>::json(&store, "product:").ttl(HOUR).shared())
+    };
     for keys in [10_000, 1_000_000] {
-        compare(&format!("hit, {keys} keys"), 2 * keys, 8 << 30, Some(keys))?;
+        compare(&format!("hit, {keys} keys"), (&json(8 << 30)?, 2 * keys), Some(keys));
     }
-    compare("miss at the limit", BOUNDED_ITEMS, 96 << 20, None)?;
+    compare("miss at the limit, as JSON", (&json(96 << 20)?, BOUNDED_ITEMS), None);
+    let store = Store::builder().max_memory(36 << 20, Eviction::AllKeys).open()?;
+    let in_memory =
+        Cache::in_memory(&store, "product:", |it: &Product| it.name.len() + it.description.len());
+    compare("miss at the limit, in memory", (&in_memory.ttl(HOUR), BOUNDED_ITEMS), None);
     limiters()
 }
 
-/// Each has a TTL if it can. With `keys` every call is a hit among that many, and otherwise a miss.
-fn compare(name: &str, items: u64, bytes: usize, keys: Option<u64>) -> Result<()> {
-    let store = Store::builder().max_memory(bytes, Eviction::AllKeys).open()?;
-    let ours = Cache::<_, Product, _>::json(&store, "product:").ttl(HOUR).shared();
+/// Each holds about `items`, and has a TTL if it can. With `keys` every call is a hit among that many, and otherwise a miss.
+fn compare(
+    name: &str,
+    (ours, items): (&Cache<Store, Arc<Product>, impl Codec<Arc<Product>>>, u64),
+    keys: Option<u64>,
+) {
     let hasher = ahash::RandomState::new;
     let moka = moka::sync::Cache::builder()
         .max_capacity(items)
@@ -119,7 +129,6 @@ fn compare(name: &str, items: u64, bytes: usize, keys: Option<u64>) -> Result<()
             .map(|(theirs, ours)| figure(times[theirs] / times[ours]) + "x");
         report::row(&[&[format!("{name}, {threads}t")][..], &times.map(figure), &leads].concat());
     }
-    Ok(())
 }
 
 fn limiters() -> Result<()> {

@@ -24,8 +24,7 @@ fn limited(bytes: usize) -> (Store, ManualClock) {
 fn a_limiter_keeps_to_its_share_and_still_lets_fresh_ids_in() {
     let (store, _) = limited(4 << 20);
     (0..10_000).for_each(|id| store.set(format!("cached:{id}"), [0; 200]).unwrap());
-    let (limiter, before) =
-        (RateLimiter::new(&store, "api", 1, HOUR).unwrap(), store.stats().unwrap());
+    let limiter = RateLimiter::new(&store, "api", 1, HOUR).unwrap();
     let allowed = |ids: std::ops::Range<u32>| {
         ids.filter(|&id| limiter.check(std::net::Ipv4Addr::from_bits(id)).unwrap().is_allowed())
             .count()
@@ -33,8 +32,16 @@ fn a_limiter_keeps_to_its_share_and_still_lets_fresh_ids_in() {
     assert!(allowed(0..100_000) >= 99_000 && allowed(100_000..101_000) >= 990);
     allowed(101_000..300_000);
     assert_eq!(allowed(0..100_000), 0);
-    let stats = store.stats().unwrap();
-    assert!(stats.evictions == 0 && stats.bytes - before.bytes < (4 << 20) * 2 / 5, "{stats:?}");
+    let bytes = |pattern| -> usize {
+        store
+            .keys(pattern)
+            .unwrap()
+            .iter()
+            .map(|key| store.memory_usage(key).unwrap().unwrap())
+            .sum()
+    };
+    let [own, cached] = ["shardis:*", "cached:*"].map(bytes);
+    assert!(own <= (4 << 20) / 3 && cached > (4 << 20) * 2 / 5, "{own} and {cached}");
 }
 
 #[test]

@@ -182,7 +182,7 @@ fn faults_in_the_background_are_logged_and_show_in_the_metrics() {
     logs("a rewrite of the log has failed");
     assert!(shows("log_rewrite_failed 1") && shows("save_failed 1"));
     assert!(store.set("key", 1).is_err());
-    logs("the log has failed");
+    logs("the log has failed, and writes are refused");
     assert!(
         shardis::recipes::Cache::new(&store, "user:")
             .get_or_load::<shardis::Error>(1, || Ok(Some(1)))

@@ -277,11 +277,11 @@ fn bad_input_names_the_key_and_the_cause() {
         ),
         (
             RateLimiter::new(&store, "api", 0, SECOND).map(drop),
-            "limit:api\": the limit and the period",
+            "limit:api#\": the limit and the period",
         ),
         (
             RateLimiter::new(&store, "api", 1, SECOND).unwrap().check_many(7, 2).map(drop),
-            "api\": the cost is more",
+            "api#\": the cost is more",
         ),
         (
             BucketedHash::open(&store, "list", 9).map(drop),

@@ -296,6 +296,8 @@ impl Shared {
             plan.next_sync = now + SYNC_INTERVAL;
         }
         drop(plan);
+        // Before too, or a failure that this call mends would go unreported.
+        self.report_health();
         let _ = if is_sync_due { self.sync() } else { self.log.flush() };
         let has_failed = self.report_health();
         if self.is_rewrite_due() {

@@ -1,5 +1,8 @@
 //! Commands as futures. Each family's declaration adds its methods to [`Async`].
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
 use shardis_keyspace::{Access, Error, Keyspace, Result};
 
 use crate::convert::decoded;
@@ -24,7 +27,7 @@ impl<B: Backend> Async<B> {
     /// Runs one command, atomically.
     #[inline(always)]
     pub fn run<C: Command>(&self, command: C) -> impl Future<Output = Result<C::Output>> {
-        run_async(&self.0, command)
+        Call { backend: &self.0, command: Some(command), make_slow: run_async, slow: None }
     }
 
     /// An empty pipeline, for [`Batch::run_async`].
@@ -76,11 +79,51 @@ impl<B: Backend> Async<B> {
     }
 }
 
+/// A command's future. It is written by hand, since the compiler inlines no `async fn`, and a result would then
+/// take longer to pass through the stack than to look up.
+struct Call<'a, B, C, F> {
+    backend: &'a B,
+    command: Option<C>,
+    make_slow: fn(&'a B, C) -> F,
+    slow: Option<Pin<Box<F>>>,
+}
+
+/// The command is never pinned.
+impl<B, C, F> Unpin for Call<'_, B, C, F> {}
+
+impl<B: Backend, C: Command, F: Future<Output = Result<C::Output>>> Future for Call<'_, B, C, F> {
+    type Output = F::Output;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        if matches!(self.backend.place(), Place::Local(keyspace) if !keyspace.commits_slowly())
+            && let Some(command) = self.command.take()
+        {
+            return Poll::Ready(self.backend.run(command));
+        }
+        let mut polled = None;
+        self.poll_slowly(context, &mut polled);
+        polled.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<B, C, F: Future> Call<'_, B, C, F> {
+    #[cold]
+    #[inline(never)]
+    fn poll_slowly(&mut self, context: &mut Context<'_>, output: &mut Option<F::Output>) {
+        if let Some(command) = self.command.take() {
+            self.slow = Some(Box::pin((self.make_slow)(self.backend, command)));
+        }
+        let slow = self.slow.as_mut().expect("it is not polled once it has ended");
+        if let Poll::Ready(ready) = slow.as_mut().poll(context) {
+            *output = Some(ready);
+        }
+    }
+}
+
 /// Runs one command on any backend.
-#[inline(always)]
 pub async fn run_async<C: Command>(backend: &impl Backend, command: C) -> Result<C::Output> {
     match backend.place() {
-        Place::Local(keyspace) if !keyspace.commits_slowly() => backend.run(command),
         Place::Local(keyspace) => {
             let popping = command.popping();
             let (output, commit) = run_uncommitted(keyspace, command);
@@ -94,8 +137,6 @@ pub async fn run_async<C: Command>(backend: &impl Backend, command: C) -> Result
     }
 }
 
-/// Out of line, so that the usual path stays small.
-#[inline(never)]
 fn run_uncommitted<C: Command>(keyspace: &Keyspace, command: C) -> (Result<C::Output>, Commit) {
     let mut access = keyspace.access();
     access.defer_commit();

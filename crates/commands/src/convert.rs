@@ -18,6 +18,13 @@ impl<T: AsRef<[u8]>> Key for T {}
 pub trait ToValue {
     /// The bytes to store.
     fn to_bytes(&self) -> impl Deref<Target = [u8]>;
+
+    /// Lends the same bytes, which spares a number's text a move.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> R {
+        read(&self.to_bytes())
+    }
 }
 
 macro_rules! bytes_as_they_are {
@@ -147,6 +154,11 @@ macro_rules! integers {
             #[inline]
             fn to_bytes(&self) -> impl Deref<Target = [u8]> {
                 Digits::new(itoa::Buffer::new().format(*self).as_bytes())
+            }
+
+            #[inline(always)]
+            fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> R {
+                read(itoa::Buffer::new().format(*self).as_bytes())
             }
         }
 

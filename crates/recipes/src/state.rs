@@ -4,7 +4,8 @@ use std::fmt::{Display, Write};
 use std::str::FromStr;
 use std::time::Duration;
 
-use shardis_commands::{Backend, Place};
+use shardis_bytes::copy_bytes;
+use shardis_commands::{Backend, Place, ToValue};
 use shardis_keyspace::{Error, KeyProblem, Result, Value};
 use smallvec::SmallVec;
 
@@ -14,6 +15,35 @@ const SPECIAL: [char; 9] = [':', '{', '}', '*', '?', '[', ']', '\\', '%'];
 const MAX_MS: u64 = 1 << 45;
 
 pub(crate) type Key = SmallVec<u8, 64>;
+
+/// Room for a key on a hot path. It is built in place, since moving it would take longer than a lookup.
+pub(crate) struct KeyRoom {
+    inline: [u8; 64],
+    spilled: Vec<u8>,
+}
+
+impl KeyRoom {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { inline: [0; _], spilled: Vec::new() }
+    }
+
+    #[inline(always)]
+    pub fn join(&mut self, start: &[u8], end: &impl ToValue) -> &[u8] {
+        end.with_bytes(
+            #[inline(always)]
+            |end| {
+                let Some(key) = self.inline.get_mut(..start.len() + end.len()) else {
+                    self.spilled = [start, end].concat();
+                    return &self.spilled[..];
+                };
+                copy_bytes(&mut key[..start.len()], start);
+                copy_bytes(&mut key[start.len()..], end);
+                key
+            },
+        )
+    }
+}
 
 /// The key of a recipe. It is never evicted, and keys that start with it share its Cluster slot.
 pub(crate) fn key_for(backend: &impl Backend, kind: &str, name: impl Display) -> Result<String> {
@@ -81,6 +111,6 @@ pub(crate) fn escaped(part: impl Display) -> String {
 }
 
 /// Undoes [`escaped`].
-pub(crate) fn unescaped(part: &str) -> Vec<u8> {
-    percent_encoding::percent_decode_str(part).collect()
+pub(crate) fn unescaped(part: &str) -> impl Display {
+    percent_encoding::percent_decode_str(part).decode_utf8_lossy()
 }

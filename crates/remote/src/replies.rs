@@ -36,6 +36,10 @@ fn malformed() -> io::Error {
 impl Replies {
     /// Where the next bytes go. Follow with [`Self::filled`].
     pub fn room(&mut self) -> &mut [u8] {
+        // A read that took all the room could have taken more.
+        if self.end == self.buffer.len() && self.end < KEPT_BYTES {
+            self.buffer.resize((2 * self.end).clamp(READ_BYTES, KEPT_BYTES), 0);
+        }
         if self.start == self.end {
             (self.start, self.end) = (0, 0);
             if self.buffer.len() > KEPT_BYTES {

@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-use shardis_keyspace::{Access, Error, Result, Room};
+use shardis_keyspace::{Access, Error, Result};
 
 use super::state::{Admission, Source, Transaction, partly_applied};
 use crate::Key;
@@ -30,8 +30,7 @@ fn commit(transaction: &mut Transaction<'_, '_>) -> Result<()> {
     writes.then(|| access.check_writable()).transpose()?;
     match transaction.admission {
         Admission::Each => access.commit_to(need),
-        Admission::Once => access.admit(need),
-        Admission::Never => access.admit(Room::default()),
+        Admission::Once | Admission::Never => access.admit(need),
     }?;
     // A panic in one command's arguments is like an error there: the others still run.
     let mut panic = None;

@@ -53,7 +53,8 @@ impl<'t, 'a> Transaction<'t, 'a> {
         let mut keys: SmallVec<_, _> = keys.iter().map(AsRef::as_ref).collect();
         keys.sort_unstable_by(|a, b| order(a, b));
         keys.dedup();
-        let is_written = keys.iter().map(|_| false).collect();
+        let mut is_written = SmallVec::new();
+        is_written.resize(keys.len(), false);
         Self { source, keys, is_written, queue: None, mistake: None, admission: Admission::Each }
     }
 
@@ -100,7 +101,8 @@ impl<'t, 'a> Transaction<'t, 'a> {
         check_bounded(footprint)
     }
 
-    /// Says that the queued commands only rearrange what is stored, so that a full store runs them.
+    /// Says that the queued commands only rearrange what is stored, so that a full store runs them. Their
+    /// keys' kinds are not checked beforehand either.
     #[doc(hidden)]
     pub fn needs_no_room(&mut self) {
         self.admission = Admission::Never;
@@ -136,6 +138,9 @@ impl<'t, 'a> Transaction<'t, 'a> {
     /// Checks the queued commands against the keys' kinds, and returns the room that they may need.
     pub(super) fn check(&mut self) -> Result<Room> {
         self.mistake.take().map_or(Ok(()), Err)?;
+        if self.admission == Admission::Never {
+            return Ok(Room::default());
+        }
         let mut footprint = Footprint::default();
         self.queue.iter().flat_map(|it| it.iter(0)).for_each(|it| it.footprint(&mut footprint));
         let number_of = |key: &[u8]| number_of(&self.keys, key);
@@ -150,6 +155,10 @@ fn order(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
 }
 
 fn number_of(keys: &[&[u8]], key: &[u8]) -> Result<usize> {
+    // Most callers pass the very slice that they declared.
+    if let Some(number) = keys.iter().take(8).position(|other| std::ptr::eq(*other, key)) {
+        return Ok(number);
+    }
     keys.binary_search_by(|other| order(other, key))
         .map_err(|_| Error::UndeclaredKey { key: Some(Error::boxed_key(key)) })
 }

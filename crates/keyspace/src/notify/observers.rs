@@ -1,12 +1,13 @@
 //! Who is watching, or waiting for, the keys of one shard.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::Waker;
 
+use ahash::HashMap;
 use parking_lot::Mutex;
-use shardis_types::{DATABASES, Kind};
+use shardis_types::Kind;
 
 use super::events::{Event, EventKind, Feed};
 use super::notices::{Outbox, Ready};
@@ -87,7 +88,8 @@ pub(crate) struct Observers(Option<Box<Present>>);
 
 #[derive(Default)]
 struct Present {
-    dbs: [HashMap<Box<[u8]>, Observed>; DATABASES],
+    /// By database, as far as any has been observed.
+    dbs: Vec<HashMap<Box<[u8]>, Observed>>,
     feed: Option<Arc<Feed>>,
 }
 
@@ -174,8 +176,12 @@ impl Observers {
     }
 
     pub fn void_tickets(&self, db: usize, prefix: &[u8]) {
-        let observed =
-            self.0.iter().flat_map(|it| &it.dbs[db]).filter(|(key, _)| key.starts_with(prefix));
+        let observed = self
+            .0
+            .iter()
+            .flat_map(|it| it.dbs.get(db))
+            .flatten()
+            .filter(|(key, _)| key.starts_with(prefix));
         observed.flat_map(|(_, it)| &it.ticket).for_each(|it| it.void());
     }
 
@@ -189,7 +195,7 @@ impl Observers {
         if self.0.is_some() {
             self.announce_replaced(db, outbox);
         }
-        for (key, observed) in self.0.iter().flat_map(|it| &it.dbs[db]) {
+        for (key, observed) in self.0.iter().flat_map(|it| it.dbs.get(db)).flatten() {
             if has_changed(key) {
                 observed.notify(db, key, outbox);
             }
@@ -197,12 +203,13 @@ impl Observers {
     }
 
     pub fn get(&self, db: usize, key: &[u8]) -> Option<&Observed> {
-        self.0.as_ref()?.dbs[db].get(key)
+        self.0.as_ref()?.dbs.get(db)?.get(key)
     }
 
     /// Adds or removes observers of a key.
     pub fn change(&mut self, db: usize, key: &[u8], change: impl FnOnce(&mut Observed)) {
         let dbs = &mut self.0.get_or_insert_default().dbs;
+        dbs.resize_with(dbs.len().max(db + 1), HashMap::default);
         let observed = dbs[db].entry(key.into()).or_default();
         change(observed);
         if observed.watches.is_empty() && observed.waiters.is_empty() && observed.ticket.is_none() {

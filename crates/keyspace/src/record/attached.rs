@@ -1,9 +1,10 @@
 //! A string with a Rust value attached, which readers share instead of decoding the string.
 //!
 //! ```text
-//! payload: | address of the `Attached` | address of the value | address of the value's `TypeId`, or 0 |
+//! payload: | address of the `Attached` | address of the value | address of the value's `TypeId`, or 0 | bytes in all |
 //! ```
-//! So a hit goes from the record straight to the value's count. Commands see only the string, and any change to
+//! So a hit goes from the record straight to the value's count, and the accounts follow no pointer.
+//! Commands see only the string, and any change to
 //! that drops the value.
 
 use std::any::{Any, TypeId};
@@ -68,19 +69,20 @@ impl Attached {
         block_bytes(size_of::<Self>()) + text + self.attachment.weight
     }
 
-    /// The second and third words of its record's payload.
-    pub fn shortcut(&self) -> [usize; 2] {
+    /// The other words of its record's payload.
+    pub fn shortcut(&self) -> [usize; 3] {
         let type_id = self.attachment.type_id.map_or(ptr::null(), ptr::from_ref);
         [
             Arc::as_ptr(self.attachment.value()).cast::<()>().expose_provenance(),
             type_id.expose_provenance(),
+            self.bytes(),
         ]
     }
 
     /// The value, if it is a `T` and is not hidden.
     ///
     /// # Safety
-    /// The words are the [shortcut](Self::shortcut) of one that is alive.
+    /// The words start the [shortcut](Self::shortcut) of one that is alive.
     #[inline(always)]
     pub unsafe fn share<T: Any>([value, type_id]: [usize; 2]) -> Option<Arc<T>> {
         // SAFETY: the type's id is static, and says what the `Arc` holds. The attachment has a count of that.

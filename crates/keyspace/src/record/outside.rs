@@ -46,7 +46,8 @@ impl Object {
 pub(crate) enum Outside {
     Blob(SharedBytes),
     Object(HeapBox<Object>),
-    Attached(HeapBox<Attached>),
+    /// From the global allocator, like the value that it holds.
+    Attached(Box<Attached>),
 }
 
 /// An [`Outside`] as its record has it, which owns nothing.
@@ -76,14 +77,14 @@ impl Outside {
 
     #[inline]
     pub fn payload_bytes(&self) -> usize {
-        Self::PAYLOAD_BYTES + if matches!(self, Self::Attached(_)) { WORD_BYTES } else { 0 }
+        Self::PAYLOAD_BYTES + if matches!(self, Self::Attached(_)) { 2 * WORD_BYTES } else { 0 }
     }
 
     pub fn into_data(self) -> Data {
         match self {
             Self::Blob(blob) => Data::String(Value::shared(blob)),
             Self::Object(object) => object.into_inner().data,
-            Self::Attached(attached) => Data::String(attached.into_inner().text),
+            Self::Attached(attached) => Data::String(attached.text),
         }
     }
 
@@ -98,21 +99,22 @@ impl Outside {
     /// Writes the start of the value of a record that owns this one from now on.
     pub fn write_payload(self, payload: &mut [u8]) {
         let len = self.payload_bytes();
-        let (start, [second, third]) = match self {
+        let (start, [second, third, fourth]) = match self {
             Self::Blob(blob) => {
                 let (start, len) = blob.into_raw();
-                (start, [len, 0])
+                (start, [len, 0, 0])
             }
             Self::Object(object) => {
                 let hint = usize::from_ne_bytes(Object::hint(object.data.as_packed()));
-                (object.into_raw().cast(), [hint, 0])
+                (object.into_raw().cast(), [hint, 0, 0])
             }
             Self::Attached(attached) => {
                 let shortcut = attached.shortcut();
-                (attached.into_raw().cast(), shortcut)
+                (NonNull::from(Box::leak(attached)).cast(), shortcut)
             }
         };
-        let words = [start.as_ptr().expose_provenance(), second, third].map(usize::to_ne_bytes);
+        let words =
+            [start.as_ptr().expose_provenance(), second, third, fourth].map(usize::to_ne_bytes);
         payload[..len].copy_from_slice(&words.as_flattened()[..len]);
     }
 
@@ -125,7 +127,7 @@ impl Outside {
             match raw {
                 RawOutside::Blob(start, len) => Self::Blob(SharedBytes::from_raw((start, len))),
                 RawOutside::Object(object) => Self::Object(HeapBox::from_raw(object)),
-                RawOutside::Attached(attached) => Self::Attached(HeapBox::from_raw(attached)),
+                RawOutside::Attached(attached) => Self::Attached(Box::from_raw(attached.as_ptr())),
             }
         }
     }
@@ -155,18 +157,12 @@ impl Defragment for Object {
     }
 }
 
-impl Defragment for Attached {
-    fn defragment(&mut self) -> bool {
-        false
-    }
-}
-
 impl Defragment for Outside {
     fn defragment(&mut self) -> bool {
         match self {
             Self::Blob(blob) => blob.defragment(),
             Self::Object(object) => object.defragment(),
-            Self::Attached(attached) => attached.defragment(),
+            Self::Attached(_) => false,
         }
     }
 }

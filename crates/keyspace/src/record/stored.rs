@@ -225,8 +225,14 @@ impl<'a> Stored<'a> {
         match (self.borrow_blob(), self.object()) {
             (Some(blob), _) => blob.heap_bytes(),
             (_, Some(object)) => object.counted_bytes,
-            _ => self.attached().map_or(0, Attached::bytes),
+            _ => self.attached_bytes().unwrap_or(0),
         }
+    }
+
+    #[inline(always)]
+    fn attached_bytes(self) -> Option<usize> {
+        let word = self.0.value().as_chunks().0.get(3).filter(|_| self.is(Shape::Attached))?;
+        Some(usize::from_ne_bytes(*word))
     }
 
     /// As [`Self::outside_bytes`], from the value as it is now rather than as it was last counted.

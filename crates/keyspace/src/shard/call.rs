@@ -117,9 +117,7 @@ impl Call {
 
     fn free(&mut self, value: Outside) {
         match (value.bytes(), value) {
-            (_, Outside::Attached(attached)) => {
-                self.notices().released.push(attached.into_inner().attachment)
-            }
+            (_, Outside::Attached(attached)) => self.notices().released.push(attached.attachment),
             (bytes @ BIG_BYTES.., Outside::Object(object)) if self.frees_in_background => {
                 self.defer_free(bytes, Box::new(object))
             }

@@ -11,11 +11,14 @@ use super::place::Place;
 use super::victims::Victims;
 use crate::eviction::{Class, Policy, Tier};
 use crate::limit::{Resource, Room, Rules};
-use crate::record::{INDEX_BYTES, Outside, RawOutside, Stored};
+use crate::record::{INDEX_BYTES, Outside, RawOutside, Shape, Stored};
 use crate::snapshot::{Orphan, Records};
 
 /// A bigger collection would hold its shard too long, and has few neighbours that are not its own.
 const MAX_DEFRAGMENTED_BYTES: usize = 16 << 20;
+
+/// What a value that is attached counts for in a round of defragmenting, which is paced by the bytes freed.
+const ATTACHED_PACE_BYTES: usize = 2 << 10;
 
 /// Invariant: every record is a [`Stored`]. Records are written only through [`Place`] and [`Victims`].
 #[repr(C)]
@@ -204,7 +207,12 @@ impl Db {
         let mut bytes = self.table.heap_bytes() / self.table.page_count();
         let mut has_moved = self.table.defragment(page) | (page == 0 && self.books.defragment());
         let move_value = |flags, payload: &mut [u8]| {
-            let Some(raw) = RawOutside::read(flags, payload) else { return };
+            let Some(raw @ (RawOutside::Blob(..) | RawOutside::Object(_))) =
+                RawOutside::read(flags, payload)
+            else {
+                // What is attached lies outside the heap, so there is nothing to offer.
+                return bytes += usize::from(Shape::Attached.is_in(flags)) * ATTACHED_PACE_BYTES;
+            };
             // SAFETY: the invariant. The value goes back into its record, and is never dropped here.
             let mut value = ManuallyDrop::new(unsafe { Outside::from_raw(raw) });
             bytes += value.bytes();

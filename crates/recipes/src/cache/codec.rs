@@ -109,7 +109,7 @@ impl<V: serde::Serialize + serde::de::DeserializeOwned> Codec<V> for Json {
     /// JSON writes NaN as null, which would then miss on every read.
     fn encode(value: &V) -> Result<Vec<u8>, String> {
         let bytes = serde_json::to_vec(value).map_err(|error| error.to_string())?;
-        if bytes.windows(4).any(|word| word == b"null") {
+        if memchr::memmem::find(&bytes, b"null").is_some() {
             <Self as Codec<V>>::decode(&bytes)
                 .map_err(|why| format!("it would not read back: {why}"))?;
         }

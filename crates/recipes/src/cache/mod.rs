@@ -25,6 +25,7 @@ use self::claim::side_key;
 use self::read::Glance;
 use self::stored::Terms;
 use crate::io::{Io, Mode, block_on};
+use crate::state::KeyRoom;
 
 /// Where recipes keep their own state.
 const RESERVED_PREFIX: &[u8] = b"shardis:";
@@ -44,10 +45,11 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         id: impl ToValue,
         load: impl FnOnce() -> Result<Option<V>, E>,
     ) -> Result<Option<V>, E> {
-        let key = self.key(&id);
-        match self.glance(&key)? {
+        let mut room = KeyRoom::new();
+        let key = room.join(self.settings.prefix.as_bytes(), &id);
+        match self.glance(key)? {
             Glance::Fresh(answer) => Ok(self.settings.health.count_hit(answer)),
-            glance => self.load_blocking((&key, matches!(glance, Glance::Missing)), load),
+            glance => self.load_blocking((key, matches!(glance, Glance::Missing)), load),
         }
     }
 
@@ -68,13 +70,14 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         id: impl ToValue,
         load: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Option<V>, E> {
-        let key = self.key(&id);
-        let is_missing = match self.glance(&key)? {
+        let mut room = KeyRoom::new();
+        let key = room.join(self.settings.prefix.as_bytes(), &id);
+        let is_missing = match self.glance(key)? {
             Glance::Fresh(answer) => return Ok(self.settings.health.count_hit(answer)),
             glance => matches!(glance, Glance::Missing),
         };
         // Boxed, so that a hit does not pay for the size of a load.
-        Box::pin(self.load(Mode::Async, (&key, is_missing), load)).await
+        Box::pin(self.load(Mode::Async, (key, is_missing), load)).await
     }
 
     /// As [`Self::get_or_load`], for each of `ids`. `load` is given those that are missing and that nobody else is
@@ -128,11 +131,12 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
 
     #[inline(always)]
     async fn find(&self, mode: Mode, id: impl ToValue) -> Result<Option<Option<V>>> {
-        let key = self.key(&id);
-        let answer = match self.glance(&key)? {
+        let mut room = KeyRoom::new();
+        let key = room.join(self.settings.prefix.as_bytes(), &id);
+        let answer = match self.glance(key)? {
             Glance::Fresh(answer) => Some(answer),
             Glance::Missing => None,
-            Glance::Unsure => Box::pin(self.examine(mode.on(&self.backend), &key)).await?.answer,
+            Glance::Unsure => Box::pin(self.examine(mode.on(&self.backend), key)).await?.answer,
         };
         self.settings.health.count_lookup(answer.is_some());
         Ok(answer)

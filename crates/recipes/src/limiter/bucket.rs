@@ -7,6 +7,8 @@
 //! floor's. A full bucket makes room by folding its earliest entry into the floor. So it may deny an id too soon, but
 //! never allows one too much.
 
+use std::fmt::{self, Display, Write};
+
 use smallvec::SmallVec;
 
 pub(super) const TICK_NS: u64 = 16;
@@ -41,9 +43,25 @@ impl Entry {
 
 /// The number of an id's bucket among a power of two, and its fingerprint, which is not zero.
 #[inline]
-pub(super) fn locate(id: &[u8], buckets: u32) -> (u32, u32) {
-    let hash = xxhash_rust::xxh3::xxh3_64(id);
+pub(super) fn locate(id: &impl Display, buckets: u32) -> (u32, u32) {
+    let mut hasher = IdHasher(0xCBF2_9CE4_8422_2325);
+    // An id that fails to display is what it has written so far.
+    let _ = write!(hasher, "{id}");
+    let hash = xxhash_rust::xxh3::xxh3_64(&hasher.0.to_le_bytes());
     (hash as u32 & (buckets - 1), (hash >> (64 - FINGERPRINT_BITS)).max(1) as u32)
+}
+
+/// FNV-1a, which takes a text in any pieces and needs no buffer. It is part of the stored format.
+struct IdHasher(u64);
+
+impl Write for IdHasher {
+    #[inline]
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0 = text
+            .bytes()
+            .fold(self.0, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3));
+        Ok(())
+    }
 }
 
 /// Entries to write, in order, each with its offset in the string.

@@ -23,8 +23,7 @@ const SHARE_DIVISOR: usize = 3;
 const FULL_BUCKET_BYTES: usize = (CAPACITY + 1) * ENTRY_BYTES + 70;
 
 /// `stem` is the prefix and the limiter's name.
-#[inline]
-pub(super) fn bucket_key(stem: &[u8], number: u32) -> Key {
+fn bucket_key(stem: &[u8], number: u32) -> Key {
     let mut key = Key::from(stem);
     key.push(b'#');
     key.extend_from_slice_copy(&number.to_bytes());

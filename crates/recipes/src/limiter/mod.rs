@@ -7,7 +7,6 @@ mod bucket;
 mod layout;
 
 use std::fmt::Display;
-use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,8 +15,8 @@ use shardis_keyspace::{Result, Slot};
 
 use self::bucket::{Bucket, ENTRY_BYTES, Entry, MAX_TIME, TICKS_PER_MS, Writes, expiry_ms};
 use crate::counters::Counters;
-use crate::io::{Io, Mode};
-use crate::state::{Key, check_never_evicts, escaped, millis, require};
+use crate::io::{Io, Mode, block_on};
+use crate::state::{KeyRoom, check_never_evicts, escaped, millis, require};
 use crate::waiting::limit_of;
 
 /// A century. A whole burst takes no longer than this to come back.
@@ -74,8 +73,9 @@ pub struct LimiterStats {
 }
 
 /// A request from one id.
-struct Request {
-    key: Key,
+#[derive(Clone, Copy)]
+struct Request<'a> {
+    key: &'a [u8],
     fingerprint: u32,
     cost: u32,
 }
@@ -93,7 +93,7 @@ impl<B: Backend> RateLimiter<B> {
     /// spread over each `period`.
     pub fn new(backend: &B, name: impl Display, limit: u32, period: Duration) -> Result<Self> {
         // No hash tag, so that the buckets spread over a Cluster.
-        let stem = format!("{}{}", layout::PREFIX, escaped(name));
+        let stem = format!("{}{}#", layout::PREFIX, escaped(name));
         require(
             limit > 0 && !period.is_zero(),
             &stem,
@@ -112,13 +112,42 @@ impl<B: Backend> RateLimiter<B> {
         Ok(Self { burst, interval: self.interval.min(MAX_WINDOW / u64::from(burst)), ..self })
     }
 
+    /// Decides on one request from `id`.
+    #[inline]
+    pub fn check(&self, id: impl Display) -> Result<Decision> {
+        self.check_many(id, 1)
+    }
+
+    /// As [`Self::check`], as a future.
+    #[inline]
+    pub fn check_async(&self, id: impl Display) -> impl Future<Output = Result<Decision>> {
+        self.check_many_async(id, 1)
+    }
+
+    /// Decides on a request that counts as `cost`, which may be no more than the burst.
+    #[inline]
+    pub fn check_many(&self, id: impl Display, cost: u32) -> Result<Decision> {
+        let mut room = KeyRoom::new();
+        let request = self.request(&mut room, &id, cost)?;
+        let Place::Local(keyspace) = self.backend.place() else {
+            return Ok(self.count(block_on(self.decide(Mode::Blocking, request))?.0));
+        };
+        let mut access = keyspace.access();
+        let decided = access.write(request.key, |slot| self.decide_in(slot, request));
+        Ok(self.count(access.finish(decided)?))
+    }
+
+    /// As [`Self::check_many`], as a future.
+    pub async fn check_many_async(&self, id: impl Display, cost: u32) -> Result<Decision> {
+        if Mode::Async.on(&self.backend).is_direct() {
+            return self.check_many(id, cost);
+        }
+        let mut room = KeyRoom::new();
+        let request = self.request(&mut room, &id, cost)?;
+        Ok(self.count(Box::pin(self.decide(Mode::Async, request)).await?.0))
+    }
+
     two_forms! {
-        /// Decides on one request from `id`.
-        fn check, check_async(id: impl Display) -> Result<Decision> = check_one;
-
-        /// Decides on a request that counts as `cost`, which may be no more than the burst.
-        fn check_many, check_many_async(id: impl Display, cost: u32) -> Result<Decision> = check_cost;
-
         /// Waits until a request from `id` is allowed, and counts it. Returns false once `timeout` has passed.
         fn acquire, acquire_async(id: impl Display, timeout: impl Into<Option<Duration>>) -> Result<bool> = wait;
     }
@@ -130,20 +159,9 @@ impl<B: Backend> RateLimiter<B> {
     }
 
     #[inline(always)]
-    fn check_one(&self, mode: Mode, id: impl Display) -> impl Future<Output = Result<Decision>> {
-        self.check_cost(mode, id, 1)
-    }
-
-    #[inline(always)]
-    async fn check_cost(&self, mode: Mode, id: impl Display, cost: u32) -> Result<Decision> {
-        require(
-            cost <= self.burst,
-            &*self.stem,
-            "the cost is more than the burst, so it can never be allowed",
-        )?;
-        let (decision, _) = self.decide(mode.on(&self.backend), &self.request(&id, cost)).await?;
+    fn count(&self, decision: Decision) -> Decision {
         self.counts.add(decision.is_allowed().into(), 1);
-        Ok(decision)
+        decision
     }
 
     async fn wait(
@@ -152,57 +170,61 @@ impl<B: Backend> RateLimiter<B> {
         id: impl Display,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<bool> {
-        let (io, request, limit) =
-            (mode.on(&self.backend), self.request(&id, 1), limit_of(timeout.into()));
+        let (mut room, limit) = (KeyRoom::new(), limit_of(timeout.into()));
+        let request = self.request(&mut room, &id, 1)?;
         loop {
-            match self.decide(io, &request).await? {
+            match self.decide(mode, request).await? {
                 (Decision::Denied { retry_after }, now)
                     if limit.is_none_or(|at| Instant::now() < at) =>
                 {
-                    io.alarm(None).await?.by(limit).wait(Some(now + millis(retry_after))).await;
+                    let alarm = mode.on(&self.backend).alarm(None).await?;
+                    alarm.by(limit).wait(Some(now + millis(retry_after))).await;
                 }
-                (decision, _) => {
-                    self.counts.add(decision.is_allowed().into(), 1);
-                    return Ok(decision.is_allowed());
-                }
+                (decision, _) => return Ok(self.count(decision).is_allowed()),
             }
         }
     }
 
     #[inline(always)]
-    fn request(&self, id: &impl Display, cost: u32) -> Request {
-        let mut text = Key::new();
-        // An id that fails to display is what it has written so far.
-        let _ = write!(text, "{id}");
-        let (number, fingerprint) = bucket::locate(&text, self.buckets);
-        Request { key: layout::bucket_key(self.stem.as_bytes(), number), fingerprint, cost }
+    fn request<'a>(
+        &self,
+        room: &'a mut KeyRoom,
+        id: &impl Display,
+        cost: u32,
+    ) -> Result<Request<'a>> {
+        require(
+            cost <= self.burst,
+            &*self.stem,
+            "the cost is more than the burst, so it can never be allowed",
+        )?;
+        let (number, fingerprint) = bucket::locate(id, self.buckets);
+        Ok(Request { key: room.join(self.stem.as_bytes(), &number), fingerprint, cost })
     }
 
     /// Also returns the time of the decision.
-    #[inline(always)]
-    async fn decide(&self, io: Io<'_, B>, request: &Request) -> Result<(Decision, u64)> {
-        match self.backend.place() {
-            Place::Local(keyspace) => {
-                io.write((keyspace, &request.key), |slot| self.decide_in(slot, request)).await
-            }
-            Place::Server(_) => Box::pin(self.decide_remotely(io, request)).await,
-        }
+    async fn decide(&self, mode: Mode, request: Request<'_>) -> Result<(Decision, u64)> {
+        let io = mode.on(&self.backend);
+        let Place::Local(keyspace) = self.backend.place() else {
+            return self.decide_remotely(io, request).await;
+        };
+        io.write((keyspace, request.key), |slot| {
+            Ok((self.decide_in(slot, request)?, slot.now_ms()))
+        })
+        .await
     }
 
-    #[inline]
-    fn decide_in(&self, slot: &mut Slot<'_>, request: &Request) -> Result<(Decision, u64)> {
+    #[inline(always)]
+    fn decide_in(&self, slot: &mut Slot<'_>, request: Request<'_>) -> Result<Decision> {
         let (now_ms, old_deadline) = (slot.now_ms(), slot.deadline());
         let Verdict { decision, writes, deadlines_ms: [needed, deadline] } =
-            self.judge(layout::parse(slot.string()?, &request.key)?, request, now_ms);
+            self.judge(layout::parse(slot.string()?, request.key)?, request, now_ms);
         if writes.is_empty() {
-            return Ok((decision, now_ms));
+            return Ok(decision);
         }
         if !slot.exists() {
             let mut bytes = Vec::new();
             bucket::apply(&mut bytes, &writes);
-            return slot
-                .put_string(&bytes, Some(deadline.max(now_ms + 1)))
-                .map(|()| (decision, now_ms));
+            return slot.put_string(&bytes, Some(deadline.max(now_ms + 1))).map(|()| decision);
         }
         slot.edit_string(bucket::len_for(&writes), |bytes, log| {
             for &(offset, entry) in &writes {
@@ -213,21 +235,25 @@ impl<B: Backend> RateLimiter<B> {
         if old_deadline.is_some_and(|at| at < needed) {
             slot.set_deadline(Some(deadline))?;
         }
-        Ok((decision, now_ms))
+        Ok(decision)
     }
 
-    async fn decide_remotely(&self, io: Io<'_, B>, request: &Request) -> Result<(Decision, u64)> {
-        let key = || request.key.clone();
-        io.transaction(&[&request.key], |tx| {
-            let (bytes, now_ms) = (tx.read(cmd::get(key()))?, tx.now_ms());
+    async fn decide_remotely<'a>(
+        &self,
+        io: Io<'a, B>,
+        request: Request<'a>,
+    ) -> Result<(Decision, u64)> {
+        let key = request.key;
+        io.transaction(&[request.key], |tx| {
+            let (bytes, now_ms) = (tx.read(cmd::get(key))?, tx.now_ms());
             let Verdict { decision, writes, deadlines_ms: [_, deadline] } =
-                self.judge(layout::parse(bytes.as_deref(), &request.key)?, request, now_ms);
+                self.judge(layout::parse(bytes.as_deref(), request.key)?, request, now_ms);
             for &(offset, entry) in &writes {
-                tx.queue(cmd::setrange(key(), offset, entry.0));
+                tx.queue(cmd::setrange(key, offset, entry.0));
             }
             if !writes.is_empty() {
                 let condition = if bytes.is_some() { ExpireIf::Later } else { ExpireIf::NoTtl };
-                tx.queue(cmd::expire_if(key(), Expiry::AtMs(deadline), condition));
+                tx.queue(cmd::expire_if(key, Expiry::AtMs(deadline), condition));
             }
             Ok((decision, now_ms))
         })
@@ -235,7 +261,7 @@ impl<B: Backend> RateLimiter<B> {
     }
 
     #[inline(always)]
-    fn judge(&self, bucket: Bucket<'_>, request: &Request, now_ms: u64) -> Verdict {
+    fn judge(&self, bucket: Bucket<'_>, request: Request<'_>, now_ms: u64) -> Verdict {
         let now = now_ms.saturating_mul(TICKS_PER_MS).min(MAX_TIME);
         // The clock moves by milliseconds, so what came back during the last one is still there to use.
         let spent = (now + 1).saturating_sub(TICKS_PER_MS);

@@ -5,7 +5,7 @@
 //! :waiting     sorted set   job -> when it is due
 //! :reserved    sorted set   job -> when its lease ends
 //! :payloads    hash         job -> payload
-//! :attempts    hash         job -> how often it has been delivered, if it has been
+//! :attempts    hash         job -> how many of its deliveries have ended, if any has
 //! :dead        hash         job -> payload, for a job that is in none of the sorted sets
 //! :priorities  hash         id -> priority, unless that is zero. The empty field says that it has them all
 //! :last        counter      the last id

@@ -192,6 +192,9 @@ impl<B: Backend> Queue<B> {
                 tx.queue(cmd::zremrange(timed, ZRange::ranks(0..due.len() as i64)));
                 for (name, _) in due {
                     let (_, priority) = job::parse(&name, timed)?;
+                    if *timed == keys.reserved {
+                        tx.queue(cmd::hincr_by(&keys.attempts, name.clone(), 1));
+                    }
                     tx.queue(cmd::zadd(&keys.ready, name, -f64::from(priority)));
                 }
                 return Ok(None);
@@ -203,20 +206,19 @@ impl<B: Backend> Queue<B> {
         });
         let Some(name) = tx.read(first)? else { return Ok(Some(Attempt::Later(next_due))) };
         let (id, priority) = job::parse(&name, &keys.ready)?;
-        let attempt = self.attempts(tx, &name)?.unwrap_or(0) + 1;
+        let attempt = self.attempts(tx, &name)? + 1;
         tx.queue(cmd::zrem(&keys.ready, name.clone()));
         if attempt > self.max_attempts {
             return self.bury(tx, &name).map(|()| None);
         }
         let payload = self.payload(tx, &name)?;
-        tx.queue(cmd::zadd(&keys.reserved, name.clone(), (now + self.lease_ms) as f64));
-        tx.queue(cmd::hset(&keys.attempts, name, attempt));
+        tx.queue(cmd::zadd(&keys.reserved, name, (now + self.lease_ms) as f64));
         Ok(Some(Attempt::Done(Job { id, payload, priority, attempt })))
     }
 
-    fn attempts(&self, tx: &mut Transaction<'_, '_>, name: &Value) -> Result<Option<u64>> {
+    fn attempts(&self, tx: &mut Transaction<'_, '_>, name: &Value) -> Result<u64> {
         let attempts = tx.read(cmd::hget(&self.keys.attempts, name))?;
-        attempts.map(|it| numbers(&it, &self.keys.attempts).map(|[attempts]| attempts)).transpose()
+        attempts.map_or(Ok(0), |it| numbers(&it, &self.keys.attempts).map(|[attempts]| attempts))
     }
 
     fn payload(&self, tx: &mut Transaction<'_, '_>, name: &Value) -> Result<Value> {
@@ -244,17 +246,18 @@ impl<B: Backend> Queue<B> {
         let gone = || KeyProblem::JobGone { id: job.id }.at(&keys.name);
         mode.on(&self.backend)
             .transaction(&keys.all(), |tx| {
-                if self.attempts(tx, &name)?.ok_or_else(gone)? != job.attempt {
-                    return Err(KeyProblem::LeaseExpired.at(&keys.name));
-                }
                 let mut holder = None;
                 for line in [&keys.reserved, &keys.waiting, &keys.ready] {
                     if holder.is_none() && tx.read(cmd::zscore(line, &name))?.is_some() {
                         holder = Some(line);
                     }
                 }
+                let holder = holder.ok_or_else(gone)?;
+                if self.attempts(tx, &name)? + u64::from(*holder == keys.reserved) != job.attempt {
+                    return Err(KeyProblem::LeaseExpired.at(&keys.name));
+                }
                 tx.needs_no_room();
-                tx.queue(cmd::zrem(holder.ok_or_else(gone)?, name.clone()));
+                tx.queue(cmd::zrem(holder, name.clone()));
                 change(tx, &name)
             })
             .await
@@ -283,7 +286,10 @@ impl<B: Backend> Queue<B> {
 
     async fn retry_or_bury(&self, mode: Mode, job: &Job) -> Result<Failed> {
         if job.attempt >= self.max_attempts {
-            let bury = self.take_back((mode, job), |tx, name| self.bury(tx, name));
+            let bury = self.take_back((mode, job), |tx, name| {
+                tx.queue(cmd::hset(&self.keys.attempts, name.clone(), job.attempt));
+                self.bury(tx, name)
+            });
             return bury.await.map(|()| Failed::Dead);
         }
         let [first, most] = self.backoff_ms;
@@ -296,6 +302,7 @@ impl<B: Backend> Queue<B> {
         let keys = &*self.keys;
         self.take_back((mode, job), |tx, name| {
             tx.queue(cmd::zadd(&keys.waiting, name.clone(), (tx.now_ms() + millis(delay)) as f64));
+            tx.queue(cmd::hset(&keys.attempts, name.clone(), job.attempt));
             // Written again only to wake the waiters.
             let payload = self.payload(tx, name)?;
             tx.queue(cmd::hset(&keys.payloads, name.clone(), payload));
