@@ -57,6 +57,7 @@ pub fn mapped_bytes() -> usize {
 
 /// Has `cargo test` run the examples in the manual.
 #[cfg(doctest)]
+#[doc = include_str!("../../../docs/async.md")]
 #[doc = include_str!("../../../docs/caching.md")]
 #[doc = include_str!("../../../docs/collections.md")]
 #[doc = include_str!("../../../docs/persistence.md")]
