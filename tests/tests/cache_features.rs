@@ -38,7 +38,13 @@ fn a_shared_value_is_the_same_on_each_hit_and_goes_with_any_change_to_its_key() 
         (&|| store.unlink(&["k"]).map(drop), None),
         (&|| store.getdel("k").map(drop), None),
         (&|| store.flushall(), None),
-        (&|| Ok(clock.advance(SECOND)), None),
+        (
+            &|| {
+                clock.advance(SECOND);
+                Ok(())
+            },
+            None,
+        ),
     ];
     for (change, expected) in changes {
         store.del("k").unwrap();

@@ -144,7 +144,9 @@ fn a_child_of_fork_is_refused_harms_no_file_and_opens_stores_of_its_own() {
             (Some((open().unwrap(), Store::new())), Store::new().serve("127.0.0.1:0").unwrap());
         let remote = Remote::connect(&format!("redis://{}", server.address())).unwrap();
         stores.as_ref().unwrap().0.set_ex("before", 1, HOUR).unwrap();
+        assert_eq!(pollster::block_on(remote.to_async().get("key")), Ok(None));
         in_child(|| {
+            assert_eq!(pollster::block_on(remote.to_async().get("key")), Err(Error::Forked));
             let (kept, cached) = stores.take().unwrap();
             let outcomes = [
                 kept.set("child", 1),

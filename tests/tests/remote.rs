@@ -17,6 +17,7 @@ use shardis_tests::contents::{Calls, Contents};
 use shardis_tests::fill::fill;
 use shardis_tests::local::Local;
 use shardis_tests::{eventually, setting, stand_in, typed};
+use tokio::runtime::Runtime;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -150,25 +151,28 @@ fn a_cluster_takes_batches_and_scans_and_never_splits_a_command() {
     assert_eq!(remote_error(scan.last().unwrap()), RemoteError::ScanDisturbed);
 }
 
-/// Counts on many keys from four threads while `disturb` runs, singly, in batches and in transactions.
+/// Counts on many keys from four threads while `disturb` runs, singly, in batches and in transactions, blocking and not.
 /// Returns how many counts were acknowledged, and how many have an unknown outcome.
 fn count_through(remote: &Remote, disturb: impl FnOnce()) -> [usize; 2] {
     let (counts, is_done) = ([0; 2].map(AtomicUsize::new), AtomicBool::new(false));
+    let (runtime, futures) = (Runtime::new().unwrap(), remote.to_async());
     let count = |at: usize| {
         let key = format!("count:{}", at % 3000);
+        let (is_async, add_one) = (at % 7 < 3, |tx: &mut shardis::Transaction<'_, '_>| {
+            let old: u64 = tx.read(cmd::get(&key))?.map_or(0, |it| it.to_string().parse().unwrap());
+            Ok(_ = tx.queue(cmd::set(key.clone(), old + 1)))
+        });
         let outcome = match at % 3 {
+            0 if is_async => runtime.block_on(futures.incr(&key)).map(drop),
             0 => remote.incr(&key).map(drop),
             1 => {
                 let mut batch = remote.batch();
                 let (_, reply) = (batch.push(cmd::get("other")), batch.push(cmd::incr(&key)));
-                let _ = batch.run();
+                let _ = if is_async { runtime.block_on(batch.run_async()) } else { batch.run() };
                 reply.take().map(drop)
             }
-            _ => remote.transaction(&[&key], |tx| {
-                let old: u64 =
-                    tx.read(cmd::get(&key))?.map_or(0, |it| it.to_string().parse().unwrap());
-                Ok(_ = tx.queue(cmd::set(&key, old + 1)))
-            }),
+            _ if is_async => runtime.block_on(futures.transaction(&[&key], add_one)),
+            _ => remote.transaction(&[&key], add_one),
         };
         match outcome {
             Ok(()) => counts[0].fetch_add(1, Relaxed),
@@ -258,12 +262,19 @@ fn a_write_that_was_turned_back_does_not_run_after_a_later_one_to_its_key() {
         }
     });
     let remote = Remote::connect(&format!("redis://{address}")).unwrap();
-    let mut batch = remote.batch();
-    let [overtaken, alone, later] =
-        [("a", "early"), ("b", "early"), ("a", "late")].map(|it| batch.push(cmd::set(it.0, it.1)));
-    assert!(matches!(remote_error(batch.run()), RemoteError::Refused(_)));
-    assert!(overtaken.take().is_err() && alone.take().and(later.take()).is_ok());
-    assert_eq!(store.mget(&["a", "b"]), Ok(vec![Some("late".into()), Some("early".into())]));
+    let runtime = Runtime::new().unwrap();
+    for is_async in [false, true] {
+        let (mut batch, early) = (remote.batch(), format!("early {is_async}"));
+        let [overtaken, alone, later] = [("a", &*early), ("b", &early), ("a", "late")]
+            .map(|it| batch.push(cmd::set(it.0, it.1)));
+        let outcome = if is_async { runtime.block_on(batch.run_async()) } else { batch.run() };
+        assert!(matches!(remote_error(outcome), RemoteError::Refused(_)));
+        assert!(overtaken.take().is_err() && alone.take().and(later.take()).is_ok());
+        assert_eq!(
+            store.mget(&["a", "b"]),
+            Ok(vec![Some("late".into()), Some(early.as_str().into())])
+        );
+    }
 }
 
 #[test]
@@ -351,6 +362,12 @@ fn tls_passwords_and_timeouts_work() {
     let remote = Remote::connect(&format!("{url}&ca_file={cert}")).unwrap();
     remote.set("key", 1).unwrap();
     assert_eq!((remote.dbsize(), remote.db(0).unwrap().dbsize()), (Ok(1), Ok(0)));
+    let (runtime, futures, long) = (Runtime::new().unwrap(), remote.to_async(), vec![7; 5_000_000]);
+    runtime.block_on(futures.set("long", &long)).unwrap();
+    assert_eq!(runtime.block_on(futures.getdel("long")), Ok(Some(long.into())));
+    let mut news = remote.subscriber().unwrap();
+    assert_eq!(news.subscribe("news").and(remote.publish("news", "hello")), Ok(1));
+    assert_eq!(news.recv(None).unwrap().unwrap().payload, "hello");
     assert!(Remote::connect(&url).unwrap_err().to_string().contains("certificate"));
     let wrong = Remote::connect(&format!("redis://:hunter2@{}", server.address()));
     assert_eq!(remote_error(wrong), RemoteError::Refused("the password is wrong".into()));

@@ -118,6 +118,7 @@ macro_rules! blocking {
         pub trait BlockingCommands: Backend {$(
             $(#[$doc])*
             fn $name(&self, $($argument: $type,)* timeout: impl Into<Option<Duration>>) -> Result<Option<$output>> {
+                #[allow(clippy::redundant_locals, reason = "most commands use their keys as given")]
                 let $used = $keys;
                 let keyspace = match self.place() {
                     Place::Local(keyspace) => keyspace,

@@ -201,6 +201,7 @@ pub(crate) fn longest(pairs: &[Pair<'_>]) -> Result<usize> {
 }
 
 #[inline(always)]
+#[expect(clippy::manual_map, reason = "`map` would call `read` out of line")]
 fn hget_with<T>(
     access: &Access<'_>,
     key: &[u8],

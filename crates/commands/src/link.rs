@@ -34,7 +34,7 @@ pub trait Link: Sync {
     /// As [`Self::exchange`]. If its one request is a `pop`, dropping the future puts back what that took.
     fn exchange_async(&self, requests: Vec<Request>, pop: Option<Pop>) -> Pending<'_, Vec<Frame>>;
 
-    /// Runs `job` on another thread. Once started, it goes on even if the future is dropped.
+    /// Runs `job` on another thread. Once polled, it goes on even if the future is dropped.
     fn offload(&self, job: Job) -> Pending<'_, ()>;
 
     /// Starts a transaction on these keys.

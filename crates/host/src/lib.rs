@@ -1,12 +1,14 @@
 //! What a library needs in order to live in someone else's process: noticing a fork, background
 //! threads that all stores share, and random numbers that are safe to ask for anywhere.
 
+mod offload;
 mod pool;
 mod process;
 mod random;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+pub use offload::offload;
 pub use pool::Task;
 pub use process::{PerProcess, Process};
 pub use random::{rng, seed_thread};

@@ -177,7 +177,7 @@ impl Link for Remote {
 
     fn offload(&self, job: Job) -> Pending<'_, ()> {
         let remote = self.clone();
-        Box::pin(async move { blocking::unblock(move || job(&remote)).await })
+        Box::pin(async move { shardis_host::offload(move || job(&remote)).await })
     }
 
     fn watch(&self, keys: &[&[u8]]) -> Result<Box<dyn Watching>> {

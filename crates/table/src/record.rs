@@ -58,8 +58,8 @@ impl Header {
     #[inline(always)]
     unsafe fn read(self, slot: NonNull<u8>) -> (u32, u16) {
         match self {
-            // SAFETY: the caller's promise.
             Self::Short => {
+                // SAFETY: the caller's promise.
                 (SHORT_HEADER as u32, u16::from_le_bytes(unsafe { slot.add(2).cast().read() }))
             }
             Self::Bare(value_len) => (BARE_HEADER as u32, value_len.into()),

@@ -178,8 +178,7 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
 
     async fn remove_all(&self, mode: Mode) -> Result<usize> {
         let (io, prefix) = (mode.on(&self.backend), self.settings.prefix.as_bytes());
-        let pattern: Vec<u8> =
-            prefix.iter().flat_map(|&byte| [b'\\', byte]).chain([b'*']).collect();
+        let pattern: Vec<u8> = prefix.iter().flat_map(|&byte| [b'\\', byte]).chain(*b"*").collect();
         match self.backend.place() {
             Place::Local(keyspace) => keyspace.void_tickets(prefix)?,
             Place::Server(_) => _ = io.delete_matching(&side_key('*', &pattern), |_| true).await?,

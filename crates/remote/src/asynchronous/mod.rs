@@ -30,7 +30,7 @@ impl Remote {
         let undo = |pop: Pop| -> Box<dyn FnOnce(Frame) + Send> {
             let remote = self.clone();
             Box::new(move |reply| {
-                blocking::unblock(move || pop.undo_reply(remote.place(), &reply)).detach()
+                drop(shardis_host::offload(move || pop.undo_reply(remote.place(), &reply)))
             })
         };
         let (len, node) = (requests.len(), self.0.sole_server(&requests));
@@ -56,7 +56,7 @@ impl Remote {
         let has_failed = |reply: &Frame| matches!(reply, Frame::Failed(_));
         if matches!(parcel.fate, Fate::Unsent) || parcel.replies.iter().any(has_failed) {
             let remote = self.clone();
-            parcel = blocking::unblock(move || remote.see_through(parcel)).await;
+            parcel = shardis_host::offload(move || remote.see_through(parcel)).await;
         }
         std::mem::take(&mut parcel.replies)
     }

@@ -27,7 +27,7 @@ pub(super) struct Wire {
 impl Wire {
     /// It dials and logs in as a blocking call does, on another thread.
     pub async fn connect(node: Arc<Node>) -> io::Result<Self> {
-        let line = blocking::unblock(move || node.connect()).await.map_err(io::Error::other)?;
+        let line = shardis_host::offload(move || node.connect()).await.map_err(io::Error::other)?;
         let (socket, mut tls) = match line.into_stream() {
             Stream::Plain(socket) => (socket, None),
             Stream::Tls(stream) => (stream.sock, Some(stream.conn)),
