@@ -264,7 +264,7 @@ fn a_write_that_was_turned_back_does_not_run_after_a_later_one_to_its_key() {
     let remote = Remote::connect(&format!("redis://{address}")).unwrap();
     let runtime = Runtime::new().unwrap();
     for is_async in [false, true] {
-        let (mut batch, early) = (remote.batch(), format!("early {is_async}"));
+        let (early, mut batch) = (format!("early {is_async}"), remote.batch());
         let [overtaken, alone, later] = [("a", &*early), ("b", &early), ("a", "late")]
             .map(|it| batch.push(cmd::set(it.0, it.1)));
         let outcome = if is_async { runtime.block_on(batch.run_async()) } else { batch.run() };
