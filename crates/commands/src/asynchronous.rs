@@ -1,7 +1,7 @@
 //! Commands as futures. Each family's declaration adds its methods to [`Async`].
 
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, Waker};
 
 use shardis_keyspace::{Access, Error, Keyspace, Result};
 
@@ -153,6 +153,12 @@ pub(crate) struct Commit {
 impl Commit {
     pub fn of(access: &Access<'_>) -> Self {
         Self { position: access.uncommitted(), has_handed_over: access.has_handed_over() }
+    }
+
+    /// Has it done in the background. A later write finds any error.
+    pub fn start(self, keyspace: &Keyspace) {
+        let _ = pin!(keyspace.commit_async(self.position))
+            .poll(&mut Context::from_waker(Waker::noop()));
     }
 
     /// Gives `output` once its writes are safe. If this is dropped before that, what was popped goes back.

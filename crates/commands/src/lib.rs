@@ -82,7 +82,7 @@ pub use {
     link::{Job, Link, Pending, Place, Watching, offload},
     pop::Pop,
     request::{Request, Spread},
-    transaction::{transact, transact_async},
+    transaction::{transact, transact_async, transact_unsynced},
 };
 
 /// Commands as values, for batches and transactions. Each function takes the arguments of the

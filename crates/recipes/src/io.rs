@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use shardis_commands::{
     Backend, Batch, Command, Place, Request, ScanOptions, Transaction, cmd, offload, run_async,
-    transact_async,
+    transact_async, transact_unsynced,
 };
 use shardis_keyspace::{Alarm, Keyspace, Result, Slot, Value};
 
@@ -50,13 +50,14 @@ pub(crate) enum Mode {
 
 impl Mode {
     pub fn on<B>(self, backend: &B) -> Io<'_, B> {
-        Io { backend, mode: self }
+        Io { backend, mode: self, awaits_sync: true }
     }
 }
 
 pub(crate) struct Io<'a, B> {
     pub backend: &'a B,
     mode: Mode,
+    awaits_sync: bool,
 }
 
 impl<B> Clone for Io<'_, B> {
@@ -68,6 +69,12 @@ impl<B> Clone for Io<'_, B> {
 impl<B> Copy for Io<'_, B> {}
 
 impl<'a, B: Backend> Io<'a, B> {
+    /// For taking a lock, a permit or a job. A future then does not wait for the sync, during which it could be dropped
+    /// with what it has taken. A crash that loses the taking has ended the taker too.
+    pub fn to_take(self) -> Self {
+        Self { awaits_sync: false, ..self }
+    }
+
     /// Whether a call can simply be made, since it is quick or the caller does not mind.
     #[inline(always)]
     pub fn is_direct(self) -> bool {
@@ -107,9 +114,10 @@ impl<'a, B: Backend> Io<'a, B> {
             tx.stop_counting();
             body(tx)
         };
-        match self.is_direct() {
-            true => self.backend.transaction(keys, body),
-            false => Box::pin(transact_async(self.backend.place(), keys, body)).await,
+        match self.backend.place() {
+            _ if self.is_direct() => self.backend.transaction(keys, body),
+            Place::Local(keyspace) if !self.awaits_sync => transact_unsynced(keyspace, keys, body),
+            place => Box::pin(transact_async(place, keys, body)).await,
         }
     }
 

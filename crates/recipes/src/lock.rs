@@ -11,7 +11,7 @@ use rand::RngExt;
 use shardis_commands::{Backend, Expiry, Transaction, cmd};
 use shardis_keyspace::{KeyProblem, Result};
 
-use crate::io::{Mode, block_on};
+use crate::io::{Io, Mode, block_on};
 use crate::state::{key_for, lease_ms, numbers};
 use crate::waiting::{Attempt, Line};
 
@@ -76,7 +76,7 @@ impl<B: Backend> Lock<B> {
     async fn attempt(&self, mode: Mode) -> Result<Attempt<LockGuard<B>>> {
         let owner = shardis_host::rng().random();
         let taken = self
-            .change(mode, |tx, [last, _, deadline], now| {
+            .change(mode.on(&self.backend).to_take(), |tx, [last, _, deadline], now| {
                 if deadline > now {
                     return Ok(Err(deadline));
                 }
@@ -95,17 +95,16 @@ impl<B: Backend> Lock<B> {
 
     async fn change<'a, T>(
         &'a self,
-        mode: Mode,
+        io: Io<'a, B>,
         change: impl Fn(&mut Transaction<'_, 'a>, [u64; 3], u64) -> Result<T>,
     ) -> Result<T> {
         let key = &*self.key;
-        mode.on(&self.backend)
-            .transaction(&[key], |tx| {
-                let state = tx.read(cmd::get(key))?.map_or(Ok([0; 3]), |it| numbers(&it, key))?;
-                let now = tx.now_ms();
-                change(tx, state, now)
-            })
-            .await
+        io.transaction(&[key], |tx| {
+            let state = tx.read(cmd::get(key))?.map_or(Ok([0; 3]), |it| numbers(&it, key))?;
+            let now = tx.now_ms();
+            change(tx, state, now)
+        })
+        .await
     }
 
     fn write<'a>(&'a self, tx: &mut Transaction<'_, 'a>, [token, owner, deadline]: [u64; 3]) {
@@ -144,7 +143,7 @@ impl<B: Backend> LockGuard<B> {
 
     async fn end_after(&self, mode: Mode, ms: Option<u64>) -> Result<()> {
         let lock = &self.lock;
-        lock.change(mode, |tx, [token, owner, deadline], now| {
+        lock.change(mode.on(&lock.backend), |tx, [token, owner, deadline], now| {
             if (token, owner) != (self.token, self.owner) || deadline <= now {
                 return Err(KeyProblem::LeaseExpired.at(&*lock.key));
             }

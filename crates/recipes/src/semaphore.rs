@@ -86,6 +86,7 @@ impl<B: Backend> Semaphore<B> {
         let (key, id) = (&*self.key, shardis_host::rng().random());
         let full_until = mode
             .on(&self.backend)
+            .to_take()
             .transaction(&[key], |tx| {
                 // There is room unless the permit that expires this many from last is still good.
                 let (now, rank) = (tx.now_ms(), self.permits.min(i64::MAX as usize) as i64 - 1);

@@ -29,7 +29,7 @@ pub(crate) fn limit_of(timeout: Option<Duration>) -> Option<Instant> {
 }
 
 impl Line {
-    /// Dropping it loses nothing, unless an attempt is waiting for a server or a sync. What that has taken stays
+    /// Dropping it loses nothing, unless an attempt is waiting for a server. What that has taken stays
     /// taken until its lease ends.
     pub async fn wait<B: Backend, T, F: Future<Output = Result<Attempt<T>>>>(
         &self,

@@ -168,7 +168,7 @@ impl<B: Backend> Queue<B> {
     }
 
     async fn attempt(&self, mode: Mode) -> Result<Attempt<Job>> {
-        let (io, keys) = (mode.on(&self.backend), self.keys.all());
+        let (io, keys) = (mode.on(&self.backend).to_take(), self.keys.all());
         loop {
             // All but the priorities.
             if let Some(attempt) = io.transaction(&keys[..6], |tx| self.step(tx)).await? {
