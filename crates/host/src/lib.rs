@@ -16,6 +16,8 @@ pub use random::{rng, seed_thread};
 /// Runs someone else's code, such as a waker, whose panic is no fault of the caller's. The panic
 /// hook reports it as usual.
 pub fn shielded(run: impl FnOnce()) {
-    // Dropping the payload could panic again.
-    std::mem::forget(catch_unwind(AssertUnwindSafe(run)));
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(run)) {
+        // Dropping the payload could panic again, and so on for ever.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    }
 }
