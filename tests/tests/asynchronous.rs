@@ -223,8 +223,13 @@ fn writes_wait_for_the_disk_without_a_thread_and_share_a_sync() {
 /// Starts each kind of pop, and drops it once it has taken its elements.
 async fn dropped_pops_lose_nothing(backend: &impl Backend) {
     let store = backend.to_async();
-    backend.rpush_many("list", &[1, 2, 3]).and(backend.sadd_many("set", &[1, 2, 3])).unwrap();
-    (1..=3).for_each(|member| _ = backend.zadd("zset", member, 0.1 * f64::from(member)).unwrap());
+    let fill = || {
+        backend.del_many(&["list", "set", "zset"]).unwrap();
+        backend.rpush_many("list", &[1, 2, 3]).and(backend.sadd_many("set", &[1, 2, 3])).unwrap();
+        (1..=3)
+            .for_each(|member| _ = backend.zadd("zset", member, 0.1 * f64::from(member)).unwrap());
+    };
+    fill();
     let contents = || {
         (backend.lrange("list", ..), backend.sintercard(&["set"], None), backend.zrange("zset", ..))
     };
@@ -232,7 +237,13 @@ async fn dropped_pops_lose_nothing(backend: &impl Backend) {
     macro_rules! drop_each {
         ($($pop:expr),*) => {$({
             let mut pop = Box::pin($pop);
-            assert!(poll_once(&mut pop).await.is_none());
+            // Now and then another thread is so quick that it ends within its first poll.
+            let mut tries = 0..1000;
+            while poll_once(&mut pop).await.is_some() {
+                tries.next().expect("it waits at some try");
+                fill();
+                pop = Box::pin($pop);
+            }
             eventually("it has popped", || contents() != whole);
             drop(pop);
             eventually(stringify!($pop), || contents() == whole);
