@@ -96,7 +96,7 @@ impl<B: Backend, C: Command, F: Future<Output = Result<C::Output>>> Future for C
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        if matches!(self.backend.place(), Place::Local(keyspace) if !keyspace.commits_slowly())
+        if self.backend.place().is_quick()
             && let Some(command) = self.command.take()
         {
             return Poll::Ready(self.backend.run(command));

@@ -17,6 +17,14 @@ pub enum Place<'a> {
     Server(&'a dyn Link),
 }
 
+impl Place<'_> {
+    /// Whether no call waits for a server or a sync.
+    #[inline(always)]
+    pub fn is_quick(self) -> bool {
+        matches!(self, Self::Local(keyspace) if !keyspace.commits_slowly())
+    }
+}
+
 /// A future of a [`Link`]'s.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 

@@ -78,8 +78,7 @@ impl<'a, B: Backend> Io<'a, B> {
     /// Whether a call can simply be made, since it is quick or the caller does not mind.
     #[inline(always)]
     pub fn is_direct(self) -> bool {
-        self.mode == Mode::Blocking
-            || matches!(self.backend.place(), Place::Local(keyspace) if !keyspace.commits_slowly())
+        self.mode == Mode::Blocking || self.backend.place().is_quick()
     }
 
     #[inline]

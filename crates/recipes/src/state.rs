@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use shardis_bytes::copy_bytes;
 use shardis_commands::{Backend, Place, ToValue};
-use shardis_keyspace::{Error, KeyProblem, Result, Value};
+use shardis_keyspace::{KeyProblem, Result, Value};
 use smallvec::SmallVec;
 
 /// What separates parts, makes a Cluster hash tag, means something in a glob, or escapes.
@@ -84,14 +84,6 @@ pub(crate) fn numbers<T: FromStr, const N: usize>(
     };
     parse()
         .ok_or_else(|| KeyProblem::Undecodable("something else has written to it".into()).at(key))
-}
-
-/// Names the key in an error that is about what it holds.
-pub(crate) fn naming(key: impl AsRef<[u8]>) -> impl FnOnce(Error) -> Error {
-    move |error| match error {
-        Error::NotAnInteger => KeyProblem::Failed(error).at(key),
-        error => error,
-    }
 }
 
 /// Special characters become `%` and two hex digits, as in a URL.

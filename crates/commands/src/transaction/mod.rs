@@ -32,7 +32,7 @@ pub async fn transact_async<'a, R, E: From<Error>>(
     body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
 ) -> Result<R, E> {
     match place {
-        Place::Local(keyspace) if !keyspace.commits_slowly() => transact(place, keys, body),
+        _ if place.is_quick() => transact(place, keys, body),
         Place::Local(keyspace) => {
             let (outcome, commit) = transact_uncommitted(keyspace, keys, body);
             let committed = commit.wait(keyspace, Ok(()), None).await;

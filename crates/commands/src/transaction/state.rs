@@ -108,6 +108,33 @@ impl<'t, 'a> Transaction<'t, 'a> {
         self.admission = Admission::Never;
     }
 
+    /// As [`Self::read`], for a caller that has declared the key and not written to it. A store takes that on trust.
+    #[doc(hidden)]
+    #[inline]
+    pub fn look<C: Command>(&mut self, command: C) -> Result<C::Output> {
+        match &mut self.source {
+            Source::Local(access) => command.apply(access),
+            Source::Server { .. } => self.read(command),
+        }
+    }
+
+    /// Queues a command that [needs no room](Self::needs_no_room). A store runs it at once, so nothing that
+    /// may fail can follow it.
+    #[doc(hidden)]
+    #[inline]
+    pub fn rearrange<C: Command<Output: Send> + Send + 'a>(&mut self, command: C) -> Result<()> {
+        let is_first = std::mem::replace(&mut self.admission, Admission::Never) != Admission::Never;
+        let Source::Local(access) = &mut self.source else {
+            self.queue(command);
+            return Ok(());
+        };
+        if is_first {
+            access.check_writable()?;
+            access.admit(Room::default())?;
+        }
+        command.apply(access).map(drop)
+    }
+
     /// Says that the queued commands add little and must not be parted, so that a nearly full store
     /// refuses all of them or none.
     #[doc(hidden)]
@@ -138,7 +165,9 @@ impl<'t, 'a> Transaction<'t, 'a> {
     /// Checks the queued commands against the keys' kinds, and returns the room that they may need.
     pub(super) fn check(&mut self) -> Result<Room> {
         self.mistake.take().map_or(Ok(()), Err)?;
-        if self.admission == Admission::Never {
+        let is_unlimited =
+            matches!(&self.source, Source::Local(it) if it.is_limited() == Ok(false));
+        if self.admission == Admission::Never || self.admission == Admission::Once && is_unlimited {
             return Ok(Room::default());
         }
         let mut footprint = Footprint::default();

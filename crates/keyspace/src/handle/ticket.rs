@@ -1,12 +1,15 @@
 //! The right to store a value that is being fetched, unless its key is written first.
 
+use std::any::Any;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use shardis_types::Result;
 
 use super::keyspace::Keyspace;
 use crate::access::change_observers;
 use crate::notify::TicketState;
+use crate::shard::Slot;
 
 /// It is void once its key has been set, deleted or flushed, even if there was nothing to delete. Expiry
 /// and eviction leave it good. It takes no room in the store.
@@ -16,18 +19,21 @@ pub struct Ticket<'a> {
     key: &'a [u8],
     /// Taken only by `drop`.
     state: Option<Arc<TicketState>>,
+    found_key: bool,
 }
 
 impl Keyspace {
     /// A share in the key's ticket, which is a new one if none is good.
     pub fn ticket<'a>(&'a self, key: &'a [u8]) -> Result<Ticket<'a>> {
-        let mut shard = self.core.shards.write(self.core.enter()?, self.core.shard_of(key));
+        let route = self.core.route(key);
+        let mut shard = self.core.shards.write(self.core.enter()?, route.shard as usize);
+        let found_key = shard.dbs.get(self.db).is_some_and(|db| db.find(route.hash, key).is_some());
         let mut state = None;
         shard.state.observers.change(self.db, key, |observed| {
             observed.ticket.take_if(|it| it.is_void());
             state = Some(observed.ticket.get_or_insert_with(|| TicketState::new().into()).clone());
         });
-        Ok(Ticket { keyspace: self, key, state })
+        Ok(Ticket { keyspace: self, key, state, found_key })
     }
 
     /// Voids the ticket of each key in this database that starts with `prefix`.
@@ -50,6 +56,37 @@ impl Ticket<'_> {
         self.state().id
     }
 
+    /// Whether the key had a value, perhaps an expired one, when this share was taken.
+    pub fn found_key(&self) -> bool {
+        self.found_key
+    }
+
+    /// A value that all who share the ticket get. It is made on first use, and is of one type.
+    pub fn companion<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let companion = self.state().companion.get_or_init(|| Arc::<T>::default());
+        companion.clone().downcast().expect("it is of one type")
+    }
+
+    /// Unless the ticket is void, runs `write` on its key's slot, which voids it.
+    pub fn redeem(
+        &self,
+        slot: &mut Slot<'_>,
+        write: impl FnOnce(&mut Slot<'_>) -> Result<()>,
+    ) -> Result<()> {
+        if !self.is_void() {
+            write(slot)?;
+            self.void();
+            slot.observe(|observed| observed.ticket = None);
+            self.state().is_redeemed.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Whether anyone else has a share, or may yet take one.
+    pub fn is_shared(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| Arc::strong_count(state) > 1)
+    }
+
     /// A good ticket stays so for as long as its key is locked.
     pub fn is_void(&self) -> bool {
         self.state().is_void()
@@ -63,6 +100,9 @@ impl Ticket<'_> {
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
+        if self.state().is_redeemed.load(Relaxed) {
+            return;
+        }
         let (db, key, state) = (self.keyspace.db, self.key.to_vec(), self.state.take());
         self.keyspace.core.when_unlocked(move |core| {
             change_observers(core, (db, &key), |observed| {

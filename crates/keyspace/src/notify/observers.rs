@@ -1,16 +1,21 @@
 //! Who is watching, or waiting for, the keys of one shard.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::hash_map::Entry;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use ahash::HashMap;
 use parking_lot::Mutex;
-use shardis_types::Kind;
+use shardis_types::{Kind, Value};
 
 use super::events::{Event, EventKind, Feed};
 use super::notices::{Outbox, Ready};
+use crate::record::AnyValue;
+
+/// An unused shard keeps room for this many observed keys, so that a cache's loads allocate none.
+const KEPT_KEYS: usize = 3;
 
 /// How many futures are woken at once, since those before them have let their turns pass.
 #[derive(Clone, Copy, Default)]
@@ -65,12 +70,20 @@ impl Flag {
 pub(crate) struct TicketState {
     pub id: u64,
     is_void: AtomicBool,
+    /// Whether it has been taken out of its shard, so that nobody else can come to share it.
+    pub is_redeemed: AtomicBool,
+    pub companion: OnceLock<AnyValue>,
 }
 
 impl TicketState {
     pub fn new() -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT_ID.fetch_add(1, Relaxed), is_void: false.into() }
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            is_void: false.into(),
+            is_redeemed: false.into(),
+            companion: OnceLock::new(),
+        }
     }
 
     pub fn void(&self) {
@@ -84,12 +97,15 @@ impl TicketState {
 
 /// Empty in most stores, where it costs a write one branch.
 #[derive(Default)]
-pub(crate) struct Observers(Option<Box<Present>>);
+pub(crate) struct Observers {
+    present: Option<Box<Present>>,
+    is_in_use: bool,
+}
 
 #[derive(Default)]
 struct Present {
     /// By database, as far as any has been observed.
-    dbs: Vec<HashMap<Box<[u8]>, Observed>>,
+    dbs: Vec<HashMap<Value, Observed>>,
     feed: Option<Arc<Feed>>,
 }
 
@@ -125,12 +141,12 @@ impl Observed {
 impl Observers {
     #[inline(always)]
     pub fn is_in_use(&self) -> bool {
-        self.0.is_some()
+        self.is_in_use
     }
 
     #[inline(always)]
     pub fn notify(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
-        if self.0.is_some() {
+        if self.is_in_use {
             self.notify_observed(kind, db, key, outbox);
         }
     }
@@ -145,7 +161,7 @@ impl Observers {
     }
 
     fn announce(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
-        for feed in self.0.iter().flat_map(|it| &it.feed).filter(|feed| feed.wants(kind)) {
+        for feed in self.present.iter().flat_map(|it| &it.feed).filter(|feed| feed.wants(kind)) {
             feed.push(Event { kind, db, key: key.into() }, outbox.notices());
         }
     }
@@ -159,25 +175,29 @@ impl Observers {
     }
 
     pub fn set_feed(&mut self, feed: Option<Arc<Feed>>) {
-        self.0.get_or_insert_default().feed = feed;
-        self.drop_if_empty();
+        self.present.get_or_insert_default().feed = feed;
+        self.review_use();
     }
 
-    fn drop_if_empty(&mut self) {
-        self.0.take_if(|it| it.feed.is_none() && it.dbs.iter().all(HashMap::is_empty));
+    fn review_use(&mut self) {
+        let Some(Present { dbs, feed }) = self.present.as_deref_mut() else { return };
+        self.is_in_use = feed.is_some() || !dbs.iter().all(HashMap::is_empty);
+        if !self.is_in_use {
+            dbs.iter_mut().for_each(|observed| observed.shrink_to(KEPT_KEYS));
+        }
     }
 
     /// For a delete that found nothing, which only a ticket cares about.
     #[inline(always)]
     pub fn void_ticket(&self, db: usize, key: &[u8]) {
-        if self.0.is_some() {
+        if self.is_in_use {
             self.get(db, key).iter().flat_map(|it| &it.ticket).for_each(|it| it.void());
         }
     }
 
     pub fn void_tickets(&self, db: usize, prefix: &[u8]) {
         let observed = self
-            .0
+            .present
             .iter()
             .flat_map(|it| it.dbs.get(db))
             .flatten()
@@ -192,10 +212,10 @@ impl Observers {
         outbox: &mut impl Outbox,
         has_changed: impl Fn(&[u8]) -> bool,
     ) {
-        if self.0.is_some() {
+        if self.is_in_use {
             self.announce_replaced(db, outbox);
         }
-        for (key, observed) in self.0.iter().flat_map(|it| it.dbs.get(db)).flatten() {
+        for (key, observed) in self.present.iter().flat_map(|it| it.dbs.get(db)).flatten() {
             if has_changed(key) {
                 observed.notify(db, key, outbox);
             }
@@ -203,18 +223,23 @@ impl Observers {
     }
 
     pub fn get(&self, db: usize, key: &[u8]) -> Option<&Observed> {
-        self.0.as_ref()?.dbs.get(db)?.get(key)
+        self.present.as_ref()?.dbs.get(db)?.get(key)
     }
 
     /// Adds or removes observers of a key.
     pub fn change(&mut self, db: usize, key: &[u8], change: impl FnOnce(&mut Observed)) {
-        let dbs = &mut self.0.get_or_insert_default().dbs;
+        let dbs = &mut self.present.get_or_insert_default().dbs;
         dbs.resize_with(dbs.len().max(db + 1), HashMap::default);
-        let observed = dbs[db].entry(key.into()).or_default();
+        let mut entry = match dbs[db].entry(key.into()) {
+            Entry::Occupied(entry) => entry,
+            Entry::Vacant(entry) => entry.insert_entry(Observed::default()),
+        };
+        self.is_in_use = true;
+        let observed = entry.get_mut();
         change(observed);
         if observed.watches.is_empty() && observed.waiters.is_empty() && observed.ticket.is_none() {
-            dbs[db].remove(key);
-            self.drop_if_empty();
+            entry.remove();
+            self.review_use();
         }
     }
 }

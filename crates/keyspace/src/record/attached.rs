@@ -3,9 +3,8 @@
 //! ```text
 //! payload: | address of the `Attached` | address of the value | address of the value's `TypeId`, or 0 | bytes in all |
 //! ```
-//! So a hit goes from the record straight to the value's count, and the accounts follow no pointer.
-//! Commands see only the string, and any change to
-//! that drops the value.
+//! So a hit goes from the record straight to the value's count, and the accounts follow no pointer. Commands see only
+//! the string, and any change to that drops the value.
 
 use std::any::{Any, TypeId};
 use std::ptr;

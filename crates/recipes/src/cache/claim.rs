@@ -9,6 +9,7 @@ use rand::RngExt;
 use shardis_commands::{Backend, Condition, ExpireTime, Expiry, NewTtl, Place, SetOptions, cmd};
 use shardis_keyspace::{Attachment, Keyspace, Result, Slot, Ticket, Value};
 
+use super::flight::Flight;
 use crate::io::Io;
 use crate::state::numbers;
 
@@ -81,11 +82,17 @@ impl<'a> Claim<'a> {
         Ok(Self::Token { side, token })
     }
 
-    pub fn id(&self) -> u128 {
+    /// The load that all who have this claim share.
+    pub fn flight(&self) -> Flight {
         match self {
-            Self::Ticket(_, ticket) => ticket.id().into(),
-            Self::Token { token, .. } => *token,
+            Self::Ticket(_, ticket) => Flight::of(ticket),
+            Self::Token { token, .. } => Flight::join(*token),
         }
+    }
+
+    /// Whether another caller may be waiting for the load.
+    pub fn is_shared(&self) -> bool {
+        !matches!(self, Self::Ticket(_, ticket) if !ticket.is_shared())
     }
 
     pub async fn is_void<B: Backend>(&self, io: Io<'_, B>) -> Result<bool> {
@@ -115,10 +122,8 @@ impl<'a> Claim<'a> {
     ) -> Result<()> {
         match self {
             Self::Ticket(keyspace, ticket) => {
-                let write = |slot: &mut Slot<'_>| {
-                    if ticket.is_void() { Ok(()) } else { entry.write_to(slot) }
-                };
-                io.write((keyspace, key), write).await
+                io.write((keyspace, key), |slot| ticket.redeem(slot, |slot| entry.write_to(slot)))
+                    .await
             }
             Self::Token { side, token } => {
                 Box::pin(redeem_token(io, (side, *token), (key, before), entry)).await

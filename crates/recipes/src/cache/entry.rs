@@ -104,9 +104,12 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
             ttl => self.time_to_keep(ttl),
         };
         if let Some(ttl) = ttl_ms.filter(|_| is_found && self.settings.idle_ms.is_some()) {
-            terms.until_ms = Some(io.now_ms().await? + ttl);
+            terms.until_ms = Some(Box::pin(io.now_ms()).await? + ttl);
         }
-        self.keep_tags(io, terms, ms).await.map(|()| Lifetime::Kept { ms })
+        if !terms.stamps.is_empty() {
+            Box::pin(self.keep_tags(io, terms, ms)).await?;
+        }
+        Ok(Lifetime::Kept { ms })
     }
 
     pub(super) fn entry(

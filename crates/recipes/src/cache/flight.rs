@@ -9,11 +9,11 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use rand::RngExt;
 use shardis_host::PerProcess;
-use shardis_keyspace::AnyValue;
+use shardis_keyspace::{AnyValue, Ticket};
 
 const GROUPS: usize = 16;
 
-type Group = Mutex<BTreeMap<u128, Weak<Flight>>>;
+type Group = Mutex<BTreeMap<u128, Weak<Baton>>>;
 
 static FLIGHTS: PerProcess<[Group; GROUPS]> = PerProcess::new(Default::default);
 /// For each flight whose loader is inside other loads, those loads.
@@ -31,11 +31,16 @@ pub(super) struct Outcome {
     pub result: Result<(Vec<u8>, Option<AnyValue>), String>,
 }
 
-/// Whoever holds the lock and finds no outcome runs its loader. If that panics or is cancelled, the next
+type Baton = async_lock::Mutex<Option<Arc<Outcome>>>;
+
+/// Whoever holds the baton and finds no outcome runs its loader. If that panics or is cancelled, the next
 /// in line does.
 pub(super) struct Flight {
     id: u128,
-    outcome: Arc<async_lock::Mutex<Option<Arc<Outcome>>>>,
+    /// Taken only by `drop`.
+    baton: Option<Arc<Baton>>,
+    /// Whether it is among the `FLIGHTS`, since it has no ticket to be found by.
+    is_listed: bool,
 }
 
 pub(super) type Turn = async_lock::MutexGuardArc<Option<Arc<Outcome>>>;
@@ -57,21 +62,30 @@ async fn run_as<T>(flight: u128, load: impl Future<Output = T>) -> T {
 }
 
 impl Flight {
-    pub fn join(id: u128) -> Arc<Self> {
+    pub fn join(id: u128) -> Self {
         let mut flights = group(id).lock();
-        flights.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let flight = Arc::new(Self { id, outcome: Arc::default() });
-            flights.insert(id, Arc::downgrade(&flight));
-            flight
-        })
+        let baton = flights.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let baton = Arc::default();
+            flights.insert(id, Arc::downgrade(&baton));
+            baton
+        });
+        Self { id, baton: Some(baton), is_listed: true }
+    }
+
+    pub fn of(ticket: &Ticket<'_>) -> Self {
+        Self { id: ticket.id().into(), baton: Some(ticket.companion()), is_listed: false }
+    }
+
+    fn baton(&self) -> &Arc<Baton> {
+        self.baton.as_ref().expect("it has not been dropped")
     }
 
     pub fn try_turn(&self) -> Option<Turn> {
-        self.outcome.try_lock_arc()
+        self.baton().try_lock_arc()
     }
 
     pub async fn turn(&self) -> Turn {
-        self.outcome.lock_arc().await
+        self.baton().lock_arc().await
     }
 
     /// Runs the flight's loader.
@@ -110,6 +124,10 @@ impl Flight {
 
 impl Drop for Flight {
     fn drop(&mut self) {
+        if !self.is_listed {
+            return;
+        }
+        self.baton = None;
         let mut flights = group(self.id).lock();
         if flights.get(&self.id).is_some_and(|flight| flight.strong_count() == 0) {
             flights.remove(&self.id);

@@ -5,7 +5,6 @@
 
 use std::fmt::Display;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::sync::Arc;
 use std::time::Instant;
 
 use ahash::AHashMap;
@@ -26,7 +25,7 @@ struct Load<'a, V> {
     /// Held by the caller that runs the loader, or is reading what came of that.
     turn: Option<Turn>,
     need: Option<Need>,
-    flight: Arc<Flight>,
+    flight: Flight,
     claim: Option<Claim<'a>>,
     before: Before,
     stale: Option<Option<V>>,
@@ -73,6 +72,54 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         Ok(if is_filtered { Break(None) } else { Continue(()) })
     }
 
+    /// The usual miss on a store, with nothing to check and nobody else loading, which needs no waiting.
+    #[inline]
+    fn begin_alone<'a>(&'a self, key: &'a [u8]) -> Option<Load<'a, V>> {
+        let Place::Local(keyspace) = self.backend.place() else { return None };
+        let is_plain = self.settings.bloom.is_none() && self.settings.tags.is_empty();
+        (is_plain && self.check_ttls(key).is_ok()).then_some(())?;
+        let ticket = keyspace.ticket(key).ok().filter(|ticket| !ticket.found_key())?;
+        let flight = Flight::of(&ticket);
+        // If the turn is free and the ticket is still good, no load for it has ended.
+        let turn = flight.try_turn().filter(|_| !ticket.is_void())?;
+        let need = flight.need()?;
+        self.settings.health.count_lookup(false);
+        Some(Load {
+            key,
+            turn: Some(turn),
+            need: Some(need),
+            flight,
+            claim: Some(Claim::Ticket(keyspace, ticket)),
+            before: None,
+            stale: None,
+            terms: Some(Terms::default()),
+        })
+    }
+
+    /// Gets an answer, or the turn to run the loader.
+    async fn begin<'a>(
+        &'a self,
+        io: Io<'a, B>,
+        key: &'a [u8],
+        is_missing: bool,
+    ) -> Result<ControlFlow<Option<V>, Load<'a, V>>> {
+        if let Break(answer) = self.look_closer(io, key, is_missing).await? {
+            return Ok(Break(answer));
+        }
+        let arrived = Instant::now();
+        loop {
+            let mut load = match self.join(io, key).await? {
+                Break(answer) => return Ok(Break(answer)),
+                Continue(load) => load,
+            };
+            match self.take_turn(io, &mut load, arrived).await? {
+                Next::Return(answer) => return Ok(Break(answer)),
+                Next::RunLoader => return Ok(Continue(load)),
+                Next::StartAgain => {}
+            }
+        }
+    }
+
     /// Joins the key's load, unless there turns out to be an answer. It never waits for another caller.
     async fn join<'a>(
         &'a self,
@@ -86,9 +133,9 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
             self.give_up(io, &claim).await?;
             return Ok(Break(answer));
         }
-        let flight = Flight::join(
-            claim.as_ref().map_or_else(|| self.settings.hasher.hash_one(key).into(), Claim::id),
-        );
+        let flight = claim
+            .as_ref()
+            .map_or_else(|| Flight::join(self.settings.hasher.hash_one(key).into()), Claim::flight);
         let turn = flight.try_turn();
         if let Some(stale) = answer.take_if(|_| turn.is_none()) {
             return Ok(Break(stale));
@@ -166,13 +213,15 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
     async fn succeed(
         &self,
         io: Io<'_, B>,
-        mut load: Load<'_, V>,
+        load: &mut Load<'_, V>,
         began: Instant,
         answer: Option<V>,
     ) -> Result<Option<V>> {
         let encoded = match Self::encode(load.key, answer.as_ref()) {
             Ok(encoded) => encoded,
-            Err(error) => return self.fail(io, load, began, error.to_string()).await?.ok_or(error),
+            Err(error) => {
+                return Box::pin(self.fail(io, load, began, error.to_string())).await?.ok_or(error);
+            }
         };
         let (may_store, mut terms) =
             (load.terms.is_some() && load.claim.is_some(), load.terms.take().unwrap_or_default());
@@ -187,10 +236,12 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
                 self.tolerate(claim.redeem(io, (load.key, &load.before), &entry)).await?.is_some();
         }
         if !is_redeemed {
-            self.give_up(io, &load.claim).await?;
+            Box::pin(self.give_up(io, &load.claim)).await?;
         }
-        let attached = entry.attachment.map(|it| it.value().clone());
-        load.end(Outcome { began, result: Ok((entry.bytes, attached)) });
+        if load.claim.as_ref().is_none_or(Claim::is_shared) {
+            let attached = entry.attachment.map(|it| it.value().clone());
+            load.end(Outcome { began, result: Ok((entry.bytes, attached)) });
+        }
         Ok(answer)
     }
 
@@ -198,7 +249,7 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
     async fn fail(
         &self,
         io: Io<'_, B>,
-        mut load: Load<'_, V>,
+        load: &mut Load<'_, V>,
         began: Instant,
         why: String,
     ) -> Result<Option<Option<V>>> {
@@ -215,27 +266,21 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         loader: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Option<V>, E> {
         let io = mode.on(&self.hasty);
-        if let Break(answer) = self.look_closer(io, key, is_missing).await? {
-            return Ok(answer);
-        }
-        let arrived = Instant::now();
-        let load = loop {
-            let mut load = match self.join(io, key).await? {
+        let mut load = match is_missing.then(|| self.begin_alone(key)).flatten() {
+            Some(load) => load,
+            None => match Box::pin(self.begin(io, key, is_missing)).await? {
                 Break(answer) => return Ok(answer),
                 Continue(load) => load,
-            };
-            match self.take_turn(io, &mut load, arrived).await? {
-                Next::Return(answer) => return Ok(answer),
-                Next::RunLoader => break load,
-                Next::StartAgain => {}
-            }
+            },
         };
         let began = Instant::now();
         let loaded = load.flight.lead(loader).await;
         self.settings.health.count_load(began.elapsed(), loaded.is_err());
         match loaded {
-            Ok(answer) => Ok(self.succeed(io, load, began, answer).await?),
-            Err(error) => self.fail(io, load, began, error.to_string()).await?.ok_or(error),
+            Ok(answer) => Ok(self.succeed(io, &mut load, began, answer).await?),
+            Err(error) => {
+                Box::pin(self.fail(io, &mut load, began, error.to_string())).await?.ok_or(error)
+            }
         }
     }
 
@@ -296,23 +341,23 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         answers: &mut [Option<V>],
     ) -> Result<(), E> {
         let (began, flights) =
-            (Instant::now(), loads.iter().map(|(_, load)| &*load.flight).collect());
+            (Instant::now(), loads.iter().map(|(_, load)| &load.flight).collect());
         let loaded = Flight::lead_all(flights, loader).await;
         self.settings.health.count_load(began.elapsed(), loaded.is_err());
         match loaded {
             Ok(found) => {
                 let mut found: AHashMap<_, _> =
                     found.into_iter().map(|(id, value)| (self.key(&id), value)).collect();
-                for (at, load) in loads {
+                for (at, mut load) in loads {
                     let answer = found.remove(load.key);
-                    answers[at] = self.succeed(io, load, began, answer).await?;
+                    answers[at] = self.succeed(io, &mut load, began, answer).await?;
                 }
                 Ok(())
             }
             Err(error) => {
                 let mut has_all = true;
-                for (at, load) in loads {
-                    let stale = self.fail(io, load, began, error.to_string()).await?;
+                for (at, mut load) in loads {
+                    let stale = self.fail(io, &mut load, began, error.to_string()).await?;
                     has_all &= stale.is_some();
                     answers[at] = stale.flatten();
                 }

@@ -7,7 +7,9 @@
 //! floor's. A full bucket makes room by folding its earliest entry into the floor. So it may deny an id too soon, but
 //! never allows one too much.
 
+use std::any::TypeId;
 use std::fmt::{self, Display, Write};
+use std::net::{IpAddr, Ipv4Addr};
 
 use smallvec::SmallVec;
 
@@ -46,13 +48,46 @@ impl Entry {
 pub(super) fn locate(id: &impl Display, buckets: u32) -> (u32, u32) {
     let mut hasher = IdHasher(0xCBF2_9CE4_8422_2325);
     // An id that fails to display is what it has written so far.
-    let _ = write!(hasher, "{id}");
+    let _ = match as_ipv4(id) {
+        Some(address) => hasher.write_address(address),
+        None => write!(hasher, "{id}"),
+    };
     let hash = xxhash_rust::xxh3::xxh3_64(&hasher.0.to_le_bytes());
     (hash as u32 & (buckets - 1), (hash >> (64 - FINGERPRINT_BITS)).max(1) as u32)
 }
 
+/// Most ids are addresses, and `Display` would take a third of their checks' time.
+#[inline(always)]
+#[allow(unsafe_code)]
+fn as_ipv4<T>(id: &T) -> Option<Ipv4Addr> {
+    let (type_id, id) = (typeid::of::<T>(), std::ptr::from_ref(id));
+    // SAFETY: each read is of the type that `T` has just been seen to be, which has no lifetime.
+    let address = unsafe {
+        if type_id == TypeId::of::<Ipv4Addr>() {
+            IpAddr::V4(id.cast::<Ipv4Addr>().read())
+        } else if type_id == TypeId::of::<IpAddr>() {
+            id.cast::<IpAddr>().read()
+        } else {
+            return None;
+        }
+    };
+    if let IpAddr::V4(address) = address { Some(address) } else { None }
+}
+
 /// FNV-1a, which takes a text in any pieces and needs no buffer. It is part of the stored format.
 struct IdHasher(u64);
+
+impl IdHasher {
+    /// Writes what `Display` would.
+    #[inline]
+    fn write_address(&mut self, address: Ipv4Addr) -> fmt::Result {
+        for (separator, octet) in ["", ".", ".", "."].into_iter().zip(address.octets()) {
+            self.write_str(separator)?;
+            self.write_str(itoa::Buffer::new().format(octet))?;
+        }
+        Ok(())
+    }
+}
 
 impl Write for IdHasher {
     #[inline]
@@ -134,4 +169,13 @@ pub(super) fn apply(bytes: &mut Vec<u8>, writes: &Writes) {
 #[inline]
 pub(super) fn expiry_ms(time: u64) -> u64 {
     time.div_ceil(TICKS_PER_MS) + u64::from(!time.is_multiple_of(TICKS_PER_MS))
+}
+
+#[test]
+fn an_address_is_the_same_id_as_its_text() {
+    for text in ["0.0.0.0", "10.200.3.45", "255.255.255.255"] {
+        let address: Ipv4Addr = text.parse().unwrap();
+        assert_eq!(locate(&address, 1 << 16), locate(&text, 1 << 16));
+        assert_eq!(locate(&IpAddr::V4(address), 1 << 16), locate(&text, 1 << 16));
+    }
 }

@@ -1,7 +1,7 @@
 //! A delay and priority queue that delivers each job until it is acknowledged.
 //!
 //! A worker that looks for a job first moves those that have fallen due, or whose lease has ended, among the ready
-//! ones. So redelivery needs no sweeper.
+//! ones. So redelivery needs no sweeper. Only a push asks for room, so a queue that has filled its store can be drained.
 
 mod job;
 mod keys;
@@ -12,11 +12,11 @@ use std::time::Duration;
 
 pub use job::{Failed, Job, JobCounts, JobOptions};
 use shardis_commands::{Backend, ToValue, Transaction, ZRange, cmd};
-use shardis_keyspace::{KeyProblem, Result, Value};
+use shardis_keyspace::{Error, KeyProblem, Result, Value};
 
 use self::keys::Keys;
 use crate::io::Mode;
-use crate::state::{key_for, lease_ms, millis, naming, numbers, require};
+use crate::state::{key_for, lease_ms, millis, numbers, require};
 use crate::waiting::{Attempt, Line};
 
 /// Bounds how long one transaction takes when many jobs fall due together.
@@ -134,7 +134,10 @@ impl<B: Backend> Queue<B> {
     ) -> Result<u64> {
         let (io, keys, payload) =
             (mode.on(&self.backend), &*self.keys, Value::new(&payload.to_bytes()));
-        let id = io.run(cmd::incr(&keys.last)).await.map_err(naming(&keys.last))? as u64;
+        let id = io.run(cmd::incr(&keys.last)).await.map_err(|error| match error {
+            Error::NotAnInteger => KeyProblem::Failed(error).at(&keys.last),
+            error => error,
+        })? as u64;
         let (name, line) =
             (job::name(id, priority), if delay.is_zero() { &keys.ready } else { &keys.waiting });
         let used = [&keys.payloads, line, &keys.priorities];
@@ -180,22 +183,22 @@ impl<B: Backend> Queue<B> {
     /// Moves some jobs that have fallen due among the ready ones, or if there are none takes the first of those.
     fn step<'a>(&'a self, tx: &mut Transaction<'_, 'a>) -> Result<Option<Attempt<Job>>> {
         let (keys, now, mut next_due) = (&*self.keys, tx.now_ms(), None);
-        // Or a queue that has filled its store could never be drained.
-        tx.needs_no_room();
         for timed in [&keys.waiting, &keys.reserved] {
-            let first = tx.read(cmd::zrange_with(timed, ZRange::ranks(0..1), |mut it| {
+            let first = tx.look(cmd::zrange_with(timed, ZRange::ranks(0..1), |mut it| {
                 it.next().map(|(_, at)| at as u64)
             }))?;
             if first.is_some_and(|at| at <= now) {
                 let due = ZRange::scores(..=now as f64).limit(0, PROMOTED_AT_ONCE);
-                let due = tx.read(cmd::zrange_opts(timed, due))?;
-                tx.queue(cmd::zremrange(timed, ZRange::ranks(0..due.len() as i64)));
-                for (name, _) in due {
-                    let (_, priority) = job::parse(&name, timed)?;
+                let due = tx.look(cmd::zrange_opts(timed, due))?;
+                let parse =
+                    |(name, _)| job::parse(&name, timed).map(|(_, priority)| (name, priority));
+                let due = due.into_iter().map(parse).collect::<Result<Vec<_>>>()?;
+                tx.rearrange(cmd::zremrange(timed, ZRange::ranks(0..due.len() as i64)))?;
+                for (name, priority) in due {
                     if *timed == keys.reserved {
-                        tx.queue(cmd::hincr_by(&keys.attempts, name.clone(), 1));
+                        tx.rearrange(cmd::hincr_by(&keys.attempts, name.clone(), 1))?;
                     }
-                    tx.queue(cmd::zadd(&keys.ready, name, -f64::from(priority)));
+                    tx.rearrange(cmd::zadd(&keys.ready, name, -f64::from(priority)))?;
                 }
                 return Ok(None);
             }
@@ -204,20 +207,20 @@ impl<B: Backend> Queue<B> {
         let first = cmd::zrange_with(&keys.ready, ZRange::ranks(0..1), |mut it| {
             it.next().map(|(name, _)| Value::new(name))
         });
-        let Some(name) = tx.read(first)? else { return Ok(Some(Attempt::Later(next_due))) };
+        let Some(name) = tx.look(first)? else { return Ok(Some(Attempt::Later(next_due))) };
         let (id, priority) = job::parse(&name, &keys.ready)?;
         let attempt = self.attempts(tx, &name)? + 1;
-        tx.queue(cmd::zrem(&keys.ready, name.clone()));
-        if attempt > self.max_attempts {
-            return self.bury(tx, &name).map(|()| None);
-        }
         let payload = self.payload(tx, &name)?;
-        tx.queue(cmd::zadd(&keys.reserved, name, (now + self.lease_ms) as f64));
+        tx.rearrange(cmd::zrem(&keys.ready, name.clone()))?;
+        if attempt > self.max_attempts {
+            return self.bury(tx, &name, payload).map(|()| None);
+        }
+        tx.rearrange(cmd::zadd(&keys.reserved, name, (now + self.lease_ms) as f64))?;
         Ok(Some(Attempt::Done(Job { id, payload, priority, attempt })))
     }
 
     fn attempts(&self, tx: &mut Transaction<'_, '_>, name: &Value) -> Result<u64> {
-        let attempts = tx.read(cmd::hget(&self.keys.attempts, name))?;
+        let attempts = tx.look(cmd::hget(&self.keys.attempts, name))?;
         attempts.map_or(Ok(0), |it| numbers(&it, &self.keys.attempts).map(|[attempts]| attempts))
     }
 
@@ -225,22 +228,26 @@ impl<B: Backend> Queue<B> {
         let missing = || {
             KeyProblem::Undecodable(format!("job {name} has no payload")).at(&self.keys.payloads)
         };
-        tx.read(cmd::hget(&self.keys.payloads, name))?.ok_or_else(missing)
+        tx.look(cmd::hget(&self.keys.payloads, name))?.ok_or_else(missing)
     }
 
-    fn bury<'a>(&'a self, tx: &mut Transaction<'_, 'a>, name: &Value) -> Result<()> {
-        let payload = self.payload(tx, name)?;
-        tx.queue(cmd::hdel(&self.keys.payloads, name.clone()));
-        tx.queue(cmd::hset(&self.keys.dead, name.clone(), payload));
+    fn bury<'a>(
+        &'a self,
+        tx: &mut Transaction<'_, 'a>,
+        name: &Value,
+        payload: Value,
+    ) -> Result<()> {
+        tx.rearrange(cmd::hdel(&self.keys.payloads, name.clone()))?;
+        tx.rearrange(cmd::hset(&self.keys.dead, name.clone(), payload))?;
         Ok(())
     }
 
-    /// Takes a job out of its sorted set, and has `change` queue the rest. A job whose lease has ended is still
+    /// Checks that a job is still its worker's, and gives `change` its name and its sorted set. A job whose lease has ended is still
     /// its last worker's, until it is delivered again.
     async fn take_back<'a>(
         &'a self,
         (mode, job): (Mode, &Job),
-        change: impl Fn(&mut Transaction<'_, 'a>, &Value) -> Result<()>,
+        change: impl Fn(&mut Transaction<'_, 'a>, &Value, &'a str) -> Result<()>,
     ) -> Result<()> {
         let (keys, name) = (&*self.keys, job::name(job.id, job.priority));
         let gone = || KeyProblem::JobGone { id: job.id }.at(&keys.name);
@@ -248,7 +255,7 @@ impl<B: Backend> Queue<B> {
             .transaction(&keys.all(), |tx| {
                 let mut holder = None;
                 for line in [&keys.reserved, &keys.waiting, &keys.ready] {
-                    if holder.is_none() && tx.read(cmd::zscore(line, &name))?.is_some() {
+                    if holder.is_none() && tx.look(cmd::zscore(line, &name))?.is_some() {
                         holder = Some(line);
                     }
                 }
@@ -256,17 +263,15 @@ impl<B: Backend> Queue<B> {
                 if self.attempts(tx, &name)? + u64::from(*holder == keys.reserved) != job.attempt {
                     return Err(KeyProblem::LeaseExpired.at(&keys.name));
                 }
-                tx.needs_no_room();
-                tx.queue(cmd::zrem(holder, name.clone()));
-                change(tx, &name)
+                change(tx, &name, holder)
             })
             .await
     }
 
     async fn acknowledge(&self, mode: Mode, job: &Job) -> Result<()> {
-        self.take_back((mode, job), |tx, name| {
-            self.forget(tx, name, (job.id, job.priority), &self.keys.payloads);
-            Ok(())
+        self.take_back((mode, job), |tx, name, holder| {
+            tx.rearrange(cmd::zrem(holder, name.clone()))?;
+            self.forget(tx, name, (job.id, job.priority), &self.keys.payloads)
         })
         .await
     }
@@ -278,17 +283,22 @@ impl<B: Backend> Queue<B> {
         name: &Value,
         (id, priority): (u64, i32),
         holder: &'a str,
-    ) {
-        tx.queue(cmd::hdel(holder, name.clone()));
-        tx.queue(cmd::hdel(&self.keys.attempts, name.clone()));
-        (priority != 0).then(|| tx.queue(cmd::hdel(&self.keys.priorities, id)));
+    ) -> Result<()> {
+        tx.rearrange(cmd::hdel(holder, name.clone()))?;
+        tx.rearrange(cmd::hdel(&self.keys.attempts, name.clone()))?;
+        if priority != 0 {
+            tx.rearrange(cmd::hdel(&self.keys.priorities, id))?;
+        }
+        Ok(())
     }
 
     async fn retry_or_bury(&self, mode: Mode, job: &Job) -> Result<Failed> {
         if job.attempt >= self.max_attempts {
-            let bury = self.take_back((mode, job), |tx, name| {
-                tx.queue(cmd::hset(&self.keys.attempts, name.clone(), job.attempt));
-                self.bury(tx, name)
+            let bury = self.take_back((mode, job), |tx, name, holder| {
+                let payload = self.payload(tx, name)?;
+                tx.rearrange(cmd::zrem(holder, name.clone()))?;
+                tx.rearrange(cmd::hset(&self.keys.attempts, name.clone(), job.attempt))?;
+                self.bury(tx, name, payload)
             });
             return bury.await.map(|()| Failed::Dead);
         }
@@ -300,12 +310,17 @@ impl<B: Backend> Queue<B> {
 
     async fn postpone(&self, mode: Mode, job: &Job, delay: Duration) -> Result<()> {
         let keys = &*self.keys;
-        self.take_back((mode, job), |tx, name| {
-            tx.queue(cmd::zadd(&keys.waiting, name.clone(), (tx.now_ms() + millis(delay)) as f64));
-            tx.queue(cmd::hset(&keys.attempts, name.clone(), job.attempt));
-            // Written again only to wake the waiters.
+        self.take_back((mode, job), |tx, name, holder| {
             let payload = self.payload(tx, name)?;
-            tx.queue(cmd::hset(&keys.payloads, name.clone(), payload));
+            tx.rearrange(cmd::zrem(holder, name.clone()))?;
+            tx.rearrange(cmd::zadd(
+                &keys.waiting,
+                name.clone(),
+                (tx.now_ms() + millis(delay)) as f64,
+            ))?;
+            tx.rearrange(cmd::hset(&keys.attempts, name.clone(), job.attempt))?;
+            // Written again only to wake the waiters.
+            tx.rearrange(cmd::hset(&keys.payloads, name.clone(), payload))?;
             Ok(())
         })
         .await?;
@@ -314,7 +329,7 @@ impl<B: Backend> Queue<B> {
     }
 
     fn priority_of(&self, tx: &mut Transaction<'_, '_>, id: u64) -> Result<i32> {
-        let stored = tx.read(cmd::hget(&self.keys.priorities, id))?;
+        let stored = tx.look(cmd::hget(&self.keys.priorities, id))?;
         stored.map_or(Ok(0), |it| numbers(&it, &self.keys.priorities).map(|[priority]| priority))
     }
 
@@ -325,11 +340,11 @@ impl<B: Backend> Queue<B> {
                 let priority = self.priority_of(tx, id)?;
                 let name = job::name(id, priority);
                 for holder in [&keys.payloads, &keys.dead] {
-                    if tx.read(cmd::hexists(holder, &name))? {
+                    if tx.look(cmd::hexists(holder, &name))? {
                         for line in [&keys.ready, &keys.waiting, &keys.reserved] {
-                            tx.queue(cmd::zrem(line, name.clone()));
+                            tx.rearrange(cmd::zrem(line, name.clone()))?;
                         }
-                        self.forget(tx, &name, (id, priority), holder);
+                        self.forget(tx, &name, (id, priority), holder)?;
                         return Ok(true);
                     }
                 }
@@ -342,13 +357,13 @@ impl<B: Backend> Queue<B> {
         let keys = &*self.keys;
         mode.on(&self.backend)
             .transaction(&[&keys.dead, &keys.attempts], |tx| {
-                let mut dead = tx.read(cmd::hgetall(&keys.dead))?;
+                let mut dead = tx.look(cmd::hgetall(&keys.dead))?;
                 dead.sort_unstable();
                 let names: Vec<_> = dead.iter().map(|(name, _)| name.clone()).collect();
                 let attempts = if names.is_empty() {
                     Vec::new()
                 } else {
-                    tx.read(cmd::hmget(&keys.attempts, &names))?
+                    tx.look(cmd::hmget(&keys.attempts, &names))?
                 };
                 let job = |((name, payload), attempts): ((Value, Value), Option<Value>)| {
                     let (id, priority) = job::parse(&name, &keys.dead)?;
@@ -366,12 +381,11 @@ impl<B: Backend> Queue<B> {
         let revived = io.transaction(&all, |tx| {
             let priority = self.priority_of(tx, id)?;
             let name = job::name(id, priority);
-            let Some(payload) = tx.read(cmd::hget(&keys.dead, &name))? else { return Ok(false) };
-            tx.needs_no_room();
-            tx.queue(cmd::hdel(&keys.dead, name.clone()));
-            tx.queue(cmd::hdel(&keys.attempts, name.clone()));
-            tx.queue(cmd::hset(&keys.payloads, name.clone(), payload));
-            tx.queue(cmd::zadd(&keys.ready, name, -f64::from(priority)));
+            let Some(payload) = tx.look(cmd::hget(&keys.dead, &name))? else { return Ok(false) };
+            tx.rearrange(cmd::hdel(&keys.dead, name.clone()))?;
+            tx.rearrange(cmd::hdel(&keys.attempts, name.clone()))?;
+            tx.rearrange(cmd::hset(&keys.payloads, name.clone(), payload))?;
+            tx.rearrange(cmd::zadd(&keys.ready, name, -f64::from(priority)))?;
             Ok(true)
         });
         let is_revived = revived.await?;
@@ -384,10 +398,10 @@ impl<B: Backend> Queue<B> {
         mode.on(&self.backend)
             .transaction(&keys.all(), |tx| {
                 let later = ZRange::scores((tx.now_ms() + 1) as f64..);
-                let delayed = tx.read(cmd::zcount_range(&keys.waiting, later))?;
-                let reserved = tx.read(cmd::zcount_range(&keys.reserved, later))?;
-                let ready = tx.read(cmd::hlen(&keys.payloads))?.saturating_sub(delayed + reserved);
-                Ok(JobCounts { ready, delayed, reserved, dead: tx.read(cmd::hlen(&keys.dead))? })
+                let delayed = tx.look(cmd::zcount_range(&keys.waiting, later))?;
+                let reserved = tx.look(cmd::zcount_range(&keys.reserved, later))?;
+                let ready = tx.look(cmd::hlen(&keys.payloads))?.saturating_sub(delayed + reserved);
+                Ok(JobCounts { ready, delayed, reserved, dead: tx.look(cmd::hlen(&keys.dead))? })
             })
             .await
     }

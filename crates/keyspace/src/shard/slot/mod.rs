@@ -15,8 +15,8 @@ use super::state::Shard;
 use crate::journal::Arg;
 use crate::journal::LONG_BYTES;
 use crate::limit::{Claim, Room};
-use crate::record::DataRef;
-use crate::record::{Collection, Data, Entry, Outside, Shape, Stored};
+use crate::notify::Observed;
+use crate::record::{Collection, Data, DataRef, Entry, Outside, Shape, Stored};
 use crate::snapshot::Flat;
 
 /// A longer string is shared with its readers rather than copied for them.
@@ -90,6 +90,11 @@ impl Slot<'_> {
     #[inline(always)]
     pub(crate) fn fail(&mut self, error: Error) {
         self.gate.step.call.fail(error);
+    }
+
+    /// Adds or removes observers of the key.
+    pub(crate) fn observe(&mut self, change: impl FnOnce(&mut Observed)) {
+        self.gate.shard.observers.change(self.gate.db, self.key, change);
     }
 
     /// Starts loading the index entry of another key.
