@@ -1,0 +1,176 @@
+//! A run of entries that share field names.
+//!
+//! ```text
+//! names:  | text | text | ..                            those of the first entry
+//! bytes:  | entry | entry | ..                          `starts` has the offset of each
+//! entry:  | head: varint | ms: varint | seq: varint | values, or names and values in turn |
+//! head:   | how many fields, or 0 if it has the block's names | is deleted: 1 bit |
+//! ```
+//! `ms` is the distance from the first entry's, and so is `seq` while that distance is zero.
+
+use shardis_heap::{Defragment, HeapVec, Shared};
+
+use crate::id::Id;
+use crate::text::{MAX_VARINT_BYTES, Text, take_varint, write_varint};
+
+const DELETED: u8 = 1;
+/// Each entry's offset must fit in `starts`.
+pub(crate) const MAX_START: usize = u16::MAX as usize;
+
+pub(crate) type Pair<'a> = (&'a [u8], &'a [u8]);
+
+/// An entry, borrowed from its stream.
+#[derive(Clone, Debug)]
+pub struct Entry<'a> {
+    /// Its id.
+    pub id: Id,
+    /// Its fields.
+    pub fields: Fields<'a>,
+}
+
+/// The names and values of an entry's fields, in the order that they were given.
+#[derive(Clone, Debug, Default)]
+pub struct Fields<'a> {
+    /// Empty if each name lies before its value.
+    names: &'a [u8],
+    rest: &'a [u8],
+    len: usize,
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = (Text<'a>, Text<'a>);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        self.len = self.len.checked_sub(1)?;
+        let name = Text::take(&mut self.names).or_else(|| Text::take(&mut self.rest))?;
+        Some((name, Text::take(&mut self.rest)?))
+    }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.len, Some(self.len))
+    }
+}
+
+impl ExactSizeIterator for Fields<'_> {}
+
+#[derive(Clone)]
+pub(crate) struct Block {
+    /// The ids of its first and last entries, deleted or not.
+    pub first: Id,
+    pub last: Id,
+    /// The names, and then the entries.
+    bytes: HeapVec<u8>,
+    starts: HeapVec<u16>,
+    names_len: usize,
+    name_count: usize,
+    /// How many of its entries are not deleted.
+    pub live: usize,
+}
+
+impl Block {
+    /// An empty block for an entry such as this one. It has room for as much as the block before it held.
+    pub fn new(id: Id, fields: &[Pair<'_>], previous: Option<&Self>) -> Self {
+        let (len, entries) = previous.map_or((0, 0), |it| (it.bytes.len(), it.starts.len()));
+        let (mut bytes, starts) =
+            (HeapVec::with_capacity(len.min(MAX_START)), HeapVec::with_capacity(entries));
+        fields.iter().for_each(|(name, _)| Text::new(name).write(&mut bytes));
+        let (names_len, name_count) = (bytes.len(), fields.len());
+        Self { first: id, last: id, bytes, starts, names_len, name_count, live: 0 }
+    }
+
+    #[inline]
+    pub fn heap_bytes(&self) -> usize {
+        Shared::<Self>::HEAP_BYTES + self.bytes.heap_bytes() + self.starts.heap_bytes()
+    }
+
+    /// How many entries it has, deleted or not.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.starts.len()
+    }
+
+    #[inline]
+    pub fn used_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Gives back its spare room, once it will get no more entries.
+    pub fn seal(&mut self) {
+        if self.bytes.capacity() - self.bytes.len() > self.bytes.len() / 32 {
+            self.bytes.shrink_to_fit();
+        }
+        self.starts.shrink_to_fit();
+    }
+
+    /// `text_bytes` is the length of the names and values together.
+    #[inline]
+    pub fn push(&mut self, id: Id, fields: &[Pair<'_>], text_bytes: usize) {
+        let mut names = &self.bytes[..self.names_len];
+        let has_same_names = fields.len() == self.name_count
+            && fields.iter().all(|(name, _)| Text::take(&mut names) == Some(Text::new(name)));
+        let start = u16::try_from(self.bytes.len() - self.names_len);
+        self.starts.push(start.expect("a block that is too long gets no more entries"));
+        let (ms, out) = (id.ms - self.first.ms, &mut self.bytes);
+        if text_bytes > MAX_START {
+            // Doubling would leave as much again unused.
+            out.reserve_exact(text_bytes + (3 + 2 * fields.len()) * MAX_VARINT_BYTES);
+        }
+        write_varint(out, if has_same_names { 0 } else { fields.len() as u64 * 2 });
+        write_varint(out, ms);
+        write_varint(out, if ms == 0 { id.seq - self.first.seq } else { id.seq });
+        for (name, value) in fields {
+            if !has_same_names {
+                Text::new(name).write(out);
+            }
+            Text::new(value).write(out);
+        }
+        (self.last, self.live) = (id, self.live + 1);
+    }
+
+    /// The entry that starts there, and whether it is live.
+    #[inline(always)]
+    fn read(&self, start: u16) -> (Entry<'_>, bool) {
+        let (names, entries) = self.bytes.split_at(self.names_len);
+        let mut rest = &entries[start.into()..];
+        let mut number = || take_varint(&mut rest).expect("an entry has a whole header");
+        let (head, ms, seq) = (number(), number(), number());
+        let id = Id::new(self.first.ms + ms, if ms == 0 { self.first.seq + seq } else { seq });
+        let fields = match head / 2 {
+            0 => Fields { names, rest, len: self.name_count },
+            len => Fields { names: &[], rest, len: len as usize },
+        };
+        (Entry { id, fields }, head as u8 & DELETED == 0)
+    }
+
+    /// The entry at `index`, unless it is deleted.
+    #[inline(always)]
+    pub fn get(&self, index: usize) -> Option<Entry<'_>> {
+        let (entry, is_live) = self.read(*self.starts.get(index)?);
+        is_live.then_some(entry)
+    }
+
+    /// How many of its entries, deleted or not, come before `id`.
+    #[inline]
+    pub fn count_before(&self, id: Id) -> usize {
+        match id {
+            _ if id <= self.first => 0,
+            _ if id >= self.last => self.len() - usize::from(id == self.last),
+            _ => self.starts.partition_point(|&start| self.read(start).0.id < id),
+        }
+    }
+
+    /// The entry at `index` must be live.
+    #[inline]
+    pub fn delete(&mut self, index: usize) {
+        self.bytes[self.names_len + usize::from(self.starts[index])] |= DELETED;
+        self.live -= 1;
+    }
+}
+
+impl Defragment for Block {
+    fn defragment(&mut self) -> bool {
+        self.bytes.defragment() | self.starts.defragment()
+    }
+}
