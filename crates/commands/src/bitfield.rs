@@ -50,6 +50,7 @@ commands! {
             Ok(Some(len)) => f.grows(key, Kind::String, len),
             _ => f.reads(key, Kind::String),
         },
+        notifies &"setbit",
         sends |r| {
             r.check(written_len(ops));
             r.on("BITFIELD", &key).each(ops, |r, op| r.bit_field(*op)).ask()

@@ -56,6 +56,7 @@ commands! {
     /// `SETBIT`: sets or clears the bit at `offset`, extending the string, and returns the old bit.
     SetBit: fn setbit<K: Key>(key: K, offset: u64, bit: bool) -> bool,
         uses |f| f.grows(key, Kind::String, byte_of(*offset).map_or(0, |at| at + 1)),
+        notifies &"setbit",
         sends |r| r.on("SETBIT", &key).arg(offset).arg(bit).ask(),
         runs |a| setbit(a, key.as_ref(), offset, bit);
 
@@ -81,6 +82,7 @@ commands! {
     /// `BITOP`: stores a bitwise combination of strings, and returns its length.
     BitOpStore: fn bitop<'a, D: Key, K: Key>(op: BitOp, destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::String), keys, Some(Kind::String)),
+        notifies &"set",
         sends |r| {
             r.check(check_operands(op, keys.len()));
             r.name("BITOP").bit_op(op).key(&destination).keys(keys).or("DEL", 0).ask()

@@ -12,9 +12,9 @@ use crate::{
     Async, Backend, Command, Extreme, Frame, FromFrame, Key, Link, Place, Request, cmd, zset,
 };
 
-type Keys = Vec<Box<[u8]>>;
+pub(crate) type Keys = Vec<Box<[u8]>>;
 
-fn owned(keys: &[impl Key]) -> Keys {
+pub(crate) fn owned(keys: &[impl Key]) -> Keys {
     keys.iter().map(|key| key.as_ref().into()).collect()
 }
 
@@ -25,7 +25,7 @@ pub trait InProcess {
 }
 
 /// A wait on a server. It asks again and again, so that a connection that has died is noticed.
-struct Turns<'a, F> {
+pub(crate) struct Turns<'a, F> {
     link: &'a dyn Link,
     deadline: Option<Instant>,
     has_asked: bool,
@@ -33,13 +33,13 @@ struct Turns<'a, F> {
     request: F,
 }
 
-impl<'a, F: Fn(f64) -> Request> Turns<'a, F> {
-    fn new(link: &'a dyn Link, timeout: Option<Duration>, request: F) -> Self {
+impl<'a, F: Fn(f64) -> Result<Request>> Turns<'a, F> {
+    pub fn new(link: &'a dyn Link, timeout: Option<Duration>, request: F) -> Self {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         Self { link, deadline, has_asked: false, request }
     }
 
-    fn next_request(&mut self) -> Option<Request> {
+    fn next_request(&mut self) -> Option<Result<Request>> {
         let left =
             self.deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
         // To a server, zero means for ever.
@@ -48,22 +48,22 @@ impl<'a, F: Fn(f64) -> Request> Turns<'a, F> {
         (!is_over).then(|| (self.request)(ms as f64 / 1000.0))
     }
 
-    fn block<T: FromFrame>(mut self) -> Result<Option<T>> {
+    pub fn block<T: FromFrame>(mut self) -> Result<Option<T>> {
         while let Some(request) = self.next_request() {
-            if let popped @ Some(_) = read_popped(self.link.exchange(&[request]).remove(0))? {
+            if let popped @ Some(_) = read_popped(self.link.exchange(&[request?]).remove(0))? {
                 return Ok(popped);
             }
         }
         Ok(None)
     }
 
-    async fn wait<T: FromFrame>(
+    pub async fn wait<T: FromFrame>(
         mut self,
         popping: Option<Popping<Option<T>>>,
     ) -> Result<Option<T>> {
         while let Some(request) = self.next_request() {
             let pop = popping.as_ref().map(|popping| popping.pop.clone());
-            let reply = self.link.exchange_async(vec![request], pop).await.remove(0);
+            let reply = self.link.exchange_async(vec![request?], pop).await.remove(0);
             if let popped @ Some(_) = read_popped(reply)? {
                 return Ok(popped);
             }
@@ -75,7 +75,7 @@ impl<'a, F: Fn(f64) -> Request> Turns<'a, F> {
 fn read_popped<T: FromFrame>(mut reply: Frame) -> Result<Option<T>> {
     // `BZPOPMIN` runs its key, member and score together.
     if let Frame::List(parts) = &mut reply
-        && parts.len() == 3
+        && let [Frame::Text(_), _, _] = parts[..]
     {
         let scored = parts.split_off(1);
         parts.push(Frame::List(scored));
@@ -84,9 +84,9 @@ fn read_popped<T: FromFrame>(mut reply: Frame) -> Result<Option<T>> {
 }
 
 /// As [`Keyspace::wait_async`], but the sync of the pop is awaited too.
-async fn wait_locally<T: Send + 'static>(
+pub(crate) async fn wait_locally<T: Send + 'static>(
     keyspace: &Keyspace,
-    (awaited, kind, timeout): (Keys, Kind, Option<Duration>),
+    (awaited, kind, timeout, retry): (Keys, Kind, Option<Duration>, Option<Duration>),
     popping: Option<Popping<Option<T>>>,
     mut attempt: impl FnMut(&mut Access<'_>) -> Result<Option<T>> + Send + Sync + 'static,
 ) -> Result<Option<T>> {
@@ -94,7 +94,7 @@ async fn wait_locally<T: Send + 'static>(
         access.defer_commit();
         Ok(attempt(access)?.map(|popped| (popped, Commit::of(access))))
     };
-    match keyspace.wait_async(awaited, kind, timeout, attempt).await? {
+    match keyspace.wait_async(awaited, kind, timeout, attempt).retrying(retry).await? {
         Some((popped, commit)) => commit.wait(keyspace, Ok(Some(popped)), popping).await,
         None => Ok(None),
     }
@@ -155,7 +155,7 @@ macro_rules! blocking {
                 let (keys, timeout) = (owned($keys), timeout.into());
                 match self.0.place() {
                     Place::Local(keyspace) => {
-                        let wait = (owned(&keys[$awaited]), Kind::$kind, timeout);
+                        let wait = (owned(&keys[$awaited]), Kind::$kind, timeout, None);
                         wait_locally(keyspace, wait, $pops, move |$access| { let $used = &keys[..]; $attempt }).await
                     }
                     Place::Server(link) => {

@@ -20,6 +20,7 @@ commands! {
     /// `BF.RESERVE`: makes an empty filter at `key`, which must be absent.
     BfReserve: fn bf_reserve<K: Key>(key: K, options: Options) -> (),
         uses |f| f.grows(key, Kind::String, options.bytes().unwrap_or(0)),
+        notifies &"bf.reserve",
         sends |r| r.on("BF.RESERVE", &key).arg(options.error_rate).arg(options.capacity).scaling(options).ask(),
         runs |a| a.write(key.as_ref(), |slot| match slot.exists() {
             true => Err(slot.string().err().unwrap_or(Error::KeyExists)),
@@ -29,6 +30,7 @@ commands! {
     /// `BF.ADD`: adds an item. Returns false if it was probably there already.
     BfAdd: fn bf_add<K: Key, V: ToValue>(key: K, item: V) -> bool,
         uses |f| f.grows(key, Kind::String, *DEFAULT_BYTES),
+        notifies &"bf.add",
         sends |r| r.on("BF.ADD", &key).arg(item).ask(),
         runs |a| {
             let (items, mut answer) = ([&*item.to_bytes()], Ok(false));
@@ -39,12 +41,14 @@ commands! {
     /// `BF.MADD`: as `bf_add` for each item. An item fails only if a non-scaling filter is full.
     BfMAdd: fn bf_madd<'a, K: Key, V: ToValue>(key: K, items: &'a [V]) -> Vec<Result<bool>>,
         uses |f| f.grows(key, Kind::String, *DEFAULT_BYTES),
+        notifies &"bf.add",
         sends |r| r.on("BF.MADD", &key).args(items).ask(),
         runs |a| add_many(a, key.as_ref(), items, Some(Options::default()));
 
     /// `BF.INSERT`: as `bf_madd`. An absent filter is made with `options`, or with none is an error.
     BfInsert: fn bf_insert<'a, K: Key, V: ToValue>(key: K, items: &'a [V], options: Option<Options>) -> Vec<Result<bool>>,
         uses |f| f.grows(key, Kind::String, options.and_then(|it| it.bytes().ok()).unwrap_or(0)),
+        notifies &"bf.add",
         sends |r| {
             r.on("BF.INSERT", &key).flag(options.is_none(), "NOCREATE");
             options.iter().for_each(|it| _ = r.arg("CAPACITY").arg(it.capacity).arg("ERROR").arg(it.error_rate).scaling(*it));

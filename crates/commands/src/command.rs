@@ -48,6 +48,7 @@ impl Run for Keyspace {
 
 /// Declares a family's trait and, for each entry, its method, that of `Async`, its type and constructor in a module
 /// `cmd`, and its [`Command`] impl. `uses` and `pops` see the arguments by reference, and `sends` and `runs` by value.
+/// `notifies` gives Redis's name for its keyspace event, unless the function that it `runs` does.
 macro_rules! commands {
     (
         $(#[$family_doc:meta])*
@@ -59,6 +60,7 @@ macro_rules! commands {
                 ($($argument:ident: $type:ty),*) -> $output:ty,
                 uses |$footprint:ident| $uses:expr,
                 $(pops $pops:expr,)?
+                $(notifies $event:expr,)?
                 sends |$request:ident| $sends:expr,
                 runs |$access:ident| $runs:expr;
         )*
@@ -151,6 +153,7 @@ macro_rules! commands {
                     $access: &mut shardis_keyspace::Access<'_>,
                 ) -> shardis_keyspace::Result<$output> {
                     let Self { $($argument,)* .. } = self;
+                    $($access.name_event($event);)?
                     $runs
                 }
             }

@@ -19,6 +19,9 @@ pub trait Number: Copy + Default + PartialOrd + ToValue + crate::FromFrame {
     /// Reads a stored value.
     #[doc(hidden)]
     fn parse(text: &[u8]) -> Result<Self>;
+
+    #[doc(hidden)]
+    const EVENT: &'static &'static str;
     /// Its text, which may lie in `buffer`.
     #[doc(hidden)]
     fn spell(self, buffer: &mut Spelling) -> &[u8];
@@ -41,6 +44,8 @@ pub struct Spelling {
 }
 
 impl Number for i64 {
+    const EVENT: &'static &'static str = &"incrby";
+
     const STEP_WORD: &str = "BYINT";
 
     #[inline(always)]
@@ -68,6 +73,8 @@ impl Number for i64 {
 }
 
 impl Number for LongDouble {
+    const EVENT: &'static &'static str = &"incrbyfloat";
+
     const STEP_WORD: &str = "BYFLOAT";
 
     fn spell(self, buffer: &mut Spelling) -> &[u8] {
@@ -129,42 +136,49 @@ commands! {
     /// `INCR`: adds one, and returns the result.
     Incr: fn incr<K: Key>(key: K) -> i64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrby",
         sends |r| r.on("INCR", &key).ask(),
         runs |a| update(a, key.as_ref(), |old: i64| old.plus(1));
 
     /// `DECR`: subtracts one, and returns the result.
     Decr: fn decr<K: Key>(key: K) -> i64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrby",
         sends |r| r.on("DECR", &key).ask(),
         runs |a| update(a, key.as_ref(), |old: i64| old.minus(1));
 
     /// `INCRBY`: adds `by`, and returns the result.
     IncrBy: fn incr_by<K: Key>(key: K, by: i64) -> i64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrby",
         sends |r| r.on("INCRBY", &key).arg(by).ask(),
         runs |a| update(a, key.as_ref(), |old: i64| old.plus(by));
 
     /// `DECRBY`: subtracts `by`, and returns the result.
     DecrBy: fn decr_by<K: Key>(key: K, by: i64) -> i64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrby",
         sends |r| r.on("DECRBY", &key).arg(by).ask(),
         runs |a| update(a, key.as_ref(), |old: i64| old.minus(by));
 
     /// `INCRBYFLOAT`: adds `by`, and returns the result. It stores the digits that Redis does.
     IncrByFloat: fn incr_by_float<K: Key>(key: K, by: f64) -> f64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrbyfloat",
         sends |r| r.on("INCRBYFLOAT", &key).arg(by).then(LongDouble::to_f64),
         runs |a| update(a, key.as_ref(), |old: LongDouble| old.plus(by.into())).map(LongDouble::to_f64);
 
     /// `INCRBYFLOAT` at its full precision.
     IncrByLongDouble: fn incr_by_long_double<K: Key>(key: K, by: LongDouble) -> LongDouble,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrbyfloat",
         sends |r| r.on("INCRBYFLOAT", &key).arg(by).ask(),
         runs |a| update(a, key.as_ref(), |old: LongDouble| old.plus(by));
 
     /// `INCREX`: adds `by` within bounds, and changes the time to live in the same step.
     IncrEx: fn increx<K: Key, N: Number>(key: K, by: N, options: IncrOptions<N>) -> Incremented<N>,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies N::EVENT,
         sends |r| r.on("INCREX", &key).incr_options(by, options)
             .then(|(value, applied)| Incremented { value, applied }),
         runs |a| increx(a, key.as_ref(), by, options);

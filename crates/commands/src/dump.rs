@@ -20,6 +20,7 @@ commands! {
     /// `key` must be absent. An expiry that has passed stores nothing.
     Restore: fn restore<'a, K: Key>(key: K, payload: &'a [u8], expiry: Option<Expiry>, replace: bool) -> (),
         uses |f| f.add(key, shardis_rdb::kind_of(payload).map_or(Effect::Retimes, Effect::Replaces), payload.len()),
+        notifies &"restore",
         sends |r| {
             let at = expiry.map(|it| if it == Expiry::InMs(0) { Expiry::AtMs(0) } else { it });
             r.on("RESTORE", &key).time(at.unwrap_or(Expiry::InMs(0))).arg(payload);

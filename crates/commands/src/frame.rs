@@ -138,6 +138,20 @@ impl<A: FromFrame, B: FromFrame> FromFrame for (A, B) {
     }
 }
 
+impl<A: FromFrame, B: FromFrame, C: FromFrame> FromFrame for (A, B, C) {
+    fn from_frame(frame: Frame) -> Option<Self> {
+        let [first, second, third] = frame.into_list()?.try_into().ok()?;
+        Some((A::from_frame(first)?, B::from_frame(second)?, C::from_frame(third)?))
+    }
+}
+
+impl<A: FromFrame, B: FromFrame, C: FromFrame, D: FromFrame> FromFrame for (A, B, C, D) {
+    fn from_frame(frame: Frame) -> Option<Self> {
+        let [first, second, third, fourth] = frame.into_list()?.try_into().ok()?;
+        Some((A::from_frame(first)?, B::from_frame(second)?, C::from_frame(third)?, D::from_frame(fourth)?))
+    }
+}
+
 impl<T: FromFrame> FromFrame for Page<T> {
     fn from_frame(frame: Frame) -> Option<Self> {
         let (cursor, items): (Value, _) = FromFrame::from_frame(frame)?;

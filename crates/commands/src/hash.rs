@@ -22,18 +22,21 @@ commands! {
     /// `HSET`: sets a field and removes its time to live. Returns whether it is new.
     HSet: fn hset<K: Key, F: ToValue, V: ToValue>(key: K, field: F, value: V) -> bool,
         uses |f| f.grows(key, Kind::Hash, pair_growth(field, value)),
+        notifies &"hset",
         sends |r| r.on("HSET", &key).arg(field).arg(value).ask(),
         runs |a| hset(a, key.as_ref(), &field.to_bytes(), &value.to_bytes());
 
     /// `HSET` or `HMSET`: sets several fields, and returns how many are new.
     HSetMany: fn hset_many<'a, K: Key, F: ToValue, V: ToValue>(key: K, pairs: &'a [(F, V)]) -> usize,
         uses |f| f.grows(key, Kind::Hash, pairs_growth(pairs)),
+        notifies &"hset",
         sends |r| r.on("HSET", &key).pairs(pairs).or("HLEN", 0).ask(),
         runs |a| with_fields(pairs, |pairs| hset_many(a, key.as_ref(), pairs));
 
     /// `HSETNX`: sets a field if it is absent, and returns whether it was.
     HSetNx: fn hset_nx<K: Key, F: ToValue, V: ToValue>(key: K, field: F, value: V) -> bool,
         uses |f| f.grows(key, Kind::Hash, pair_growth(field, value)),
+        notifies &"hset",
         sends |r| r.on("HSETNX", &key).arg(field).arg(value).ask(),
         runs |a| hset_nx(a, key.as_ref(), &field.to_bytes(), &value.to_bytes());
 
@@ -100,36 +103,42 @@ commands! {
     /// `HDEL`: removes a field, and returns whether it existed.
     HDel: fn hdel<K: Key, F: ToValue>(key: K, field: F) -> bool,
         uses |f| f.edits(key, Kind::Hash),
+        notifies &"hdel",
         sends |r| r.on("HDEL", &key).arg(field).ask(),
         runs |a| Ok(hdel(a, key.as_ref(), &[&field.to_bytes()])? > 0);
 
     /// `HDEL`: removes several fields, and returns how many existed.
     HDelMany: fn hdel_many<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> usize,
         uses |f| f.edits(key, Kind::Hash),
+        notifies &"hdel",
         sends |r| r.on("HDEL", &key).args(fields).or("HLEN", 0).ask(),
         runs |a| with_bytes(fields, |fields| hdel(a, key.as_ref(), fields));
 
     /// `HGETDEL`: removes several fields, and returns the value of each.
     HGetDel: fn hgetdel<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Option<Value>>,
         uses |f| f.edits(key, Kind::Hash),
+        notifies &"",
         sends |r| r.on("HGETDEL", &key).fields(fields).ask(),
         runs |a| with_bytes(fields, |fields| crate::hash_expiry::hgetex(a, key.as_ref(), crate::Expiry::AtMs(0).into(), fields));
 
     /// `HINCRBY`: adds `by` to a field, which starts at zero, and returns the result.
     HIncrBy: fn hincr_by<K: Key, F: ToValue>(key: K, field: F, by: i64) -> i64,
         uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
+        notifies &"hincrby",
         sends |r| r.on("HINCRBY", &key).arg(field).arg(by).ask(),
         runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by);
 
     /// `HINCRBYFLOAT`: as `hincr_by`. It stores the digits that Redis does.
     HIncrByFloat: fn hincr_by_float<K: Key, F: ToValue>(key: K, field: F, by: f64) -> f64,
         uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
+        notifies &"hincrbyfloat",
         sends |r| r.on("HINCRBYFLOAT", &key).arg(field).arg(by).then(LongDouble::to_f64),
         runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by.into()).map(LongDouble::to_f64);
 
     /// `HINCRBYFLOAT` at its full precision.
     HIncrByLongDouble: fn hincr_by_long_double<K: Key, F: ToValue>(key: K, field: F, by: LongDouble) -> LongDouble,
         uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
+        notifies &"hincrbyfloat",
         sends |r| r.on("HINCRBYFLOAT", &key).arg(field).arg(by).ask(),
         runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by);
 

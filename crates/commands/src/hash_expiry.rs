@@ -44,6 +44,7 @@ commands! {
     /// `HEXPIRE` and its kin: gives fields a `Duration` to live, or a `SystemTime` to expire at.
     HExpire: fn hexpire<'a, K: Key, E: Into<Expiry>, F: ToValue>(key: K, expiry: E, condition: ExpireIf, fields: &'a [F]) -> Vec<FieldExpiry>,
         uses |f| f.edits(key, Kind::Hash),
+        notifies &"",
         sends |r| {
             let at = expiry.into();
             r.on(at.choose("HPEXPIRE", "HPEXPIREAT"), &key).time(at).expire_if(condition).fields(fields).ask()
@@ -53,6 +54,7 @@ commands! {
     /// `HPERSIST`: removes the times to live of fields.
     HPersist: fn hpersist<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<FieldExpiry>,
         uses |f| f.edits(key, Kind::Hash),
+        notifies &"",
         sends |r| r.on("HPERSIST", &key).fields(fields).ask(),
         runs |a| with_bytes(fields, |fields| retime(a, key.as_ref(), (NewTtl::Clear, ExpireIf::Always), fields, |_, outcome, _| outcome));
 
@@ -71,12 +73,14 @@ commands! {
     /// `HGETEX`: the value of each field, whose time to live is then changed.
     HGetEx: fn hgetex<'a, K: Key, T: Into<NewTtl>, F: ToValue>(key: K, ttl: T, fields: &'a [F]) -> Vec<Option<Value>>,
         uses |f| f.edits(key, Kind::Hash),
+        notifies &"",
         sends |r| r.on("HGETEX", &key).ttl(ttl.into(), crate::spelling::PERSIST).fields(fields).ask(),
         runs |a| with_bytes(fields, |fields| hgetex(a, key.as_ref(), ttl.into(), fields));
 
     /// `HSETEX`: sets fields and their time to live. Returns whether the condition held.
     HSetEx: fn hsetex<'a, K: Key, T: Into<NewTtl>, F: ToValue, V: ToValue>(key: K, ttl: T, condition: FieldsIf, pairs: &'a [(F, V)]) -> bool,
         uses |f| f.grows(key, Kind::Hash, pairs_growth(pairs)),
+        notifies &"hset",
         sends |r| {
             r.on("HSETEX", &key).flag(condition == FieldsIf::NoneExist, "FNX").flag(condition == FieldsIf::AllExist, "FXX");
             r.ttl(ttl.into(), crate::spelling::KEEPTTL).arg("FIELDS").arg(pairs.len()).pairs(pairs).or("HLEN", 1).ask()
@@ -106,6 +110,15 @@ fn resolve(ttl: NewTtl, now: u64) -> Result<Deadline> {
             deadline @ ..=MAX_DEADLINE_MS => Ok(Deadline::At(deadline)),
             _ => Err(Error::InvalidExpiry),
         },
+    }
+}
+
+/// Redis's name for giving fields this deadline.
+fn event_for(deadline: Result<Deadline>, now: u64) -> &'static str {
+    match deadline {
+        Ok(Deadline::At(at)) if at <= now => "hdel",
+        Ok(Deadline::At(_)) => "hexpire",
+        _ => "hpersist",
     }
 }
 
@@ -151,6 +164,7 @@ fn retime<T>(
         let (now, names) = (slot.now_ms(), || fields.iter().copied());
         slot.reclaim_fields(names());
         let growth = deadline_growth(slot, resolve(ttl, now), names(), false);
+        slot.add_event(event_for(resolve(ttl, now), now));
         slot.edit(growth, |hash: &mut Hash, _, log| {
             let deadline = resolve(ttl, now)?;
             let (mut reports, mut has_changed) = (Vec::with_capacity(fields.len()), false);
@@ -196,6 +210,9 @@ fn hsetex(
         let deadline = resolve(ttl, now)?;
         let names = pairs.iter().map(|&(field, _)| field);
         let growth = prepare_for(slot, pairs) + deadline_growth(slot, Ok(deadline), names, true);
+        if matches!(deadline, Deadline::At(_)) {
+            slot.add_event(event_for(Ok(deadline), now));
+        }
         slot.edit(growth, |hash: &mut Hash, limits, log| {
             let mut exist = pairs.iter().map(|(field, _)| hash.view().get(field).is_some());
             let wanted = condition == FieldsIf::AllExist;

@@ -14,18 +14,21 @@ commands! {
     /// `DEL`: removes `key`, and returns whether it existed.
     Del: fn del<K: Key>(key: K) -> bool,
         uses |f| f.add(key, Effect::Removes, 0),
+        notifies &"del",
         sends |r| r.on("DEL", &key).ask(),
         runs |a| del(a, key.as_ref());
 
     /// `DEL`: removes several keys in one step, and returns how many existed.
     DelMany: fn del_many<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Removes),
+        notifies &"del",
         sends |r| r.name("DEL").keys(keys).or("", 0).ask(),
         runs |a| with_keys(keys, |keys| del_many(a, keys, false));
 
     /// `UNLINK`: as `del_many`, but big values are freed in the background, after it returns.
     Unlink: fn unlink<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Removes),
+        notifies &"del",
         sends |r| r.name("UNLINK").keys(keys).or("", 0).ask(),
         runs |a| with_keys(keys, |keys| del_many(a, keys, true));
 
@@ -78,12 +81,14 @@ commands! {
     /// `replace` is false. Returns whether it did. A big value shares its memory until written.
     CopyKey: fn copy<K: Key, L: Key>(from: K, to: L, replace: bool) -> bool,
         uses |f| { f.reads(from, None); f.add(to, Effect::Copies(from.as_ref()), 0) },
+        notifies &"copy_to",
         sends |r| r.on("COPY", &from).key(&to).flag(replace, "REPLACE").ask(),
         runs |a| copy(a, from.as_ref(), (a.db(), to.as_ref()), replace);
 
     /// `COPY` with `DB`: as `copy`, into another database.
     CopyToDb: fn copy_to_db<K: Key, L: Key>(from: K, db: usize, to: L, replace: bool) -> bool,
         uses |f| { f.reads(from, None); f.add(to, Effect::Retimes, 0) },
+        notifies &"copy_to",
         sends |r| r.on("COPY", &from).key(&to).arg("DB").arg(db).flag(replace, "REPLACE").ask(),
         runs |a| copy(a, from.as_ref(), (db, to.as_ref()), replace);
 
@@ -97,12 +102,14 @@ commands! {
     /// Returns whether it exists. A zero duration, or a time that has passed, deletes it.
     Expire: fn expire<K: Key, E: Into<Expiry>>(key: K, expiry: E) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
+        notifies &"expire",
         sends |r| { let at = expiry.into(); r.on(at.choose("PEXPIRE", "PEXPIREAT"), &key).time(at).ask() },
         runs |a| expire(a, key.as_ref(), expiry.into(), ExpireIf::Always);
 
     /// `EXPIRE` with `NX`, `XX`, `GT` or `LT`. Returns whether the key exists and the condition held.
     ExpireWhen: fn expire_if<K: Key, E: Into<Expiry>>(key: K, expiry: E, condition: ExpireIf) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
+        notifies &"expire",
         sends |r| {
             let at = expiry.into();
             r.on(at.choose("PEXPIRE", "PEXPIREAT"), &key).time(at).expire_if(condition).ask()
@@ -112,6 +119,7 @@ commands! {
     /// `PERSIST`: removes the time to live of `key`, and returns whether it had one.
     Persist: fn persist<K: Key>(key: K) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
+        notifies &"expire",
         sends |r| r.on("PERSIST", &key).ask(),
         runs |a| a.write(key.as_ref(), |slot| match slot.deadline() {
             Some(_) => slot.set_deadline(None).map(|()| true),
@@ -178,6 +186,7 @@ fn encoding_named(name: Value) -> Result<&'static str> {
         "intset",
         "hashtable",
         "skiplist",
+        "stream",
     ];
     known
         .into_iter()
@@ -240,8 +249,11 @@ fn transfer(access: &mut Access<'_>, from: &[u8], (db, to): (usize, &[u8])) -> R
         }
     };
     access.admit(need)?;
+    let is_rename = db == access.db();
+    access.name_event(if is_rename { &"rename_from" } else { &"move_from" });
     let (deadline, data) = access.write(from, |slot| Ok((slot.deadline(), slot.take())))?;
     let data = data.ok_or(Error::NoSuchKey)?;
+    access.name_event(if is_rename { &"rename_to" } else { &"move_to" });
     let origin = Origin { db: access.db(), key: from, is_kept: false };
     put_from(access, origin, (db, to), (data, deadline))
 }

@@ -19,8 +19,10 @@ mod dump;
 mod expiry;
 mod footprint;
 mod frame;
+mod geo;
 mod hash;
 mod hash_expiry;
+mod hyperloglog;
 mod key;
 mod lcs;
 mod link;
@@ -35,6 +37,7 @@ mod set;
 mod sort;
 mod span;
 mod spelling;
+mod stream;
 mod string;
 mod transaction;
 mod zset;
@@ -55,6 +58,9 @@ pub use convert::{FromValue, Key, ToValue};
 pub use counter::{CounterCommands, IncrOptions, Incremented, Number};
 pub use dump::DumpCommands;
 pub use expiry::{ExpireIf, ExpireTime, Expiry, NewTtl, Ttl};
+pub use geo::{GeoCentre, GeoCommands, GeoMatch, GeoOrder, GeoSearch};
+pub use hyperloglog::HyperLogLogCommands;
+pub use stream::{AutoClaimed, BlockingStreamCommands, ConsumerInfo, Dedup, Delivery, GroupInfo, GroupStart, PendingEntry, PendingRange, PendingSummary, ReadFrom, StreamCommands, StreamEntry, StreamGroupCommands, StreamInfo, StreamPendingCommands, XAddOptions, XIter, XRange, XSetIdOptions};
 pub use hash::HashCommands;
 pub use hash_expiry::{FieldExpiry, FieldsIf, HashExpiryCommands};
 pub use key::KeyCommands;
@@ -79,6 +85,8 @@ pub use {
     blocking::InProcess,
     footprint::{Effect, Footprint},
     frame::{Frame, FromFrame},
+    geo::store as geo_store,
+    stream::{claim_period, existing_group, stream_reader},
     link::{Job, Link, Pending, Place, Watching, offload},
     pop::Pop,
     request::{Request, Spread},
@@ -93,6 +101,9 @@ pub mod cmd {
     pub use crate::bloom::cmd::*;
     pub use crate::counter::cmd::*;
     pub use crate::dump::cmd::*;
+    pub use crate::geo::cmd::*;
+    pub use crate::hyperloglog::cmd::*;
+    pub use crate::stream::{entries::cmd::*, groups::cmd::*, pending::cmd::*};
     pub use crate::hash::cmd::*;
     pub use crate::hash_expiry::cmd::*;
     pub use crate::key::cmd::*;
@@ -110,7 +121,7 @@ pub mod cmd {
 /// The traits that give a store its methods.
 pub mod prelude {
     pub use crate::{
-        Backend, BitFieldCommands, BitmapCommands, BlockingCommands, BloomCommands,
+        BlockingStreamCommands, GeoCommands, HyperLogLogCommands, StreamCommands, StreamGroupCommands, StreamPendingCommands, Backend, BitFieldCommands, BitmapCommands, BlockingCommands, BloomCommands,
         CounterCommands, DumpCommands, HashCommands, HashExpiryCommands, KeyCommands, LcsCommands,
         ListCommands, Run, ScanCommands, Scans, SetCommands, SortCommands, StringCommands,
         ZSetAlgebraCommands, ZSetCommands, ZSetRangeCommands,

@@ -164,6 +164,7 @@ commands! {
     /// `LSET`: replaces the element at `index`, which must exist.
     LSet: fn lset<K: Key, V: ToValue>(key: K, index: i64, element: V) -> (),
         uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
+        notifies &"lset",
         sends |r| r.on("LSET", &key).arg(index).arg(element).ask(),
         runs |a| lset(a, key.as_ref(), index, &element.to_bytes());
 
@@ -171,6 +172,7 @@ commands! {
     /// if there is no list, or `None` if it has no such pivot.
     LInsert: fn linsert<K: Key, P: ToValue, V: ToValue>(key: K, side: Side, pivot: P, element: V) -> Option<usize>,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
+        notifies &"linsert",
         sends |r| r.on("LINSERT", &key).arg(side.word()).arg(pivot).arg(element).then(|len: i64| len.try_into().ok()),
         runs |a| linsert(a, key.as_ref(), (side, &pivot.to_bytes()), &element.to_bytes());
 
@@ -178,12 +180,14 @@ commands! {
     /// negative, or all if it is zero. Returns how many it removed.
     LRem: fn lrem<K: Key, V: ToValue>(key: K, count: i64, element: V) -> usize,
         uses |f| f.edits(key, Kind::List),
+        notifies &"lrem",
         sends |r| r.on("LREM", &key).arg(count.max(-i64::MAX)).arg(element).ask(),
         runs |a| lrem(a, key.as_ref(), count, &element.to_bytes());
 
     /// `LTRIM`: keeps only the elements in a range of indexes.
     LTrim: fn ltrim<K: Key, R: Into<Span>>(key: K, range: R) -> (),
         uses |f| f.edits(key, Kind::List),
+        notifies &"ltrim",
         sends |r| r.on("LTRIM", &key).span(range).ask(),
         runs |a| ltrim(a, key.as_ref(), range.into());
 }
@@ -207,6 +211,16 @@ fn lrange_with<T>(
     view(access, key, |list| read(list.range(span.of_elements(list.len()))))
 }
 
+#[inline(always)]
+fn push_event(end: End) -> &'static &'static str {
+    if end == End::Left { &"lpush" } else { &"rpush" }
+}
+
+#[inline(always)]
+fn pop_event(end: End) -> &'static &'static str {
+    if end == End::Left { &"lpop" } else { &"rpop" }
+}
+
 fn push(
     access: &mut Access<'_>,
     key: &[u8],
@@ -215,6 +229,7 @@ fn push(
     creates: bool,
 ) -> Result<usize> {
     elements.iter().try_for_each(|element| check_len(element.len()))?;
+    access.name_event(push_event(end));
     access.write(
         key,
         #[inline(always)]
@@ -251,6 +266,7 @@ fn log_pops(log: &mut Log<'_>, end: End, count: usize) {
 pub(crate) fn pop(access: &mut Access<'_>, key: &[u8], end: End) -> Result<Option<Value>> {
     // As the edit's result, it would be copied through the stack at each level.
     let mut popped = None;
+    access.name_event(pop_event(end));
     access.edit(
         key,
         #[inline(always)]
@@ -275,6 +291,7 @@ pub(crate) fn pop_many(
     end: End,
     count: usize,
 ) -> Result<Option<Vec<Value>>> {
+    access.name_event(pop_event(end));
     access.edit(key, |list: &mut List, _, log| {
         let (len, count) = (list.len(), count.min(list.len()));
         let mut popped = Vec::with_capacity(count);
@@ -308,12 +325,17 @@ fn lmove(
 ) -> Result<Option<Value>> {
     // In one edit, or a list of one element would go and lose its time to live.
     if source == destination {
-        return access.edit(source, |list: &mut List, _, log| {
+        access.name_event(push_event(to));
+        let rotate = |list: &mut List, _: &_, log: &mut Log<'_>| {
             let Some(element) = list.pop(from, Value::new) else { return Ok((None, false)) };
             list.push(to, &element);
             let name = |end| Arg::Bytes(if end == End::Left { b"LEFT" } else { b"RIGHT" });
             log.command("LMOVE", [Arg::Bytes(source), name(from), name(to)]);
             Ok((Some(element), true))
+        };
+        return access.write(source, |slot| {
+            slot.add_event(pop_event(from));
+            slot.edit(0, rotate)
         });
     }
     check_len(destination.len())?;

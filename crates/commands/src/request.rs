@@ -117,12 +117,17 @@ impl Request {
     }
 
     /// A blocking pop from `keys`, which `write` spells.
-    pub(crate) fn waiting(keys: &[impl Key], kind: Kind, write: impl FnOnce(&mut Self)) -> Self {
+    pub(crate) fn waiting(keys: &[impl Key], kind: Kind, write: impl FnOnce(&mut Self)) -> Result<Self> {
         let keys = keys.iter().map(|key| (key.as_ref().into(), Some(kind))).collect();
         let mut request = Self { keys, writes: true, waits: true, ..Self::default() };
         write(&mut request);
         request.close();
-        request
+        request.error.take().map_or(Ok(request), Err)
+    }
+
+    /// Says that sending it twice does no harm.
+    pub(crate) fn repeatable(self) -> Self {
+        Self { writes: false, ..self }
     }
 
     /// A scan of keys, for one server and with that server's own cursor.

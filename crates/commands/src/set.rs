@@ -87,6 +87,7 @@ commands! {
     SPop: fn spop<K: Key>(key: K) -> Option<Value>,
         uses |f| f.edits(key, Kind::Set),
         pops Source::Set.at(key),
+        notifies &"spop",
         sends |r| r.on("SPOP", &key).ask(),
         runs |a| a.edit(key.as_ref(), |set: &mut Set, _, log| {
             let has_any = !set.is_empty();
@@ -97,6 +98,7 @@ commands! {
     SPopMany: fn spop_many<K: Key>(key: K, count: usize) -> Vec<Value>,
         uses |f| f.edits(key, Kind::Set),
         pops Source::Set.at(key),
+        notifies &"spop",
         sends |r| r.on("SPOP", &key).count(count).ask(),
         runs |a| spop_many(a, key.as_ref(), count);
 
@@ -144,18 +146,21 @@ commands! {
     /// `SINTERSTORE`: stores the intersection, and returns its size.
     SInterStore: fn sinterstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::Set), keys, Some(Kind::Set)),
+        notifies &"sinterstore",
         sends |r| r.on("SINTERSTORE", &destination).keys(keys).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, Algebra::Intersection);
 
     /// `SUNIONSTORE`: stores the union, and returns its size.
     SUnionStore: fn sunionstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::Set), keys, Some(Kind::Set)),
+        notifies &"sunionstore",
         sends |r| r.on("SUNIONSTORE", &destination).keys(keys).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, Algebra::Concatenation);
 
     /// `SDIFFSTORE`: stores the difference, and returns its size.
     SDiffStore: fn sdiffstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::Set), keys, Some(Kind::Set)),
+        notifies &"sdiffstore",
         sends |r| r.on("SDIFFSTORE", &destination).keys(keys).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, Algebra::Difference);
 }
@@ -188,6 +193,7 @@ fn rebuilt(members: Vec<Value>) -> Result<Set> {
 
 fn sadd(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {
     members.iter().try_for_each(|member| check_len(member.len()))?;
+    access.name_event(&"sadd");
     let exactly = |set: SetRef<'_>| growth(members.iter().filter(|it| !set.contains(**it)));
     access.grow(
         key,
@@ -207,6 +213,7 @@ fn sadd(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize>
 }
 
 fn srem(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {
+    access.name_event(&"srem");
     access.edit(key, |set: &mut Set, _, log| {
         let removed = members.iter().filter(|member| set.remove(**member));
         let removed = removed.map(|member| log.element("SREM", [Arg::Bytes(member)])).count();

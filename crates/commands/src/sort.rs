@@ -59,6 +59,7 @@ commands! {
     /// Returns its length.
     SortStore: fn sort_store<'a, K: Key, D: Key>(key: K, options: SortOptions<'a>, destination: D) -> usize,
         uses |f| { options.note(f, key); f.add(destination, Effect::Replaces(Kind::List), 0) },
+        notifies &"sortstore",
         sends |r| r.on("SORT", &key).sort_options(options).arg("STORE").key(&destination).ask(),
         runs |a| sort_store(a, [key.as_ref(), destination.as_ref()], options);
 }

@@ -127,24 +127,28 @@ commands! {
     /// `SET`: replaces whatever `key` holds, and removes its time to live.
     Set: fn set<K: Key, V: ToValue>(key: K, value: V) -> (),
         uses |f| uses_to_set(f, key, value, Condition::Always),
+        notifies &"set",
         sends |r| r.on("SET", &key).arg(value).ask(),
         runs |a| set_plain(a, key.as_ref(), &value.to_bytes());
 
     /// `SETEX`: as `set`, with a `Duration` to live or a `SystemTime` to expire at.
     SetEx: fn set_ex<K: Key, V: ToValue, E: Into<Expiry>>(key: K, value: V, expiry: E) -> (),
         uses |f| uses_to_set(f, key, value, Condition::Always),
+        notifies &"set",
         sends |r| r.on("SET", &key).arg(value).set_options(SetOptions::new().expire(expiry)).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), SetOptions::new().expire(expiry)).map(drop);
 
     /// `SETNX`: sets `key` if it is absent, and returns whether it was.
     SetNx: fn set_nx<K: Key, V: ToValue>(key: K, value: V) -> bool,
         uses |f| uses_to_set(f, key, value, Condition::Absent),
+        notifies &"set",
         sends |r| r.on("SETNX", &key).arg(value).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), SetOptions::new().nx());
 
     /// `SET` with options. Returns whether the condition held.
     SetOpts: fn set_opts<'a, K: Key, V: ToValue>(key: K, value: V, options: SetOptions<'a>) -> bool,
         uses |f| uses_to_set(f, key, value, options.condition),
+        notifies &"set",
         sends |r| r.on("SET", &key).arg(value).set_options(options).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), options);
 
@@ -152,18 +156,21 @@ commands! {
     /// condition held.
     GetSet: fn getset<'a, K: Key, V: ToValue>(key: K, value: V, options: SetOptions<'a>) -> Option<Value>,
         uses |f| f.grows(key, Kind::String, value.to_bytes().len()),
+        notifies &"set",
         sends |r| r.on("SET", &key).arg(value).set_options(options).arg("GET").ask(),
         runs |a| getset(a, key.as_ref(), &value.to_bytes(), options);
 
     /// `GETEX`: the string at `key`, whose time to live is then changed.
     GetEx: fn getex<K: Key, T: Into<NewTtl>>(key: K, ttl: T) -> Option<Value>,
         uses |f| f.edits(key, Kind::String),
+        notifies &"expire",
         sends |r| r.on("GETEX", &key).ttl(ttl.into(), crate::spelling::PERSIST).ask(),
         runs |a| getex(a, key.as_ref(), ttl.into());
 
     /// `GETDEL`: removes the string at `key`, and returns it.
     GetDel: fn getdel<K: Key>(key: K) -> Option<Value>,
         uses |f| { f.edits(key, Kind::String); f.add(key, Effect::Removes, 0) },
+        notifies &"del",
         sends |r| r.on("GETDEL", &key).ask(),
         runs |a| getex(a, key.as_ref(), Expiry::AtMs(0).into());
 
@@ -173,6 +180,7 @@ commands! {
             Effect::Grows(kind) => f.edits(key, kind),
             _ => f.add(key, Effect::Retimes, 0),
         },
+        notifies &"del",
         sends |r| r.delete_if(key.as_ref(), condition).ask(),
         runs |a| a.write(key.as_ref(), |slot| Ok(condition.holds(slot)? && slot.remove()));
 
@@ -185,30 +193,35 @@ commands! {
     /// `MSET`: sets every key, in one step.
     MSet: fn mset<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> (),
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, Condition::Always)),
+        notifies &"set",
         sends |r| r.name("MSET").key_pairs(pairs).or("", 1).ask(),
         runs |a| with_entries(pairs, |pairs| mset(a, pairs, SetOptions::new()).map(drop));
 
     /// `MSETNX`: sets every key if all are absent, and returns whether they were.
     MSetNx: fn msetnx<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> bool,
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, Condition::Absent)),
+        notifies &"set",
         sends |r| r.name("MSETNX").key_pairs(pairs).or("", 1).ask(),
         runs |a| with_entries(pairs, |pairs| mset(a, pairs, SetOptions::new().nx()));
 
     /// `MSETEX`: sets every key if the condition holds for all, and returns whether it did.
     MSetEx: fn msetex<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)], options: SetOptions<'a>) -> bool,
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, options.condition)),
+        notifies &"set",
         sends |r| r.name("MSETEX").arg(pairs.len()).key_pairs(pairs).set_options(options).or("", 1).ask(),
         runs |a| with_entries(pairs, |pairs| mset(a, pairs, options));
 
     /// `APPEND`: extends the string at `key`, and returns its new length.
     Append: fn append<K: Key, V: ToValue>(key: K, value: V) -> usize,
         uses |f| f.grows(key, Kind::String, value.to_bytes().len()),
+        notifies &"append",
         sends |r| r.on("APPEND", &key).arg(value).ask(),
         runs |a| write_at(a, key.as_ref(), None, &value.to_bytes());
 
     /// `SETRANGE`: overwrites bytes from `offset`, padding with zeros, and returns the new length.
     SetRange: fn setrange<K: Key, V: ToValue>(key: K, offset: usize, value: V) -> usize,
         uses |f| f.grows(key, Kind::String, offset.saturating_add(value.to_bytes().len())),
+        notifies &"setrange",
         sends |r| r.on("SETRANGE", &key).count(offset).arg(value).ask(),
         runs |a| write_at(a, key.as_ref(), Some(offset), &value.to_bytes());
 
@@ -326,7 +339,12 @@ pub(crate) fn set_if(slot: &mut Slot<'_>, value: &[u8], options: SetOptions<'_>)
     let holds = options.condition.holds(slot)?;
     match fate {
         _ if !holds => {}
-        Fate::Lives(deadline) => slot.put_string(value, deadline)?,
+        Fate::Lives(deadline) => {
+            slot.put_string(value, deadline)?;
+            if matches!(options.ttl, NewTtl::Set(_)) {
+                slot.add_event("expire");
+            }
+        }
         Fate::Expired => _ = slot.remove(),
     }
     Ok(holds)

@@ -19,6 +19,13 @@ pub enum Extreme {
     Max,
 }
 
+impl Extreme {
+    #[inline(always)]
+    fn pop_event(self) -> &'static &'static str {
+        if self == Self::Min { &"zpopmin" } else { &"zpopmax" }
+    }
+}
+
 /// The options of `ZADD`. The default adds new members and gives existing ones their new score.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ZAddOptions {
@@ -57,24 +64,28 @@ commands! {
     /// `ZADD`: adds a member or changes its score, and returns whether it is new.
     ZAdd: fn zadd<K: Key, M: ToValue>(key: K, member: M, score: f64) -> bool,
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
+        notifies &"zadd",
         sends |r| r.on("ZADD", &key).score(score).arg(member).ask(),
         runs |a| Ok(zadd(a, key.as_ref(), &[(&*member.to_bytes(), score)], ZAddOptions::default())?.added > 0);
 
     /// `ZADD` for several members, with options.
     ZAddMany: fn zadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, f64)], options: ZAddOptions) -> ZAdded,
         uses |f| f.grows(key, Kind::ZSet, growth(members.iter().map(|(member, _)| member))),
+        notifies &"zadd",
         sends |r| { send_zadd(r, key.as_ref(), members, options); r.try_then(read_zadd) },
         runs |a| with_scored(members, |members| zadd(a, key.as_ref(), members, options));
 
     /// `ZINCRBY`: adds `by` to a member's score, which starts at zero, and returns the result.
     ZIncrBy: fn zincr_by<K: Key, M: ToValue>(key: K, member: M, by: f64) -> f64,
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
+        notifies &"zincr",
         sends |r| r.on("ZINCRBY", &key).score(by).arg(member).ask(),
         runs |a| Ok(zincr(a, key.as_ref(), (&member.to_bytes(), by), ZAddOptions::default())?.unwrap_or(by));
 
     /// `ZADD` with `INCR`: as `zincr_by`, or `None` if the options forbid it.
     ZAddIncr: fn zadd_incr<K: Key, M: ToValue>(key: K, member: M, by: f64, options: ZAddOptions) -> Option<f64>,
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
+        notifies &"zincr",
         sends |r| match r.on("ZADD", &key).zadd_options(options) { true => r.arg("INCR").score(by).arg(member).ask(), false => r.instead("ZCARD", Some(Frame::Nil)).ask() },
         runs |a| zincr(a, key.as_ref(), (&member.to_bytes(), by), options);
 
@@ -117,12 +128,14 @@ commands! {
     /// `ZREM`: removes a member, and returns whether it was there.
     ZRem: fn zrem<K: Key, M: ToValue>(key: K, member: M) -> bool,
         uses |f| f.edits(key, Kind::ZSet),
+        notifies &"zrem",
         sends |r| r.on("ZREM", &key).arg(member).ask(),
         runs |a| Ok(zrem(a, key.as_ref(), &[&*member.to_bytes()])? > 0);
 
     /// `ZREM`: removes several members, and returns how many were there.
     ZRemMany: fn zrem_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> usize,
         uses |f| f.edits(key, Kind::ZSet),
+        notifies &"zrem",
         sends |r| r.on("ZREM", &key).args(members).or("ZCARD", 0).ask(),
         runs |a| with_bytes(members, |members| zrem(a, key.as_ref(), members));
 
@@ -206,7 +219,7 @@ fn rank(zset: ZSetRef<'_>, member: &[u8], from: Extreme) -> Option<(usize, f64)>
     Some((if from == Extreme::Min { rank } else { zset.len() - 1 - rank }, score))
 }
 
-fn zadd(
+pub(crate) fn zadd(
     access: &mut Access<'_>,
     key: &[u8],
     members: &[(&[u8], f64)],
@@ -241,7 +254,7 @@ fn zadd(
 }
 
 /// Redis counts what was added or what was changed, so the size before and after tells them apart.
-fn send_zadd(
+pub(crate) fn send_zadd(
     request: &mut Request,
     key: &[u8],
     members: &[(impl ToValue, f64)],
@@ -257,7 +270,7 @@ fn send_zadd(
     }
 }
 
-fn read_zadd(counts: Vec<usize>) -> Result<ZAdded> {
+pub(crate) fn read_zadd(counts: Vec<usize>) -> Result<ZAdded> {
     let [before, changed, after] = counts[..] else { return Err(RemoteError::Unexpected.into()) };
     let added = after.saturating_sub(before);
     Ok(ZAdded { added, updated: changed.saturating_sub(added) })
@@ -323,6 +336,7 @@ pub(crate) fn pop(
     from: Extreme,
 ) -> Result<Option<(Value, f64)>> {
     let mut popped = None;
+    access.name_event(from.pop_event());
     access.edit(
         key,
         #[inline(always)]
@@ -348,6 +362,7 @@ pub(crate) fn pop_many(
     from: Extreme,
     count: usize,
 ) -> Result<Option<Vec<(Value, f64)>>> {
+    access.name_event(from.pop_event());
     access.edit(key, |zset: &mut ZSet, _, log| {
         let (exists, mut popped) = (!zset.is_empty(), Vec::with_capacity(count.min(zset.len())));
         let has_changed = pop_into((zset, log), from, count, |entry| popped.push(entry));

@@ -68,18 +68,21 @@ commands! {
     /// `ZUNIONSTORE`: stores the union, and returns its size.
     ZUnionStore: fn zunionstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K], options: Combine<'a>) -> usize,
         uses |f| f.derives((destination, Kind::ZSet), keys, None),
+        notifies &"zunionstore",
         sends |r| r.on("ZUNIONSTORE", &destination).counted(keys).combine(options, keys.len()).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, |a| union(a, keys, options).map(sorted));
 
     /// `ZINTERSTORE`: stores the intersection, and returns its size.
     ZInterStore: fn zinterstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K], options: Combine<'a>) -> usize,
         uses |f| f.derives((destination, Kind::ZSet), keys, None),
+        notifies &"zinterstore",
         sends |r| r.on("ZINTERSTORE", &destination).counted(keys).combine(options, keys.len()).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, |a| intersection(a, keys, options).map(sorted));
 
     /// `ZDIFFSTORE`: stores the difference, and returns its size.
     ZDiffStore: fn zdiffstore<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> usize,
         uses |f| f.derives((destination, Kind::ZSet), keys, None),
+        notifies &"zdiffstore",
         sends |r| r.on("ZDIFFSTORE", &destination).counted(keys).or("DEL", 0).ask(),
         runs |a| store(a, destination.as_ref(), keys, |a| difference(a, keys));
 }
@@ -206,7 +209,7 @@ fn difference(access: &Access<'_>, keys: &[impl Key]) -> Result<Members> {
     })
 }
 
-fn sorted(mut members: Members) -> Members {
+pub(crate) fn sorted(mut members: Members) -> Members {
     // Adding zero makes the two zeros one.
     members
         .sort_unstable_by(|a, b| (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.cmp(&b.0)));

@@ -157,6 +157,7 @@ commands! {
     /// `ZRANGESTORE`: stores a range as a sorted set, and returns its size.
     ZRangeStore: fn zrangestore<'a, D: Key, K: Key>(destination: D, source: K, range: ZRange<'a>) -> usize,
         uses |f| f.derives((destination, Kind::ZSet), std::slice::from_ref(source), Some(Kind::ZSet)),
+        notifies &"zrangestore",
         sends |r| range.spell(r.on("ZRANGESTORE", &destination).key(&source), true).ask(),
         runs |a| store(a, destination.as_ref(), &[&source], |a| zrange(a, source.as_ref(), range));
 
@@ -175,6 +176,7 @@ commands! {
     /// `ZREMRANGEBYRANK`, `BYSCORE` or `BYLEX`: removes a range, and returns how many members it had.
     ZRemRange: fn zremrange<'a, K: Key>(key: K, range: ZRange<'a>) -> usize,
         uses |f| f.edits(key, Kind::ZSet),
+        notifies match range.by { By::Rank(_) => &"zremrangebyrank", By::Score(..) => &"zremrangebyscore", By::Lex(..) => &"zremrangebylex" },
         sends |r| range.send_removal(r, key.as_ref()).ask(),
         runs |a| zremrange(a, key.as_ref(), range);
 }

@@ -12,7 +12,6 @@ const NEIGHBOURS: [(i32, i32); 9] = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (
 
 /// What lies around the centre of a search, in metres.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
 #[allow(missing_docs, reason = "the fields are lengths")]
 pub enum Shape {
     /// `BYRADIUS`.

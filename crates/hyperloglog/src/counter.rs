@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::estimate::{estimate, histogram};
 use crate::register::{REGISTERS, Register};
 use crate::sparse::Run;
-use crate::{DENSE_BYTES, Error, dense, sparse};
+use crate::{DENSE_BYTES, Error, Limits, dense, sparse};
 
 /// The length of a counter's header.
 pub const HEADER_BYTES: usize = 16;
@@ -85,11 +85,11 @@ impl<'a> Counter<'a> {
 }
 
 /// Adds items to a counter, and returns whether that changed it. After an error it may have some of them.
-pub fn add(bytes: &mut Vec<u8>, items: impl IntoIterator<Item = Register>, max_sparse_bytes: usize) -> Result<bool, Error> {
+pub fn add(bytes: &mut Vec<u8>, items: impl IntoIterator<Item = Register>, limits: Limits) -> Result<bool, Error> {
     let (mut is_dense, mut has_changed) = (Counter::open(bytes)?.is_dense(), false);
     for item in items {
         if !is_dense {
-            if let Some(was_lower) = sparse::raise(bytes, item, max_sparse_bytes)? {
+            if let Some(was_lower) = sparse::raise(bytes, item, limits.max_sparse_bytes)? {
                 has_changed |= was_lower;
                 continue;
             }
@@ -154,13 +154,13 @@ impl Union {
     }
 
     /// Gives its items to a counter that is one of its parts, or is empty.
-    pub fn write_to(&self, bytes: &mut Vec<u8>, max_sparse_bytes: usize) -> Result<(), Error> {
+    pub fn write_to(&self, bytes: &mut Vec<u8>, limits: Limits) -> Result<(), Error> {
         if self.has_dense_part {
             self.write_dense(bytes);
         } else {
             let eights = self.registers.as_chunks::<8>().0.iter().enumerate().filter(|(_, it)| **it != [0; 8]);
             let all = eights.flat_map(|(at, eight)| (at * 8..).zip(*eight));
-            add(bytes, all.filter(|(_, value)| *value > 0).map(|(index, value)| Register { index, value }), max_sparse_bytes)?;
+            add(bytes, all.filter(|(_, value)| *value > 0).map(|(index, value)| Register { index, value }), limits)?;
         }
         mark_stale(bytes);
         Ok(())

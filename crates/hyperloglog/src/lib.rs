@@ -10,8 +10,19 @@ mod sparse;
 pub use counter::{Counter, HEADER_BYTES, Union, add, add_to_dense, cache, empty};
 pub use register::Register;
 
-/// The length past which a sparse counter becomes dense, as in Redis.
-pub const DEFAULT_MAX_SPARSE_BYTES: usize = 3000;
+/// When a counter changes its form. The default is Redis's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// The length past which a sparse counter becomes dense.
+    pub max_sparse_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { max_sparse_bytes: 3000 }
+    }
+}
+
 /// The length of a dense counter.
 pub const DENSE_BYTES: usize = HEADER_BYTES + dense::BYTES;
 

@@ -29,9 +29,9 @@ pub use handle::{
     Alarm, Interest, Keyspace, Loader, Options, Snapshot, SnapshotTurn, Ticket, Wait, WaitFuture,
     Watch,
 };
-pub use journal::{Arg, Effects, Insertion, Journal, Log};
+pub use journal::{Arg, Effects, Insertion, Journal, Log, references_word, stream_command};
 pub use limit::{Bound, Eviction, Room};
-pub use notify::{Event, EventKind};
+pub use notify::{Event, EventKind, Notifications};
 pub use record::{AnyValue, Attachment, Collection, Data, DataRef, Entry, Thresholds};
 pub use shard::{Origin, Slot, check_len};
 pub use shardis_types::{

@@ -41,8 +41,13 @@ impl Broker {
         reached
     }
 
-    /// As [`Self::publish`], but it runs nobody else's code: the caller wakes the `wakers` that it adds.
-    pub fn deliver(
+    /// A function that publishes a message on a channel, but runs nobody else's code: its caller wakes the wakers that it adds.
+    pub fn publisher(self: &Arc<Self>) -> impl Fn(&[u8], &[u8], &mut Vec<Waker>) + use<> {
+        let broker = self.clone();
+        move |channel, payload, wakers| _ = broker.deliver(Topic::Channel, (channel, payload), wakers)
+    }
+
+    fn deliver(
         &self,
         topic: Topic,
         (channel, payload): (&[u8], &[u8]),

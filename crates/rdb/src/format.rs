@@ -14,6 +14,8 @@
 pub(crate) const COMMON_VERSION: u16 = 11;
 /// The first in which a hash field can have a deadline.
 pub(crate) const FIELD_DEADLINES_VERSION: u16 = 12;
+/// The first in which a stream can have released entries. It also has the names of producers.
+pub(crate) const RELEASED_ENTRIES_VERSION: u16 = 14;
 pub(crate) const MAGIC_BYTES: usize = 9;
 
 /// Redis and Valkey have given different meanings to the same numbers since version 11.
@@ -88,7 +90,6 @@ pub(crate) mod types {
     pub fn describe(number: u8) -> String {
         match number {
             6 | MODULE => "a module's type".into(),
-            _ if STREAMS.contains(&number) => "a stream".into(),
             ARRAY => "an array".into(),
             _ => format!("an unknown type, number {number}"),
         }

@@ -11,6 +11,7 @@ mod lzf;
 mod payload;
 mod save;
 mod skip;
+mod stream;
 mod strings;
 mod unpack;
 mod values;

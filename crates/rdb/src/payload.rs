@@ -37,6 +37,7 @@ pub fn kind_of(payload: &[u8]) -> Option<Kind> {
         | HASH_ZIPLIST
         | HASH_LISTPACK
         | HASH_ABSOLUTE_DEADLINES..=HASH_TIMED_LISTPACK => Kind::Hash,
+        number if STREAMS.contains(&number) => Kind::Stream,
         _ => return None,
     })
 }

@@ -9,6 +9,7 @@ use shardis_hash::HashRef;
 use shardis_keyspace::{DATABASES, DataRef, Item, Snapshot};
 
 use crate::format::{self, COMMON_VERSION, FIELD_DEADLINES_VERSION, opcode, types};
+use crate::stream;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
@@ -105,6 +106,7 @@ impl<W: Write> Encoder<W> {
         match data {
             DataRef::String(_) => unreachable!("the caller checked"),
             DataRef::Hash(hash) => self.hash(hash),
+            DataRef::Stream(it) => stream::write(self, it),
             DataRef::List(list) => {
                 self.length(list.len() as u64)?;
                 list.iter().try_for_each(|element| self.string(element))
@@ -127,7 +129,7 @@ impl<W: Write> Encoder<W> {
     fn hash(&mut self, hash: HashRef<'_>) -> io::Result<()> {
         let earliest = earliest_deadline(hash);
         if let Some(earliest) = earliest {
-            self.version = FIELD_DEADLINES_VERSION;
+            self.version = self.version.max(FIELD_DEADLINES_VERSION);
             self.out.write_all(&earliest.to_le_bytes())?;
         }
         self.length(hash.len() as u64)?;
@@ -141,13 +143,13 @@ impl<W: Write> Encoder<W> {
     }
 
     #[inline(always)]
-    fn string(&mut self, bytes: &[u8]) -> io::Result<()> {
+    pub fn string(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.length(bytes.len() as u64)?;
         self.out.write_all(bytes)
     }
 
     #[inline(always)]
-    fn length(&mut self, len: u64) -> io::Result<()> {
+    pub fn length(&mut self, len: u64) -> io::Result<()> {
         match len {
             ..0x40 => self.out.write_all(&[len as u8]),
             0x40..0x4000 => self.out.write_all(&(0x4000 | len as u16).to_be_bytes()),
@@ -167,6 +169,7 @@ pub(crate) fn type_of(data: DataRef<'_>) -> u8 {
     match data {
         DataRef::String(_) => types::STRING,
         DataRef::List(_) => types::LIST,
+        DataRef::Stream(it) => stream::type_of(it),
         DataRef::Set(_) => types::SET,
         DataRef::ZSet(_) => types::ZSET,
         DataRef::Hash(hash) if earliest_deadline(hash).is_some() => types::HASH_RELATIVE_DEADLINES,

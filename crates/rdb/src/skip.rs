@@ -7,9 +7,6 @@ use shardis_keyspace::Value;
 use crate::format::{opcode, types};
 use crate::{Fault, Input};
 
-const STREAM_ID_BYTES: u64 = 16;
-const TIME_BYTES: u64 = 8;
-
 /// Something in a file that shardis lacks, and has left out.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -51,10 +48,7 @@ impl Input<'_> {
             opcode::MODULE_DATA => format!("the data of the module {}", self.skip_module()?),
             types::MODULE => format!("a value of the module type {}", self.skip_module()?),
             types::ARRAY => self.skip_array().map(|()| types::describe(number))?,
-            _ => match types::STREAMS.iter().position(|&it| it == number) {
-                Some(index) => self.skip_stream(index + 1).map(|()| types::describe(number))?,
-                None => return Ok(None),
-            },
+            _ => return Ok(None),
         }))
     }
 
@@ -64,14 +58,6 @@ impl Input<'_> {
 
     fn skip_strings(&mut self, count: usize) -> Result<(), Fault> {
         (0..count).try_for_each(|_| self.string(&mut Vec::new()).map(drop))
-    }
-
-    /// Reads a count, and calls `skip` that often.
-    fn skip_each(
-        &mut self,
-        mut skip: impl FnMut(&mut Self) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
-        (0..self.length()?).try_for_each(|_| skip(self))
     }
 
     /// An id, and tagged items up to a tag of zero. Returns the name that the id spells.
@@ -104,38 +90,5 @@ impl Input<'_> {
             (_, 1 | 2) => self.take(8).map(drop),
             _ => Err(Fault::damaged(self.offset(), "an array is malformed")),
         })
-    }
-
-    fn skip_stream(&mut self, version: usize) -> Result<(), Fault> {
-        let ids = |input: &mut Self| input.skip_each(|input| input.take(STREAM_ID_BYTES).map(drop));
-        // The blocks, the length and the last id. Later also the first id, the last deleted and a count.
-        self.skip_each(|block| block.skip_strings(2))?;
-        self.skip_lengths(if version >= 2 { 8 } else { 3 })?;
-        self.skip_each(|group| {
-            group.skip_strings(1)?;
-            group.skip_lengths(if version >= 2 { 3 } else { 2 })?;
-            group.skip_each(|pending| {
-                pending.take(STREAM_ID_BYTES + TIME_BYTES)?;
-                pending.skip_lengths(1)
-            })?;
-            group.skip_each(|consumer| {
-                consumer.skip_strings(1)?;
-                consumer.take(if version >= 3 { 2 * TIME_BYTES } else { TIME_BYTES })?;
-                ids(consumer)
-            })?;
-            // The entries that were given back.
-            if version >= 5 { ids(group) } else { Ok(()) }
-        })?;
-        if version >= 4 {
-            // What lets a producer add an entry only once: two settings, the entries and two counts.
-            self.skip_lengths(2)?;
-            self.skip_each(|producer| {
-                producer.skip_strings(1)?;
-                producer
-                    .skip_each(|entry| entry.skip_strings(1).and_then(|()| entry.skip_lengths(2)))
-            })?;
-            self.skip_lengths(2)?;
-        }
-        Ok(())
     }
 }

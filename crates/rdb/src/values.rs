@@ -7,7 +7,7 @@ use shardis_set::Member;
 use crate::builder::{Builder, Extra};
 use crate::containers::{Container, Elements};
 use crate::format::{Dialect, types};
-use crate::{Fault, Input, lists};
+use crate::{Fault, Input, lists, stream};
 
 /// What an index takes for an element. One sized ahead is no larger than the rest of the input.
 const INDEX_BYTES: u64 = 10;
@@ -72,6 +72,10 @@ impl Values {
             types::HASH_EARLY_TIMED_LISTPACK | types::HASH_TIMED_LISTPACK if is_redis => {
                 input.take(if number == types::HASH_TIMED_LISTPACK { 8 } else { 0 })?;
                 self.packed(input, (Kind::Hash, Listpack), true)
+            }
+            // Valkey has only the first three.
+            _ if let Some(index) = types::STREAMS.iter().position(|&it| it == number) && (is_redis || index < 3) => {
+                stream::read(input, index + 1, &mut self.scratch).map(Data::Stream)
             }
             _ => Err(Fault::new(input.offset(), FileProblem::Unsupported(types::describe(number)))),
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shardis_keyspace::{DATABASES, Event, EventKind, Interest, Result};
-use shardis_pubsub::{Lagged, Message, Subscriber, Topic};
+use shardis_pubsub::{Lagged, Message, Subscriber};
 
 use crate::Store;
 
@@ -23,16 +23,18 @@ impl Store {
     /// Listens for these kinds of event in all databases, from now on. Meanwhile they are also
     /// published on `__keyevent@<db>__:<kind>`.
     pub fn events(&self, kinds: &[EventKind]) -> Result<Events> {
-        let (mut subscriber, broker) = (self.subscriber(), self.services.broker.clone());
+        let mut subscriber = self.subscriber();
         for db in 0..DATABASES {
             kinds.iter().for_each(|&kind| subscriber.subscribe(channel(db, kind)));
         }
-        let channels: Vec<_> =
-            (0..DATABASES).map(|db| EventKind::ALL.map(|kind| channel(db, kind))).collect();
-        let publish = move |Event { kind, db, key }: &Event, wakers: &mut _| {
-            broker.deliver(Topic::Channel, (channels[*db][*kind as usize].as_bytes(), key), wakers);
-        };
+        let publish = self.services.broker.publisher();
         Ok(Events { subscriber, _interest: self.keyspace.want_events(kinds, publish)? })
+    }
+
+    /// Publishes Redis's keyspace notifications from now on, as `notify-keyspace-events` does for these letters. With
+    /// `"KEA"` it sends nearly all, and with `""` none.
+    pub fn notify_keyspace_events(&self, classes: &str) -> Result<()> {
+        self.keyspace.access().set_notifications(classes.parse()?, self.services.broker.publisher())
     }
 }
 

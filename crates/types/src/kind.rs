@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-/// What a key holds. Bitmaps and Bloom filters are strings.
+/// What a key holds. Bitmaps, Bloom filters and HyperLogLogs are strings, and a geo index is a sorted set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Kind {
     /// Bytes.
     String,
@@ -15,11 +16,13 @@ pub enum Kind {
     ZSet,
     /// A sequence.
     List,
+    /// A log of entries, with consumer groups.
+    Stream,
 }
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 5] = [Self::String, Self::Hash, Self::Set, Self::ZSet, Self::List];
+    pub const ALL: [Self; 6] = [Self::String, Self::Hash, Self::Set, Self::ZSet, Self::List, Self::Stream];
 
     /// The name that `TYPE` gives.
     pub fn name(self) -> &'static str {
@@ -29,6 +32,7 @@ impl Kind {
             Self::Set => "set",
             Self::ZSet => "zset",
             Self::List => "list",
+            Self::Stream => "stream",
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use shardis_hyperloglog::*;
 
+const SMALL: Limits = Limits { max_sparse_bytes: 1000 };
+
 fn count(bytes: &[u8]) -> Result<u64, Error> {
     let mut union = Union::default();
     union.add(Counter::open(bytes)?).map(|()| union.count())
@@ -13,7 +15,7 @@ pub fn run(bytes: &[u8]) {
     let [mut sparse, mut dense] = [empty(), empty()];
     for item in items() {
         let is_new = !Counter::open(&sparse).unwrap().covers(item).unwrap();
-        assert_eq!([add(&mut sparse, [item], 1000), add(&mut dense, [item], 0)], [Ok(is_new); 2]);
+        assert_eq!([add(&mut sparse, [item], SMALL), add(&mut dense, [item], Limits { max_sparse_bytes: 0 })], [Ok(is_new); 2]);
     }
     let expected = count(&dense);
     assert_eq!([count(&sparse), Counter::open(&sparse).unwrap().count(), Counter::open(&dense).unwrap().count()], [expected; 3]);
@@ -24,12 +26,12 @@ pub fn run(bytes: &[u8]) {
     }
     for mut other in [damaged, [&empty()[..HEADER_BYTES], bytes].concat(), bytes.to_vec()] {
         let (before, mut union) = (count(&other), Union::default());
-        let added = add(&mut other, items(), 1000);
+        let added = add(&mut other, items(), SMALL);
         if before.is_ok() {
-            assert!(added.is_ok() && count(&other) >= expected);
+            assert!(added.is_ok() && count(&other).ok() >= expected.ok());
             union.add(Counter::open(&other).unwrap()).unwrap();
             let mut copy = empty();
-            union.write_to(&mut copy, 1000).unwrap();
+            union.write_to(&mut copy, SMALL).unwrap();
             assert_eq!(count(&copy), count(&other));
         }
     }

@@ -5,6 +5,7 @@ mod crc;
 mod databases;
 mod hold;
 mod make_room;
+mod notifications;
 mod prefetch;
 mod read;
 mod recount;
@@ -29,7 +30,7 @@ use crate::expiry::Now;
 use crate::limit::{Bound, Claim, Resource, Room, Turn};
 use crate::lock::WriteManyGuard;
 use crate::record::Thresholds;
-use crate::shard::{Call, Later, Shard};
+use crate::shard::{Call, Later, Phase, Shard};
 
 /// A transaction checks its commands' keys before they get here, and names the key itself.
 const UNDECLARED: Error = Error::UndeclaredKey { key: None };
@@ -167,6 +168,11 @@ impl<'a> Access<'a> {
     #[inline]
     pub fn has_handed_over(&self) -> bool {
         self.has_handed_over
+    }
+
+    /// Whether it is inside a [`Self::lock`] that has changed nothing yet, and so may run its closure again.
+    pub fn may_run_again(&self) -> bool {
+        self.held.is_some() && self.call.phase == Phase::Repeatable
     }
 
     /// Sets whether the freeing of big values that are removed is left to the background worker.

@@ -26,6 +26,9 @@ pub(crate) fn serve_in_a_hurry(
         while let Ok(Some(waiter)) = Access::new(core, db).first_in_line(&key)
             && waiter.offer(&mut hurry, &mut ready)
         {}
+        for reader in Access::new(core, db).stream_readers(&key).unwrap_or_default() {
+            reader.offer(&mut hurry, &mut ready);
+        }
     }
 }
 
@@ -51,7 +54,15 @@ impl Access<'_> {
         Ok(false)
     }
 
-    /// The first waiter for the kind of value that `key` now holds.
+    /// Those who wait for a stream at `key`. A read leaves the entries for others, and may have to fail if the stream has
+    /// gone, so each gets a turn after any change.
+    fn stream_readers(&self, key: &[u8]) -> Result<Vec<Arc<dyn Waiter>>> {
+        self.with_shard(self.core.shard_of(key), |shard, _| {
+            Ok(shard.state.observers.get(self.db, key).iter().flat_map(|it| it.waiters(Kind::Stream)).cloned().collect())
+        })
+    }
+
+    /// The first who waits to pop from the kind of value that `key` now holds.
     fn first_in_line(&self, key: &[u8]) -> Result<Option<Arc<dyn Waiter>>> {
         let route = self.core.route(key);
         self.with_shard(route.shard as usize, |shard, _| {
@@ -59,7 +70,7 @@ impl Access<'_> {
                 let observed = shard.state.observers.get(self.db, key)?;
                 let (_, stored) = shard.dbs.get(self.db)?.find(route.hash, key)?;
                 let kind = stored.is_live(&self.now).then(|| stored.kind())?;
-                observed.first_waiter(kind).cloned()
+                observed.waiters(kind).next().filter(|_| kind != Kind::Stream).cloned()
             };
             Ok(first())
         })

@@ -20,6 +20,12 @@ pub trait Clock: Send + Sync + 'static {
     /// Milliseconds since the Unix epoch.
     fn now_ms(&self) -> u64;
 
+    /// The time that a stream's consumers are stamped with, which differs only while a file is loaded.
+    #[doc(hidden)]
+    fn wall_ms(&self) -> u64 {
+        self.now_ms()
+    }
+
     /// Offers a function that reclaims a store's expired keys at once, for a clock that jumps.
     /// The function returns false once the store is gone. Returns whether the offer was taken.
     #[doc(hidden)]
@@ -83,6 +89,23 @@ impl fmt::Debug for ManualClock {
     }
 }
 
+/// Stands at zero, so that nothing expires while a file is loaded. It holds the time at which that began.
+pub(crate) struct Standstill(pub u64);
+
+impl Clock for Standstill {
+    fn now_ms(&self) -> u64 {
+        0
+    }
+
+    fn wall_ms(&self) -> u64 {
+        self.0
+    }
+
+    fn attach(&self, _: Reclaim) -> bool {
+        true
+    }
+}
+
 /// The one instant that a command sees. The clock is read only if it matters, and exactly only
 /// when a deadline is near.
 pub(crate) struct Now<'a> {
@@ -121,6 +144,15 @@ impl<'a> Now<'a> {
             self.latest.set(exact_ms(self.clock).min(self.latest.get()));
         }
         self.latest.get()
+    }
+
+    /// As [`Clock::wall_ms`].
+    #[inline]
+    pub fn wall_ms(&self) -> u64 {
+        match (self.ms(), self.clock) {
+            (0, Some(clock)) => clock.wall_ms(),
+            (now, _) => now,
+        }
     }
 }
 

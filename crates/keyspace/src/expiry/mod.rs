@@ -6,3 +6,4 @@ mod page_deadlines;
 pub(crate) use clock::Now;
 pub use clock::{Clock, ManualClock, system_ms};
 pub(crate) use page_deadlines::{NEVER, PageDeadlines};
+pub(crate) use clock::Standstill;

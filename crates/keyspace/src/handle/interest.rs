@@ -5,8 +5,8 @@ use std::task::Waker;
 use shardis_types::Result;
 
 use super::keyspace::Keyspace;
-use crate::access::{Access, Core};
-use crate::notify::{Event, EventKind, Feed};
+use crate::access::Access;
+use crate::notify::EventKind;
 
 /// Keeps some kinds of event coming until it is dropped.
 #[derive(Debug)]
@@ -16,27 +16,20 @@ pub struct Interest {
 }
 
 impl Keyspace {
-    /// Has events of these kinds passed to the `deliver` of the first such call. It runs under a
+    /// Has events of these kinds published, as a channel and a message, through the `publish` of the first such call. It runs under a
     /// shard's lock, so it must be quick, and leaves any wakers to be woken afterwards.
     pub fn want_events(
         &self,
         kinds: &[EventKind],
-        deliver: impl Fn(&Event, &mut Vec<Waker>) + Send + Sync + 'static,
+        publish: impl Fn(&[u8], &[u8], &mut Vec<Waker>) + Send + Sync + 'static,
     ) -> Result<Interest> {
         self.check_unlocked()?;
-        let feed = self.core.feed.get_or_init(|| Feed::new(Box::new(deliver)).into());
+        let mut access = self.access();
+        let feed = access.feed(Box::new(publish));
         kinds.iter().for_each(|&kind| feed.add_interest(kind));
         let interest = Interest { keyspace: self.clone(), kinds: kinds.into() };
-        review_feed(&self.core).map(|()| interest)
+        access.review_feed().map(|()| interest)
     }
-}
-
-/// Gives the shards the feed while anyone wants it, so that otherwise it costs them nothing.
-fn review_feed(core: &Core) -> Result<()> {
-    Access::new(core, 0).lock_all(|access| {
-        let feed = core.feed.get().filter(|feed| EventKind::ALL.iter().any(|&it| feed.wants(it)));
-        access.configure_shards(|shard| shard.observers.set_feed(feed.cloned()))
-    })
 }
 
 impl Drop for Interest {
@@ -44,6 +37,6 @@ impl Drop for Interest {
         let core = &self.keyspace.core;
         let feed = core.feed.get().expect("it was set with this interest");
         self.kinds.iter().for_each(|&kind| feed.remove_interest(kind));
-        core.when_unlocked(|core| _ = review_feed(core));
+        core.when_unlocked(|core| _ = Access::new(core, 0).review_feed());
     }
 }

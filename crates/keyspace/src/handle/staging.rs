@@ -7,7 +7,7 @@ use shardis_types::Result;
 use super::keyspace::Keyspace;
 use super::options::Options;
 use crate::access::Part;
-use crate::expiry::ManualClock;
+use crate::expiry::Standstill;
 use crate::journal::Journal;
 use crate::limit::{Resource, Room};
 
@@ -27,7 +27,7 @@ impl Keyspace {
             max_keys: bound(Resource::Keys),
             protected: rules.protected.clone(),
             thresholds,
-            clock: Some(Arc::new(ManualClock::at_ms(0))),
+            clock: Some(Arc::new(Standstill(self.now_ms()))),
             seed: None,
         };
         Self::with_hasher(options, self.core.services.hasher.clone())

@@ -1,4 +1,4 @@
-//! Waiting for a list or a sorted set to have something to pop.
+//! Waiting for a list or a sorted set to have something to pop, or for a stream to have something to read.
 //!
 //! Each key has a queue of waiters. Whoever writes to such a key serves its queue after unlocking:
 //! it runs the first waiter's pop, then the next one's, while elements last. A future is only woken,
@@ -6,6 +6,8 @@
 //!
 //! A future may never be polled again, as when `select!` has left it aside. So one that lets its turn pass
 //! *steps aside* from the queues. It still tries when it is polled, and then goes back to its old place.
+//!
+//! The readers of a stream do not take turns: all of them try after each change.
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -69,7 +71,7 @@ impl<T: Send + 'static> Waiter for Ticket<T> {
         state.has_turn = self.pops_in_poll;
         if !self.pops_in_poll {
             self.attempt(&core, &mut state, ready);
-        } else if state.turn_timer.is_none()
+        } else if self.takes_turns() && state.turn_timer.is_none()
             && (hurry.left > 0 || !self.start_turn_timer(&core, &mut state, *hurry))
         {
             hurry.left = hurry.left.saturating_sub(1);
@@ -102,6 +104,10 @@ impl<T: Send + 'static> Wake for EndOfTurn<T> {
 }
 
 impl<T: Send + 'static> Ticket<T> {
+    fn takes_turns(&self) -> bool {
+        self.kind != Kind::Stream
+    }
+
     /// Returns whether there is a thread to end the turn.
     fn start_turn_timer(self: &Arc<Self>, core: &Core, state: &mut State<T>, hurry: Hurry) -> bool {
         // Its timeout's timer has the ticket's own address.
@@ -146,8 +152,9 @@ impl<T: Send + 'static> Ticket<T> {
         self.step_aside(core, state);
     }
 
+    /// The keys whose queues are to be served when it passes its turn on.
     fn own_keys(&self) -> impl Iterator<Item = (usize, Box<[u8]>)> {
-        self.keys.iter().map(|key| (self.db, key.clone()))
+        self.keys.iter().filter(|_| self.takes_turns()).map(|key| (self.db, key.clone()))
     }
 
     /// Leaves the queues, passing on any turn, and returns the outcome if there already is one.
@@ -222,7 +229,7 @@ impl Keyspace {
             state,
         }
         .into();
-        Wait { keyspace: self.clone(), ticket, unstarted: Some(attempt) }
+        Wait { keyspace: self.clone(), ticket, unstarted: Some(attempt), retry: None }
     }
 }
 
@@ -232,6 +239,8 @@ pub struct Wait<T: Send + 'static> {
     keyspace: Keyspace,
     ticket: Arc<Ticket<T>>,
     unstarted: Option<Attempt<T>>,
+    /// How often it tries even though nothing has changed, and when next.
+    retry: Option<(Duration, Instant)>,
 }
 
 impl<T: Send + 'static> Wait<T> {
@@ -257,16 +266,40 @@ impl<T: Send + 'static> Wait<T> {
         ticket.join(core, &mut state);
         drop(state);
         // A push may have come between the first try and joining the queues.
-        serve(core, ticket.own_keys());
+        let mut ready: Ready = ticket.own_keys().collect();
+        if !ticket.takes_turns() {
+            ticket.clone().offer(&mut Hurry::default(), &mut ready);
+        }
+        serve(core, ready);
+    }
+
+    /// Has it also try this often, for an attempt that time alone can satisfy.
+    pub fn retrying(mut self, period: Option<Duration>) -> Self {
+        self.retry = period.map(|period| (period, Instant::now()));
+        self
+    }
+
+    /// Returns whether it is time for a retry, and if so has `waker` woken for the next.
+    fn is_retry_due(&mut self, waker: &Waker) -> bool {
+        let Some((period, at)) = self.retry.as_mut().filter(|(_, at)| *at <= Instant::now()) else { return false };
+        *at = Instant::now() + *period;
+        // Its other timers have the ticket's address, and that plus two.
+        let id = (*at, Arc::as_ptr(&self.ticket).addr() + 4);
+        if !self.keyspace.core.services.worker.set_timer(id, waker.clone()) {
+            *at = Instant::now();
+            waker.wake_by_ref();
+        }
+        true
     }
 
     /// The outcome, if there is one. Otherwise `waker` is woken when there may be.
     pub fn poll(&mut self, waker: &Waker) -> Poll<Result<T>> {
         self.start();
+        drop(self.keyspace.core.enter()?);
+        let is_retry_due = self.is_retry_due(waker);
         let (core, mut ready) = (&self.keyspace.core, Ready::new());
-        drop(core.enter()?);
         let (mut waker, mut state) = (Some(waker.clone()), self.ticket.state.lock());
-        if std::mem::take(&mut state.has_turn) {
+        if std::mem::take(&mut state.has_turn) || is_retry_due {
             self.ticket.stop_turn_timer(core, &mut state);
             self.ticket.attempt(core, &mut state, &mut ready);
             self.ticket.join(core, &mut state);
@@ -323,6 +356,15 @@ impl<T: Send + 'static> Drop for Wait<T> {
 pub struct WaitFuture<T: Send + 'static> {
     wait: Wait<T>,
     timer: Option<TimerId>,
+}
+
+impl<T: Send + 'static> WaitFuture<T> {
+    /// As [`Wait::retrying`].
+    #[doc(hidden)]
+    pub fn retrying(mut self, period: Option<Duration>) -> Self {
+        self.wait.retry = period.map(|period| (period, Instant::now()));
+        self
+    }
 }
 
 impl<T: Send + 'static> Future for WaitFuture<T> {

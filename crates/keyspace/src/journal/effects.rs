@@ -53,15 +53,19 @@ pub enum Arg<'a> {
     Int(i64),
     /// A score, in digits that read back as the same number.
     Score(f64),
+    /// A stream's id.
+    Id(shardis_stream::Id),
 }
 
 impl Arg<'_> {
+    /// Writes it as one word of a request.
     #[inline(always)]
-    pub(crate) fn write(self, out: &mut Writer) {
+    pub fn write(self, out: &mut Writer) {
         match self {
             Self::Bytes(bytes) => out.bulk(bytes),
             Self::Int(number) => out.bulk_int(number),
             Self::Score(score) => out.double(score),
+            Self::Id(id) => id.with_text(|text| out.bulk(text)),
         }
     }
 }
@@ -157,7 +161,7 @@ impl Effects {
         })
     }
 
-    /// Adds a command that has no key.
+    /// Adds a command whose arguments have any key that it needs.
     pub(crate) fn command(&mut self, db: usize, name: &str, args: &[Arg<'_>]) {
         let out = self.begin(db);
         out.array(1 + args.len());

@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use shardis_resp::Mark;
+use shardis_stream::{Change, Observer};
 use shardis_types::Value;
 
 use super::effects::{Arg, Effects};
+use super::stream_log::stream_command;
 use crate::record::DataRef;
 
 /// Keeps a command of many elements well within what a reader will take.
@@ -154,6 +156,7 @@ impl<'a> Log<'a> {
         match data {
             DataRef::String(_) => unreachable!("the caller checked"),
             DataRef::Hash(hash) => hash.iter().for_each(|entry| self.field(entry)),
+            DataRef::Stream(stream) => stream.rebuild(self),
             DataRef::List(list) => {
                 list.iter().for_each(|element| self.element("RPUSH", [Arg::Bytes(element)]));
             }
@@ -175,6 +178,17 @@ impl<'a> Log<'a> {
             Some(at) => self.command("PEXPIREAT", [Arg::Int(at as i64)]),
             None => self.command("PERSIST", []),
         }
+    }
+}
+
+impl Observer for Log<'_> {
+    #[inline(always)]
+    fn see(&mut self, change: Change<'_>) {
+        self.if_on(|log| {
+            log.close();
+            let (name, args) = stream_command(log.key, change);
+            log.effects.command(log.db, name, &args);
+        });
     }
 }
 

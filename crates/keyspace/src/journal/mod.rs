@@ -5,7 +5,9 @@
 
 mod effects;
 mod key_log;
+mod stream_log;
 
 pub use effects::{Arg, Effects, Insertion, Journal};
 pub(crate) use effects::{Checkpoint, LONG_BYTES};
 pub use key_log::Log;
+pub use stream_log::{references_word, stream_command};

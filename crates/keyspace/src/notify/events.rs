@@ -1,17 +1,20 @@
-//! Tells a listener of expired, evicted and changed keys.
+//! Tells listeners of expired, evicted and changed keys, and sends Redis's keyspace notifications.
 //!
 //! Each writer puts its own events in the listeners' inboxes, under the shard's lock, so those of one key
 //! keep their order. The inboxes are bounded. Their tasks are woken after unlocking.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::task::Waker;
 
-use shardis_types::Value;
+use shardis_types::{Kind, Value};
+use smallvec::SmallVec;
 
+use super::classes::{Notifications, class_of};
 use super::notices::Notices;
 
 /// What happened to a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum EventKind {
     /// Its deadline passed, or that of its last field.
     Expired,
@@ -44,18 +47,19 @@ pub struct Event {
     pub key: Value,
 }
 
-/// Takes an event, and adds any wakers that the caller is to wake once it holds no lock.
-pub(crate) type Deliver = dyn Fn(&Event, &mut Vec<Waker>) + Send + Sync;
+/// Takes a channel and a message, and adds any wakers that the caller is to wake once it holds no lock.
+pub(crate) type Publish = dyn Fn(&[u8], &[u8], &mut Vec<Waker>) + Send + Sync;
 
 pub(crate) struct Feed {
-    deliver: Box<Deliver>,
+    publish: Box<Publish>,
     /// How many want each kind.
     interests: [AtomicUsize; EventKind::ALL.len()],
+    notifications: AtomicU32,
 }
 
 impl Feed {
-    pub fn new(deliver: Box<Deliver>) -> Self {
-        Self { deliver, interests: Default::default() }
+    pub fn new(publish: Box<Publish>) -> Self {
+        Self { publish, interests: Default::default(), notifications: 0.into() }
     }
 
     pub fn add_interest(&self, kind: EventKind) {
@@ -70,11 +74,43 @@ impl Feed {
         self.interests[kind as usize].load(Relaxed) > 0
     }
 
+    pub fn notifications(&self) -> Notifications {
+        Notifications(self.notifications.load(Relaxed))
+    }
+
+    pub fn set_notifications(&self, notifications: Notifications) {
+        self.notifications.store(notifications.0, Relaxed);
+    }
+
     /// Delivers an event, unless the call has just delivered the same.
     pub fn push(&self, event: Event, notices: &mut Notices) {
         if notices.last_event.as_ref() != Some(&event) {
-            (self.deliver)(&event, &mut notices.wakes.0);
+            self.send(("__keyevent@", event.db, event.kind.name().as_bytes()), &event.key, notices);
             notices.last_event = Some(event);
         }
+    }
+
+    /// Sends the notification that Redis calls `event`, if its class is on.
+    pub fn notify(&self, event: &str, (db, key, kind): (usize, &[u8], Option<Kind>), notices: &mut Notices) {
+        let wanted = self.notifications();
+        if !wanted.has(class_of(event, kind)) {
+            return;
+        }
+        if wanted.has('K') {
+            self.send(("__keyspace@", db, key), event.as_bytes(), notices);
+        }
+        // A listener has had its event pushed on the same channel.
+        let is_sent = || EventKind::ALL.iter().any(|&kind| kind.name() == event && self.wants(kind));
+        if wanted.has('E') && !is_sent() {
+            self.send(("__keyevent@", db, event.as_bytes()), key, notices);
+        }
+    }
+
+    fn send(&self, (prefix, db, subject): (&str, usize, &[u8]), message: &[u8], notices: &mut Notices) {
+        let mut channel = SmallVec::<u8, 96>::new();
+        for part in [prefix.as_bytes(), itoa::Buffer::new().format(db).as_bytes(), b"__:", subject] {
+            channel.extend_from_slice_copy(part);
+        }
+        (self.publish)(&channel, message, &mut notices.wakes.0);
     }
 }

@@ -1,14 +1,16 @@
 //! Who hears of a change or of a time that has come, and when.
 
+mod classes;
 mod events;
 mod notices;
 mod observers;
 mod timers;
 mod worker;
 
-pub(crate) use events::Feed;
+pub use classes::Notifications;
+pub(crate) use events::{Feed, Publish};
 pub use events::{Event, EventKind};
-pub(crate) use notices::{Notices, Outbox, Ready, wake};
+pub(crate) use notices::{Account, Notices, Outbox, Ready, wake};
 pub(crate) use observers::{Flag, Hurry, Observed, Observers, TicketState, Waiter};
 pub(crate) use timers::TimerId;
 pub(crate) use worker::{Chores, Worker};

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
+use shardis_types::Kind;
+
 use super::events::Event;
 use crate::record::Attachment;
 
@@ -18,8 +20,20 @@ pub(crate) struct Notices {
     pub released: Vec<Attachment>,
     /// The call's last event, which it does not repeat.
     pub(super) last_event: Option<Event>,
+    /// Kept while a key is open, if notifications are on.
+    pub account: Option<Account>,
     /// A bit for each database whose replacement has been announced.
     pub(super) replaced_dbs: u16,
+}
+
+/// What has happened to the key that a command has open.
+#[derive(Default)]
+pub(crate) struct Account {
+    /// What it held when it was opened.
+    pub before: Option<Kind>,
+    pub has_changed: bool,
+    /// The events that follow the command's own.
+    pub events: Vec<&'static str>,
 }
 
 /// Has a call's notices, which it makes only when there is one.

@@ -126,8 +126,9 @@ impl Observed {
         self.waiters.remove(&(waiter.kind() as u8, waiter.arrival()));
     }
 
-    pub fn first_waiter(&self, kind: Kind) -> Option<&Arc<dyn Waiter>> {
-        self.waiters.range((kind as u8, 0)..=(kind as u8, u64::MAX)).map(|(_, it)| it).next()
+    /// Those that wait for this kind, in order of arrival.
+    pub fn waiters(&self, kind: Kind) -> impl Iterator<Item = &Arc<dyn Waiter>> {
+        self.waiters.range((kind as u8, 0)..=(kind as u8, u64::MAX)).map(|(_, it)| it)
     }
 
     fn notify(&self, db: usize, key: &[u8], outbox: &mut impl Outbox) {
@@ -157,11 +158,18 @@ impl Observers {
             observed.notify(db, key, outbox);
             observed.ticket.iter().filter(|_| kind == EventKind::Changed).for_each(|it| it.void());
         }
+        if kind == EventKind::Changed && self.feed().is_some_and(|it| it.notifications().0 != 0) {
+            outbox.notices().account.iter_mut().for_each(|it| it.has_changed = true);
+        }
         self.announce(kind, db, key, outbox);
     }
 
+    pub fn feed(&self) -> Option<&Feed> {
+        self.present.as_ref()?.feed.as_deref()
+    }
+
     fn announce(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
-        for feed in self.present.iter().flat_map(|it| &it.feed).filter(|feed| feed.wants(kind)) {
+        if let Some(feed) = self.feed().filter(|feed| feed.wants(kind)) {
             feed.push(Event { kind, db, key: key.into() }, outbox.notices());
         }
     }

@@ -4,6 +4,7 @@ use shardis_hash::{Hash, HashRef};
 use shardis_heap::{Defragment, HeapVec};
 use shardis_list::{List, ListRef};
 use shardis_set::{Set, SetRef};
+use shardis_stream::Stream;
 use shardis_zset::{ZSet, ZSetRef};
 
 use shardis_types::{Kind, Value};
@@ -17,6 +18,7 @@ pub enum Data {
     Set(Set),
     ZSet(ZSet),
     List(List),
+    Stream(Stream),
 }
 
 /// A borrowed value of any kind.
@@ -28,6 +30,7 @@ pub enum DataRef<'a> {
     Set(SetRef<'a>),
     ZSet(ZSetRef<'a>),
     List(ListRef<'a>),
+    Stream(&'a Stream),
 }
 
 impl<'a> DataRef<'a> {
@@ -39,6 +42,7 @@ impl<'a> DataRef<'a> {
             Self::Set(set) => set.len(),
             Self::ZSet(zset) => zset.len(),
             Self::List(list) => list.len(),
+            Self::Stream(stream) => stream.len(),
         }
     }
 
@@ -48,6 +52,7 @@ impl<'a> DataRef<'a> {
             && match (self, other) {
                 (Self::String(a), DataRef::String(b)) => a == b,
                 (Self::List(a), DataRef::List(b)) => a.iter().eq(b.iter()),
+                (Self::Stream(a), DataRef::Stream(b)) => a == b,
                 (Self::ZSet(a), DataRef::ZSet(b)) => a.iter().eq(b.iter()),
                 (Self::Set(a), DataRef::Set(b)) => a.iter().all(|member| b.contains(member)),
                 (Self::Hash(a), DataRef::Hash(b)) => {
@@ -65,6 +70,7 @@ impl<'a> DataRef<'a> {
             Kind::Set => Self::Set(SetRef::from_packed(bytes)),
             Kind::ZSet => Self::ZSet(ZSetRef::from_packed(bytes)),
             Kind::List => Self::List(ListRef::from_packed(bytes)),
+            _ => unreachable!("a {kind} has no packed form"),
         }
     }
 }
@@ -78,6 +84,7 @@ macro_rules! dispatch {
             Data::Set($name) => $collection,
             Data::ZSet($name) => $collection,
             Data::List($name) => $collection,
+            Data::Stream($name) => $collection,
         }
     };
 }
@@ -92,6 +99,7 @@ impl Data {
             Self::Set(_) => Kind::Set,
             Self::ZSet(_) => Kind::ZSet,
             Self::List(_) => Kind::List,
+            Self::Stream(_) => Kind::Stream,
         }
     }
 
@@ -103,6 +111,7 @@ impl Data {
             Self::Set(set) => DataRef::Set(set.view()),
             Self::ZSet(zset) => DataRef::ZSet(zset.view()),
             Self::List(list) => DataRef::List(list.view()),
+            Self::Stream(stream) => DataRef::Stream(stream),
         }
     }
 
@@ -123,10 +132,10 @@ impl Data {
         }
     }
 
-    /// Whether it is a collection with no elements, which no key can hold.
+    /// Whether it is a collection that no key can hold, since it has no elements.
     #[inline]
     pub fn is_emptied(&self) -> bool {
-        dispatch!(self, collection => collection.is_empty(), _ => false)
+        dispatch!(self, collection => collection.is_emptied(), _ => false)
     }
 
     #[inline]
@@ -142,11 +151,12 @@ impl Data {
             Kind::Set => Self::Set(Set::from_packed(bytes.into())),
             Kind::ZSet => Self::ZSet(ZSet::from_packed(bytes.into())),
             Kind::List => Self::List(List::from_packed(bytes.into())),
+            _ => unreachable!("a {kind} has no packed form"),
         }
     }
 }
 
-/// A hash, set, sorted set or list, as the keyspace handles them all.
+/// Any value but a string, as the keyspace handles them all.
 pub trait Collection: Clone + Into<Data> + 'static {
     /// The borrowed form, whose default is empty.
     type Ref<'a>: Copy + Default;
@@ -172,8 +182,8 @@ pub trait Collection: Clone + Into<Data> + 'static {
     /// The buffer of a packed collection.
     fn into_packed(self) -> Option<HeapVec<u8>>;
 
-    /// Whether it has no elements.
-    fn is_empty(&self) -> bool;
+    /// Whether its key is to go, since it has no elements. That of a stream stays.
+    fn is_emptied(&self) -> bool;
 
     /// The heap memory that it holds.
     fn heap_bytes(&self) -> usize;
@@ -239,7 +249,7 @@ macro_rules! collection {
             }
 
             #[inline(always)]
-            fn is_empty(&self) -> bool {
+            fn is_emptied(&self) -> bool {
                 self.is_empty()
             }
 
@@ -271,6 +281,56 @@ collection!(
         view.earliest_deadline().and_then(has_reached).map_or(view, |now| view.at(now))
     }
 );
+
+impl From<Stream> for Data {
+    fn from(stream: Stream) -> Self {
+        Self::Stream(stream)
+    }
+}
+
+/// A stream is never packed, and an absent one differs from an empty one.
+impl Collection for Stream {
+    type Ref<'a> = Option<&'a Self>;
+
+    const KIND: Kind = Kind::Stream;
+
+    fn view_packed(_: &[u8]) -> Option<&Self> {
+        None
+    }
+
+    #[inline(always)]
+    fn view_data(data: &Data) -> Option<Option<&Self>> {
+        if let Data::Stream(stream) = data { Some(Some(stream)) } else { None }
+    }
+
+    #[inline(always)]
+    fn in_data(data: &mut Data) -> Option<&mut Self> {
+        if let Data::Stream(stream) = data { Some(stream) } else { None }
+    }
+
+    fn from_packed(_: HeapVec<u8>) -> Self {
+        Self::new()
+    }
+
+    #[inline(always)]
+    fn as_packed(&self) -> Option<&[u8]> {
+        None
+    }
+
+    fn into_packed(self) -> Option<HeapVec<u8>> {
+        None
+    }
+
+    #[inline(always)]
+    fn is_emptied(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn heap_bytes(&self) -> usize {
+        self.heap_bytes()
+    }
+}
 
 impl Defragment for Data {
     fn defragment(&mut self) -> bool {

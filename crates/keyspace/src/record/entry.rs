@@ -165,6 +165,7 @@ impl<'a> Entry<'a> {
             Kind::Set => self.view::<Set>().map(|set| set.encoding().name()),
             Kind::ZSet => self.view::<ZSet>().map(|zset| zset.encoding().name()),
             Kind::List => self.view::<List>().map(|list| list.encoding(thresholds.list).name()),
+            kind => Ok(kind.name()),
         }
         .expect("the kind was just read")
     }

@@ -25,6 +25,8 @@ pub(crate) enum Shape {
     Blob = 6,
     /// The address of a big collection.
     Object = 7,
+    /// What no record has, for a kind that is never within one.
+    Never = 16,
 }
 
 impl Shape {
@@ -37,6 +39,7 @@ impl Shape {
             Kind::Set => Self::PackedSet,
             Kind::ZSet => Self::PackedZSet,
             Kind::List => Self::PackedList,
+            _ => Self::Never,
         }
     }
 
@@ -49,7 +52,7 @@ impl Shape {
             Self::PackedSet => Some(Kind::Set),
             Self::PackedZSet => Some(Kind::ZSet),
             Self::PackedList => Some(Kind::List),
-            Self::Object => None,
+            Self::Object | Self::Never => None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 /// The sizes at which collections leave their packed forms. The defaults are Redis's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Thresholds {
     /// For hashes.
     pub hash: shardis_hash::Limits,
@@ -11,4 +12,8 @@ pub struct Thresholds {
     pub zset: shardis_zset::Limits,
     /// For lists, where it decides only the encoding's name.
     pub list: shardis_list::Limits,
+    /// For the blocks of streams.
+    pub stream: shardis_stream::Limits,
+    /// For HyperLogLogs.
+    pub hyperloglog: shardis_hyperloglog::Limits,
 }

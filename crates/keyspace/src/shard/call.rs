@@ -36,6 +36,8 @@ pub(crate) struct Call {
     pub claim: Claim,
     /// Whether big values go to the background worker.
     pub frees_in_background: bool,
+    /// Redis's name for what the command does to the keys that it changes. Without one it is `set`.
+    pub event: Option<&'static &'static str>,
     /// Boxed, since most calls leave nothing to do.
     pub later: Option<Box<Later>>,
 }

@@ -6,7 +6,7 @@
 use std::sync::{Arc, OnceLock};
 
 use shardis_table::KeyHasher;
-use shardis_types::Result;
+use shardis_types::{Kind, Result};
 
 use super::call::Call;
 use super::db::Db;
@@ -17,7 +17,7 @@ use super::victims::Victims;
 use crate::expiry::Now;
 use crate::journal::{Checkpoint, Journal, Log};
 use crate::limit::Budget;
-use crate::notify::{EventKind, Worker};
+use crate::notify::{Account, EventKind, Worker};
 use crate::record::Stored;
 
 /// What a store's shards share.
@@ -97,18 +97,34 @@ impl Gate<'_> {
         self.step.gate(self.shard, self.db)
     }
 
-    /// Readies a key for a command's change, unless writes are refused.
+    /// Whether [`Self::open_feeds`] has anything to do.
     #[inline(always)]
-    pub fn open(&mut self, place: &mut Place<'_>) -> Result<()> {
-        if self.shard.is_logged | self.shard.is_cut { self.open_feeds(place) } else { Ok(()) }
+    pub fn has_feeds(&self) -> bool {
+        self.shard.is_logged | self.shard.is_cut | self.shard.is_notifying
     }
 
+    /// Readies a key for a command's change, unless writes are refused.
     #[cold]
-    fn open_feeds(&mut self, place: &mut Place<'_>) -> Result<()> {
+    pub fn open_feeds(&mut self, place: &mut Place<'_>) -> Result<()> {
         if let Some(queue) = place.preserve() {
             self.step.call.later().full_queue = Some(queue.clone());
         }
+        self.open_account(place.stored().map(Stored::kind));
         self.step.admit_to_log()
+    }
+
+    /// Starts noting what happens to a key that holds this, if notifications are on.
+    pub fn open_account(&mut self, before: Option<Kind>) {
+        if self.shard.is_notifying {
+            self.step.call.later().notices.account = Some(Account { before, ..Account::default() });
+        }
+    }
+
+    /// Sends one of Redis's keyspace notifications.
+    pub fn notify(&mut self, event: &str, key: &[u8], kind: Option<Kind>) {
+        if let Some(feed) = self.shard.observers.feed().filter(|_| self.shard.is_notifying) {
+            feed.notify(event, (self.db, key, kind), &mut self.step.call.later().notices);
+        }
     }
 
     /// Says that a command has changed a key.
@@ -155,6 +171,7 @@ impl Gate<'_> {
         place.preserve();
         self.step.call.discard(place.remove());
         self.shard.counts.expirations += 1;
+        self.open_account(None);
     }
 
     /// As [`Self::expire`], for keys that are evicted. Returns how many there were.
@@ -172,8 +189,11 @@ impl Gate<'_> {
     #[inline(always)]
     fn reclaimed<'k>(&mut self, keys: impl Iterator<Item = Stored<'k>>, cause: EventKind) {
         if self.shard.is_logged | self.shard.observers.is_in_use() {
-            for key in keys.map(Stored::key) {
+            for (key, deadline) in keys.map(|stored| (stored.key(), stored.deadline())) {
                 self.shard.observers.notify(cause, self.db, key, self.step.call);
+                let has_lost_its_fields = cause == EventKind::Expired && !deadline.is_some_and(|at| self.step.now.has_reached(at));
+                let events = if has_lost_its_fields { &["hexpired", "del"][..] } else { &[cause.name()] };
+                events.iter().for_each(|event| self.notify(event, key, Some(Kind::Hash)));
                 self.log(key).command("DEL", []);
             }
             self.submit();

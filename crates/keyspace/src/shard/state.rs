@@ -27,6 +27,8 @@ pub(crate) struct ShardState {
     pub is_logged: bool,
     /// Whether a snapshot may still need some of its records.
     pub is_cut: bool,
+    /// Whether any of Redis's keyspace notifications is on.
+    pub is_notifying: bool,
     /// Whether `rules` has a limit.
     pub is_limited: bool,
     /// Whether the leases must be looked at before unlocking, even if they fit what the shard holds.
@@ -55,6 +57,7 @@ impl Shard {
             observers: Observers::default(),
             is_logged: false,
             is_cut: false,
+            is_notifying: false,
             is_limited: false,
             needs_review: false,
             defragmenter: Defragmenter::default(),

@@ -3,6 +3,7 @@
 mod file;
 mod key;
 mod remote;
+mod wording;
 
 pub use file::{FileError, FileProblem, IoError};
 pub use key::{KeyError, KeyProblem};
@@ -59,6 +60,16 @@ pub enum Error {
     TableFull,
     #[error(transparent)]
     Bloom(#[from] shardis_bloom::Error),
+    #[error(transparent)]
+    Stream(#[from] shardis_stream::Error),
+    #[error("key {key:?} has no consumer group {group:?}")]
+    NoSuchGroup { key: Box<Value>, group: Box<Value> },
+    #[error(transparent)]
+    HyperLogLog(#[from] shardis_hyperloglog::Error),
+    #[error("a longitude must be within 180 degrees of zero, and a latitude within 85.05112878")]
+    InvalidPosition,
+    #[error("the sorted set has no such member")]
+    NoSuchMember,
     #[error("the key already exists")]
     KeyExists,
     #[error("there is no database {index}: they are numbered from 0 to {}", DATABASES - 1)]

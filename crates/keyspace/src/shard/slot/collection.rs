@@ -108,7 +108,7 @@ impl Slot<'_> {
     #[inline(always)]
     fn finish_in_place<C: Collection>(&mut self, has_changed: bool) {
         let object = self.place.object_mut().and_then(|object| C::in_data(&mut object.data));
-        let Some(collection) = object.filter(|it| !it.is_empty()) else {
+        let Some(collection) = object.filter(|it| !it.is_emptied()) else {
             self.discard();
             return;
         };
@@ -129,7 +129,7 @@ impl Slot<'_> {
     fn finish_copy<C: Collection>(&mut self, copy: C, has_changed: bool) -> Result<()> {
         match copy.as_packed() {
             _ if !has_changed => {}
-            _ if copy.is_empty() => _ = self.discard(),
+            _ if copy.is_emptied() => _ = self.discard(),
             Some(bytes) => self.put_packed(C::KIND, bytes, self.deadline())?,
             None => return self.store(copy.into(), self.deadline()),
         }

@@ -1,6 +1,7 @@
 //! A key, as commands change it.
 
 mod collection;
+mod notifications;
 mod string;
 
 use shardis_hash::Hash;
@@ -16,7 +17,7 @@ use crate::journal::Arg;
 use crate::journal::LONG_BYTES;
 use crate::limit::{Claim, Room};
 use crate::notify::Observed;
-use crate::record::{Collection, Data, DataRef, Entry, Outside, Shape, Stored};
+use crate::record::{Collection, Data, DataRef, Entry, Outside, Shape, Stored, Thresholds};
 use crate::snapshot::Flat;
 
 /// A longer string is shared with its readers rather than copied for them.
@@ -69,7 +70,11 @@ impl Slot<'_> {
     /// Readies the key for a command, unless writes are refused. That counts as a use of it.
     #[inline(always)]
     pub(crate) fn open(&mut self) -> Result<()> {
-        self.gate.open(&mut self.place)?;
+        if self.gate.has_feeds() {
+            // So that `close` looks at the account.
+            self.is_unsettled |= self.gate.shard.is_notifying;
+            self.gate.open_feeds(&mut self.place)?;
+        }
         self.place.touch();
         if self.is_due() {
             self.reclaim_expired();
@@ -81,6 +86,9 @@ impl Slot<'_> {
     #[inline(always)]
     pub(crate) fn close(&mut self) -> bool {
         if self.is_unsettled {
+            if self.gate.shard.is_notifying {
+                self.close_account();
+            }
             self.place.compact();
         }
         self.is_unsettled
@@ -153,12 +161,15 @@ impl Slot<'_> {
     fn remove_expired_fields(&mut self, remove: impl FnOnce(&mut Hash, &mut dyn FnMut(&[u8]))) {
         let phase = self.gate.step.call.phase;
         // Should the table have no place for what is left, readers go on hiding those fields.
-        let _ = self.edit(0, |hash: &mut Hash, _, log| {
+        let outcome = self.edit(0, |hash: &mut Hash, _, log| {
             let len = hash.len();
             remove(hash, &mut |field| log.element("HDEL", [Arg::Bytes(field)]));
-            Ok(((), hash.len() < len))
+            Ok((hash.len() < len, hash.len() < len))
         });
         self.gate.step.call.phase = phase;
+        if outcome == Ok(true) {
+            self.notify_expired_fields();
+        }
     }
 
     /// The key's value, if it has one.
@@ -192,6 +203,12 @@ impl Slot<'_> {
         self.entry().map_or(Ok(Default::default()), Entry::view::<C>)
     }
 
+    /// The sizes at which values change their encoding.
+    #[inline]
+    pub fn thresholds(&self) -> &Thresholds {
+        &self.gate.shard.thresholds
+    }
+
     /// The key's deadline, if it has one.
     #[inline(always)]
     pub fn deadline(&self) -> Option<u64> {
@@ -202,6 +219,12 @@ impl Slot<'_> {
     #[inline]
     pub fn now_ms(&self) -> u64 {
         self.gate.step.now.ms()
+    }
+
+    /// The time that a stream's consumers are stamped with. Unlike [`Self::now_ms`], it is not zero while a log is replayed.
+    #[inline]
+    pub fn wall_ms(&self) -> u64 {
+        self.gate.step.now.wall_ms()
     }
 
     /// Replaces the key's value and its deadline. An empty collection removes the key.
