@@ -148,7 +148,12 @@ impl<A: FromFrame, B: FromFrame, C: FromFrame> FromFrame for (A, B, C) {
 impl<A: FromFrame, B: FromFrame, C: FromFrame, D: FromFrame> FromFrame for (A, B, C, D) {
     fn from_frame(frame: Frame) -> Option<Self> {
         let [first, second, third, fourth] = frame.into_list()?.try_into().ok()?;
-        Some((A::from_frame(first)?, B::from_frame(second)?, C::from_frame(third)?, D::from_frame(fourth)?))
+        Some((
+            A::from_frame(first)?,
+            B::from_frame(second)?,
+            C::from_frame(third)?,
+            D::from_frame(fourth)?,
+        ))
     }
 }
 

@@ -59,7 +59,13 @@ pub struct GeoSearch<'a> {
 impl<'a> GeoSearch<'a> {
     /// Everything in a shape around a position or a member, nearest first.
     pub fn new(centre: impl Into<GeoCentre<'a>>, shape: Shape) -> Self {
-        Self { centre: centre.into(), shape, order: GeoOrder::Nearest, count: None, takes_any: false }
+        Self {
+            centre: centre.into(),
+            shape,
+            order: GeoOrder::Nearest,
+            count: None,
+            takes_any: false,
+        }
     }
 
     /// Everything within this many metres of a position or a member, nearest first.
@@ -233,21 +239,31 @@ fn find(access: &Access<'_>, key: &[u8], search: GeoSearch<'_>) -> Result<Vec<Ge
         };
         let (area, count) = (Area::new(centre, search.shape), search.count.unwrap_or(usize::MAX));
         let near = area.score_ranges().flat_map(|scores| zset.range(zset.ranks_by_score(scores)));
-        let within = near.filter_map(|(member, score)| Some((area.distance_to(Position::from_score(score))?, member, score)));
-        let mut found: Vec<_> = within.take(if search.stops_early() { count } else { usize::MAX }).collect();
+        let within = near.filter_map(|(member, score)| {
+            Some((area.distance_to(Position::from_score(score))?, member, score))
+        });
+        let mut found: Vec<_> =
+            within.take(if search.stops_early() { count } else { usize::MAX }).collect();
         match search.order {
             GeoOrder::Nearest => found.sort_by(|a, b| a.0.total_cmp(&b.0)),
             GeoOrder::Farthest => found.sort_by(|a, b| b.0.total_cmp(&a.0)),
             GeoOrder::Any => {}
         }
-        let owned = |(distance, member, score)| GeoMatch { member: Value::new(member), distance, score };
+        let owned =
+            |(distance, member, score)| GeoMatch { member: Value::new(member), distance, score };
         Ok(found.into_iter().take(count).map(owned).collect())
     })?
 }
 
 /// `GEOSEARCHSTORE`, under whichever name the access has for its event.
-pub fn store(access: &mut Access<'_>, (destination, key): (&[u8], &[u8]), search: GeoSearch<'_>, distance_unit: Option<f64>) -> Result<usize> {
-    let scored = |it: GeoMatch| (it.member, distance_unit.map_or(it.score, |unit| it.distance / unit));
+pub fn store(
+    access: &mut Access<'_>,
+    (destination, key): (&[u8], &[u8]),
+    search: GeoSearch<'_>,
+    distance_unit: Option<f64>,
+) -> Result<usize> {
+    let scored =
+        |it: GeoMatch| (it.member, distance_unit.map_or(it.score, |unit| it.distance / unit));
     zset_algebra::store(access, destination, &[key], |access| {
         Ok(zset_algebra::sorted(find(access, key, search)?.into_iter().map(scored).collect()))
     })
@@ -263,7 +279,9 @@ impl Request {
             Shape::Circle { radius } => self.arg("BYRADIUS").arg(radius),
             Shape::Box { width, height } => self.arg("BYBOX").arg(width).arg(height),
         };
-        self.arg("M").flag(search.order == GeoOrder::Nearest, "ASC").flag(search.order == GeoOrder::Farthest, "DESC");
+        self.arg("M")
+            .flag(search.order == GeoOrder::Nearest, "ASC")
+            .flag(search.order == GeoOrder::Farthest, "DESC");
         search.count.into_iter().for_each(|count| _ = self.arg("COUNT").count(count));
         self.flag(search.stops_early(), "ANY").check(search.check())
     }

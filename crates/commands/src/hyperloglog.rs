@@ -98,7 +98,9 @@ fn add(access: &mut Access<'_>, key: &[u8], mut items: &[Register]) -> Result<bo
         }
         slot.edit_string(DENSE_BYTES, |bytes, log| {
             for &item in items {
-                hll::add_to_dense(bytes, item).into_iter().for_each(|range| log.range(bytes, range));
+                hll::add_to_dense(bytes, item)
+                    .into_iter()
+                    .for_each(|range| log.range(bytes, range));
             }
             log.range(bytes, 0..HEADER_BYTES);
             true
@@ -136,7 +138,9 @@ fn recount(access: &mut Access<'_>, key: &[u8]) -> Result<u64> {
 }
 
 fn gather(access: &Access<'_>, keys: &[impl Key], union: &mut Union) -> Result<()> {
-    access.read_many(keys, |reader| reader.try_for_each(|entry| Ok(open(entry)?.map_or(Ok(()), |it| union.add(it))?)))
+    access.read_many(keys, |reader| {
+        reader.try_for_each(|entry| Ok(open(entry)?.map_or(Ok(()), |it| union.add(it))?))
+    })
 }
 
 /// The first key is the destination.

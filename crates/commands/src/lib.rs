@@ -59,10 +59,9 @@ pub use counter::{CounterCommands, IncrOptions, Incremented, Number};
 pub use dump::DumpCommands;
 pub use expiry::{ExpireIf, ExpireTime, Expiry, NewTtl, Ttl};
 pub use geo::{GeoCentre, GeoCommands, GeoMatch, GeoOrder, GeoSearch};
-pub use hyperloglog::HyperLogLogCommands;
-pub use stream::{AutoClaimed, BlockingStreamCommands, ConsumerInfo, Dedup, Delivery, GroupInfo, GroupStart, PendingEntry, PendingRange, PendingSummary, ReadFrom, StreamCommands, StreamEntry, StreamGroupCommands, StreamInfo, StreamPendingCommands, XAddOptions, XIter, XRange, XSetIdOptions};
 pub use hash::HashCommands;
 pub use hash_expiry::{FieldExpiry, FieldsIf, HashExpiryCommands};
+pub use hyperloglog::HyperLogLogCommands;
 pub use key::KeyCommands;
 pub use lcs::{Lcs, LcsCommands, LcsMatch};
 pub use list::{ListCommands, PosOptions, Side};
@@ -72,6 +71,12 @@ pub use scan::{Page, ScanCommands, ScanOptions, Scans, pages};
 pub use set::SetCommands;
 pub use sort::{SortCommands, SortOptions};
 pub use span::Span;
+pub use stream::{
+    AutoClaimed, BlockingStreamCommands, ConsumerInfo, Dedup, Delivery, GroupInfo, GroupStart,
+    PendingEntry, PendingRange, PendingSummary, ReadFrom, StreamCommands, StreamEntry,
+    StreamGroupCommands, StreamInfo, StreamPendingCommands, XAddOptions, XIter, XRange,
+    XSetIdOptions,
+};
 pub use string::{Condition, SetOptions, StringCommands};
 pub use transaction::Transaction;
 pub use zset::{Extreme, ZAddOptions, ZAdded, ZSetCommands};
@@ -86,10 +91,10 @@ pub use {
     footprint::{Effect, Footprint},
     frame::{Frame, FromFrame},
     geo::store as geo_store,
-    stream::{claim_period, existing_group, stream_reader},
     link::{Job, Link, Pending, Place, Watching, offload},
     pop::Pop,
     request::{Request, Spread},
+    stream::{claim_period, existing_group, stream_reader},
     transaction::{transact, transact_async, transact_unsynced},
 };
 
@@ -102,16 +107,16 @@ pub mod cmd {
     pub use crate::counter::cmd::*;
     pub use crate::dump::cmd::*;
     pub use crate::geo::cmd::*;
-    pub use crate::hyperloglog::cmd::*;
-    pub use crate::stream::{entries::cmd::*, groups::cmd::*, pending::cmd::*};
     pub use crate::hash::cmd::*;
     pub use crate::hash_expiry::cmd::*;
+    pub use crate::hyperloglog::cmd::*;
     pub use crate::key::cmd::*;
     pub use crate::lcs::cmd::*;
     pub use crate::list::cmd::*;
     pub use crate::scan::cmd::*;
     pub use crate::set::cmd::*;
     pub use crate::sort::cmd::*;
+    pub use crate::stream::{entries::cmd::*, groups::cmd::*, pending::cmd::*};
     pub use crate::string::cmd::*;
     pub use crate::zset::cmd::*;
     pub use crate::zset_algebra::cmd::*;
@@ -121,9 +126,11 @@ pub mod cmd {
 /// The traits that give a store its methods.
 pub mod prelude {
     pub use crate::{
-        BlockingStreamCommands, GeoCommands, HyperLogLogCommands, StreamCommands, StreamGroupCommands, StreamPendingCommands, Backend, BitFieldCommands, BitmapCommands, BlockingCommands, BloomCommands,
-        CounterCommands, DumpCommands, HashCommands, HashExpiryCommands, KeyCommands, LcsCommands,
-        ListCommands, Run, ScanCommands, Scans, SetCommands, SortCommands, StringCommands,
-        ZSetAlgebraCommands, ZSetCommands, ZSetRangeCommands,
+        Backend, BitFieldCommands, BitmapCommands, BlockingCommands, BlockingStreamCommands,
+        BloomCommands, CounterCommands, DumpCommands, GeoCommands, HashCommands,
+        HashExpiryCommands, HyperLogLogCommands, KeyCommands, LcsCommands, ListCommands, Run,
+        ScanCommands, Scans, SetCommands, SortCommands, StreamCommands, StreamGroupCommands,
+        StreamPendingCommands, StringCommands, ZSetAlgebraCommands, ZSetCommands,
+        ZSetRangeCommands,
     };
 }

@@ -117,7 +117,11 @@ impl Request {
     }
 
     /// A blocking pop from `keys`, which `write` spells.
-    pub(crate) fn waiting(keys: &[impl Key], kind: Kind, write: impl FnOnce(&mut Self)) -> Result<Self> {
+    pub(crate) fn waiting(
+        keys: &[impl Key],
+        kind: Kind,
+        write: impl FnOnce(&mut Self),
+    ) -> Result<Self> {
         let keys = keys.iter().map(|key| (key.as_ref().into(), Some(kind))).collect();
         let mut request = Self { keys, writes: true, waits: true, ..Self::default() };
         write(&mut request);

@@ -8,7 +8,8 @@ use crate::position::{EARTH_RADIUS, Position};
 /// Half of the equator in the Web Mercator projection.
 const HALF_WORLD: f64 = 20_037_726.37;
 /// Steps east and north from the middle cell. Results that are not sorted come in this order, as in Redis.
-const NEIGHBOURS: [(i32, i32); 9] = [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)];
+const NEIGHBOURS: [(i32, i32); 9] =
+    [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)];
 
 /// What lies around the centre of a search, in metres.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,12 +70,14 @@ impl Extent {
     }
 
     fn passes_neighbours(self, bits: u32) -> bool {
-        self.edges(1, bits)[1] < self.centre + self.reach || self.edges(-1, bits)[0] > self.centre - self.reach
+        self.edges(1, bits)[1] < self.centre + self.reach
+            || self.edges(-1, bits)[0] > self.centre - self.reach
     }
 
     fn needs(self, step: i32, bits: u32) -> bool {
         let [start, end] = self.edges(0, bits);
-        let ends_within = step < 0 && start < self.centre - self.reach || step > 0 && end > self.centre + self.reach;
+        let ends_within = step < 0 && start < self.centre - self.reach
+            || step > 0 && end > self.centre + self.reach;
         bits < 2 || !ends_within
     }
 }
@@ -98,7 +101,8 @@ impl Area {
             Shape::Circle { radius } => Some(distance()).filter(|&it| it <= radius),
             Shape::Box { width, height } => {
                 let abreast = Position::new(self.centre.longitude, point.latitude);
-                let is_within = point.latitude_distance(self.centre) <= height / 2.0 && point.distance_to(abreast) <= width / 2.0;
+                let is_within = point.latitude_distance(self.centre) <= height / 2.0
+                    && point.distance_to(abreast) <= width / 2.0;
                 is_within.then(distance)
             }
         }
@@ -119,7 +123,8 @@ impl Area {
 
     /// Up to nine ranges of scores, which hold every point in the area.
     pub fn score_ranges(&self) -> impl Iterator<Item = Range<f64>> + use<> {
-        let ([east, north, _], Position { longitude, latitude }) = (self.shape.reach(), self.centre);
+        let ([east, north, _], Position { longitude, latitude }) =
+            (self.shape.reach(), self.centre);
         let rise = (north / EARTH_RADIUS).to_degrees();
         let poleward = if latitude < 0.0 { latitude - rise } else { latitude + rise };
         let run = (east / EARTH_RADIUS / poleward.to_radians().cos()).to_degrees();
@@ -130,10 +135,12 @@ impl Area {
             bits -= 1;
         }
         let cells = NEIGHBOURS.map(|(east, north)| {
-            (columns.needs(east, bits) && rows.needs(north, bits)).then(|| interleave(columns.part(east, bits), rows.part(north, bits)))
+            (columns.needs(east, bits) && rows.needs(north, bits))
+                .then(|| interleave(columns.part(east, bits), rows.part(north, bits)))
         });
         // In the coarsest grid, the neighbours on opposite sides are one cell.
-        let distinct = (0..cells.len()).filter_map(move |at| cells[at].filter(|_| !cells[..at].contains(&cells[at])));
+        let distinct = (0..cells.len())
+            .filter_map(move |at| cells[at].filter(|_| !cells[..at].contains(&cells[at])));
         let score = move |cell: u64| (cell << (2 * (FINEST - bits))) as f64;
         distinct.map(move |cell| score(cell)..score(cell + 1))
     }
@@ -141,16 +148,29 @@ impl Area {
 
 #[test]
 fn the_ranges_hold_each_point_of_the_area_once() {
-    let spread = |n: u32, limit: f64| (f64::from(n.wrapping_mul(0x9E37_79B9)) / f64::from(u32::MAX) * 2.0 - 1.0) * limit;
+    let spread = |n: u32, limit: f64| {
+        (f64::from(n.wrapping_mul(0x9E37_79B9)) / f64::from(u32::MAX) * 2.0 - 1.0) * limit
+    };
     let mut found = 0;
     for n in 0..20_000 {
-        let (centre, metres) = (Position::new(spread(n, 180.0), spread(n * 3, 70.0)), 10_f64.powi(n as i32 % 7));
-        let shape = if n % 2 == 0 { Shape::Circle { radius: metres } } else { Shape::Box { width: metres * 2.0, height: metres } };
+        let (centre, metres) =
+            (Position::new(spread(n, 180.0), spread(n * 3, 70.0)), 10_f64.powi(n as i32 % 7));
+        let shape = if n % 2 == 0 {
+            Shape::Circle { radius: metres }
+        } else {
+            Shape::Box { width: metres * 2.0, height: metres }
+        };
         let longitude = (centre.longitude + spread(n * 5, metres / 9e4) + 540.0) % 360.0 - 180.0;
-        let score = Position::new(longitude, centre.latitude + spread(n * 7, metres / 9e4)).score().unwrap();
+        let score = Position::new(longitude, centre.latitude + spread(n * 7, metres / 9e4))
+            .score()
+            .unwrap();
         let area = Area::new(centre, shape);
         if area.distance_to(Position::from_score(score)).is_some() {
-            assert_eq!(area.score_ranges().filter(|range| range.contains(&score)).count(), 1, "{area:?}");
+            assert_eq!(
+                area.score_ranges().filter(|range| range.contains(&score)).count(),
+                1,
+                "{area:?}"
+            );
             found += 1;
         }
     }

@@ -21,7 +21,9 @@ impl Axis {
     /// Where a part starts and ends.
     #[inline]
     pub fn edges(self, part: u32, bits: u32) -> [f64; 2] {
-        [0.0, 1.0].map(|end| -self.0 + (f64::from(part) + end) / f64::from(1_u32 << bits) * (2.0 * self.0))
+        [0.0, 1.0].map(|end| {
+            -self.0 + (f64::from(part) + end) / f64::from(1_u32 << bits) * (2.0 * self.0)
+        })
     }
 }
 
@@ -37,13 +39,17 @@ const MASKS: [u64; 6] = [
 /// The bits of a column and a row in turn, with the column's as the higher of each pair.
 #[inline]
 pub(crate) fn interleave(column: u32, row: u32) -> u64 {
-    let spread = |part: u32| (0..5).rev().fold(u64::from(part), |bits, at| (bits | bits << (1 << at)) & MASKS[at]);
+    let spread = |part: u32| {
+        (0..5).rev().fold(u64::from(part), |bits, at| (bits | bits << (1 << at)) & MASKS[at])
+    };
     spread(column) << 1 | spread(row)
 }
 
 /// Undoes [`interleave`].
 #[inline]
 pub(crate) fn separate(bits: u64) -> (u32, u32) {
-    let gather = |bits: u64| (0..5).fold(bits & MASKS[0], |bits, at| (bits | bits >> (1 << at)) & MASKS[at + 1]) as u32;
+    let gather = |bits: u64| {
+        (0..5).fold(bits & MASKS[0], |bits, at| (bits | bits >> (1 << at)) & MASKS[at + 1]) as u32
+    };
     (gather(bits >> 1), gather(bits))
 }

@@ -29,7 +29,10 @@ impl Position {
 
     #[inline]
     fn bits(self, latitudes: Axis) -> u64 {
-        interleave(LONGITUDE.part_of(self.longitude, FINEST), latitudes.part_of(self.latitude, FINEST))
+        interleave(
+            LONGITUDE.part_of(self.longitude, FINEST),
+            latitudes.part_of(self.latitude, FINEST),
+        )
     }
 
     /// The middle of the cell that a score stands for.

@@ -57,7 +57,12 @@ impl<'a> Counter<'a> {
     /// Whether adding the item would change nothing.
     #[inline]
     pub fn covers(self, Register { index, value }: Register) -> Result<bool, Error> {
-        Ok(value <= if self.is_dense() { dense::get(&self.0[HEADER_BYTES..], index) } else { sparse::find(self.0, index)?.run.value })
+        Ok(value
+            <= if self.is_dense() {
+                dense::get(&self.0[HEADER_BYTES..], index)
+            } else {
+                sparse::find(self.0, index)?.run.value
+            })
     }
 
     /// The count in its header, unless that is stale.
@@ -85,7 +90,11 @@ impl<'a> Counter<'a> {
 }
 
 /// Adds items to a counter, and returns whether that changed it. After an error it may have some of them.
-pub fn add(bytes: &mut Vec<u8>, items: impl IntoIterator<Item = Register>, limits: Limits) -> Result<bool, Error> {
+pub fn add(
+    bytes: &mut Vec<u8>,
+    items: impl IntoIterator<Item = Register>,
+    limits: Limits,
+) -> Result<bool, Error> {
     let (mut is_dense, mut has_changed) = (Counter::open(bytes)?.is_dense(), false);
     for item in items {
         if !is_dense {
@@ -109,7 +118,8 @@ pub fn add(bytes: &mut Vec<u8>, items: impl IntoIterator<Item = Register>, limit
 /// Adds an item to a [dense](Counter::is_dense) counter in place. If that changed it, it returns where, but for the header.
 #[inline]
 pub fn add_to_dense(bytes: &mut [u8], item: Register) -> Option<Range<usize>> {
-    let Range { start, end } = dense::raise(&mut bytes[HEADER_BYTES..], item).then(|| dense::span(item.index))?;
+    let Range { start, end } =
+        dense::raise(&mut bytes[HEADER_BYTES..], item).then(|| dense::span(item.index))?;
     mark_stale(bytes);
     Some(HEADER_BYTES + start..HEADER_BYTES + end)
 }
@@ -134,12 +144,16 @@ impl Union {
         if !counter.is_dense() {
             return sparse::for_each(bytes, |first, Run { value, len }| {
                 if value > 0 {
-                    self.registers[first..first + len].iter_mut().for_each(|it| *it = value.max(*it));
+                    self.registers[first..first + len]
+                        .iter_mut()
+                        .for_each(|it| *it = value.max(*it));
                 }
             });
         }
         self.has_dense_part = true;
-        for (own, other) in self.registers.as_chunks_mut::<8>().0.iter_mut().zip(dense::unpacked(bytes)) {
+        for (own, other) in
+            self.registers.as_chunks_mut::<8>().0.iter_mut().zip(dense::unpacked(bytes))
+        {
             *own = std::array::from_fn(|at| own[at].max(other[at]));
         }
         Ok(())
@@ -158,9 +172,19 @@ impl Union {
         if self.has_dense_part {
             self.write_dense(bytes);
         } else {
-            let eights = self.registers.as_chunks::<8>().0.iter().enumerate().filter(|(_, it)| **it != [0; 8]);
+            let eights = self
+                .registers
+                .as_chunks::<8>()
+                .0
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| **it != [0; 8]);
             let all = eights.flat_map(|(at, eight)| (at * 8..).zip(*eight));
-            add(bytes, all.filter(|(_, value)| *value > 0).map(|(index, value)| Register { index, value }), limits)?;
+            add(
+                bytes,
+                all.filter(|(_, value)| *value > 0).map(|(index, value)| Register { index, value }),
+                limits,
+            )?;
         }
         mark_stale(bytes);
         Ok(())

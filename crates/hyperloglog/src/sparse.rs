@@ -27,9 +27,13 @@ impl Run {
     #[inline(always)]
     fn read(bytes: &[u8]) -> Option<(Self, usize)> {
         Some(match *bytes {
-            [byte @ 0x80..=0xFF, ..] => (Self { value: (byte >> 2 & 31) + 1, len: usize::from(byte & 3) + 1 }, 1),
+            [byte @ 0x80..=0xFF, ..] => {
+                (Self { value: (byte >> 2 & 31) + 1, len: usize::from(byte & 3) + 1 }, 1)
+            }
             [byte @ ..0x40, ..] => (Self { value: 0, len: usize::from(byte) + 1 }, 1),
-            [high, low, ..] => (Self { value: 0, len: usize::from(u16::from_be_bytes([high & 0x3F, low])) + 1 }, 2),
+            [high, low, ..] => {
+                (Self { value: 0, len: usize::from(u16::from_be_bytes([high & 0x3F, low])) + 1 }, 2)
+            }
             _ => return None,
         })
     }
@@ -51,7 +55,8 @@ impl Run {
 #[inline]
 pub(crate) fn for_each(mut bytes: &[u8], mut visit: impl FnMut(usize, Run)) -> Result<(), Error> {
     let mut index = 0;
-    while let Some((run, width)) = Run::read(bytes).filter(|(run, _)| index + run.len <= REGISTERS) {
+    while let Some((run, width)) = Run::read(bytes).filter(|(run, _)| index + run.len <= REGISTERS)
+    {
         visit(index, run);
         (index, bytes) = (index + run.len, &bytes[width..]);
     }
@@ -90,8 +95,12 @@ pub(crate) fn find(bytes: &[u8], index: usize) -> Result<Found, Error> {
         let word = u64::from_le_bytes(eight);
         let has_long_run = word << 1 & !word & 0x8080_8080_8080_8080 != 0;
         let (len, width, last) = match (has_long_run, eight) {
-            (false, _) => (eight.iter().map(|&byte| usize::from(LENS[usize::from(byte)])).sum(), 8, 7),
-            (_, [high @ 0x40..0x80, low, ..]) => (usize::from(LENS[usize::from(high)]) + usize::from(low), 2, 0),
+            (false, _) => {
+                (eight.iter().map(|&byte| usize::from(LENS[usize::from(byte)])).sum(), 8, 7)
+            }
+            (_, [high @ 0x40..0x80, low, ..]) => {
+                (usize::from(LENS[usize::from(high)]) + usize::from(low), 2, 0)
+            }
             (_, [byte, ..]) => (usize::from(LENS[usize::from(byte)]), 1, 0),
         };
         if first_index + len > index {
@@ -110,7 +119,11 @@ pub(crate) fn find(bytes: &[u8], index: usize) -> Result<Found, Error> {
 
 /// Raises a register of the whole counter in `bytes`, and returns whether it was lower. It gives `None`,
 /// and changes nothing, if the counter has to become dense first.
-pub(crate) fn raise(bytes: &mut Vec<u8>, Register { index, value }: Register, max_bytes: usize) -> Result<Option<bool>, Error> {
+pub(crate) fn raise(
+    bytes: &mut Vec<u8>,
+    Register { index, value }: Register,
+    max_bytes: usize,
+) -> Result<Option<bool>, Error> {
     if value > MAX_VALUE {
         return Ok(None);
     }
@@ -140,7 +153,11 @@ fn merge_from(bytes: &mut Vec<u8>, mut offset: usize) {
     for _ in 0..MERGED_RUNS {
         let Some((run, width)) = Run::read(&bytes[offset..]) else { return };
         match Run::read(&bytes[offset + width..]) {
-            Some((next, _)) if run.value > 0 && next.value == run.value && run.len + next.len <= MAX_VALUE_RUN => {
+            Some((next, _))
+                if run.value > 0
+                    && next.value == run.value
+                    && run.len + next.len <= MAX_VALUE_RUN =>
+            {
                 bytes[offset] += next.len as u8;
                 bytes.remove(offset + 1);
             }

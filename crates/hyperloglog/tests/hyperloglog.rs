@@ -27,10 +27,18 @@ fn one_item_gives_the_bytes_that_redis_has() {
 fn the_count_stays_within_three_standard_errors() {
     let (mut bytes, mut added) = (empty(), 0_u32);
     for total in [10, 1000, 30_000, 300_000] {
-        add(&mut bytes, (added..total).map(|it| Register::of(&it.to_le_bytes())), Limits::default()).unwrap();
+        add(
+            &mut bytes,
+            (added..total).map(|it| Register::of(&it.to_le_bytes())),
+            Limits::default(),
+        )
+        .unwrap();
         added = total;
         let count = Counter::open(&bytes).unwrap().count().unwrap();
-        assert!(count.abs_diff(total.into()) as f64 <= f64::from(total) * 0.0243, "{count} for {total}");
+        assert!(
+            count.abs_diff(total.into()) as f64 <= f64::from(total) * 0.0243,
+            "{count} for {total}"
+        );
     }
     assert_eq!(bytes.len(), DENSE_BYTES);
 }

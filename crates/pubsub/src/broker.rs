@@ -44,7 +44,9 @@ impl Broker {
     /// A function that publishes a message on a channel, but runs nobody else's code: its caller wakes the wakers that it adds.
     pub fn publisher(self: &Arc<Self>) -> impl Fn(&[u8], &[u8], &mut Vec<Waker>) + use<> {
         let broker = self.clone();
-        move |channel, payload, wakers| _ = broker.deliver(Topic::Channel, (channel, payload), wakers)
+        move |channel, payload, wakers| {
+            _ = broker.deliver(Topic::Channel, (channel, payload), wakers)
+        }
     }
 
     fn deliver(

@@ -74,7 +74,9 @@ impl Values {
                 self.packed(input, (Kind::Hash, Listpack), true)
             }
             // Valkey has only the first three.
-            _ if let Some(index) = types::STREAMS.iter().position(|&it| it == number) && (is_redis || index < 3) => {
+            _ if let Some(index) = types::STREAMS.iter().position(|&it| it == number)
+                && (is_redis || index < 3) =>
+            {
                 stream::read(input, index + 1, &mut self.scratch).map(Data::Stream)
             }
             _ => Err(Fault::new(input.offset(), FileProblem::Unsupported(types::describe(number)))),

@@ -207,13 +207,17 @@ impl Writer {
 
     /// Text for a person to read: a RESP3 verbatim string, or a string.
     pub fn text(&mut self, text: &str) {
+        self.verbatim(b"txt", text.as_bytes());
+    }
+
+    /// As [`Self::text`], in a format of three letters.
+    pub fn verbatim(&mut self, format: &[u8], text: &[u8]) {
         if !self.is_resp3() {
-            return self.bulk(text.as_bytes());
+            return self.bulk(text);
         }
         self.header(b'=', text.len() + 4);
-        self.raw(b"txt:");
-        self.raw(text.as_bytes());
-        self.raw(b"\r\n");
+        self.raw(&std::array::from_fn::<_, 3, _>(|at| format.get(at).copied().unwrap_or(b' ')));
+        [b":", text, b"\r\n"].into_iter().for_each(|part| self.raw(part));
     }
 
     /// No string.

@@ -160,16 +160,18 @@ impl Blocks {
 
     #[inline]
     fn find_front(&mut self, from: usize) {
-        let first_live = |block: &Block| (from..block.len()).find_map(|at| Some((block.get(at)?.id, at)));
+        let first_live =
+            |block: &Block| (from..block.len()).find_map(|at| Some((block.get(at)?.id, at)));
         self.front = self.block(0).and_then(first_live);
     }
 }
 
 impl Defragment for Blocks {
     fn defragment(&mut self) -> bool {
-        let each = self.deque.iter_mut().map(|(_, block)| {
-            block.defragment() | block.get_mut().is_some_and(Block::defragment)
-        });
+        let each = self
+            .deque
+            .iter_mut()
+            .map(|(_, block)| block.defragment() | block.get_mut().is_some_and(Block::defragment));
         each.fold(false, |any, has_moved| any | has_moved)
     }
 }
@@ -189,7 +191,8 @@ impl<'a> Iterator for Entries<'a> {
     fn next(&mut self) -> Option<Entry<'a>> {
         while self.next < self.end {
             let (block, at) = (&self.blocks[self.next.0].1, self.next.1);
-            self.next = if at + 1 < block.len() { (self.next.0, at + 1) } else { (self.next.0 + 1, 0) };
+            self.next =
+                if at + 1 < block.len() { (self.next.0, at + 1) } else { (self.next.0 + 1, 0) };
             if let entry @ Some(_) = block.get(at) {
                 return entry;
             }

@@ -96,7 +96,10 @@ impl<'a, O: Observer> Turn<'a, O> {
             self.observer.see(Change::Acknowledged { group, id });
             return Claimed::Gone;
         };
-        let is_busy = |it: Pending<'_>| it.consumer.is_some() && now_ms.saturating_sub(it.delivered_ms) < millis(options.min_idle);
+        let is_busy = |it: Pending<'_>| {
+            it.consumer.is_some()
+                && now_ms.saturating_sub(it.delivered_ms) < millis(options.min_idle)
+        };
         if self.group.pending(id).is_some_and(is_busy) {
             return Claimed::Left;
         }
@@ -110,10 +113,19 @@ impl<'a, O: Observer> Turn<'a, O> {
 
 impl Stream {
     /// Gives these pending entries to the consumer, and to `visit`. Any that has been deleted is no longer pending.
-    pub fn claim(&mut self, reader: Reader<'_>, (ids, options): (&[Id], ClaimOptions), observer: &mut impl Observer, mut visit: impl FnMut(Entry<'_>)) -> Result<(), Error> {
+    pub fn claim(
+        &mut self,
+        reader: Reader<'_>,
+        (ids, options): (&[Id], ClaimOptions),
+        observer: &mut impl Observer,
+        mut visit: impl FnMut(Entry<'_>),
+    ) -> Result<(), Error> {
         self.take_turn(reader, observer, |turn| {
             let position = turn.group.position;
-            turn.move_to(GroupPosition { last_id: position.last_id.max(options.last_id), ..position });
+            turn.move_to(GroupPosition {
+                last_id: position.last_id.max(options.last_id),
+                ..position
+            });
             for &id in ids {
                 if let Claimed::Taken(entry) = turn.claim(id, &options) {
                     visit(entry);
@@ -124,11 +136,20 @@ impl Stream {
 
     /// As [`Self::claim`], for the entries that a scan finds. Returns where the next step starts, which is `0-0` at the
     /// end, and the ids that it found to be deleted.
-    pub fn auto_claim(&mut self, reader: Reader<'_>, scan: AutoClaim, observer: &mut impl Observer, mut visit: impl FnMut(Entry<'_>)) -> Result<(Id, Vec<Id>), Error> {
-        let options = ClaimOptions { just_id: scan.just_id, ..ClaimOptions::idle_for(scan.min_idle) };
-        let first_from = |group: &Group, id: Option<Id>| group.pending_from(id?).next().map(|it| it.id);
+    pub fn auto_claim(
+        &mut self,
+        reader: Reader<'_>,
+        scan: AutoClaim,
+        observer: &mut impl Observer,
+        mut visit: impl FnMut(Entry<'_>),
+    ) -> Result<(Id, Vec<Id>), Error> {
+        let options =
+            ClaimOptions { just_id: scan.just_id, ..ClaimOptions::idle_for(scan.min_idle) };
+        let first_from =
+            |group: &Group, id: Option<Id>| group.pending_from(id?).next().map(|it| it.id);
         self.take_turn(reader, observer, |turn| {
-            let (mut next, mut left, mut deleted) = (first_from(turn.group, Some(scan.start)), scan.count, Vec::new());
+            let (mut next, mut left, mut deleted) =
+                (first_from(turn.group, Some(scan.start)), scan.count, Vec::new());
             for _ in 0..scan.count.saturating_mul(SCANNED_PER_CLAIM) {
                 let Some(id) = next.filter(|_| left > 0) else { break };
                 next = first_from(turn.group, id.next());
@@ -145,7 +166,13 @@ impl Stream {
 
     /// Takes pending entries from their consumers, for any to claim at once, and returns how many. With `force`, an
     /// entry that is not pending becomes so.
-    pub fn release(&mut self, group: &[u8], ids: &[Id], (release, force): (Release, bool), observer: &mut impl Observer) -> Result<usize, Error> {
+    pub fn release(
+        &mut self,
+        group: &[u8],
+        ids: &[Id],
+        (release, force): (Release, bool),
+        observer: &mut impl Observer,
+    ) -> Result<usize, Error> {
         let State { history, groups, .. } = self.0.make_mut();
         groups.edit(group, |it| {
             let mut release_one = |id| {

@@ -83,7 +83,8 @@ impl<O: Observer> Turn<'_, O> {
     /// Makes an entry the consumer's.
     #[inline]
     pub fn deliver(&mut self, id: Id, delivered_ms: u64, deliveries: u64) {
-        let pending = Pending { id, consumer: Some(self.reader.consumer), delivered_ms, deliveries };
+        let pending =
+            Pending { id, consumer: Some(self.reader.consumer), delivered_ms, deliveries };
         self.group.set_pending(pending);
         self.observer.see(Change::Pending { group: self.reader.group, pending });
     }
@@ -96,7 +97,12 @@ impl<O: Observer> Turn<'_, O> {
     }
 
     /// Takes over up to `count` idle entries, and returns how many.
-    fn claim_idle(&mut self, idle: Duration, count: usize, visit: &mut impl FnMut(Entry<'_>, Option<Pending<'_>>)) -> usize {
+    fn claim_idle(
+        &mut self,
+        idle: Duration,
+        count: usize,
+        visit: &mut impl FnMut(Entry<'_>, Option<Pending<'_>>),
+    ) -> usize {
         let (blocks, now_ms) = (&self.history.blocks, self.reader.now_ms);
         let Some(latest_ms) = now_ms.checked_sub(millis(idle)) else { return 0 };
         let idle = self.group.delivered_by(latest_ms).filter_map(|id| blocks.find(id));
@@ -115,7 +121,11 @@ impl<O: Observer> Turn<'_, O> {
 impl History {
     /// Where a group at `position` is once it has read `id`, the next entry.
     #[inline]
-    fn advance(&self, GroupPosition { last_id, entries_read }: GroupPosition, id: Id) -> GroupPosition {
+    fn advance(
+        &self,
+        GroupPosition { last_id, entries_read }: GroupPosition,
+        id: Id,
+    ) -> GroupPosition {
         let is_countable = last_id >= self.first_id() && !self.has_gaps_from(last_id);
         let counted = entries_read.filter(|_| is_countable).map(|read| read.saturating_add(1));
         GroupPosition { last_id: id, entries_read: counted.or_else(|| self.added_up_to(id)) }
@@ -124,8 +134,14 @@ impl History {
 
 impl Stream {
     #[inline]
-    pub(crate) fn take_turn<O: Observer, T>(&mut self, reader: Reader<'_>, observer: &mut O, work: impl FnOnce(&mut Turn<'_, O>) -> T) -> Result<T, Error> {
-        let (State { history, groups, .. }, Reader { consumer, now_ms, .. }) = (self.0.make_mut(), reader);
+    pub(crate) fn take_turn<O: Observer, T>(
+        &mut self,
+        reader: Reader<'_>,
+        observer: &mut O,
+        work: impl FnOnce(&mut Turn<'_, O>) -> T,
+    ) -> Result<T, Error> {
+        let (State { history, groups, .. }, Reader { consumer, now_ms, .. }) =
+            (self.0.make_mut(), reader);
         groups.edit(reader.group, |group| {
             if group.add_consumer(consumer, now_ms, None) {
                 observer.see(Change::ConsumerCreated { group: reader.group, consumer });
@@ -142,13 +158,22 @@ impl Stream {
 
     /// Gives `visit` the entries that the group has not read. One that is claimed comes with how it was pending.
     #[inline]
-    pub fn read_new(&mut self, reader: Reader<'_>, options: ReadOptions, observer: &mut impl Observer, mut visit: impl FnMut(Entry<'_>, Option<Pending<'_>>)) -> Result<(), Error> {
+    pub fn read_new(
+        &mut self,
+        reader: Reader<'_>,
+        options: ReadOptions,
+        observer: &mut impl Observer,
+        mut visit: impl FnMut(Entry<'_>, Option<Pending<'_>>),
+    ) -> Result<(), Error> {
         self.take_turn(reader, observer, |turn| {
-            let (mut count, mut position) = (options.count.unwrap_or(usize::MAX), turn.group.position);
+            let (mut count, mut position) =
+                (options.count.unwrap_or(usize::MAX), turn.group.position);
             if let Some(idle) = options.claim_after {
                 count -= turn.claim_idle(idle, count, &mut visit);
             }
-            for entry in turn.history.blocks.range((Excluded(position.last_id), Unbounded)).take(count) {
+            for entry in
+                turn.history.blocks.range((Excluded(position.last_id), Unbounded)).take(count)
+            {
                 position = turn.history.advance(position, entry.id);
                 if !options.no_ack {
                     turn.deliver(entry.id, reader.now_ms, 1);
@@ -162,12 +187,24 @@ impl Stream {
 
     /// Delivers up to `count` of the consumer's own pending entries again, from after `after`. One that has been deleted
     /// has no fields.
-    pub fn read_pending(&mut self, reader: Reader<'_>, (after, count): (Id, usize), observer: &mut impl Observer, mut visit: impl FnMut(Entry<'_>)) -> Result<(), Error> {
+    pub fn read_pending(
+        &mut self,
+        reader: Reader<'_>,
+        (after, count): (Id, usize),
+        observer: &mut impl Observer,
+        mut visit: impl FnMut(Entry<'_>),
+    ) -> Result<(), Error> {
         self.take_turn(reader, observer, |turn| {
             let own = turn.group.consumer(reader.consumer).zip(after.next());
-            let ids: Vec<_> = own.into_iter().flat_map(|(own, first)| own.pending_from(first)).take(count).collect();
+            let ids: Vec<_> = own
+                .into_iter()
+                .flat_map(|(own, first)| own.pending_from(first))
+                .take(count)
+                .collect();
             for id in ids {
-                let Some(((_, entry), pending)) = turn.history.blocks.find(id).zip(turn.group.pending(id)) else {
+                let Some(((_, entry), pending)) =
+                    turn.history.blocks.find(id).zip(turn.group.pending(id))
+                else {
                     visit(Entry { id, fields: Fields::default() });
                     continue;
                 };
@@ -188,8 +225,13 @@ impl Stream {
     }
 
     /// Adds a consumer, and returns whether it is new.
-    pub fn create_consumer(&mut self, Reader { group, consumer, now_ms }: Reader<'_>, observer: &mut impl Observer) -> Result<bool, Error> {
-        let is_new = self.0.make_mut().groups.edit(group, |it| it.add_consumer(consumer, now_ms, None))?;
+    pub fn create_consumer(
+        &mut self,
+        Reader { group, consumer, now_ms }: Reader<'_>,
+        observer: &mut impl Observer,
+    ) -> Result<bool, Error> {
+        let is_new =
+            self.0.make_mut().groups.edit(group, |it| it.add_consumer(consumer, now_ms, None))?;
         if is_new {
             observer.see(Change::ConsumerCreated { group, consumer });
         }
@@ -197,8 +239,15 @@ impl Stream {
     }
 
     /// Removes a consumer with its pending entries, and returns how many those were.
-    pub fn delete_consumer(&mut self, group: &[u8], consumer: &[u8], observer: &mut impl Observer) -> Result<usize, Error> {
+    pub fn delete_consumer(
+        &mut self,
+        group: &[u8],
+        consumer: &[u8],
+        observer: &mut impl Observer,
+    ) -> Result<usize, Error> {
         let removed = self.0.make_mut().groups.edit(group, |it| it.remove_consumer(consumer))?;
-        Ok(removed.inspect(|_| observer.see(Change::ConsumerDeleted { group, consumer })).unwrap_or(0))
+        Ok(removed
+            .inspect(|_| observer.see(Change::ConsumerDeleted { group, consumer }))
+            .unwrap_or(0))
     }
 }

@@ -129,10 +129,13 @@ impl Group {
 
     /// The pending entries that no consumer has, in the order that they were released.
     pub fn released(&self) -> Vec<Pending<'_>> {
-        if self.consumers.iter().map(|(_, it)| it.pending.len()).sum::<usize>() == self.pending.len() {
+        if self.consumers.iter().map(|(_, it)| it.pending.len()).sum::<usize>()
+            == self.pending.len()
+        {
             return Vec::new();
         }
-        let mut released: Vec<_> = self.pending.iter().filter(|(_, it)| it.consumer.is_none()).collect();
+        let mut released: Vec<_> =
+            self.pending.iter().filter(|(_, it)| it.consumer.is_none()).collect();
         released.sort_unstable_by_key(|(_, delivery)| delivery.serial);
         released.into_iter().map(|(id, delivery)| delivery.of(*id)).collect()
     }
@@ -159,7 +162,8 @@ impl Group {
             return false;
         }
         self.consumer_bytes += Name::heap_bytes_for(name);
-        self.consumers.insert(Name::new(name), Consumer { seen_ms, active_ms, pending: Sorted::default() });
+        self.consumers
+            .insert(Name::new(name), Consumer { seen_ms, active_ms, pending: Sorted::default() });
         true
     }
 
@@ -171,7 +175,11 @@ impl Group {
     }
 
     #[inline]
-    pub(crate) fn edit_consumer<T>(&mut self, name: &[u8], edit: impl FnOnce(&Name, &mut Consumer) -> T) -> Option<T> {
+    pub(crate) fn edit_consumer<T>(
+        &mut self,
+        name: &[u8],
+        edit: impl FnOnce(&Name, &mut Consumer) -> T,
+    ) -> Option<T> {
         let (name, consumer) = self.consumers.get_mut(name)?;
         self.consumer_bytes -= consumer.pending.heap_bytes();
         let result = edit(name, consumer);
@@ -187,7 +195,8 @@ impl Group {
             name.clone()
         };
         let owner = consumer.and_then(|name| self.edit_consumer(name, give));
-        let delivery = Delivery { consumer: owner, delivered_ms, serial: self.next_serial, count: deliveries };
+        let delivery =
+            Delivery { consumer: owner, delivered_ms, serial: self.next_serial, count: deliveries };
         self.next_serial += 1;
         if let Some(by_age) = &mut self.by_age {
             by_age.insert(delivery.age(), id);

@@ -25,7 +25,8 @@ impl Retention {
     pub const MAX: Self = Self { seconds: 86_400, names: 10_000 };
 
     pub(crate) fn check(self) -> Result<Self, Error> {
-        let is_valid = (1..=Self::MAX.seconds).contains(&self.seconds) && (1..=Self::MAX.names).contains(&self.names);
+        let is_valid = (1..=Self::MAX.seconds).contains(&self.seconds)
+            && (1..=Self::MAX.names).contains(&self.names);
         is_valid.then_some(self).ok_or(Error::InvalidRetention)
     }
 
@@ -82,14 +83,22 @@ impl Idempotence {
 
     /// The entry that `producer` has lately given this name.
     pub fn find(&self, producer: &[u8], name: &[u8], now_ms: u64) -> Option<Id> {
-        self.producers.get(producer)?.ids.get(name).copied().filter(|&id| self.retention.keeps(id, now_ms))
+        self.producers
+            .get(producer)?
+            .ids
+            .get(name)
+            .copied()
+            .filter(|&id| self.retention.keeps(id, now_ms))
     }
 
     /// Each producer with the names that are still kept at `now_ms`, oldest first.
     pub fn producers(&self, now_ms: u64) -> impl Iterator<Item = (&[u8], Vec<(&[u8], Id)>)> {
         let all = self.producers.iter().map(move |(producer, Producer { ids, order })| {
             let names = order.iter().filter_map(|name| Some((&**name, *ids.get(name)?)));
-            (&**producer, names.filter(|(_, id)| self.retention.keeps(*id, now_ms)).collect::<Vec<_>>())
+            (
+                &**producer,
+                names.filter(|(_, id)| self.retention.keeps(*id, now_ms)).collect::<Vec<_>>(),
+            )
         });
         all.filter(|(_, names)| !names.is_empty())
     }
@@ -100,7 +109,8 @@ impl Idempotence {
             self.producers.insert(Name::new(producer), Producer::default());
             self.bytes += bytes_for(producer);
         }
-        let (_, Producer { ids, order }) = self.producers.get_mut(producer).expect("it was just added");
+        let (_, Producer { ids, order }) =
+            self.producers.get_mut(producer).expect("it was just added");
         let name = Name::new(name);
         if ids.insert(name.clone(), id).is_none() {
             self.bytes += bytes_for(&name);
@@ -121,12 +131,22 @@ impl Idempotence {
         }
         self.next_sweep_ms = now_ms + SWEEP_EVERY_MS;
         let has_lapsed = |it: &Producer| {
-            it.order.iter().rev().filter_map(|name| it.ids.get(name)).all(|id| !self.retention.keeps(*id, now_ms))
+            it.order
+                .iter()
+                .rev()
+                .filter_map(|name| it.ids.get(name))
+                .all(|id| !self.retention.keeps(*id, now_ms))
         };
-        let lapsed: Vec<_> = self.producers.iter().filter(|(_, it)| has_lapsed(it)).map(|(name, _)| name.clone()).collect();
+        let lapsed: Vec<_> = self
+            .producers
+            .iter()
+            .filter(|(_, it)| has_lapsed(it))
+            .map(|(name, _)| name.clone())
+            .collect();
         for name in lapsed {
             let producer = self.producers.remove(&name).expect("it was just seen");
-            self.bytes -= producer.order.iter().chain([&name]).map(|it| bytes_for(it)).sum::<usize>();
+            self.bytes -=
+                producer.order.iter().chain([&name]).map(|it| bytes_for(it)).sum::<usize>();
         }
     }
 }

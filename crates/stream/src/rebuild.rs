@@ -16,8 +16,10 @@ impl Stream {
     /// Only an entry that exists can be made pending. So those that are pending and have been removed get
     /// stand-ins, which are then removed as they were.
     pub fn rebuild(&self, observer: &mut impl Observer) {
-        let pending = self.groups().flat_map(|(_, group)| group.pending_from(Id::MIN)).map(|it| it.id);
-        let mut absent: BTreeSet<_> = pending.filter(|&id| id > Id::MIN && self.get(id).is_none()).collect();
+        let pending =
+            self.groups().flat_map(|(_, group)| group.pending_from(Id::MIN)).map(|it| it.id);
+        let mut absent: BTreeSet<_> =
+            pending.filter(|&id| id > Id::MIN && self.get(id).is_none()).collect();
         if self.is_empty() && absent.is_empty() {
             // Something has to make the key.
             absent.insert(Id::new(0, 1));
@@ -27,15 +29,18 @@ impl Stream {
             while let Some(&id) = stand_ins.next_if(|&&id| id < entry.id) {
                 observer.see(Change::Added { id, fields: STAND_IN });
             }
-            let owned: Vec<_> = entry.fields.map(|(name, value)| (name.to_vec(), value.to_vec())).collect();
-            let fields: Vec<_> = owned.iter().map(|(name, value)| (&name[..], &value[..])).collect();
+            let owned: Vec<_> =
+                entry.fields.map(|(name, value)| (name.to_vec(), value.to_vec())).collect();
+            let fields: Vec<_> =
+                owned.iter().map(|(name, value)| (&name[..], &value[..])).collect();
             observer.see(Change::Added { id: entry.id, fields: &fields });
         }
         stand_ins.for_each(|&id| observer.see(Change::Added { id, fields: STAND_IN }));
         self.rebuild_pending(observer);
         self.rebuild_names(observer);
 
-        let deleted = if self.is_empty() { BTreeSet::new() } else { absent.split_off(&self.first_id()) };
+        let deleted =
+            if self.is_empty() { BTreeSet::new() } else { absent.split_off(&self.first_id()) };
         if let Some(&last) = absent.last() {
             observer.see(Change::Trimmed { last, references: References::Keep });
         }
@@ -50,9 +55,12 @@ impl Stream {
     fn rebuild_pending(&self, observer: &mut impl Observer) {
         for (group, it) in self.groups() {
             observer.see(Change::GroupCreated { group, position: Default::default() });
-            it.consumers().for_each(|(consumer, _)| observer.see(Change::ConsumerCreated { group, consumer }));
+            it.consumers().for_each(|(consumer, _)| {
+                observer.see(Change::ConsumerCreated { group, consumer })
+            });
             let held = it.pending_from(Id::MIN).filter(|pending| pending.consumer.is_some());
-            held.chain(it.released()).for_each(|pending| observer.see(Change::Pending { group, pending }));
+            held.chain(it.released())
+                .for_each(|pending| observer.see(Change::Pending { group, pending }));
         }
     }
 

@@ -96,7 +96,10 @@ impl<K: Ord + Clone, V: Clone> Sorted<K, V> {
             }
             _ => match self.locate(&key) {
                 (index, Ok(at)) => {
-                    return Some(std::mem::replace(&mut self.chunks[index].make_mut()[at].1, value));
+                    return Some(std::mem::replace(
+                        &mut self.chunks[index].make_mut()[at].1,
+                        value,
+                    ));
                 }
                 (index, Err(at)) => (index, at),
             },

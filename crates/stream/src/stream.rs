@@ -66,7 +66,8 @@ impl History {
     /// How many entries were added up to and including `id`, where that follows from the marks.
     pub fn added_up_to(&self, id: Id) -> Option<u64> {
         let Marks { last_id, entries_added, max_deleted_id } = self.marks;
-        let (gone, first) = (entries_added.saturating_sub(self.blocks.len() as u64), self.first_id());
+        let (gone, first) =
+            (entries_added.saturating_sub(self.blocks.len() as u64), self.first_id());
         if entries_added == 0 || self.blocks.len() == 0 && id <= last_id {
             Some(entries_added)
         } else if id != Id::MIN && id < max_deleted_id || id > last_id {
@@ -80,7 +81,10 @@ impl History {
 
     /// No group can have read more than was added.
     fn bound(&self, position: GroupPosition) -> GroupPosition {
-        GroupPosition { entries_read: position.entries_read.map(|it| it.min(self.marks.entries_added)), ..position }
+        GroupPosition {
+            entries_read: position.entries_read.map(|it| it.min(self.marks.entries_added)),
+            ..position
+        }
     }
 }
 
@@ -107,7 +111,11 @@ impl Stream {
     pub fn heap_bytes(&self) -> usize {
         let State { history, groups, idempotence } = &*self.0;
         let names = idempotence.as_ref().map_or(0, |it| size_of::<Idempotence>() + it.heap_bytes());
-        Shared::<State>::HEAP_BYTES + history.blocks.heap_bytes() + groups.by_name.heap_bytes() + groups.bytes + names
+        Shared::<State>::HEAP_BYTES
+            + history.blocks.heap_bytes()
+            + groups.by_name.heap_bytes()
+            + groups.bytes
+            + names
     }
 
     /// What it knows of entries that it may no longer have.
@@ -144,7 +152,13 @@ impl Stream {
 
     /// Appends an entry. [`NewId::after`] makes its id.
     #[inline]
-    pub fn add(&mut self, id: Id, fields: &[Pair<'_>], limits: Limits, observer: &mut impl Observer) -> Result<(), Error> {
+    pub fn add(
+        &mut self,
+        id: Id,
+        fields: &[Pair<'_>],
+        limits: Limits,
+        observer: &mut impl Observer,
+    ) -> Result<(), Error> {
         NewId::Exact(id).after(self.marks().last_id, || 0)?;
         if fields.is_empty() {
             return Err(Error::NoFields);
@@ -157,7 +171,11 @@ impl Stream {
     }
 
     /// Sets the marks. A `max_deleted_id` of `0-0` leaves that as it is.
-    pub fn set_marks(&mut self, mut marks: Marks, observer: &mut impl Observer) -> Result<(), Error> {
+    pub fn set_marks(
+        &mut self,
+        mut marks: Marks,
+        observer: &mut impl Observer,
+    ) -> Result<(), Error> {
         let old = self.marks().max_deleted_id;
         if marks.last_id < old.max(marks.max_deleted_id) {
             return Err(Error::BelowDeleted);
@@ -202,7 +220,8 @@ impl Stream {
             return Some(self.len() as u64);
         }
         let read = entries_read.filter(|_| !history.has_gaps_from(last_id));
-        read.or_else(|| history.added_up_to(last_id)).map(|read| history.marks.entries_added.wrapping_sub(read))
+        read.or_else(|| history.added_up_to(last_id))
+            .map(|read| history.marks.entries_added.wrapping_sub(read))
     }
 
     /// Adds a group that was built apart, as when a file is read.
@@ -217,7 +236,12 @@ impl Stream {
     }
 
     /// Makes a group.
-    pub fn create_group(&mut self, group: &[u8], position: GroupPosition, observer: &mut impl Observer) -> Result<(), Error> {
+    pub fn create_group(
+        &mut self,
+        group: &[u8],
+        position: GroupPosition,
+        observer: &mut impl Observer,
+    ) -> Result<(), Error> {
         let position = self.0.history.bound(position);
         self.insert_group(group, Group::new(position))?;
         observer.see(Change::GroupCreated { group, position });
@@ -225,7 +249,12 @@ impl Stream {
     }
 
     /// Sets how far a group has read.
-    pub fn move_group(&mut self, group: &[u8], position: GroupPosition, observer: &mut impl Observer) -> Result<(), Error> {
+    pub fn move_group(
+        &mut self,
+        group: &[u8],
+        position: GroupPosition,
+        observer: &mut impl Observer,
+    ) -> Result<(), Error> {
         let position = self.0.history.bound(position);
         self.0.make_mut().groups.edit(group, |group| group.position = position)?;
         observer.see(Change::GroupMoved { group, position });
@@ -252,7 +281,11 @@ impl Stream {
     }
 
     /// Changes how much it remembers of its producers. A new value makes it forget all.
-    pub fn set_retention(&mut self, retention: Retention, observer: &mut impl Observer) -> Result<(), Error> {
+    pub fn set_retention(
+        &mut self,
+        retention: Retention,
+        observer: &mut impl Observer,
+    ) -> Result<(), Error> {
         let mut new = Idempotence::new(retention)?;
         if retention != self.idempotence().map_or_else(Retention::default, Idempotence::retention) {
             let old = self.idempotence_mut();
@@ -264,7 +297,13 @@ impl Stream {
     }
 
     /// Notes the name that a producer gave an entry.
-    pub fn name_entry(&mut self, id: Id, (producer, name): Pair<'_>, now_ms: u64, observer: &mut impl Observer) -> Result<(), Error> {
+    pub fn name_entry(
+        &mut self,
+        id: Id,
+        (producer, name): Pair<'_>,
+        now_ms: u64,
+        observer: &mut impl Observer,
+    ) -> Result<(), Error> {
         if producer.is_empty() || name.is_empty() {
             return Err(Error::EmptyName);
         }
@@ -297,7 +336,10 @@ impl PartialEq for Stream {
         };
         let shape = |it: &Self| (it.len(), it.group_count(), it.marks().last_id);
         shape(self) == shape(other)
-            && self.range(..).zip(other.range(..)).all(|(a, b)| a.id == b.id && a.fields.eq(b.fields))
+            && self
+                .range(..)
+                .zip(other.range(..))
+                .all(|(a, b)| a.id == b.id && a.fields.eq(b.fields))
             && self.groups().zip(other.groups()).all(|(a, b)| same_group(a, b))
     }
 }
@@ -308,12 +350,16 @@ fn deliveries(group: &Group) -> impl Iterator<Item = (Id, Option<&[u8]>, u64)> {
 
 impl fmt::Debug for Stream {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Stream").field("len", &self.len()).field("marks", &self.marks()).finish_non_exhaustive()
+        f.debug_struct("Stream")
+            .field("len", &self.len())
+            .field("marks", &self.marks())
+            .finish_non_exhaustive()
     }
 }
 
 impl Defragment for Stream {
     fn defragment(&mut self) -> bool {
-        self.0.defragment() | self.0.get_mut().is_some_and(|state| state.history.blocks.defragment())
+        self.0.defragment()
+            | self.0.get_mut().is_some_and(|state| state.history.blocks.defragment())
     }
 }

@@ -94,7 +94,9 @@ impl Groups {
         let mut groups = self.by_name.iter();
         match references {
             References::Keep => true,
-            References::Respect => groups.all(|(_, it)| it.position.last_id >= id && it.pending(id).is_none()),
+            References::Respect => {
+                groups.all(|(_, it)| it.position.last_id >= id && it.pending(id).is_none())
+            }
             References::Delete => {
                 let holders = groups.filter(|(_, group)| group.pending(id).is_some());
                 for name in holders.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
@@ -110,9 +112,15 @@ impl Groups {
 impl Stream {
     /// Deletes an entry.
     #[inline]
-    pub fn delete(&mut self, id: Id, references: References, observer: &mut impl Observer) -> Deletion {
+    pub fn delete(
+        &mut self,
+        id: Id,
+        references: References,
+        observer: &mut impl Observer,
+    ) -> Deletion {
         let State { history, groups, .. } = self.0.make_mut();
-        if !groups.let_go(id, references, |group| observer.see(Change::Acknowledged { group, id })) {
+        if !groups.let_go(id, references, |group| observer.see(Change::Acknowledged { group, id }))
+        {
             return Deletion::StillNeeded;
         }
         let Some((position, _)) = history.blocks.find(id) else { return Deletion::Missing };
@@ -127,7 +135,8 @@ impl Stream {
     pub fn trim(&mut self, trim: Trim, limits: Limits, observer: &mut impl Observer) -> usize {
         let State { history, groups, .. } = self.0.make_mut();
         let (blocks, references) = (&mut history.blocks, trim.references);
-        let (old_len, most, mut index, mut last) = (blocks.len(), trim.most_entries(limits), 0, Id::MIN);
+        let (old_len, most, mut index, mut last) =
+            (blocks.len(), trim.most_entries(limits), 0, Id::MIN);
         while let Some(block) = blocks.block(index)
             && (old_len - blocks.len() + block.live) as u64 <= most
         {
@@ -142,7 +151,9 @@ impl Stream {
             let first = blocks.front().filter(|_| index == 0).map_or(0, |(_, at)| at);
             let mut has_gone = false;
             for at in first..block.len() {
-                let Some(id) = blocks.block(index).and_then(|it| it.get(at)).map(|it| it.id) else { continue };
+                let Some(id) = blocks.block(index).and_then(|it| it.get(at)).map(|it| it.id) else {
+                    continue;
+                };
                 if !trim.removes((1, id), blocks.len()) {
                     break;
                 }

@@ -21,7 +21,9 @@ fn an_entry_costs_under_ten_bytes_beyond_its_values() {
     let mut stream = Stream::new();
     for number in 1..=50_000 {
         let id = Id::new(1_700_000_000_000 + number / 3, number % 3);
-        stream.add(id, &[(b"sensor", b"kitchen"), (b"reading", b"21.5")], Limits::default(), &mut ()).unwrap();
+        stream
+            .add(id, &[(b"sensor", b"kitchen"), (b"reading", b"21.5")], Limits::default(), &mut ())
+            .unwrap();
     }
     assert!(stream.heap_bytes() < stream.len() * (11 + 10), "{}", stream.heap_bytes());
 }
@@ -31,8 +33,13 @@ fn huge_names_and_values_read_back() {
     let (mut stream, huge) = (Stream::new(), vec![7; 100_000]);
     let unlimited = Limits { max_block_entries: 0, max_block_bytes: 0 };
     let entries = [(&huge[..], &b"v"[..]), (b"a", &huge), (b"a", b"b")];
-    (1..).zip(entries).for_each(|(ms, field)| stream.add(Id::new(ms, 0), &[field], unlimited, &mut ()).unwrap());
-    let read = stream.range(..).flat_map(|it| it.fields).map(|(name, value)| (name.to_vec(), value.to_vec()));
+    (1..)
+        .zip(entries)
+        .for_each(|(ms, field)| stream.add(Id::new(ms, 0), &[field], unlimited, &mut ()).unwrap());
+    let read = stream
+        .range(..)
+        .flat_map(|it| it.fields)
+        .map(|(name, value)| (name.to_vec(), value.to_vec()));
     assert!(read.eq(entries.map(|(name, value)| (name.to_vec(), value.to_vec()))));
 }
 
@@ -45,7 +52,10 @@ fn a_producers_names_are_kept_only_for_their_time_and_number() {
         stream.name_entry(Id::new(ms, 0), (b"p", name), ms, &mut ()).unwrap();
     }
     let find = |name, now_ms| stream.idempotence().unwrap().find(b"p", name, now_ms);
-    assert_eq!([find(b"a", 5), find(b"b", 10_001), find(b"b", 10_002)], [None, Some(Id::new(2, 0)), None]);
+    assert_eq!(
+        [find(b"a", 5), find(b"b", 10_001), find(b"b", 10_002)],
+        [None, Some(Id::new(2, 0)), None]
+    );
     assert_eq!(stream.name_entry(Id::new(1, 0), (b"p", b"c"), 5, &mut ()), Err(Error::NameInUse));
     let before = stream.heap_bytes();
     stream.name_entry(Id::new(1, 0), (b"q", b"c"), 20_000, &mut ()).unwrap();

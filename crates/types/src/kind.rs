@@ -22,7 +22,8 @@ pub enum Kind {
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 6] = [Self::String, Self::Hash, Self::Set, Self::ZSet, Self::List, Self::Stream];
+    pub const ALL: [Self; 6] =
+        [Self::String, Self::Hash, Self::Set, Self::ZSet, Self::List, Self::Stream];
 
     /// The name that `TYPE` gives.
     pub fn name(self) -> &'static str {

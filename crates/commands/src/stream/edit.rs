@@ -9,7 +9,16 @@ use shardis_stream::{Change, Error as StreamError, Group, Observer, Reader, Stre
 pub(super) const MEMBER_BYTES: usize = 256;
 
 /// Redis's keyspace events, in the order that one command may have them.
-const EVENTS: [&str; 8] = ["xgroup-createconsumer", "xadd", "xtrim", "xdel", "xsetid", "xgroup-create", "xgroup-destroy", "xgroup-delconsumer"];
+const EVENTS: [&str; 8] = [
+    "xgroup-createconsumer",
+    "xadd",
+    "xtrim",
+    "xdel",
+    "xsetid",
+    "xgroup-create",
+    "xgroup-destroy",
+    "xgroup-delconsumer",
+];
 
 /// Logs a stream's changes, and notes which kinds there were.
 pub(super) struct Recorder<'r, 'l> {
@@ -21,17 +30,18 @@ pub(super) struct Recorder<'r, 'l> {
 impl Observer for Recorder<'_, '_> {
     #[inline(always)]
     fn see(&mut self, change: Change<'_>) {
-        self.seen |= 1 << match change {
-            Change::ConsumerCreated { .. } => 0,
-            Change::Added { .. } => 1,
-            Change::Trimmed { .. } => 2,
-            Change::Deleted(_) => 3,
-            Change::Marked(_) => 4,
-            Change::GroupCreated { .. } => 5,
-            Change::GroupDestroyed { .. } => 6,
-            Change::ConsumerDeleted { .. } => 7,
-            _ => EVENTS.len(),
-        };
+        self.seen |= 1
+            << match change {
+                Change::ConsumerCreated { .. } => 0,
+                Change::Added { .. } => 1,
+                Change::Trimmed { .. } => 2,
+                Change::Deleted(_) => 3,
+                Change::Marked(_) => 4,
+                Change::GroupCreated { .. } => 5,
+                Change::GroupDestroyed { .. } => 6,
+                Change::ConsumerDeleted { .. } => 7,
+                _ => EVENTS.len(),
+            };
         self.log.see(change);
     }
 }
@@ -45,13 +55,19 @@ impl Recorder<'_, '_> {
 
 /// Lends the key's stream to `change`. An absent key starts as an empty stream, which is stored only if it is changed.
 #[inline(always)]
-pub(super) fn edit<T>(slot: &mut Slot<'_>, growth: usize, change: impl FnOnce(&mut Stream, &mut Recorder<'_, '_>) -> Result<T, StreamError>) -> Result<T> {
+pub(super) fn edit<T>(
+    slot: &mut Slot<'_>,
+    growth: usize,
+    change: impl FnOnce(&mut Stream, &mut Recorder<'_, '_>) -> Result<T, StreamError>,
+) -> Result<T> {
     let (result, seen) = slot.edit(growth, |stream: &mut Stream, _, log| {
         let mut recorder = Recorder { log, seen: 0 };
         let result = change(stream, &mut recorder)?;
         Ok(((result, recorder.seen), recorder.seen != 0))
     })?;
-    slot.add_events(EVENTS.iter().enumerate().filter(|(at, _)| seen & 1 << at != 0).map(|(_, event)| *event));
+    slot.add_events(
+        EVENTS.iter().enumerate().filter(|(at, _)| seen & 1 << at != 0).map(|(_, event)| *event),
+    );
     Ok(result)
 }
 
@@ -62,7 +78,11 @@ fn no_group(key: &[u8], group: &[u8]) -> Error {
 
 /// The group of this name in the stream at `key`.
 #[inline]
-pub fn existing_group<'a>(stream: Option<&'a Stream>, key: &[u8], group: &[u8]) -> Result<&'a Group> {
+pub fn existing_group<'a>(
+    stream: Option<&'a Stream>,
+    key: &[u8],
+    group: &[u8],
+) -> Result<&'a Group> {
     stream.and_then(|stream| stream.group(group)).ok_or_else(|| no_group(key, group))
 }
 
@@ -77,7 +97,8 @@ pub(super) fn edit_as_reader<T>(
     access.name_event(&"");
     access.as_upkeep(|access| {
         access.write(key, |slot| {
-            let is_new = existing_group(slot.view::<Stream>()?, key, group)?.consumer(consumer).is_none();
+            let is_new =
+                existing_group(slot.view::<Stream>()?, key, group)?.consumer(consumer).is_none();
             let reader = Reader { group, consumer, now_ms: slot.wall_ms() };
             let growth = if is_new { consumer.len() + MEMBER_BYTES } else { 0 };
             edit(slot, growth, |stream, recorder| change(stream, reader, recorder))
@@ -92,5 +113,9 @@ pub(super) fn elapsed(since_ms: u64, now_ms: u64) -> Duration {
 
 /// Redis takes a count of zero as no limit, so it cannot be asked for nothing.
 pub(super) fn check_count(count: Option<usize>) -> Result<()> {
-    if count == Some(0) { Err(Error::InvalidArgument("a count must be above zero")) } else { Ok(()) }
+    if count == Some(0) {
+        Err(Error::InvalidArgument("a count must be above zero"))
+    } else {
+        Ok(())
+    }
 }

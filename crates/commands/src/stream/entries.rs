@@ -1,7 +1,9 @@
 //! Adding, reading and removing a stream's entries.
 
 use shardis_keyspace::{Access, Error, Kind, Result, Slot, Value, check_len};
-use shardis_stream::{Deletion, Error as StreamError, Id, Marks, References, Retention, Stream, Trim};
+use shardis_stream::{
+    Deletion, Error as StreamError, Id, Marks, References, Retention, Stream, Trim,
+};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::edit::{MEMBER_BYTES, check_count, edit};
@@ -176,10 +178,16 @@ fn digest(fields: &[Pair<'_>]) -> [u8; 16] {
     each.fold(0, u128::wrapping_add).to_le_bytes()
 }
 
-fn add(access: &mut Access<'_>, key: &[u8], fields: &[Pair<'_>], options: XAddOptions<'_>) -> Result<Option<Id>> {
+fn add(
+    access: &mut Access<'_>,
+    key: &[u8],
+    fields: &[Pair<'_>],
+    options: XAddOptions<'_>,
+) -> Result<Option<Id>> {
     /// An entry's header and lengths, and its share of its block.
     const OVERHEAD_BYTES: usize = 32;
-    let mut growth = fields.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() + OVERHEAD_BYTES;
+    let mut growth =
+        fields.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() + OVERHEAD_BYTES;
     let digest = options.dedup.filter(|it| it.name.is_none()).map_or([0; _], |_| digest(fields));
     let names = options.dedup.map(|Dedup { producer, name }| (producer, name.unwrap_or(&digest)));
     if let Some((producer, name)) = names {
@@ -195,11 +203,14 @@ fn add(access: &mut Access<'_>, key: &[u8], fields: &[Pair<'_>], options: XAddOp
             return Ok(None);
         }
         let now_ms = if names.is_some() { slot.now_ms() } else { 0 };
-        let sent = names.and_then(|(producer, name)| stream?.idempotence()?.find(producer, name, now_ms));
+        let sent =
+            names.and_then(|(producer, name)| stream?.idempotence()?.find(producer, name, now_ms));
         if sent.is_some() {
-            return edit(slot, 0, |stream, _| Ok(stream.idempotence_mut().duplicates += 1)).map(|()| sent);
+            return edit(slot, 0, |stream, _| Ok(stream.idempotence_mut().duplicates += 1))
+                .map(|()| sent);
         }
-        let id = options.id.after(stream.map_or(Id::MIN, |it| it.marks().last_id), || slot.now_ms())?;
+        let id =
+            options.id.after(stream.map_or(Id::MIN, |it| it.marks().last_id), || slot.now_ms())?;
         let limits = slot.thresholds().stream;
         edit(slot, growth, |stream, log| {
             stream.add(id, fields, limits, log)?;
@@ -211,7 +222,12 @@ fn add(access: &mut Access<'_>, key: &[u8], fields: &[Pair<'_>], options: XAddOp
 }
 
 #[inline]
-fn range_with<T>(access: &Access<'_>, key: &[u8], range: XRange, read: impl FnOnce(XIter<'_>) -> T) -> Result<T> {
+fn range_with<T>(
+    access: &Access<'_>,
+    key: &[u8],
+    range: XRange,
+    read: impl FnOnce(XIter<'_>) -> T,
+) -> Result<T> {
     access.view::<Stream, _>(key, |stream| Ok(read(range.of(stream))))
 }
 
@@ -231,22 +247,33 @@ fn rebuilt(mut entries: Vec<StreamEntry>) -> Result<Stream> {
 }
 
 /// Reads each key from its start, and makes that start an id. Unless `is_strict`, a key of another kind has nothing.
-pub(super) fn read(access: &Access<'_>, (keys, starts): (&[impl Key], &mut [ReadFrom]), count: Option<usize>, is_strict: bool) -> Result<Read<StreamEntry>> {
+pub(super) fn read(
+    access: &Access<'_>,
+    (keys, starts): (&[impl Key], &mut [ReadFrom]),
+    count: Option<usize>,
+    is_strict: bool,
+) -> Result<Read<StreamEntry>> {
     check_count(count)?;
     let (mut found, mut starts) = (Vec::new(), keys.iter().zip(starts));
     let mut visit = |entry: Option<shardis_keyspace::Entry<'_>>| {
         let (key, start) = starts.next().expect("each key has a start");
-        let stream = entry.filter(|it| is_strict || it.kind() == Kind::Stream).map(|it| it.view::<Stream>());
+        let stream =
+            entry.filter(|it| is_strict || it.kind() == Kind::Stream).map(|it| it.view::<Stream>());
         let stream = stream.transpose()?.flatten();
         let end = stream.map_or(Id::MIN, |it| it.marks().last_id);
         let after = match *start {
             ReadFrom::After(id) => id,
             ReadFrom::End => end,
-            ReadFrom::Last => stream.and_then(|it| it.range(..).next_back()?.id.previous()).unwrap_or(end),
+            ReadFrom::Last => {
+                stream.and_then(|it| it.range(..).next_back()?.id.previous()).unwrap_or(end)
+            }
         };
         *start = ReadFrom::After(after);
-        let entries = (after < end).then(|| owned(XRange::after(after).count(count.unwrap_or(usize::MAX)).of(stream)));
-        found.extend(entries.filter(|it| !it.is_empty()).map(|entries| (key.as_ref().into(), entries)));
+        let entries = (after < end)
+            .then(|| owned(XRange::after(after).count(count.unwrap_or(usize::MAX)).of(stream)));
+        found.extend(
+            entries.filter(|it| !it.is_empty()).map(|entries| (key.as_ref().into(), entries)),
+        );
         Ok(())
     };
     match keys {
@@ -256,6 +283,15 @@ pub(super) fn read(access: &Access<'_>, (keys, starts): (&[impl Key], &mut [Read
     Ok(found)
 }
 
-fn delete(access: &mut Access<'_>, key: &[u8], ids: &[Id], references: References) -> Result<Vec<Deletion>> {
-    access.write(key, |slot| edit(slot, 0, |stream, log| Ok(ids.iter().map(|&id| stream.delete(id, references, log)).collect())))
+fn delete(
+    access: &mut Access<'_>,
+    key: &[u8],
+    ids: &[Id],
+    references: References,
+) -> Result<Vec<Deletion>> {
+    access.write(key, |slot| {
+        edit(slot, 0, |stream, log| {
+            Ok(ids.iter().map(|&id| stream.delete(id, references, log)).collect())
+        })
+    })
 }

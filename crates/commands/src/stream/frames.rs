@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use shardis_keyspace::{Error, Value, references_word};
 use shardis_stream::{
-    AutoClaim, ClaimOptions, Deletion, Error as StreamError, GroupPosition, Id, Marks, NewId, ReadOptions, References, Release, Threshold, Trim,
+    AutoClaim, ClaimOptions, Deletion, Error as StreamError, GroupPosition, Id, Marks, NewId,
+    ReadOptions, References, Release, Threshold, Trim,
 };
 
 use super::edit::check_count;
@@ -31,7 +32,11 @@ fn signed(number: impl TryInto<i64>) -> i64 {
 }
 
 impl Request {
-    pub(super) fn entry(&mut self, fields: &[(impl ToValue, impl ToValue)], options: XAddOptions<'_>) -> &mut Self {
+    pub(super) fn entry(
+        &mut self,
+        fields: &[(impl ToValue, impl ToValue)],
+        options: XAddOptions<'_>,
+    ) -> &mut Self {
         self.flag(options.must_exist, "NOMKSTREAM");
         if let Some(Dedup { producer, name }) = options.dedup {
             self.arg(if name.is_some() { "IDMP" } else { "IDMPAUTO" }).arg(producer);
@@ -52,7 +57,8 @@ impl Request {
             Threshold::MaxLen(len) => self.arg("MAXLEN").arg(sign).arg(signed(len)),
             Threshold::MinId(id) => self.arg("MINID").arg(sign).arg(id),
         };
-        self.option("LIMIT", trim.limit.filter(|_| trim.is_approximate).map(signed)).references(trim.references)
+        self.option("LIMIT", trim.limit.filter(|_| trim.is_approximate).map(signed))
+            .references(trim.references)
     }
 
     pub(super) fn references(&mut self, references: References) -> &mut Self {
@@ -63,7 +69,11 @@ impl Request {
         self.arg("IDS").arg(ids.len()).args(ids)
     }
 
-    pub(super) fn range(&mut self, key: &[u8], XRange { ids, count, is_reversed }: XRange) -> &mut Self {
+    pub(super) fn range(
+        &mut self,
+        key: &[u8],
+        XRange { ids, count, is_reversed }: XRange,
+    ) -> &mut Self {
         match is_reversed {
             true => self.on("XREVRANGE", &key).arg(ids.end()).arg(ids.start()),
             false => self.on("XRANGE", &key).arg(ids.start()).arg(ids.end()),
@@ -72,13 +82,20 @@ impl Request {
         .count(count)
     }
 
-    pub(super) fn read_from(&mut self, streams: &[(impl Key, ReadFrom)], count: Option<usize>) -> &mut Self {
+    pub(super) fn read_from(
+        &mut self,
+        streams: &[(impl Key, ReadFrom)],
+        count: Option<usize>,
+    ) -> &mut Self {
         self.check(check_count(count)).option("COUNT", count.map(signed)).arg("STREAMS");
-        self.each(streams, |request, (key, _)| request.key(key)).each(streams, |request, (_, from)| match from {
-            ReadFrom::After(id) => request.arg(id),
-            ReadFrom::End => request.arg("$"),
-            ReadFrom::Last => request.arg("+"),
-        })
+        self.each(streams, |request, (key, _)| request.key(key)).each(
+            streams,
+            |request, (_, from)| match from {
+                ReadFrom::After(id) => request.arg(id),
+                ReadFrom::End => request.arg("$"),
+                ReadFrom::Last => request.arg("+"),
+            },
+        )
     }
 
     pub(super) fn reader(&mut self, group: &impl Key, consumer: &impl Key) -> &mut Self {
@@ -86,7 +103,9 @@ impl Request {
     }
 
     pub(super) fn read_new(&mut self, keys: &[impl Key], options: ReadOptions) -> &mut Self {
-        self.check(check_count(options.count)).option("COUNT", options.count.map(signed)).flag(options.no_ack, "NOACK");
+        self.check(check_count(options.count))
+            .option("COUNT", options.count.map(signed))
+            .flag(options.no_ack, "NOACK");
         self.option("CLAIM", options.claim_after.map(|idle| signed(idle.as_millis())));
         self.arg("STREAMS").keys(keys).each(keys, |request, _| request.arg(">"))
     }
@@ -115,17 +134,25 @@ impl Request {
     /// `LASTID` is always there, since Redis wants at least one word after the idle time.
     pub(super) fn claim(&mut self, ids: &[Id], options: ClaimOptions) -> &mut Self {
         self.arg(signed(options.min_idle.as_millis())).args(ids).arg("LASTID").arg(options.last_id);
-        self.option("TIME", options.delivered_ms.map(signed)).option("RETRYCOUNT", options.deliveries.map(signed));
+        self.option("TIME", options.delivered_ms.map(signed))
+            .option("RETRYCOUNT", options.deliveries.map(signed));
         self.flag(options.force, "FORCE").flag(options.just_id, "JUSTID")
     }
 
     pub(super) fn auto_claim(&mut self, scan: AutoClaim) -> &mut Self {
-        self.arg(signed(scan.min_idle.as_millis())).arg(scan.start).arg("COUNT").arg(scan.count.min(1 << 24));
+        self.arg(signed(scan.min_idle.as_millis()))
+            .arg(scan.start)
+            .arg("COUNT")
+            .arg(scan.count.min(1 << 24));
         self.flag(scan.just_id, "JUSTID").check(check_count(Some(scan.count)))
     }
 
     pub(super) fn pending_range(&mut self, range: PendingRange<'_>) -> &mut Self {
-        self.arg("IDLE").arg(signed(range.min_idle.as_millis())).arg(range.ids.start()).arg(range.ids.end()).count(range.count);
+        self.arg("IDLE")
+            .arg(signed(range.min_idle.as_millis()))
+            .arg(range.ids.start())
+            .arg(range.ids.end())
+            .count(range.count);
         range.consumer.into_iter().fold(self, Self::arg)
     }
 }
@@ -182,7 +209,11 @@ impl FromFrame for Delivery {
         // Only a read that claims has the last two.
         parts.resize(4, Frame::Int(0));
         let (id, fields, idle, earlier_deliveries) = FromFrame::from_frame(Frame::List(parts))?;
-        Some(Self { entry: StreamEntry { id, fields }, idle: duration(idle).unwrap_or_default(), earlier_deliveries })
+        Some(Self {
+            entry: StreamEntry { id, fields },
+            idle: duration(idle).unwrap_or_default(),
+            earlier_deliveries,
+        })
     }
 }
 
@@ -195,7 +226,8 @@ impl FromFrame for PendingEntry {
 
 impl FromFrame for PendingSummary {
     fn from_frame(frame: Frame) -> Option<Self> {
-        let (count, first, last, consumers): (_, Option<_>, _, Option<_>) = FromFrame::from_frame(frame)?;
+        let (count, first, last, consumers): (_, Option<_>, _, Option<_>) =
+            FromFrame::from_frame(frame)?;
         Some(Self { count, ids: first.zip(last), consumers: consumers.unwrap_or_default() })
     }
 }
@@ -216,22 +248,40 @@ impl FromFrame for StreamInfo {
             entries_added: facts.take("entries-added").unwrap_or(len as u64),
             max_deleted_id: facts.take("max-deleted-entry-id").unwrap_or(Id::MIN),
         };
-        Some(Self { len, groups: facts.take("groups")?, marks, first_entry: facts.take("first-entry")?, last_entry: facts.take("last-entry")? })
+        Some(Self {
+            len,
+            groups: facts.take("groups")?,
+            marks,
+            first_entry: facts.take("first-entry")?,
+            last_entry: facts.take("last-entry")?,
+        })
     }
 }
 
 impl FromFrame for GroupInfo {
     fn from_frame(frame: Frame) -> Option<Self> {
         let mut facts = Facts::new(frame)?;
-        let position = GroupPosition { last_id: facts.take("last-delivered-id")?, entries_read: facts.take("entries-read")? };
-        Some(Self { name: facts.take("name")?, consumers: facts.take("consumers")?, pending: facts.take("pending")?, position, lag: facts.take("lag") })
+        let position = GroupPosition {
+            last_id: facts.take("last-delivered-id")?,
+            entries_read: facts.take("entries-read")?,
+        };
+        Some(Self {
+            name: facts.take("name")?,
+            consumers: facts.take("consumers")?,
+            pending: facts.take("pending")?,
+            position,
+            lag: facts.take("lag"),
+        })
     }
 }
 
 impl FromFrame for ConsumerInfo {
     fn from_frame(frame: Frame) -> Option<Self> {
         let mut facts = Facts::new(frame)?;
-        let (idle, inactive) = (duration(facts.take("idle")?).unwrap_or_default(), facts.take("inactive").and_then(duration));
+        let (idle, inactive) = (
+            duration(facts.take("idle")?).unwrap_or_default(),
+            facts.take("inactive").and_then(duration),
+        );
         Some(Self { name: facts.take("name")?, pending: facts.take("pending")?, idle, inactive })
     }
 }

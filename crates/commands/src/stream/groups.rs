@@ -3,7 +3,9 @@
 use shardis_keyspace::{Access, Error, Kind, Result, Slot, Value, check_len};
 use shardis_stream::{Error as StreamError, GroupPosition, Id, ReadOptions, Reader, Stream};
 
-use super::edit::{MEMBER_BYTES, Recorder, check_count, edit, edit_as_reader, elapsed, existing_group};
+use super::edit::{
+    MEMBER_BYTES, Recorder, check_count, edit, edit_as_reader, elapsed, existing_group,
+};
 use super::entries::{Read, existing};
 use super::{ConsumerInfo, Delivery, GroupInfo, GroupStart, StreamEntry};
 use crate::arguments::with_keys;
@@ -162,14 +164,24 @@ fn edit_group<T>(
     })
 }
 
-pub(super) fn read_new(access: &mut Access<'_>, keys: &[impl Key], [group, consumer]: [&[u8]; 2], options: ReadOptions) -> Result<Read<Delivery>> {
+pub(super) fn read_new(
+    access: &mut Access<'_>,
+    keys: &[impl Key],
+    [group, consumer]: [&[u8]; 2],
+    options: ReadOptions,
+) -> Result<Read<Delivery>> {
     check_count(options.count)?;
     let read_one = |access: &mut Access<'_>, key: &[u8]| {
         edit_as_reader(access, [key, group, consumer], |stream, reader, log| {
             let mut deliveries = Vec::new();
             stream.read_new(reader, options, log, |entry, pending| {
-                let (since_ms, earlier_deliveries) = pending.map_or((reader.now_ms, 0), |it| (it.delivered_ms, it.deliveries));
-                deliveries.push(Delivery { entry: entry.into(), idle: elapsed(since_ms, reader.now_ms), earlier_deliveries });
+                let (since_ms, earlier_deliveries) =
+                    pending.map_or((reader.now_ms, 0), |it| (it.delivered_ms, it.deliveries));
+                deliveries.push(Delivery {
+                    entry: entry.into(),
+                    idle: elapsed(since_ms, reader.now_ms),
+                    earlier_deliveries,
+                });
             })?;
             if options.no_ack && !deliveries.is_empty() {
                 log.hand_over();
@@ -182,7 +194,9 @@ pub(super) fn read_new(access: &mut Access<'_>, keys: &[impl Key], [group, consu
     }
     let each = || keys.iter().map(AsRef::as_ref);
     access.lock(keys, |access| {
-        each().try_for_each(|key| access.view::<Stream, _>(key, |stream| existing_group(stream, key, group).map(drop)))?;
+        each().try_for_each(|key| {
+            access.view::<Stream, _>(key, |stream| existing_group(stream, key, group).map(drop))
+        })?;
         // No stream may be refused once another has been read.
         access.admit(Default::default())?;
         each().filter_map(|key| read_one(access, key).transpose()).collect()

@@ -13,6 +13,11 @@ pub use blocking::{BlockingStreamCommands, claim_period, stream_reader};
 pub use edit::existing_group;
 pub use entries::StreamCommands;
 pub use groups::StreamGroupCommands;
-pub use options::{Dedup, GroupStart, PendingRange, ReadFrom, XAddOptions, XIter, XRange, XSetIdOptions};
+pub use options::{
+    Dedup, GroupStart, PendingRange, ReadFrom, XAddOptions, XIter, XRange, XSetIdOptions,
+};
 pub use pending::StreamPendingCommands;
-pub use replies::{AutoClaimed, ConsumerInfo, Delivery, GroupInfo, PendingEntry, PendingSummary, StreamEntry, StreamInfo};
+pub use replies::{
+    AutoClaimed, ConsumerInfo, Delivery, GroupInfo, PendingEntry, PendingSummary, StreamEntry,
+    StreamInfo,
+};

@@ -49,7 +49,10 @@ impl<'a> XAddOptions<'a> {
     /// Adds the entry only once for this producer and name.
     #[must_use]
     pub fn once(self, producer: &'a str, name: &'a str) -> Self {
-        Self { dedup: Some(Dedup { producer: producer.as_bytes(), name: Some(name.as_bytes()) }), ..self }
+        Self {
+            dedup: Some(Dedup { producer: producer.as_bytes(), name: Some(name.as_bytes()) }),
+            ..self
+        }
     }
 }
 

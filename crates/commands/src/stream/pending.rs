@@ -1,7 +1,9 @@
 //! A group's pending entries: acknowledging, listing, claiming and releasing them.
 
 use shardis_keyspace::{Access, Error, Kind, Result, Value};
-use shardis_stream::{AutoClaim, ClaimOptions, Deletion, Entry, Group, Id, Pending, References, Release, Stream};
+use shardis_stream::{
+    AutoClaim, ClaimOptions, Deletion, Entry, Group, Id, Pending, References, Release, Stream,
+};
 
 use super::edit::{check_count, edit, edit_as_reader, elapsed, existing_group};
 use super::{AutoClaimed, PendingEntry, PendingRange, PendingSummary, StreamEntry};
@@ -118,7 +120,11 @@ commands! {
 }
 
 fn check_ids(ids: &[Id]) -> Result<()> {
-    if ids.is_empty() { Err(Error::InvalidArgument("there must be at least one id")) } else { Ok(()) }
+    if ids.is_empty() {
+        Err(Error::InvalidArgument("there must be at least one id"))
+    } else {
+        Ok(())
+    }
 }
 
 #[inline]
@@ -131,7 +137,12 @@ fn acknowledge(access: &mut Access<'_>, key: &[u8], group: &[u8], ids: &[Id]) ->
 }
 
 #[inline]
-fn view<T>(access: &Access<'_>, key: &[u8], group: &[u8], read: impl FnOnce(&Group) -> T) -> Result<T> {
+fn view<T>(
+    access: &Access<'_>,
+    key: &[u8],
+    group: &[u8],
+    read: impl FnOnce(&Group) -> T,
+) -> Result<T> {
     access.view::<Stream, _>(key, |stream| existing_group(stream, key, group).map(read))
 }
 
@@ -142,11 +153,19 @@ fn list(group: &Group, range: &PendingRange<'_>, now_ms: u64) -> Vec<PendingEntr
             holder: it.consumer.map(|name| (Value::new(name), elapsed(it.delivered_ms, now_ms))),
             deliveries: it.deliveries,
         });
-        entries.filter(|it| it.holder.as_ref().is_none_or(|(_, idle)| *idle >= range.min_idle)).take(range.count).collect()
+        entries
+            .filter(|it| it.holder.as_ref().is_none_or(|(_, idle)| *idle >= range.min_idle))
+            .take(range.count)
+            .collect()
     };
     let first = *range.ids.start();
     match range.consumer.map(|name| group.consumer(name)) {
         None => pick(&mut group.pending_from(first)),
-        Some(own) => pick(&mut own.into_iter().flat_map(|it| it.pending_from(first)).filter_map(|id| group.pending(id))),
+        Some(own) => pick(
+            &mut own
+                .into_iter()
+                .flat_map(|it| it.pending_from(first))
+                .filter_map(|id| group.pending(id)),
+        ),
     }
 }

@@ -28,7 +28,9 @@ impl StreamEntry {
 
 #[inline]
 fn owned(fields: Fields<'_>) -> Vec<(Value, Value)> {
-    crate::convert::collect(fields, |(name, value)| (name.with_bytes(Value::new), value.with_bytes(Value::new)))
+    crate::convert::collect(fields, |(name, value)| {
+        (name.with_bytes(Value::new), value.with_bytes(Value::new))
+    })
 }
 
 impl From<Entry<'_>> for StreamEntry {

@@ -15,10 +15,23 @@ pub fn run(bytes: &[u8]) {
     let [mut sparse, mut dense] = [empty(), empty()];
     for item in items() {
         let is_new = !Counter::open(&sparse).unwrap().covers(item).unwrap();
-        assert_eq!([add(&mut sparse, [item], SMALL), add(&mut dense, [item], Limits { max_sparse_bytes: 0 })], [Ok(is_new); 2]);
+        assert_eq!(
+            [
+                add(&mut sparse, [item], SMALL),
+                add(&mut dense, [item], Limits { max_sparse_bytes: 0 })
+            ],
+            [Ok(is_new); 2]
+        );
     }
     let expected = count(&dense);
-    assert_eq!([count(&sparse), Counter::open(&sparse).unwrap().count(), Counter::open(&dense).unwrap().count()], [expected; 3]);
+    assert_eq!(
+        [
+            count(&sparse),
+            Counter::open(&sparse).unwrap().count(),
+            Counter::open(&dense).unwrap().count()
+        ],
+        [expected; 3]
+    );
 
     let mut damaged = sparse.clone();
     if let [a, b, byte, ..] = *bytes {

@@ -21,7 +21,11 @@ impl Access<'_> {
     }
 
     /// Changes which are. `publish` is as for [`Keyspace::want_events`](crate::Keyspace::want_events).
-    pub fn set_notifications(&mut self, notifications: Notifications, publish: impl Fn(&[u8], &[u8], &mut Vec<Waker>) + Send + Sync + 'static) -> Result<()> {
+    pub fn set_notifications(
+        &mut self,
+        notifications: Notifications,
+        publish: impl Fn(&[u8], &[u8], &mut Vec<Waker>) + Send + Sync + 'static,
+    ) -> Result<()> {
         self.feed(Box::new(publish)).set_notifications(notifications);
         self.review_feed()
     }
@@ -31,7 +35,11 @@ impl Access<'_> {
         let mut own = Notices::default();
         // Wakers must wait for any locks to be released.
         let notices = if self.held.is_some() { &mut self.call.later().notices } else { &mut own };
-        self.core.feed.get().into_iter().for_each(|feed| feed.notify("keymiss", (self.db, key, None), notices));
+        self.core
+            .feed
+            .get()
+            .into_iter()
+            .for_each(|feed| feed.notify("keymiss", (self.db, key, None), notices));
     }
 
     pub(crate) fn feed(&self, publish: Box<Publish>) -> &Feed {
@@ -42,7 +50,11 @@ impl Access<'_> {
     pub(crate) fn review_feed(&mut self) -> Result<()> {
         self.lock_all(|access| {
             let is_notifying = access.notifications().sends_any();
-            let feed = access.core.feed.get().filter(|feed| is_notifying || EventKind::ALL.iter().any(|&it| feed.wants(it)));
+            let feed = access
+                .core
+                .feed
+                .get()
+                .filter(|feed| is_notifying || EventKind::ALL.iter().any(|&it| feed.wants(it)));
             access.configure_shards(|shard| {
                 shard.observers.set_feed(feed.cloned());
                 shard.is_notifying = is_notifying;

@@ -58,7 +58,14 @@ impl Access<'_> {
     /// gone, so each gets a turn after any change.
     fn stream_readers(&self, key: &[u8]) -> Result<Vec<Arc<dyn Waiter>>> {
         self.with_shard(self.core.shard_of(key), |shard, _| {
-            Ok(shard.state.observers.get(self.db, key).iter().flat_map(|it| it.waiters(Kind::Stream)).cloned().collect())
+            Ok(shard
+                .state
+                .observers
+                .get(self.db, key)
+                .iter()
+                .flat_map(|it| it.waiters(Kind::Stream))
+                .cloned()
+                .collect())
         })
     }
 

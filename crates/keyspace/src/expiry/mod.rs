@@ -4,6 +4,6 @@ mod clock;
 mod page_deadlines;
 
 pub(crate) use clock::Now;
+pub(crate) use clock::Standstill;
 pub use clock::{Clock, ManualClock, system_ms};
 pub(crate) use page_deadlines::{NEVER, PageDeadlines};
-pub(crate) use clock::Standstill;

@@ -71,7 +71,8 @@ impl<T: Send + 'static> Waiter for Ticket<T> {
         state.has_turn = self.pops_in_poll;
         if !self.pops_in_poll {
             self.attempt(&core, &mut state, ready);
-        } else if self.takes_turns() && state.turn_timer.is_none()
+        } else if self.takes_turns()
+            && state.turn_timer.is_none()
             && (hurry.left > 0 || !self.start_turn_timer(&core, &mut state, *hurry))
         {
             hurry.left = hurry.left.saturating_sub(1);
@@ -281,7 +282,9 @@ impl<T: Send + 'static> Wait<T> {
 
     /// Returns whether it is time for a retry, and if so has `waker` woken for the next.
     fn is_retry_due(&mut self, waker: &Waker) -> bool {
-        let Some((period, at)) = self.retry.as_mut().filter(|(_, at)| *at <= Instant::now()) else { return false };
+        let Some((period, at)) = self.retry.as_mut().filter(|(_, at)| *at <= Instant::now()) else {
+            return false;
+        };
         *at = Instant::now() + *period;
         // Its other timers have the ticket's address, and that plus two.
         let id = (*at, Arc::as_ptr(&self.ticket).addr() + 4);

@@ -22,7 +22,8 @@ impl Notifications {
 
     /// Whether it has a kind of channel and a class of events.
     pub(crate) fn sends_any(self) -> bool {
-        (self.has('K') || self.has('E')) && LETTERS.chars().any(|it| !"KE".contains(it) && self.has(it))
+        (self.has('K') || self.has('E'))
+            && LETTERS.chars().any(|it| !"KE".contains(it) && self.has(it))
     }
 }
 
@@ -50,9 +51,11 @@ impl FromStr for Notifications {
     type Err = Error;
 
     fn from_str(letters: &str) -> Result<Self, Error> {
-        let bits = |letter| if letter == 'A' { Some(ALL) } else { LETTERS.find(letter).map(|at| 1 << at) };
+        let bits =
+            |letter| if letter == 'A' { Some(ALL) } else { LETTERS.find(letter).map(|at| 1 << at) };
         let all = letters.chars().try_fold(0, |all, letter| Some(all | bits(letter)?));
-        all.map(Self).ok_or(Error::InvalidArgument("the classes of events are among Ag$lshzxeKEtmdnoca"))
+        all.map(Self)
+            .ok_or(Error::InvalidArgument("the classes of events are among Ag$lshzxeKEtmdnoca"))
     }
 }
 

@@ -91,7 +91,12 @@ impl Feed {
     }
 
     /// Sends the notification that Redis calls `event`, if its class is on.
-    pub fn notify(&self, event: &str, (db, key, kind): (usize, &[u8], Option<Kind>), notices: &mut Notices) {
+    pub fn notify(
+        &self,
+        event: &str,
+        (db, key, kind): (usize, &[u8], Option<Kind>),
+        notices: &mut Notices,
+    ) {
         let wanted = self.notifications();
         if !wanted.has(class_of(event, kind)) {
             return;
@@ -100,15 +105,22 @@ impl Feed {
             self.send(("__keyspace@", db, key), event.as_bytes(), notices);
         }
         // A listener has had its event pushed on the same channel.
-        let is_sent = || EventKind::ALL.iter().any(|&kind| kind.name() == event && self.wants(kind));
+        let is_sent =
+            || EventKind::ALL.iter().any(|&kind| kind.name() == event && self.wants(kind));
         if wanted.has('E') && !is_sent() {
             self.send(("__keyevent@", db, event.as_bytes()), key, notices);
         }
     }
 
-    fn send(&self, (prefix, db, subject): (&str, usize, &[u8]), message: &[u8], notices: &mut Notices) {
+    fn send(
+        &self,
+        (prefix, db, subject): (&str, usize, &[u8]),
+        message: &[u8],
+        notices: &mut Notices,
+    ) {
         let mut channel = SmallVec::<u8, 96>::new();
-        for part in [prefix.as_bytes(), itoa::Buffer::new().format(db).as_bytes(), b"__:", subject] {
+        for part in [prefix.as_bytes(), itoa::Buffer::new().format(db).as_bytes(), b"__:", subject]
+        {
             channel.extend_from_slice_copy(part);
         }
         (self.publish)(&channel, message, &mut notices.wakes.0);

@@ -8,8 +8,8 @@ mod timers;
 mod worker;
 
 pub use classes::Notifications;
-pub(crate) use events::{Feed, Publish};
 pub use events::{Event, EventKind};
+pub(crate) use events::{Feed, Publish};
 pub(crate) use notices::{Account, Notices, Outbox, Ready, wake};
 pub(crate) use observers::{Flag, Hurry, Observed, Observers, TicketState, Waiter};
 pub(crate) use timers::TimerId;

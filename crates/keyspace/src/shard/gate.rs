@@ -191,8 +191,10 @@ impl Gate<'_> {
         if self.shard.is_logged | self.shard.observers.is_in_use() {
             for (key, deadline) in keys.map(|stored| (stored.key(), stored.deadline())) {
                 self.shard.observers.notify(cause, self.db, key, self.step.call);
-                let has_lost_its_fields = cause == EventKind::Expired && !deadline.is_some_and(|at| self.step.now.has_reached(at));
-                let events = if has_lost_its_fields { &["hexpired", "del"][..] } else { &[cause.name()] };
+                let has_lost_its_fields = cause == EventKind::Expired
+                    && !deadline.is_some_and(|at| self.step.now.has_reached(at));
+                let events =
+                    if has_lost_its_fields { &["hexpired", "del"][..] } else { &[cause.name()] };
                 events.iter().for_each(|event| self.notify(event, key, Some(Kind::Hash)));
                 self.log(key).command("DEL", []);
             }

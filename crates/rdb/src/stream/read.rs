@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use shardis_set::Member;
-use shardis_stream::{Group, GroupPosition, Id, Idempotence, Limits, Marks, Pending, Retention, Stream};
+use shardis_stream::{
+    Group, GroupPosition, Id, Idempotence, Limits, Marks, Pending, Retention, Stream,
+};
 
 use super::{DELETED, SAME_NAMES, UNKNOWN};
 use crate::containers::{Container, Elements};
@@ -38,16 +40,28 @@ fn count(input: &mut Input<'_>) -> Result<u64, Fault> {
     input.length().map(|count| count.min(i64::MAX as u64))
 }
 
-pub(crate) fn read(input: &mut Input<'_>, version: usize, scratch: &mut Vec<u8>) -> Result<Stream, Fault> {
+pub(crate) fn read(
+    input: &mut Input<'_>,
+    version: usize,
+    scratch: &mut Vec<u8>,
+) -> Result<Stream, Fault> {
     let mut stream = Stream::new();
     for _ in 0..input.length()? {
-        let base = input.string(scratch)?.try_into().ok().map(|bytes| Id::from(u128::from_be_bytes(bytes)));
+        let base = input
+            .string(scratch)?
+            .try_into()
+            .ok()
+            .map(|bytes| Id::from(u128::from_be_bytes(bytes)));
         let block = Container::Listpack.open(input.string(scratch)?);
         let outcome = block.zip(base).and_then(|(block, base)| add_block(&mut stream, block, base));
         require(input, outcome, "block is malformed")?;
     }
     let len = input.length()?;
-    require(input, (len == stream.len() as u64).then_some(()), "length is not that of its entries")?;
+    require(
+        input,
+        (len == stream.len() as u64).then_some(()),
+        "length is not that of its entries",
+    )?;
     let mut marks = Marks { last_id: id(input)?, entries_added: len, max_deleted_id: Id::MIN };
     if version >= 2 {
         // The first id follows from the entries.
@@ -59,9 +73,12 @@ pub(crate) fn read(input: &mut Input<'_>, version: usize, scratch: &mut Vec<u8>)
         let (name, last_id) = (name(input)?, id(input)?);
         let entries_read = match version {
             1 => stream.added_up_to(last_id),
-            _ => Some(input.length()?).filter(|&it| it != UNKNOWN).map(|it| it.min(i64::MAX as u64)),
+            _ => {
+                Some(input.length()?).filter(|&it| it != UNKNOWN).map(|it| it.min(i64::MAX as u64))
+            }
         };
-        let group = read_group(input, Group::new(GroupPosition { last_id, entries_read }), version)?;
+        let group =
+            read_group(input, Group::new(GroupPosition { last_id, entries_read }), version)?;
         require(input, stream.insert_group(&name, group).ok(), "group comes twice")?;
     }
     if version >= 4 {
@@ -85,7 +102,8 @@ fn add_block(stream: &mut Stream, mut elements: Elements<'_>, base: Id) -> Optio
     (integer(&mut elements)? == 0).then_some(())?;
     let (names_len, old_len, mut spans) = (text.len(), stream.len(), Vec::new());
     for _ in 0..live.checked_add(deleted)? {
-        let [flags, ms, seq] = [integer(&mut elements)?, integer(&mut elements)?, integer(&mut elements)?];
+        let [flags, ms, seq] =
+            [integer(&mut elements)?, integer(&mut elements)?, integer(&mut elements)?];
         text.truncate(names_len);
         spans.clear();
         if flags & SAME_NAMES != 0 {
@@ -94,16 +112,24 @@ fn add_block(stream: &mut Stream, mut elements: Elements<'_>, base: Id) -> Optio
             }
         } else {
             for _ in 0..integer(&mut elements)? {
-                spans.push((append(&mut text, elements.next()?), append(&mut text, elements.next()?)));
+                spans.push((
+                    append(&mut text, elements.next()?),
+                    append(&mut text, elements.next()?),
+                ));
             }
         }
         integer(&mut elements)?;
         if flags & DELETED == 0 {
             let id = Id::new(base.ms.wrapping_add_signed(ms), base.seq.wrapping_add_signed(seq));
-            let fields: smallvec::SmallVec<_, 8> = spans.iter().map(|(name, value)| (&text[name.clone()], &text[value.clone()])).collect();
+            let fields: smallvec::SmallVec<_, 8> = spans
+                .iter()
+                .map(|(name, value)| (&text[name.clone()], &text[value.clone()]))
+                .collect();
             // A limit of one starts a new block where the file does.
             let max_block_entries = usize::from(stream.len() == old_len);
-            stream.add(id, &fields, Limits { max_block_entries, max_block_bytes: 0 }, &mut ()).ok()?;
+            stream
+                .add(id, &fields, Limits { max_block_entries, max_block_bytes: 0 }, &mut ())
+                .ok()?;
         }
     }
     (elements.was_whole() && (stream.len() - old_len) as i64 == live).then_some(())
@@ -123,7 +149,8 @@ fn read_group(input: &mut Input<'_>, mut group: Group, version: usize) -> Result
         require(input, is_new.then_some(()), "consumer comes twice")?;
         for _ in 0..input.length()? {
             let found = pending.get_mut(&raw_id(input)?).filter(|(.., owner)| owner.is_none());
-            require(input, found, "consumer has an entry that is not its own")?.2 = Some(number as usize);
+            require(input, found, "consumer has an entry that is not its own")?.2 =
+                Some(number as usize);
         }
         consumers.push(name);
     }
@@ -134,7 +161,8 @@ fn read_group(input: &mut Input<'_>, mut group: Group, version: usize) -> Result
         group.set_pending(Pending { id, consumer: None, delivered_ms: 0, deliveries });
     }
     for (id, (delivered_ms, deliveries, owner)) in pending {
-        let consumer = Some(&consumers[require(input, owner, "pending entry has no consumer")?][..]);
+        let consumer =
+            Some(&consumers[require(input, owner, "pending entry has no consumer")?][..]);
         group.set_pending(Pending { id, consumer, delivered_ms, deliveries });
     }
     Ok(group)
@@ -142,13 +170,18 @@ fn read_group(input: &mut Input<'_>, mut group: Group, version: usize) -> Result
 
 fn read_producers(input: &mut Input<'_>, stream: &mut Stream) -> Result<(), Fault> {
     let retention = Retention { seconds: input.length()?, names: input.length()? };
-    let mut idempotence = require(input, Idempotence::new(retention).ok(), "retention is out of range")?;
+    let mut idempotence =
+        require(input, Idempotence::new(retention).ok(), "retention is out of range")?;
     let producers = input.length()?;
     for _ in 0..producers {
         let producer = name(input)?;
         for _ in 0..input.length()? {
             let (name, id) = (name(input)?, id(input)?);
-            require(input, (!producer.is_empty() && !name.is_empty()).then_some(()), "producer has an empty name")?;
+            require(
+                input,
+                (!producer.is_empty() && !name.is_empty()).then_some(()),
+                "producer has an empty name",
+            )?;
             idempotence.insert(&producer, &name, id);
         }
     }

@@ -19,7 +19,8 @@ pub(crate) fn type_of(stream: &Stream) -> u8 {
 }
 
 pub(crate) fn write(encoder: &mut Encoder<impl Write>, stream: &Stream) -> io::Result<()> {
-    let (is_newest, marks, mut listpack) = (needs_newest(stream), stream.marks(), Listpack::default());
+    let (is_newest, marks, mut listpack) =
+        (needs_newest(stream), stream.marks(), Listpack::default());
     encoder.length(stream.blocks().len() as u64)?;
     for entries in stream.blocks() {
         let base = listpack.fill(entries);
@@ -27,7 +28,9 @@ pub(crate) fn write(encoder: &mut Encoder<impl Write>, stream: &Stream) -> io::R
         encoder.string(&listpack.bytes)?;
     }
     encoder.length(stream.len() as u64)?;
-    [marks.last_id, stream.first_id(), marks.max_deleted_id].into_iter().try_for_each(|id| encoder.id(id))?;
+    [marks.last_id, stream.first_id(), marks.max_deleted_id]
+        .into_iter()
+        .try_for_each(|id| encoder.id(id))?;
     encoder.length(marks.entries_added)?;
     encoder.length(stream.group_count() as u64)?;
     for (name, group) in stream.groups() {
@@ -62,7 +65,11 @@ impl<W: Write> Encoder<W> {
         self.length(group.consumer_count() as u64)?;
         for (name, consumer) in group.consumers() {
             self.string(name)?;
-            self.out.write_all([consumer.seen_ms, consumer.active_ms.unwrap_or(UNKNOWN)].map(u64::to_le_bytes).as_flattened())?;
+            self.out.write_all(
+                [consumer.seen_ms, consumer.active_ms.unwrap_or(UNKNOWN)]
+                    .map(u64::to_le_bytes)
+                    .as_flattened(),
+            )?;
             self.length(consumer.pending_len() as u64)?;
             consumer.pending_from(Id::MIN).try_for_each(|id| self.raw_id(id))?;
         }
@@ -75,12 +82,17 @@ impl<W: Write> Encoder<W> {
     }
 
     fn producers(&mut self, idempotence: &Idempotence) -> io::Result<()> {
-        let (retention, producers) = (idempotence.retention(), idempotence.producers(0).collect::<Vec<_>>());
-        [retention.seconds, retention.names, producers.len() as u64].into_iter().try_for_each(|it| self.length(it))?;
+        let (retention, producers) =
+            (idempotence.retention(), idempotence.producers(0).collect::<Vec<_>>());
+        [retention.seconds, retention.names, producers.len() as u64]
+            .into_iter()
+            .try_for_each(|it| self.length(it))?;
         for (producer, names) in producers {
             self.string(producer)?;
             self.length(names.len() as u64)?;
-            names.into_iter().try_for_each(|(name, id)| self.string(name).and_then(|()| self.id(id)))?;
+            names
+                .into_iter()
+                .try_for_each(|(name, id)| self.string(name).and_then(|()| self.id(id)))?;
         }
         self.length(idempotence.added).and_then(|()| self.length(idempotence.duplicates))
     }
@@ -101,11 +113,14 @@ impl Listpack {
         self.bytes.clear();
         self.bytes.resize(6, 0);
         self.count = 0;
-        [entries.clone().count(), 0, names().len()].into_iter().for_each(|it| self.integer(it as i64));
+        [entries.clone().count(), 0, names().len()]
+            .into_iter()
+            .for_each(|it| self.integer(it as i64));
         names().for_each(|name| self.text(name));
         self.integer(0);
         for Entry { id, fields } in entries {
-            let (start, has_same_names) = (self.count, fields.clone().map(|(name, _)| name).eq(names()));
+            let (start, has_same_names) =
+                (self.count, fields.clone().map(|(name, _)| name).eq(names()));
             self.integer(if has_same_names { SAME_NAMES } else { 0 });
             self.integer(id.ms.wrapping_sub(first.id.ms) as i64);
             self.integer(id.seq.wrapping_sub(first.id.seq) as i64);
@@ -155,7 +170,8 @@ impl Listpack {
         self.bytes.extend_from_slice(body);
         let len = head.len() + body.len();
         let width = len.ilog2() / 7 + 1;
-        let digit = |at: u32| (len >> (7 * at)) as u8 & 0x7F | if at + 1 < width { 0x80 } else { 0 };
+        let digit =
+            |at: u32| (len >> (7 * at)) as u8 & 0x7F | if at + 1 < width { 0x80 } else { 0 };
         self.bytes.extend((0..width).rev().map(digit));
         self.count += 1;
     }

@@ -57,7 +57,9 @@ impl Error {
     /// Undoes [`Self::redis_text`].
     #[doc(hidden)]
     pub fn from_redis_text(text: &str) -> Option<Self> {
-        let says = |(_, usual, others): &&Wording| *usual == text || others.iter().any(|(_, it)| *it == text);
+        let says = |(_, usual, others): &&Wording| {
+            *usual == text || others.iter().any(|(_, it)| *it == text)
+        };
         WORDINGS.iter().find(says).map(|(error, ..)| error.clone())
     }
 }

@@ -46,7 +46,8 @@ impl Slot<'_> {
     pub(super) fn close_account(&mut self) {
         let account = self.gate.step.call.later().notices.account.take();
         let Some(Account { before, has_changed: true, mut events }) = account else { return };
-        let (own, after) = (*self.gate.step.call.event.unwrap_or(&"set"), self.place.stored().map(Stored::kind));
+        let (own, after) =
+            (*self.gate.step.call.event.unwrap_or(&"set"), self.place.stored().map(Stored::kind));
         let first: &[_] = match (before, after) {
             (_, None) if own.ends_with("_from") => &[own],
             (_, None) => {

@@ -1,0 +1,298 @@
+//! The virtual machine, and the scripts that it knows.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ahash::AHashMap;
+use mlua::chunk::{ChunkMode, Compiler};
+use mlua::{Function, Lua, LuaOptions, LuaString, StdLib, Table, Value, VmState};
+use shardis_resp::Writer;
+
+use crate::library::{MaxBytes, Problem, library};
+use crate::reply::{Fields, Replier};
+use crate::server::{SERVER, Server};
+use crate::source::{Flags, split_shebang, translate};
+use crate::{bit, json, msgpack, number, packing, redis};
+
+/// Compiling cannot be interrupted, and takes many times a script's size in memory.
+const MAX_SOURCE_BYTES: usize = 4 << 20;
+/// How many scripts are kept that have only been run, and not loaded.
+const MAX_PASSING_SCRIPTS: usize = 500;
+/// About what a script takes beside its bytecode.
+const SCRIPT_BYTES: usize = 256;
+/// The compiler's parser allows a thousand levels, and its frames are large in a debug build.
+const STACK_BYTES: usize = 16 << 20;
+/// Enough for the 200 nested native calls that the machine allows.
+const MIN_STACK_BYTES: usize = 768 << 10;
+
+/// The SHA-1 of a script's text, which names it. It is displayed in hexadecimal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Sha([u8; 40]);
+
+impl Sha {
+    /// The name of this script.
+    pub fn of(script: &[u8]) -> Self {
+        let digest = sha1_smol::Sha1::from(script).digest().bytes();
+        Self(std::array::from_fn(|at| {
+            b"0123456789abcdef"[usize::from(digest[at / 2] >> (4 - at % 2 * 4) & 15)]
+        }))
+    }
+
+    /// A name as a client gives it, in either case.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        text.try_into().ok().map(|digits: [u8; 40]| Self(digits.map(|it| it.to_ascii_lowercase())))
+    }
+}
+
+impl fmt::Display for Sha {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.escape_ascii().fmt(f)
+    }
+}
+
+struct Script {
+    flags: Flags,
+    bytecode: Vec<u8>,
+    /// Made when it is first run.
+    function: Option<Function>,
+    /// When it was last run, unless it has been loaded to stay.
+    last_use: Option<u64>,
+}
+
+/// A Luau machine with Redis's libraries, and a cache of scripts. An error is the text of a reply, without its `ERR`.
+pub struct Engine {
+    lua: Lua,
+    globals: Table,
+    /// The names of the two globals that each run sets.
+    names: [LuaString; 2],
+    fields: Fields,
+    /// What the prelude returned.
+    runner: Function,
+    scripts: AHashMap<Sha, Script>,
+    /// The scripts that may be dropped, by their last use.
+    passing: BTreeMap<u64, Sha>,
+    uses: u64,
+    script_bytes: usize,
+}
+
+fn compile(source: &[u8]) -> Result<Vec<u8>, String> {
+    if source.len() > MAX_SOURCE_BYTES {
+        return Err(format!("a script may have at most {MAX_SOURCE_BYTES} bytes"));
+    }
+    // The prelude has its own `tostring`.
+    let compiler =
+        Compiler::new().set_mutable_globals(["KEYS", "ARGV"]).add_disabled_builtin("tostring");
+    stacker::grow(STACK_BYTES, || compiler.compile(translate(source))).map_err(
+        |error| match error {
+            mlua::Error::SyntaxError { message, .. } => format!("user_script:{message}"),
+            error => error.to_string(),
+        },
+    )
+}
+
+/// Only what [`compile`] has made is ever loaded.
+fn instantiate(lua: &Lua, bytecode: &[u8]) -> mlua::Result<Function> {
+    lua.load(bytecode).set_name("=user_script").set_mode(ChunkMode::Binary).into_function()
+}
+
+fn natives(lua: &Lua) -> mlua::Result<Table> {
+    let native = lua.create_table()?;
+    redis::add_natives(lua, &native)?;
+    native.raw_set("bit", library(lua, bit::FUNCTIONS)?)?;
+    native.raw_set("cmsgpack", library(lua, msgpack::FUNCTIONS)?)?;
+    native.raw_set("struct", library(lua, packing::FUNCTIONS)?)?;
+    native.raw_set("new_json", lua.create_function(json::new)?)?;
+    native.raw_set("null", Value::NULL)?;
+    native.raw_set(
+        "number_text",
+        lua.create_function(|_, it: f64| Ok(number::text(it, number::DIGITS)))?,
+    )?;
+    let loadstring = |lua: &Lua, source: LuaString| match compile(&source.as_bytes()) {
+        Ok(bytecode) => lua.pack_multi(instantiate(lua, &bytecode)?),
+        Err(message) => lua.pack_multi((Value::Nil, message)),
+    };
+    native.raw_set("compile", lua.create_function(loadstring)?)?;
+    Ok(native)
+}
+
+/// The cause of an error, without the trace that mlua adds.
+fn first_line(error: &mlua::Error) -> String {
+    match error {
+        mlua::Error::CallbackError { cause, .. } => first_line(cause),
+        mlua::Error::MemoryError(_) => "not enough memory".into(),
+        error => error.to_string().lines().next().unwrap_or_default().into(),
+    }
+}
+
+impl Engine {
+    /// One whose machine, and whose cache of scripts, may each take `max_bytes`.
+    pub fn new(max_bytes: usize) -> Result<Self, String> {
+        Self::start(max_bytes).map_err(|error| first_line(&error))
+    }
+
+    fn start(max_bytes: usize) -> mlua::Result<Self> {
+        let libraries = StdLib::COROUTINE
+            | StdLib::TABLE
+            | StdLib::OS
+            | StdLib::STRING
+            | StdLib::MATH
+            | StdLib::DEBUG;
+        let lua = Lua::new_with(libraries, LuaOptions::new().catch_rust_panics(false))?;
+        lua.set_app_data(MaxBytes(max_bytes));
+        let prelude = lua.load(include_str!("prelude.luau")).set_name("=prelude");
+        let (runner, globals) = (prelude.call(natives(&lua)?)?, lua.globals());
+        globals.set_readonly(true);
+        globals.set_safeenv(true);
+        lua.set_interrupt(|_| {
+            match SERVER.is_set().then(|| SERVER.with(|server| server.interruption())).flatten() {
+                Some(reason) => Err(mlua::Error::runtime(reason)),
+                None => Ok(VmState::Continue),
+            }
+        });
+        let (names, fields) =
+            ([lua.create_string("KEYS")?, lua.create_string("ARGV")?], Fields::new(&lua)?);
+        lua.set_memory_limit(max_bytes.max(1))?;
+        let (scripts, passing) = Default::default();
+        Ok(Self { lua, globals, names, fields, runner, scripts, passing, uses: 0, script_bytes: 0 })
+    }
+
+    /// How many scripts it knows.
+    pub fn script_count(&self) -> usize {
+        self.scripts.len()
+    }
+
+    /// The memory that its machine takes.
+    pub fn machine_bytes(&self) -> usize {
+        self.lua.used_memory()
+    }
+
+    /// The flags of a script, if it knows it.
+    pub fn flags(&self, sha: Sha) -> Option<Flags> {
+        self.scripts.get(&sha).map(|script| script.flags)
+    }
+
+    /// Compiles a script, unless it knows it. One that is not `kept` is forgotten once 500 others have been run since.
+    pub fn load(&mut self, text: &[u8], is_kept: bool) -> Result<Sha, String> {
+        let sha = Sha::of(text);
+        if !self.scripts.contains_key(&sha) {
+            let (flags, body) = split_shebang(text)?;
+            let bytecode = compile(body)
+                .map_err(|why| format!("Error compiling script (new function): {why}"))?;
+            let (bytes, max_bytes) = (bytecode.len() + SCRIPT_BYTES, MaxBytes::of(&self.lua).0);
+            while (!is_kept && self.passing.len() >= MAX_PASSING_SCRIPTS
+                || self.script_bytes + bytes > max_bytes)
+                && let Some((_, oldest)) = self.passing.pop_first()
+            {
+                self.script_bytes -=
+                    self.scripts.remove(&oldest).map_or(0, |it| it.bytecode.len() + SCRIPT_BYTES);
+            }
+            if self.script_bytes + bytes > max_bytes {
+                return Err("the cache of scripts is full: SCRIPT FLUSH empties it".into());
+            }
+            (self.script_bytes, self.uses) = (self.script_bytes + bytes, self.uses + 1);
+            self.passing.insert(self.uses, sha);
+            self.scripts
+                .insert(sha, Script { flags, bytecode, function: None, last_use: Some(self.uses) });
+        }
+        if let Some(last_use) =
+            self.scripts.get_mut(&sha).filter(|_| is_kept).and_then(|it| it.last_use.take())
+        {
+            self.passing.remove(&last_use);
+        }
+        Ok(sha)
+    }
+
+    /// Runs a script that it knows, and writes one reply to `out`: its result or its error.
+    pub fn run(
+        &mut self,
+        sha: Sha,
+        arguments: [&[&[u8]]; 2],
+        server: &mut dyn Server,
+        out: &mut Writer,
+    ) {
+        let start = out.mark();
+        let outcome = stacker::maybe_grow(MIN_STACK_BYTES, STACK_BYTES, || {
+            SERVER.set(&mut *server, || self.call(sha, arguments))
+        });
+        let (text, line) = match (outcome, server.interruption()) {
+            (Ok(Ok(result)), _) => {
+                let max_bytes =
+                    MaxBytes(out.as_bytes().len().saturating_add(MaxBytes::of(&self.lua).0));
+                match (Replier {
+                    out,
+                    fields: &self.fields,
+                    protocol: *server.protocol(),
+                    max_bytes,
+                })
+                .value(&result, 0)
+                {
+                    Ok(()) => return,
+                    Err(Problem::Message(why)) => (format!("ERR {why}").into(), None),
+                    Err(Problem::Lua(error)) => {
+                        (format!("ERR {}", first_line(&error)).into(), None)
+                    }
+                }
+            }
+            (_, Some(reason)) => (format!("ERR {reason}").into(), None),
+            (Ok(Err(failure)), _) => failure,
+            (Err(error), _) => (format!("ERR {}", first_line(&error)).into(), None),
+        };
+        out.rewind(start);
+        let place = line.map_or(String::new(), |line| format!(", on @user_script:{line}"));
+        out.error([text, format!(" script: {sha}{place}.").into()].concat());
+        // Luau does not collect when an allocation fails.
+        if self.lua.used_memory() > MaxBytes::of(&self.lua).0 / 4 {
+            let _ = self.lua.gc_collect();
+        }
+    }
+
+    /// The script's result, or the text and the line of its error.
+    fn call(
+        &mut self,
+        sha: Sha,
+        arguments: [&[&[u8]]; 2],
+    ) -> mlua::Result<Result<Value, (Vec<u8>, Option<u32>)>> {
+        let script = self.scripts.get_mut(&sha).expect("the caller has checked");
+        if let Some(last_use) = script.last_use.as_mut().filter(|it| **it != self.uses) {
+            self.uses += 1;
+            self.passing.remove(&std::mem::replace(last_use, self.uses));
+            self.passing.insert(self.uses, sha);
+        }
+        let function = match &mut script.function {
+            Some(function) => function,
+            none => none.insert(instantiate(&self.lua, &script.bytecode)?),
+        };
+        for (name, words) in self.names.iter().zip(arguments) {
+            let table = self.lua.create_sequence_from(words.iter().map(LuaString::wrap))?;
+            self.globals.set_readonly(false);
+            let outcome = self.globals.raw_set(name, table);
+            self.globals.set_readonly(true);
+            outcome?;
+        }
+        Ok(match self.runner.call((&*function,))? {
+            (true, result) => Ok(result),
+            (_, Value::Table(failure)) => {
+                let text = failure.raw_get::<LuaString>(1)?.as_bytes().to_vec();
+                Err((in_redis_words(text), failure.raw_get(2)?))
+            }
+            // The handler is not called when memory has run out.
+            _ => Err((b"ERR not enough memory".into(), None)),
+        })
+    }
+}
+
+/// Redis's own change to Lua starts this message with a capital.
+fn in_redis_words(mut text: Vec<u8>) -> Vec<u8> {
+    const READ_ONLY: &[u8] = b"attempt to modify a readonly table";
+    if text.ends_with(READ_ONLY) {
+        let at = text.len() - READ_ONLY.len();
+        text[at] = b'A';
+    }
+    text
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("scripts", &self.scripts.len()).finish_non_exhaustive()
+    }
+}
