@@ -29,6 +29,7 @@ const DESCRIPTIVE: &[&str] = &[
     "client list",
     "command",
     "lastsave",
+    "slowlog",
 ];
 const TIMES: &[&str] =
     &["ttl", "pttl", "expiretime", "pexpiretime", "httl", "hpttl", "hexpiretime", "hpexpiretime"];
@@ -37,7 +38,8 @@ fn request(text: &str) -> Request {
     text.split(' ').map(Vec::from).collect()
 }
 
-fn words(request: &Request) -> String {
+/// A request as one line in lower case.
+pub fn words(request: &Request) -> String {
     request
         .iter()
         .map(|word| String::from_utf8_lossy(word).to_lowercase())
@@ -65,6 +67,9 @@ fn essence(request: &str, reply: Reply) -> Reply {
         Reply::Line(b',', text) if text == b"-0" => Reply::Line(b',', b"0".into()),
         Reply::Many(marker, items) => {
             let mut items: Vec<_> = items.into_iter().map(|item| essence(request, item)).collect();
+            if name.starts_with('x') {
+                hide_times(&mut items);
+            }
             let is_flat = items.iter().all(|item| !matches!(item, Reply::Many(..)));
             if is_flat
                 && (UNORDERED.contains(&name)
@@ -83,6 +88,26 @@ fn essence(request: &str, reply: Reply) -> Reply {
             Reply::Many(marker, items)
         }
         reply => reply,
+    }
+}
+
+/// Keeps of each time in a stream's reply only whether there is one.
+fn hide_times(items: &mut [Reply]) {
+    let is_id = |reply: &Reply| matches!(reply, Reply::Bulk(_, text) if text.contains(&b'-') && text[0].is_ascii_digit());
+    let hide = |reply: &mut Reply| {
+        if let Reply::Integer(number @ 0..) = reply {
+            *number = 0;
+        }
+    };
+    match items {
+        [id, _, time, Reply::Integer(_)] | [id, time, Reply::Integer(_)] if is_id(id) => hide(time),
+        _ => {}
+    }
+    for [name, value] in items.as_chunks_mut().0 {
+        let names = [&b"idle"[..], b"inactive", b"seen-time", b"active-time", b"radix-tree-nodes"];
+        if names.contains(&name.text()) {
+            hide(value);
+        }
     }
 }
 
@@ -105,12 +130,20 @@ fn agree(request: &str, ours: &Reply, theirs: &Reply) -> bool {
 
 /// The requests that stand for one that was generated: wrapped so that it neither blocks, nor leaves
 /// the two sides apart by chance.
-fn tame(generated: Request) -> Vec<Request> {
+pub fn tame(generated: Request) -> Vec<Request> {
     let text = words(&generated);
     let name = text.split(' ').next().unwrap_or_default();
     let is_giant = generated.iter().any(|word| word.len() >= 19 && word.ends_with(b"807"));
     match name {
         "quit" => Vec::new(),
+        // With a last id in the future, the clock has no part in the next.
+        "xadd" if generated.contains(&b"*".into()) => {
+            let future = [&generated[..2], &request("9000000000000-* a 1")].concat();
+            vec![request("exec"), future, generated]
+        }
+        "xread" | "xreadgroup" if text.contains("block") => {
+            vec![request("exec"), request("multi"), generated, request("exec")]
+        }
         // Redis gives two replies to this, and reads that count as 1.
         "set"
             if text.contains("ifd")
@@ -181,7 +214,10 @@ fn inventory() -> Vec<Request> {
     let mut requests = vec![request("reset")];
     for db in 0..2 {
         requests.extend([request(&format!("select {db}")), request("keys *")]);
-        for key in ["s0", "s1", "s2", "h0", "h1", "l0", "l1", "t0", "t1", "z0", "z1", "tied"] {
+        for key in [
+            "s0", "s1", "s2", "h0", "h1", "l0", "l1", "t0", "t1", "z0", "z1", "tied", "x0", "x1",
+            "p0", "p1", "p2", "places", "found",
+        ] {
             let reads = [
                 "get K",
                 "hgetall K",
@@ -189,6 +225,7 @@ fn inventory() -> Vec<Request> {
                 "smembers K",
                 "zrange K 0 -1 withscores",
                 "pexpiretime K",
+                "xinfo stream K full count 0",
             ];
             let reads = reads.into_iter().chain(["hpexpiretime K fields 6 a b c 0 1 2"]);
             requests.extend(reads.map(|read| request(&read.replace('K', key))));

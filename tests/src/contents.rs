@@ -91,6 +91,9 @@ fn describe(client: &mut impl Calls, key: &[u8], with_deadlines: bool) -> Vec<St
         "string" => vec![text(&ask("get", &[]))],
         "list" => ask("lrange", &[b"0", b"-1"]).items().iter().map(text).collect(),
         "set" => ask("smembers", &[]).items().iter().map(text).collect(),
+        "stream" => {
+            return [vec![kind, format!("{deadline:?}")], describe_stream(client, key)].concat();
+        }
         "zset" => {
             let reply = ask("zrange", &[b"0", b"-1", b"withscores"]);
             let score = |score| text(score).parse::<f64>().unwrap() + 0.0;
@@ -117,4 +120,26 @@ fn describe(client: &mut impl Calls, key: &[u8], with_deadlines: bool) -> Vec<St
         parts.sort();
     }
     [vec![kind, format!("{deadline:?}")], parts].concat()
+}
+
+/// What every version of Redis tells of a stream, without its times.
+fn describe_stream(client: &mut impl Calls, key: &[u8]) -> Vec<String> {
+    let fact = |facts: &Reply, name: &str| {
+        let pair = facts.items().chunks(2).find(|pair| pair[0].text() == name.as_bytes());
+        pair.unwrap()[1].clone()
+    };
+    let stream = client.ask(&[b"xinfo", b"stream", key, b"full", b"count", b"0"]);
+    let mut parts = vec![text(&fact(&stream, "last-generated-id"))];
+    parts.extend(fact(&stream, "entries").items().iter().map(|entry| format!("{entry:?}")));
+    for group in fact(&stream, "groups").items() {
+        parts.extend(["name", "last-delivered-id"].map(|name| text(&fact(group, name))));
+        parts.extend(
+            fact(group, "pending")
+                .items()
+                .iter()
+                .map(|it| [0, 1, 3].map(|at| text(&it.items()[at])).join(" ")),
+        );
+        parts.extend(fact(group, "consumers").items().iter().map(|it| text(&fact(it, "name"))));
+    }
+    parts
 }

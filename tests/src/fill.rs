@@ -21,6 +21,25 @@ fn element(rng: &mut SmallRng, kinds: u32) -> Vec<u8> {
     }
 }
 
+/// Makes a stream of these values, with a deleted entry and a group that has read a few.
+fn stream_requests(rng: &mut SmallRng, key: &[u8], values: &[Vec<u8>]) -> Vec<Request> {
+    let request = |text: &str| -> Request {
+        text.split(' ').map(|word| if word == "K" { key.into() } else { word.into() }).collect()
+    };
+    let add = |(at, value): (usize, &Vec<u8>)| {
+        let name = if rng.random_bool(0.8) { "name".into() } else { element(rng, 3) };
+        [request(&format!("xadd K {}-{}", 1 + at / 3 * 1000, at % 3)), vec![name, value.clone()]]
+            .concat()
+    };
+    let rest = [
+        "xgroup create K g 0",
+        "xreadgroup group g c count 5 streams K >",
+        "xack K g 1-2",
+        "xdel K 1-2 1001-2",
+    ];
+    values.iter().enumerate().map(add).chain(rest.map(request)).collect()
+}
+
 /// Writes `keys` keys of every type and encoding, in three databases, with deadlines in the year 2100.
 pub fn fill(client: &mut impl Calls, seed: u64, keys: usize, with_field_deadlines: bool) {
     let rng = &mut SmallRng::seed_from_u64(seed);
@@ -47,7 +66,13 @@ pub fn fill(client: &mut impl Calls, seed: u64, keys: usize, with_field_deadline
             request.extend((name == "zadd").then(|| scores[rng.random_range(0..7)].clone()));
             request.extend((0..1 + u32::from(name == "hset")).map(|_| element(rng, kinds)));
         }
-        send(request.clone());
+        if name == "rpush" && at % 4 == 0 {
+            stream_requests(rng, &key, &request[2..])
+                .into_iter()
+                .for_each(|request| _ = send(request));
+        } else {
+            send(request.clone());
+        }
         if name == "hset" && with_field_deadlines && at % 2 == 0 {
             for field in request[2..].iter().step_by(4).take(30) {
                 send(vec![

@@ -50,6 +50,35 @@ const LEX: &[&str] = &["-", "+", "-", "+", "[a", "(a", "[b", "(c", "[", "(", "[1
 const GLOBS: &[&str] =
     &["*", "?", "a*", "*1", "[a-c]*", "[^s]?", "\\a", "[", "**", "?*?", "[b-a]", "s[0-9"];
 const WIDTHS: &[&str] = &["u1", "u4", "u8", "u63", "i1", "i5", "i8", "i16", "i64", "u64"];
+const IDS: &[&str] =
+    &["0", "1", "1-1", "1-2", "2", "2-1", "3", "3-1", "5", "9", "9-1", "9-2", "9-3", "9-4", "9-5"];
+/// Each name has one position, so that no two are as far from a centre.
+const PLACES: &[&str] = &[
+    "13.361389 38.115556 a",
+    "15.087269 37.502669 b",
+    "12.758489 38.788135 c",
+    "17.24151 38.788135 d",
+    "179.9 -0.1 e",
+    "-179.95 0.2 f",
+    "-45.5 85.05 g",
+    "130 84.9 h",
+    "13.3614 38.1156 i",
+    "181 0 j",
+];
+const SCRIPTS: &[&str] = &[
+    "return 1",
+    "return {KEYS[1], ARGV[1], 1.9, true, false, {ok = 'fine'}, nil, 2}",
+    "return redis.call('get', KEYS[1])",
+    "redis.call('incr', 's0') return redis.call('append', KEYS[1], ARGV[1])",
+    "return redis.pcall('lpush', KEYS[1], 0.1, 1e15, ARGV[1])",
+    "redis.setresp(3) return {redis.call('zscore', 'z0', 'a'), redis.call('get', 'none')}",
+    "redis.call('select', 1) return redis.call('exists', KEYS[1])",
+    "return tostring(tonumber(ARGV[1] or '') or 1 / 3) .. 2 ^ 53",
+    "return {cjson.encode(ARGV), cmsgpack.pack(ARGV), struct.pack('>Hs', 7, KEYS[1] or ''), bit.tohex(-2)}",
+    "return redis.error_reply('MINE no')",
+    "#!lua flags=no-writes\nreturn redis.call('del', KEYS[1])",
+    "#!lua\nreturn redis.sha1hex(ARGV[1] or '')",
+];
 /// Put in place of any argument. None is a small positive number, which as an expiry would come due.
 const AWKWARD: &[&str] = &[
     "",
@@ -120,6 +149,8 @@ impl<D: FnMut(usize) -> usize> Generator<D> {
         match (self.draw)(32) {
             // Ranges by member are specified only while all scores are equal.
             _ if template.starts_with("zadd tied") => {}
+            // Most other texts are no Lua, and the interpreter's words for that are its own.
+            _ if template.contains("SCRIPT") && at <= 2 => {}
             0 if at < words.len() => _ = words.remove(at),
             1 => words.insert(at, self.pick(AWKWARD).into()),
             2 | 3 if at < words.len() => words[at] = self.pick(AWKWARD).into(),
@@ -160,6 +191,16 @@ impl<D: FnMut(usize) -> usize> Generator<D> {
         let pool: &[&str] = match word {
             "EXPIRY" => return self.expand("<ex SECONDS|px MS|exat AT|pxat ATMS>", words),
             "AGGREGATE" => return self.expand("aggregate <sum|min|max|count>", words),
+            "TRIM" => {
+                return self.expand(
+                    "<maxlen <3|8|20>|minid ID|maxlen = 9|maxlen ~ <1|4> [limit I]|minid ~ ID>",
+                    words,
+                );
+            }
+            "AREA" => return self.expand("<byradius LENGTH UNIT|bybox LENGTH LENGTH UNIT>", words),
+            "ORDER" => return self.expand("[<asc|desc>] [count I [any]]", words),
+            "SPOT" => return self.expand("<15 37|13.36 38.11|180 0|0 85|200 0>", words),
+            "PLACE" => return words.extend(self.pick(PLACES).split(' ').map(String::from)),
             "SECONDS" | "MS" | "AT" | "ATMS" => {
                 self.expiries += 1;
                 let relative = 100_000 + self.expiries * 7919 % 1_000_003 * 200;
@@ -171,7 +212,7 @@ impl<D: FnMut(usize) -> usize> Generator<D> {
             }
             // A key mostly holds the kind that its name says.
             _ if word.starts_with('K') && (word == "K" || (self.draw)(15) == 0) => {
-                return self.expand("<s0|s1|s2|h0|h1|l0|l1|t0|t1|z0|z1>", words);
+                return self.expand("<s0|s1|s2|h0|h1|l0|l1|t0|t1|z0|z1|x0>", words);
             }
             "KS" => &["s0", "s1", "s2"],
             "KH" => &["h0", "h1"],
@@ -179,6 +220,27 @@ impl<D: FnMut(usize) -> usize> Generator<D> {
             "KT" => &["t0", "t1"],
             "KZ" => &["z0", "z1"],
             "KZT" => &["z0", "z1", "z0", "z1", "t0"],
+            "KX" => &["x0", "x1"],
+            "KP" => &["p0", "p1", "p2"],
+            "ID" => IDS,
+            "NEWID" => &["1", "1-1", "1-*", "2", "2-*", "3-*", "5", "9-*", "9-*", "0"],
+            "EDGE" => &["-", "+", "-", "+", "1", "(1-1", "2", "(3", "9", "9-2", "(-"],
+            "NEW" => &[">"],
+            "G" => &["g", "g", "g", "h"],
+            "C" => &["c", "d"],
+            // No test lasts the longer one.
+            "IDLE" => &["0", "0", "100000000"],
+            "REFS" => &["keepref", "delref", "acked"],
+            "TOWN" => &["a", "b", "e", "g", "z"],
+            "UNIT" => &["m", "km", "km", "km", "mi", "ft"],
+            "LENGTH" => &["0", "10", "100", "300.5", "5000", "30000"],
+            "SCRIPT" => SCRIPTS,
+            // The first is that of `return 1`.
+            "SHA" => &[
+                "e0e1f9fabfc9d4800c877a703b823ac0578ff8db",
+                "ffffffffffffffffffffffffffffffffffffffff",
+                "short",
+            ],
             "M" => MEMBERS,
             "V" => VALUES,
             "I" => INDEXES,

@@ -2,7 +2,7 @@
 
 use shardis::{Builder, Eviction, Fsync, ManualClock, Store, prelude::*};
 
-use crate::contents::Contents;
+use crate::contents::{Calls, Contents};
 use crate::sim_fs::SimFs;
 
 fn on(fs: &SimFs) -> Builder {
@@ -49,4 +49,29 @@ pub fn log(bytes: &[u8]) {
     let contents = Contents::of(&store);
     drop(store);
     contents.assert_same(&Contents::of(&open().unwrap()));
+}
+
+/// As changes to a real payload of a stream, in each of its encodings, so that the fuzzer starts deep inside them.
+pub fn stream(bytes: &[u8]) {
+    let store = on(&SimFs::new(0)).open().unwrap();
+    let mut client = crate::local::Local::new(&store);
+    let requests = "xadd s 1-1 a 1; xadd s 1-2 a text; xadd s 7-0 b -5000 c x; xgroup create s g 0; \
+        xreadgroup group g c count 2 streams s >; xdel s 1-1; xadd s idmp p i * a 2; xnack s g fail ids 1 1-2";
+    let Some((&kind, edits)) = bytes.split_first() else { return };
+    requests
+        .split("; ")
+        .take(if kind < 128 { 6 } else { 8 })
+        .for_each(|request| _ = client.say(request));
+    let mut body = store.dump("s").unwrap().unwrap();
+    body.truncate(body.len() - 10);
+    body[0] = [body[0], body[0], 15, 19, 21, 26, 27][usize::from(kind) % 7];
+    for &[how, at, byte] in edits.as_chunks().0 {
+        let at = 1 + usize::from(at) % (body.len() - 1);
+        match how % 4 {
+            0 => body.insert(at, byte),
+            1 if body.len() > 2 => _ = body.remove(at),
+            _ => body[at] = byte,
+        }
+    }
+    payload(&body);
 }

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use shardis::geo::{GeoOrder, GeoSearch, Position};
 use shardis::prelude::*;
-use shardis::*;
+use shardis::stream::*;
+use shardis::{Error, *};
 
 /// In the year 2100.
 const LATER_MS: u64 = 4_102_444_800_000;
@@ -46,8 +48,11 @@ impl Draw {
 
     /// A key that mostly holds the kind that its letter says. All share a Cluster slot.
     fn key(&mut self, letter: char) -> Own<String> {
-        let letter =
-            if self.0.random_ratio(1, 15) { self.of(&['s', 'h', 'l', 't', 'z']) } else { letter };
+        let letter = if self.0.random_ratio(1, 15) {
+            self.of(&['s', 'h', 'l', 't', 'z', 'x'])
+        } else {
+            letter
+        };
         Own(format!("{{k}}{letter}{}", self.0.random_range(0..2)))
     }
 
@@ -152,6 +157,30 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         SortOptions { alpha: true, descending: flag, limit: Some((1, n)), get: &[b"#"], by: None },
         d.of(&[FieldsIf::Always, FieldsIf::NoneExist, FieldsIf::AllExist]),
     );
+    let (x, p, ps, g) = (d.key('x'), d.key('p'), d.some(|d| d.key('p')), Own("{k}places"));
+    let (id, ids) = (Id::new(9, n as u64), d.some(|d| Id::new(9, d.of(&[0, 1, 2, 3, 5]))));
+    let (group, references) = (
+        Own(d.of(&["g", "g", "g", "h"])),
+        d.of(&[References::Keep, References::Delete, References::Respect]),
+    );
+    let mut add = XAddOptions::new();
+    (add.id, add.must_exist, add.trim) =
+        (NewId::InMs(9), nx, (gt && lt).then(|| Trim::max_len(n as u64)));
+    let mut claim = ClaimOptions::default();
+    (claim.force, claim.just_id, claim.deliveries) = (nx, xx, gt.then_some(7));
+    let (towns, all) = (
+        [
+            ("a", Position::new(13.4, 38.1)),
+            ("b", Position::new(15.1, 37.5)),
+            ("1", Position::new(14.0, 39.0)),
+        ],
+        ScanOptions { count: 9999, ..Default::default() },
+    );
+    let (town, search) = (
+        d.of(&towns),
+        GeoSearch::within(Position::new(15.0, 37.0), 60_000.0 * n as f64)
+            .order(d.of(&[GeoOrder::Nearest, GeoOrder::Farthest])),
+    );
     macro_rules! one_of {
         ($($call:expr;)*) => {{
             let calls: &[(&str, &dyn Fn() -> Result<String>)] = &[$((stringify!($call), &|| $call.map(|it| format!("{it:?}")))),*];
@@ -201,6 +230,24 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         b.zadd("{k}tied", w, 2.0); b.zrange_opts("{k}tied", ZRange::lex("1"..v.0).rev().limit(0, n)); b.zremrange("{k}tied", ZRange::lex(w.0..=v.0));
         b.zunion(&zs, combine); b.zinter(&zs, combine); b.zdiff(&zs); b.zintercard(&zs, flag.then_some(n)); b.zunionstore(&z, &zs, combine);
         b.zinterstore(&z, &zs, combine); b.zdiffstore(&z, &zs); b.zscan(&z, "*").collect::<Result<_>>().map(sorted);
+        b.mget_with(&ss, |_| {}); b.sinter_with(&ts, |_| {}); b.incr_by_long_double(&s, LongDouble::default()); b.hincr_by_long_double(&h, w, LongDouble::default());
+        b.scan_page(0, all).map(|it| sorted(it.items)); b.hscan_page(&h, 0, all).map(|it| sorted(it.items));
+        b.sscan_page(&t, 0, all).map(|it| sorted(it.items)); b.zscan_page(&z, 0, all).map(|it| sorted(it.items));
+        b.xadd_opts(&x, &[(w, v)], add); b.xadd_opts(&x, &[(w, v), (v, w)], add); b.xadd_opts(&x, &[(Own("a"), v)], add); b.xlen(&x); b.xrange(&x, id..);
+        b.xadd("{k}auto", &[(w, v)]).and(b.del("{k}auto")); b.xrevrange(&x, XRange::new(..=id).count(n)); b.xrange_with(&x, .., |it| it.count());
+        b.xread(&[(&x, ReadFrom::After(id))], flag.then_some(n)); b.xdel(&x, id); b.xdel_many(&x, &ids); b.xdelex(&x, &ids, references);
+        b.xtrim(&x, Trim::min_id(id)); b.xsetid(&x, id, XSetIdOptions::default()); b.xcfgset(&x, Retention { seconds: 900, names: n as u64 });
+        b.xidmprecord(&x, "producer", "name", Id::MAX); b.xinfo_stream(&x); b.xinfo_groups(&x); b.xinfo_consumers(&x, group).map(|it| it.len());
+        b.xgroup_create(&x, group, GroupStart::BEGINNING, flag); b.xgroup_create(&x, group, GroupStart::END, true); b.xgroup_setid(&x, group, GroupStart::after(id));
+        b.xgroup_destroy(&x, "h"); b.xgroup_createconsumer(&x, group, w); b.xgroup_delconsumer(&x, group, w);
+        b.xreadgroup(&[&x], group, w, ReadOptions::new().count(n)); b.xreadgroup_pending(&x, group, w, Id::MIN, None); b.xack(&x, group, id);
+        b.xack_many(&x, group, &ids); b.xackdel(&x, group, &ids, references); b.xnack(&x, group, &ids, Release::Fail, nx); b.xclaim(&x, group, w, &ids, claim);
+        b.xautoclaim(&x, group, w, AutoClaim::idle_for(Duration::ZERO)); b.xpending(&x, group);
+        b.xpending_range(&x, group, PendingRange::new(id.., n)).map(|all| Vec::from_iter(all.iter().map(|it| (it.id, it.deliveries))));
+        b.pfadd(&p, w); b.pfadd_many(&p, &words); b.pfcount(&p); b.pfcount_many(&ps); b.pfmerge(&p, &ps);
+        b.geoadd(g, town.0, town.1); b.geoadd_many(g, &towns[..n.min(3)], ZAddOptions { nx, ..Default::default() }); b.geopos(g, w); b.geopos_many(g, &words);
+        b.geohash(g, w); b.geodist(g, town.0, w); b.geosearchstore("{k}found", g, search, None);
+        b.geosearch(g, search).map(|all| Vec::from_iter(all.into_iter().map(|it| (it.member, it.distance.round(), it.score))));
         b.set_ex("{k}lease", 1, Duration::from_secs(9999)).and(b.set_ex(&s, 1, Duration::ZERO)).or(b.del("{k}lease").map(drop));
         {
             let mut batch = b.batch();
@@ -245,4 +292,33 @@ pub fn compare(backend: &impl Backend, calls: u64) -> Vec<&'static str> {
     unsupported.sort();
     unsupported.dedup();
     unsupported
+}
+
+/// A Cluster has one database, and to Redis a Bloom filter is only a string. Other tests cover these.
+#[cfg(test)]
+const NOT_COMPARED: &[&str] = &["copy_to_db", "move_key", "swapdb", "flushall", "bf_"];
+
+#[test]
+fn every_typed_command_is_called() {
+    fn names_in(path: &std::path::Path) -> Vec<String> {
+        if path.is_dir() {
+            return path.read_dir().unwrap().flat_map(|it| names_in(&it.unwrap().path())).collect();
+        }
+        let text = std::fs::read_to_string(path).unwrap();
+        let definitions = text
+            .lines()
+            .filter_map(|line| line.trim().split_once(": fn "))
+            .filter(|(name, _)| name.chars().all(char::is_alphanumeric));
+        definitions.map(|(_, rest)| rest.split(['<', '(']).next().unwrap().into()).collect()
+    }
+    let mut names =
+        names_in(concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/commands/src").as_ref());
+    assert!(names.len() > 200);
+    let is_called = |name: &str| {
+        ["(", "::"].iter().any(|end| include_str!("typed.rs").contains(&format!(".{name}{end}")))
+    };
+    names.retain(|name| {
+        !is_called(name) && !NOT_COMPARED.iter().any(|start| name.starts_with(start))
+    });
+    assert_eq!(names, [""; 0]);
 }

@@ -305,8 +305,8 @@ fn what_shardis_lacks_is_refused_unless_it_is_to_be_listed() {
 
 #[test]
 #[ignore = "needs Redis and Valkey: run scripts/install-servers"]
-fn streams_arrays_and_functions_of_real_servers_are_passed_over() {
-    for (program, lacked) in [(Program::Redis, 3), (Program::Valkey, 2)] {
+fn arrays_and_functions_of_real_servers_are_passed_over() {
+    for (program, lacked) in [(Program::Redis, 2), (Program::Valkey, 1)] {
         let dir = tempfile::tempdir().unwrap();
         let args = [
             "--dir",
@@ -335,7 +335,11 @@ fn streams_arrays_and_functions_of_real_servers_are_passed_over() {
             "{skipped:?}"
         );
         assert!(from_folder.load_supported(&dir).unwrap().len() >= lacked);
-        assert_eq!((from_file.dbsize(), from_folder.dbsize()), (Ok(4), Ok(4)));
+        client.say("del r");
+        let held = Contents::read(&mut client, false);
+        for store in [from_file, from_folder] {
+            held.assert_same(&Contents::read(&mut shardis_tests::local::Local::new(&store), false));
+        }
     }
 }
 

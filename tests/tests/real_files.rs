@@ -180,12 +180,7 @@ fn the_ziplists_and_the_single_log_of_redis_6_are_read() {
 fn what_only_redis_has_is_refused_by_name() {
     let function = "#!lua name=l\nredis.register_function('f',function()return(1)end)";
     for (request, in_snapshot, in_log) in [
-        (
-            &["xadd", "events", "*", "a", "b"][..],
-            "a stream (key \"events\")",
-            "the command \"XADD\"",
-        ),
-        (&["arset", "cells", "0", "a"], "an array (key \"cells\")", "the command \"ARSET\""),
+        (&["arset", "cells", "0", "a"][..], "an array (key \"cells\")", "the command \"ARSET\""),
         (&["function", "load", function], "a library of functions", "the command \"FUNCTION\""),
     ] {
         let (dir, store) = (tempfile::tempdir().unwrap(), Store::new());

@@ -465,16 +465,16 @@ fn keys_go_to_a_cluster_on_to_valkey_and_back_identical() {
     );
     store.bf_add("filter", 1).unwrap();
     let (done, expected) =
-        (migrate(&store, &remote, options, |_| {}).unwrap(), Contents::of(&store));
+        (migrate(&store, &remote, options.clone(), |_| {}).unwrap(), Contents::of(&store));
     assert_eq!(
         (done.copied, done.compared, remote.dbsize()),
         (expected.0.len(), expected.0.len(), store.dbsize())
     );
     assert_eq!(done.warnings.iter().map(|it| it.key.to_string()).collect::<Vec<_>>(), ["filter"]);
-    migrate(&remote, &valkey, options, |_| {}).unwrap();
+    migrate(&remote, &valkey, options.clone(), |_| {}).unwrap();
     for remote in [remote, valkey] {
         let back = Store::new();
-        migrate(&remote, &back, options, |_| {}).unwrap();
+        migrate(&remote, &back, options.clone(), |_| {}).unwrap();
         Contents::of(&back).assert_same(&expected);
     }
 }
@@ -487,15 +487,21 @@ fn a_migration_refuses_to_overwrite_resumes_and_names_what_it_cannot_move() {
     store.db(7).unwrap().set("elsewhere", 1).unwrap();
     remote.set("key:5", "theirs").unwrap();
     let refusal = MigrateError::WouldOverwrite { count: 1, keys: vec![(0, "key:5".into())] };
-    assert_eq!((migrate(&store, &remote, options, |_| {}), remote.dbsize()), (Err(refusal), Ok(1)));
+    assert_eq!(
+        (migrate(&store, &remote, options.clone(), |_| {}), remote.dbsize()),
+        (Err(refusal), Ok(1))
+    );
 
     direct.say("flushall");
     direct.say("config set maxmemory 5mb");
     assert!(
-        migrate(&store, &remote, options, |_| {}).unwrap_err().to_string().contains("memory limit")
+        migrate(&store, &remote, options.clone(), |_| {})
+            .unwrap_err()
+            .to_string()
+            .contains("memory limit")
     );
     direct.say("config set maxmemory 0");
-    let done = migrate(&store, &remote, options, |_| {}).unwrap();
+    let done = migrate(&store, &remote, options.clone(), |_| {}).unwrap();
     assert!(0 < done.copied && done.copied < done.compared);
     Contents::read(&mut direct, true).assert_same(&Contents::of(&store));
 
@@ -504,19 +510,19 @@ fn a_migration_refuses_to_overwrite_resumes_and_names_what_it_cannot_move() {
             store.set("key:5", "newer").unwrap();
         }
     };
-    let overwrite = MigrateOptions { overwrite: true };
+    let overwrite = MigrateOptions::default().overwrite(true);
     assert!(matches!(
-        migrate(&store, &remote, overwrite, meddle),
+        migrate(&store, &remote, overwrite.clone(), meddle),
         Err(MigrateError::Differs { count: 1, .. })
     ));
     migrate(&store, &remote, overwrite, |_| {}).unwrap();
-    direct.say("xadd events * a b");
+    direct.say("arset cells 0 a");
     let left_out = migrate(&remote, &Store::new(), options, |_| {}).unwrap().warnings;
     assert!(
         left_out.len() == 1
             && left_out[0]
                 .to_string()
-                .contains("\"events\" in database 0 was left out: the key holds a stream")
+                .contains("\"cells\" in database 0 was left out: the key holds a")
     );
 }
 
@@ -536,4 +542,24 @@ fn a_flash_sale_from_two_processes_sells_exactly_its_stock() {
         sold.map(|line| line.trim().strip_prefix("sold ").unwrap().parse::<usize>().unwrap());
     println!("sold {sold:?}");
     assert_eq!(sold[0] + sold[1], 100);
+}
+
+#[test]
+#[ignore = "needs Redis and Valkey: run scripts/install-servers"]
+fn a_big_stream_moves_in_pieces_with_its_groups() {
+    use shardis::stream::{GroupStart, ReadOptions, Trim};
+    let (_alone, store) = (alone(), Store::new());
+    let ids: Vec<_> = (0..9000)
+        .map(|at| store.xadd("events", &[("text", format!("{at:100}"))]).unwrap())
+        .collect();
+    store.xgroup_create("events", "group", GroupStart::BEGINNING, false).unwrap();
+    store.xreadgroup(&["events"], "group", "reader", ReadOptions::new().count(2500)).unwrap();
+    store.xtrim("events", Trim::max_len(8990)).and(store.xdel("events", ids[700])).unwrap();
+    for program in [Program::Redis, Program::Valkey] {
+        let ((server, remote), back) = (start(&program, &[]), Store::new());
+        migrate(&store, &remote, MigrateOptions::default(), |_| {}).unwrap();
+        Contents::read(&mut server.connect().unwrap(), true).assert_same(&Contents::of(&store));
+        migrate(&remote, &back, MigrateOptions::default(), |_| {}).unwrap();
+        Contents::of(&back).assert_same(&Contents::of(&store));
+    }
 }

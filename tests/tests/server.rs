@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use shardis::{Lagged, Server, ServerOptions, Store, prelude::*};
 use shardis_servers::{Client, Reply};
+use shardis_tests::contents::Calls;
 use shardis_tests::eventually;
 
 fn start(change: impl FnOnce(&mut ServerOptions)) -> (Store, Server) {
@@ -195,4 +196,61 @@ fn a_client_that_sends_a_whole_pipeline_before_reading_finishes_or_is_dropped() 
             assert_ne!(sent.unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
         }
     }
+}
+
+#[test]
+fn one_client_unblocks_and_kills_another() {
+    let (store, server) = start(|_| {});
+    let (mut victim, mut other) = (connect(&server), connect(&server));
+    let Reply::Integer(id) = victim.say("client id") else { panic!() };
+    for (order, answer) in
+        [("timeout", ""), ("error", "UNBLOCKED client unblocked via CLIENT UNBLOCK")]
+    {
+        victim.queue(["xread", "block", "0", "streams", "news", "$"]);
+        victim.flush().unwrap();
+        eventually("it is unblocked", || {
+            other.say(&format!("client unblock {id} {order}")) == Reply::Integer(1)
+        });
+        assert_eq!(victim.read().unwrap().text(), answer.as_bytes());
+    }
+    victim.queue(["blpop", "queue", "0"]);
+    victim.flush().unwrap();
+    info_says(&server, "blocked_clients:1");
+    assert_eq!(other.say(&format!("client kill id {id}")), Reply::Integer(1));
+    assert!(victim.read().is_err());
+    assert_eq!(store.rpush("queue", 1).and(store.llen("queue")), Ok(1));
+    assert!(other.call(["shutdown"]).unwrap().text().ends_with(b"which alone can shut it down"));
+}
+
+#[test]
+fn commands_are_counted_and_slow_ones_logged_without_passwords() {
+    let (_store, server) = start(|options| options.password = Some("secret".into()));
+    let mut client = connect(&server);
+    for request in [
+        "auth secret",
+        "config set slowlog-log-slower-than 0",
+        "auth default secret",
+        "set a b",
+        "incr a",
+        "incr",
+    ] {
+        client.call(Vec::from_iter(request.split(' '))).unwrap();
+    }
+    let log = client.say("slowlog get 3");
+    let logged: Vec<Vec<_>> = log
+        .items()
+        .iter()
+        .map(|it| it.items()[3].items().iter().map(Reply::text).collect())
+        .collect();
+    assert_eq!(
+        logged,
+        [
+            &[&b"incr"[..], b"a"][..],
+            &[b"set", b"a", b"b"],
+            &[b"auth", b"(redacted)", b"(redacted)"]
+        ]
+    );
+    let stats = client.say("info commandstats").text().escape_ascii().to_string();
+    let incr = stats.split("\\r").find(|line| line.contains("cmdstat_incr:calls=1,")).unwrap();
+    assert!(incr.ends_with("rejected_calls=1,failed_calls=1"), "{incr}");
 }

@@ -233,7 +233,7 @@ fn a_bad_file_is_refused_with_its_cause() {
     for (body, cause) in [
         (&b"REDIS0099"[..], "the format version \"REDIS0099\""),
         (b"hello, world", "does not start as an RDB file does"),
-        (b"REDIS0011\x00\x01a\x01b\x15\x06events", "a stream (key \"events\")"),
+        (b"REDIS0011\x00\x01a\x01b\x15\x06events", "(key \"events\")"),
         (b"REDIS0011\x07\x01m", "a module's type"),
         (b"REDIS0011\xfe\x10", "a database numbered 16"),
         (b"REDIS0011\x00\x01a\x01b\x00\x01a\x01c", "a key comes twice"),

@@ -127,5 +127,5 @@ fn settings_that_would_not_work_are_refused() {
             "{setting}"
         );
     }
-    assert!(say(&mut client, "eval x 0").starts_with("-ERR unknown command 'eval'"));
+    assert!(say(&mut client, "fcall x 0").starts_with("-ERR unknown command 'fcall'"));
 }

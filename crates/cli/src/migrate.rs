@@ -26,6 +26,12 @@ pub struct Migrate {
     /// Replace keys that the destination has with other contents
     #[arg(long)]
     overwrite: bool,
+    /// Copy only the keys that match this glob, such as 'session:*'
+    #[arg(long = "match", visible_alias = "pattern", value_name = "GLOB")]
+    pattern: Option<String>,
+    /// Say what would be copied, and write nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Leave out and list what shardis lacks, such as modules' data and functions
     #[arg(long)]
     skip_unsupported: bool,
@@ -44,10 +50,16 @@ impl Migrate {
             );
         }
         migration.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-        println!(
-            "copied {} keys; {} are the same on both sides",
-            migration.copied, migration.compared
-        );
+        match self.dry_run {
+            true => println!(
+                "would copy {} keys; {} are already the same on both sides",
+                migration.copied, migration.compared
+            ),
+            false => println!(
+                "copied {} keys; {} are the same on both sides",
+                migration.copied, migration.compared
+            ),
+        }
         let left_out = migration.warnings.iter().filter(|warning| !warning.was_copied).count();
         ensure!(
             left_out == 0 || self.skip_unsupported,
@@ -77,6 +89,10 @@ impl Migrate {
         let path = Path::new(&self.to);
         if is_url(&self.to) {
             self.copy(from, &Remote::connect(&self.to).context("cannot reach the destination")?)
+        } else if self.dry_run {
+            let is_new =
+                !path.exists() || path.read_dir().is_ok_and(|mut files| files.next().is_none());
+            self.copy(from, &if is_new { Store::new() } else { crate::load(path)? })
         } else if path.is_file() || !path.exists() && path.extension().is_some_and(|it| it == "rdb")
         {
             let store = if path.exists() { crate::load(path)? } else { Store::new() };
@@ -96,7 +112,9 @@ impl Migrate {
         let style =
             ProgressStyle::with_template("{msg:9} {wide_bar} {human_pos}/{human_len} keys")?;
         let bar = ProgressBar::no_length().with_style(style);
-        let outcome = migrate(from, to, MigrateOptions { overwrite: self.overwrite }, |progress| {
+        let mut options = MigrateOptions::default().overwrite(self.overwrite).dry_run(self.dry_run);
+        options.pattern = self.pattern.as_deref().map(Into::into);
+        let outcome = migrate(from, to, options, |progress| {
             bar.set_message(format!("{:?}", progress.phase));
             bar.set_length(progress.total as u64);
             bar.set_position(progress.done as u64);

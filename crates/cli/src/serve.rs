@@ -1,39 +1,66 @@
 //! `shardis serve`: a store on its own, behind Redis's protocol.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use shardis::{Eviction, Fsync, ServerOptions, Store};
+use tracing::{info, level_filters::LevelFilter, warn};
 
 /// Serve a store to Redis clients
 #[derive(clap::Args)]
 pub struct Serve {
     /// The port, or 0 for any that is free
-    #[arg(long, default_value_t = 6379)]
+    #[arg(long, env = "SHARDIS_PORT", default_value_t = 6379)]
     port: u16,
-    /// The address to listen on. Any but loopback needs a password
-    #[arg(long, default_value = "127.0.0.1")]
-    bind: IpAddr,
+    /// The address or host name to listen on. Any but loopback needs a password
+    #[arg(long, env = "SHARDIS_BIND", default_value = "127.0.0.1")]
+    bind: String,
+    /// A Unix socket to listen on as well
+    #[cfg(unix)]
+    #[arg(long, env = "SHARDIS_UNIXSOCKET", value_name = "PATH")]
+    unixsocket: Option<PathBuf>,
+    /// The permissions of the Unix socket, in octal
+    #[cfg(unix)]
+    #[arg(long, env = "SHARDIS_UNIXSOCKETPERM", default_value = "600", value_name = "MODE", value_parser = |text: &str| u32::from_str_radix(text, 8))]
+    unixsocketperm: u32,
     /// The password that clients must give
     #[arg(long, env = "SHARDIS_PASSWORD", hide_env_values = true, value_name = "PASSWORD")]
     requirepass: Option<String>,
     /// The folder that keeps the data, which may be one that Redis left. Without it, nothing is kept
-    #[arg(long)]
+    #[arg(long, env = "SHARDIS_DIR")]
     dir: Option<PathBuf>,
     /// When the log is synced to disk
-    #[arg(long, requires = "dir", default_value = "always", value_name = "WHEN")]
+    #[arg(
+        long,
+        env = "SHARDIS_APPENDFSYNC",
+        requires = "dir",
+        default_value = "always",
+        value_name = "WHEN"
+    )]
     appendfsync: AppendFsync,
     /// The most memory that the store holds, such as 256mb
-    #[arg(long, requires = "maxmemory_policy", value_name = "SIZE", value_parser = crate::parse_bytes)]
+    #[arg(long, env = "SHARDIS_MAXMEMORY", requires = "maxmemory_policy", value_name = "SIZE", value_parser = crate::parse_bytes)]
     maxmemory: Option<usize>,
     /// What to evict at the limit: noeviction, allkeys-lru, allkeys-lfu, volatile-lru or volatile-lfu
-    #[arg(long, requires = "maxmemory", value_name = "POLICY", value_parser = |name: &str| shardis_wire::parse_policy(name.as_bytes()))]
+    #[arg(long, env = "SHARDIS_MAXMEMORY_POLICY", requires = "maxmemory", value_name = "POLICY", value_parser = |name: &str| shardis_wire::parse_policy(name.as_bytes()))]
     maxmemory_policy: Option<Eviction>,
     /// The most memory that all clients' buffers take together, or 0 for any amount [default: 640mb]
-    #[arg(long, value_name = "SIZE", value_parser = crate::parse_bytes)]
+    #[arg(long, env = "SHARDIS_MAXMEMORY_CLIENTS", value_name = "SIZE", value_parser = crate::parse_bytes)]
     maxmemory_clients: Option<usize>,
+    /// Which keyspace notifications to publish, in Redis's letters, such as KEA
+    #[arg(long, env = "SHARDIS_NOTIFY_KEYSPACE_EVENTS", value_name = "CLASSES")]
+    notify_keyspace_events: Option<String>,
+    /// The seconds after which a script is stopped
+    #[arg(long, env = "SHARDIS_SCRIPT_MAX_SECONDS", default_value_t = 30, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    script_max_seconds: u64,
+    /// The most memory that scripts may take
+    #[arg(long, env = "SHARDIS_SCRIPT_MAX_MEMORY", default_value = "256mb", value_name = "SIZE", value_parser = crate::parse_bytes)]
+    script_max_memory: usize,
+    /// What to log on standard error: off, error, warn, info, debug or trace
+    #[arg(long, env = "SHARDIS_LOGLEVEL", default_value = "info", value_name = "LEVEL")]
+    loglevel: LevelFilter,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -42,42 +69,107 @@ enum AppendFsync {
     Everysec,
 }
 
+/// Why the server stops.
+enum Stop {
+    Signal,
+    Command { is_script_busy: bool },
+}
+
 impl Serve {
     fn open(&self) -> Result<Store> {
-        let mut builder = Store::builder();
+        let mut builder = Store::builder()
+            .script_limits(Duration::from_secs(self.script_max_seconds), self.script_max_memory);
         if let (Some(bytes), Some(eviction)) = (self.maxmemory, self.maxmemory_policy) {
             builder = builder.max_memory(bytes, eviction);
         }
-        let Some(dir) = &self.dir else { return Ok(builder.open()?) };
+        let Some(dir) = &self.dir else {
+            warn!("there is no --dir, so nothing is kept when the server stops");
+            return Ok(builder.open()?);
+        };
         let fsync = match self.appendfsync {
             AppendFsync::Always => Fsync::Always,
             AppendFsync::Everysec => Fsync::EverySecond,
         };
-        let store = builder.persist(dir, fsync).open()?;
+        info!(dir = %dir.display(), ?fsync, "loading");
+        let (started, store) = (Instant::now(), builder.persist(dir, fsync).open()?);
         if let Some(torn_tail) = store.log_status()?.torn_tail {
-            eprintln!("warning: {torn_tail}");
+            warn!("{torn_tail}");
         }
+        info!(keys = store.stats()?.keys, time = ?started.elapsed(), "loaded");
         Ok(store)
     }
 
-    pub fn run(self) -> Result<()> {
-        let store = self.open()?;
+    fn options(&self, stop: mpsc::Sender<Stop>) -> ServerOptions {
         let mut options = ServerOptions::default();
-        options.password = self.requirepass;
+        options.password = self.requirepass.clone();
         options.max_buffer_bytes = match self.maxmemory_clients {
             Some(0) => usize::MAX,
             bytes => bytes.unwrap_or(options.max_buffer_bytes),
         };
-        rlimit::increase_nofile_limit(options.max_clients as u64 + 64)?;
+        #[cfg(unix)]
+        {
+            (options.unix_socket, options.unix_socket_mode) =
+                (self.unixsocket.clone(), self.unixsocketperm);
+        }
+        options.on_shutdown =
+            Some(Arc::new(move |is_script_busy| _ = stop.send(Stop::Command { is_script_busy })));
+        options
+    }
 
+    pub fn run(self) -> Result<()> {
+        // A terminal that has gone makes each write fail, and the server goes on all the same.
+        tracing_subscriber::fmt()
+            .with_writer(std::io::stderr)
+            .with_max_level(self.loglevel)
+            .with_target(false)
+            .log_internal_errors(false)
+            .init();
+        #[cfg(unix)]
+        signal_hook::flag::register(signal_hook::consts::SIGHUP, Arc::default())?;
+        info!(version = env!("CARGO_PKG_VERSION"), pid = std::process::id(), "starting");
+        let store = self.open()?;
+        if let Some(classes) = &self.notify_keyspace_events {
+            store.notify_keyspace_events(classes).context("--notify-keyspace-events")?;
+        }
         let (stop, stopped) = mpsc::channel();
-        ctrlc::set_handler(move || _ = stop.send(()))?;
-        let server = store.serve_with((self.bind, self.port), options);
+        let options = self.options(stop.clone());
+        rlimit::increase_nofile_limit(options.max_clients as u64 + 64)?;
+        on_signal(move || _ = stop.send(Stop::Signal))?;
+        let server = store.serve_with((self.bind.as_str(), self.port), options);
         let server =
             server.with_context(|| format!("cannot listen on {} port {}", self.bind, self.port))?;
+        info!(address = %server.address(), "ready");
         println!("listening on {}", server.address());
-        stopped.recv()?;
-        server.shutdown()?;
-        Ok(self.dir.map_or(Ok(()), |_| store.sync())?)
+
+        match stopped.recv()? {
+            Stop::Command { is_script_busy: true } => {
+                // The script's writes reach the log only when it ends, so none of them is kept.
+                warn!("shutting down in the middle of a script");
+                std::mem::forget(server);
+            }
+            stop => {
+                info!(
+                    cause = if matches!(stop, Stop::Signal) { "a signal" } else { "SHUTDOWN" },
+                    "shutting down"
+                );
+                server.shutdown()?;
+            }
+        }
+        self.dir.map_or(Ok(()), |_| store.sync())?;
+        info!("stopped");
+        Ok(())
     }
+}
+
+#[cfg(unix)]
+fn on_signal(stop: impl Fn() + Send + 'static) -> Result<()> {
+    use signal_hook::consts::{SIGINT, SIGTERM};
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
+    std::thread::Builder::new().spawn(move || signals.forever().for_each(|_| stop()))?;
+    Ok(())
+}
+
+#[cfg(not(unix))]
+fn on_signal(stop: impl Fn() + Send + 'static) -> Result<()> {
+    Ok(ctrlc::set_handler(stop)?)
 }

@@ -165,6 +165,12 @@ fn migrate_goes_from_a_file_to_a_folder_to_a_server_to_a_file() {
         );
         text
     };
+    assert!(
+        run("first.rdb data --dry-run").starts_with("would copy 2 keys")
+            && !dir.path().join("data").exists()
+    );
+    assert!(run("first.rdb some.rdb --match us*").starts_with("copied 1 keys"));
+    assert!(run("first.rdb some.rdb --dry-run").starts_with("would copy 1 keys; 1 are"));
     for places in ["first.rdb data".into(), format!("data {url}"), format!("{url} last.rdb")] {
         assert_eq!(run(&places), "copied 2 keys; 2 are the same on both sides\n");
     }
@@ -180,4 +186,59 @@ fn migrate_goes_from_a_file_to_a_folder_to_a_server_to_a_file() {
     {
         assert!(run(&format!("last.rdb {mistyped}")).contains("cannot reach the destination"));
     }
+}
+
+#[test]
+#[cfg(unix)]
+fn the_server_is_set_up_from_the_environment_outlives_sighup_and_obeys_shutdown() {
+    use std::os::unix::{fs::PermissionsExt, net::UnixStream};
+    let dir = tempfile::tempdir().unwrap();
+    let socket = dir.path().join("shardis.sock");
+    drop(std::os::unix::net::UnixListener::bind(&socket));
+    let mut command = shardis("serve");
+    command
+        .env("SHARDIS_PORT", "0")
+        .env("SHARDIS_BIND", "localhost")
+        .env("SHARDIS_UNIXSOCKET", &socket);
+    let mut child = command.spawn().unwrap();
+    BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(socket.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    rustix::process::kill_process(
+        rustix::process::Pid::from_child(&child),
+        rustix::process::Signal::HUP,
+    )
+    .unwrap();
+    let (mut client, mut replies) = (UnixStream::connect(&socket).unwrap(), String::new());
+    client
+        .write_all(b"EVAL 'return 7' 0\r\nSHUTDOWN\r\n")
+        .and(client.read_to_string(&mut replies))
+        .unwrap();
+    let output = child.wait_with_output().unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success() && replies == ":7\r\n" && !socket.exists(), "{log}");
+    assert!(
+        ["nothing is kept", "ready", "SHUTDOWN", "stopped"].iter().all(|it| log.contains(it)),
+        "{log}"
+    );
+}
+
+#[test]
+fn shutdown_in_the_middle_of_a_script_keeps_none_of_its_writes() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut child = shardis("serve --port 0 --dir").arg(dir.path()).spawn().unwrap();
+    let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let address = line.strip_prefix("listening on ").unwrap().parse().unwrap();
+    let [mut runner, mut other] =
+        [0; 2].map(|_| shardis_servers::Client::connect(address).unwrap());
+    runner
+        .call(["config", "set", "lua-time-limit", "10"])
+        .and(runner.call(["set", "kept", "1"]))
+        .unwrap();
+    runner.queue(["eval", "redis.call('set', 'lost', 1) while true do end", "0"]);
+    runner.flush().unwrap();
+    while !other.call(["script", "kill"]).unwrap().text().starts_with(b"UNKILLABLE") {}
+    assert!(other.call(["shutdown", "nosave"]).is_err() && child.wait().unwrap().success());
+    let store = shardis::Store::new();
+    store.load_folder(dir.path()).unwrap();
+    assert_eq!(shardis::prelude::KeyCommands::keys(&store, "*").unwrap(), ["kept"]);
 }

@@ -1,7 +1,7 @@
 //! What a server's error replies mean.
 
 use shardis_commands::{Frame, Request, cmd};
-use shardis_keyspace::{Error, FileProblem, Kind, RemoteError};
+use shardis_keyspace::{Error, FileProblem, Kind, RemoteError, Value};
 
 use crate::node::Line;
 use crate::remote::Inner;
@@ -51,6 +51,17 @@ pub(crate) fn is_unavailable(error: &Error) -> bool {
     }
 }
 
+/// The reply quotes the names only up to any NUL, so they are taken from the request.
+fn no_group(request: &Request, text: &str) -> Option<Error> {
+    let mut words = Vec::new();
+    shardis_resp::Parser::default().parse(request.as_bytes(), &mut words).ok()?;
+    let group = words.get(if matches!(request.name, "XGROUP" | "XINFO") { 3 } else { 2 })?;
+    let is_quoted = |key: &&Value| text.contains(&format!("'{}'", String::from_utf8_lossy(key)));
+    let mut keys = request.keys.iter().map(|(key, _)| key);
+    let key = keys.clone().find(is_quoted).or_else(|| keys.next())?;
+    Some(Error::NoSuchGroup { key: key.clone().into(), group: Error::boxed_key(group) })
+}
+
 impl Inner {
     /// As [`Self::redirect`], for a reply that came on `line`.
     #[inline]
@@ -86,6 +97,9 @@ impl Inner {
     #[cold]
     fn meaning(&self, request: &Request, text: &str) -> Option<Error> {
         let has = |words: &[&str]| words.iter().any(|words| text.contains(words));
+        if let Some(error) = Error::from_redis_text(text) {
+            return Some(error);
+        }
         Some(match text.split(' ').next()? {
             // The arguments that it quotes may be secret.
             _ if has(&["unknown command", "unknown subcommand"]) => {
@@ -94,25 +108,19 @@ impl Inner {
             }
             "WRONGTYPE" => self.wrong_type(request)?,
             "OOM" => Error::OutOfMemory { limit_bytes: self.topology().max_memory },
-            "BUSYKEY" => Error::KeyExists,
+            "NOGROUP" => no_group(request, text)?,
             "ERR" if has(&["must contain string values", "should be of string type"]) => {
                 self.wrong_type(request)?
             }
-            "ERR" if has(&["bit offset"]) => Error::IndexOutOfRange,
+            // These vary with the command, or with the server's version.
             "ERR" if has(&["not an integer"]) => Error::NotAnInteger,
-            "ERR" if has(&["not a valid float", "not a float", "converted into double"]) => {
-                Error::NotAFloat
-            }
+            "ERR" if has(&["not a valid float"]) => Error::NotAFloat,
             "ERR" if has(&["would overflow"]) => Error::Overflow,
-            "ERR" if has(&["score is not a number"]) => Error::ScoreIsNan,
             "ERR" if has(&["Infinity"]) => Error::NotFinite,
-            "ERR" if has(&["no such key", "not found"]) => Error::NoSuchKey,
-            "ERR" if has(&["DB index is out of range"]) => return None,
-            "ERR" if has(&["index out of range"]) => Error::IndexOutOfRange,
-            "ERR" if has(&["objects are the same"]) => Error::SameKey,
             "ERR" if has(&["invalid expire time"]) => Error::InvalidExpiry,
-            "ERR" if has(&["item exists"]) => Error::KeyExists,
-            "ERR" if has(&["payload version or checksum"]) => Error::BadPayload,
+            "ERR" if has(&["does not exist"]) && request.name.starts_with("GEO") => {
+                Error::NoSuchMember
+            }
             "ERR" if has(&["Bad data format"]) => {
                 Error::Unrestorable(FileProblem::Damaged(text.into()).into())
             }
@@ -131,14 +139,15 @@ impl Inner {
                     Some(Error::WrongType { key: key.clone().into(), expected, found })
                 }
                 // These two families take keys of more than one kind.
-                (Ok(Some(found @ (Kind::String | Kind::Hash))), None)
+                (Ok(Some(found @ (Kind::String | Kind::Hash | Kind::Stream))), None)
                     if request.name.starts_with("SORT") =>
                 {
                     Some(Error::WrongType { key: key.clone().into(), expected: Kind::List, found })
                 }
-                (Ok(Some(found @ (Kind::String | Kind::Hash | Kind::List))), None)
-                    if request.name.starts_with('Z') =>
-                {
+                (
+                    Ok(Some(found @ (Kind::String | Kind::Hash | Kind::List | Kind::Stream))),
+                    None,
+                ) if request.name.starts_with('Z') => {
                     Some(Error::WrongType { key: key.clone().into(), expected: Kind::ZSet, found })
                 }
                 (outcome, _) => outcome.err(),

@@ -16,6 +16,8 @@ pub struct Builder {
     options: Options,
     folder: Option<(PathBuf, Fsync)>,
     files: Settings,
+    #[cfg(feature = "scripts")]
+    script_limits: shardis_wire::ScriptLimits,
 }
 
 impl Builder {
@@ -92,6 +94,14 @@ impl Builder {
         self
     }
 
+    /// Sets how long one script may run, and how much memory scripts may take. The defaults are 30 seconds and 256 MiB. A
+    /// script that passes either fails, and the writes that it has made stay.
+    #[cfg(feature = "scripts")]
+    pub fn script_limits(mut self, max_time: std::time::Duration, max_bytes: usize) -> Self {
+        self.script_limits = shardis_wire::ScriptLimits { max_time, max_bytes };
+        self
+    }
+
     /// Makes the store.
     pub fn open(self) -> Result<Store> {
         let (keyspace, files) = (Keyspace::new(self.options)?, self.files);
@@ -100,6 +110,16 @@ impl Builder {
             Folder::open(&keyspace, (&dir, fsync), files.clone(), &replayer)
         };
         let folder = self.folder.map(open).transpose()?.map(Arc::new);
-        Ok(Store { keyspace, services: Services { folder, files, ..Services::default() }.into() })
+        Ok(Store {
+            keyspace,
+            services: Services {
+                folder,
+                files,
+                #[cfg(feature = "scripts")]
+                script_limits: self.script_limits,
+                ..Services::default()
+            }
+            .into(),
+        })
     }
 }

@@ -50,6 +50,30 @@ pub use shardis_set::{Limits as SetLimits, Member as SetMember, SetRef};
 pub use shardis_zset::Limits as ZSetLimits;
 pub use store::Store;
 
+/// What the [stream commands](prelude::StreamCommands) take and return.
+pub mod stream {
+    pub use shardis_commands::{
+        AutoClaimed, ConsumerInfo, Dedup, Delivery, GroupInfo, GroupStart, PendingEntry,
+        PendingRange, PendingSummary, ReadFrom, StreamEntry, StreamInfo, XAddOptions, XIter,
+        XRange, XSetIdOptions,
+    };
+    pub use shardis_stream::{
+        AutoClaim, ClaimOptions, Deletion, Entry, Error, Fields, GroupPosition, Id, Limits, Marks,
+        NewId, ReadOptions, References, Release, Retention, Text, Threshold, Trim,
+    };
+}
+
+/// What the [geo commands](prelude::GeoCommands) take and return.
+pub mod geo {
+    pub use shardis_commands::{GeoCentre, GeoMatch, GeoOrder, GeoSearch};
+    pub use shardis_geo::{Position, Shape};
+}
+
+/// The errors and the settings of the [HyperLogLog commands](prelude::HyperLogLogCommands).
+pub mod hyperloglog {
+    pub use shardis_hyperloglog::{Error, Limits};
+}
+
 /// The resident memory that the process's stores have mapped, which a global allocator does not see.
 pub fn mapped_bytes() -> usize {
     shardis_heap::usage().resident_bytes

@@ -34,7 +34,12 @@ impl Side for Store {
         bound.map(|bound| Ok(bound.limit.saturating_sub(self.stats()?.bytes))).transpose()
     }
 
-    fn page(&self, cursor: u64) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)> {
-        page_of_keyspace(&self.keyspace, cursor).map(|(cursor, page)| (cursor, || Ok(page)))
+    fn page(
+        &self,
+        cursor: u64,
+        pattern: Option<&[u8]>,
+    ) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)> {
+        page_of_keyspace(&self.keyspace, cursor, pattern)
+            .map(|(cursor, page)| (cursor, || Ok(page)))
     }
 }

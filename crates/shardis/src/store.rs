@@ -26,6 +26,9 @@ pub(crate) struct Services {
     pub broker: Arc<Broker>,
     pub folder: Option<Arc<Folder>>,
     pub files: Settings,
+    #[cfg(feature = "scripts")]
+    #[cfg_attr(not(any(feature = "server", feature = "connection")), expect(dead_code))]
+    pub script_limits: shardis_wire::ScriptLimits,
     #[cfg(any(feature = "server", feature = "connection"))]
     pub host: std::sync::OnceLock<Arc<shardis_wire::Host>>,
 }
@@ -127,7 +130,11 @@ impl Store {
     pub(crate) fn host(&self) -> Arc<shardis_wire::Host> {
         let Services { broker, folder, .. } = &*self.services;
         let new = || {
-            shardis_wire::Host::new(self.keyspace.clone(), broker.clone(), folder.clone()).into()
+            let host =
+                shardis_wire::Host::new(self.keyspace.clone(), broker.clone(), folder.clone());
+            #[cfg(feature = "scripts")]
+            let host = host.with_script_limits(self.services.script_limits);
+            host.into()
         };
         self.services.host.get_or_init(new).clone()
     }

@@ -62,6 +62,11 @@ pub(crate) fn at_least(arg: &[u8], least: usize, message: &'static str) -> Outco
     number.filter(|&number| number >= least).ok_or(Failure::Said(message))
 }
 
+/// An integer, with `message` for one that is negative.
+pub(crate) fn not_negative(arg: &[u8], message: &'static str) -> Outcome<u64> {
+    int(arg)?.try_into().or(Err(Failure::Said(message)))
+}
+
 pub(crate) fn count(arg: &[u8]) -> Outcome<usize> {
     at_least(arg, 0, "ERR value is out of range, must be positive")
 }

@@ -13,12 +13,15 @@ use crate::failure::Outcome;
 use crate::host::{Activity, Host, Profile};
 use crate::multi::Queue;
 use crate::session::Peer;
+use crate::timing::Tallies;
 
 pub(crate) struct Context<'c, 'a> {
     pub access: &'c mut Access<'a>,
     pub out: &'c mut Writer,
     pub host: &'c Host,
     pub client: &'c mut Client,
+    /// Called now and then by a busy script, so that its thread can answer other clients.
+    pub pause: &'c mut dyn FnMut(),
 }
 
 /// One client's state.
@@ -30,9 +33,13 @@ pub(crate) struct Client {
     pub last_command: &'static str,
     pub is_authenticated: bool,
     pub is_closing: bool,
+    /// Whether it is in a transaction, a script or a log, where no command blocks.
     pub is_in_exec: bool,
+    pub is_in_script: bool,
+    pub is_replaying: bool,
     pub queue: Option<Queue>,
     pub watch: Option<Watch>,
+    pub is_watch_broken: bool,
     pub subscriber: Option<Subscriber>,
     /// About the memory that its watches, and its subscriptions, take.
     pub watch_bytes: usize,
@@ -40,6 +47,10 @@ pub(crate) struct Client {
     pub blocked: Option<Blocked>,
     /// A limit to set once no lock is held.
     pub new_max_memory: Option<Option<Bound>>,
+    /// When its last command ended, or its present requests came.
+    pub clock: Instant,
+    /// What has not been added to its profile yet.
+    pub tallies: Tallies,
 }
 
 pub(crate) struct Blocked {
@@ -67,13 +78,16 @@ impl Client {
     }
 
     pub fn unwatch(&mut self) -> Option<Watch> {
-        self.watch_bytes = 0;
+        (self.watch_bytes, self.is_watch_broken) = (0, false);
         self.watch.take()
     }
 
     /// Brings the profile that other clients see up to date.
-    pub fn publish_activity(&self, is_resp3: bool) {
-        self.profile.lock().activity = Activity {
+    pub fn publish_activity(&mut self, is_resp3: bool) {
+        let mut profile = self.profile.lock();
+        profile.tallies.add(&self.tallies);
+        self.tallies.0.clear();
+        profile.activity = Activity {
             db: self.db,
             subscriptions: self.subscriptions(),
             queued: self.queue.as_ref().map(Queue::len),
@@ -120,13 +134,14 @@ macro_rules! answers {
     ($($type:ty => |$value:pat_param, $out:ident| $write:expr;)*) => {$(
         impl Answer for $type {
             #[inline]
-            fn write(&self, $out: &mut Writer) {
+            fn write(&self, $out: &mut shardis_resp::Writer) {
                 let $value = self;
                 $write
             }
         }
     )*};
 }
+pub(crate) use answers;
 
 answers! {
     () => |_, out| out.ok();
@@ -191,6 +206,11 @@ where
     let pairs = pairs.into_iter();
     out.map(pairs.len());
     pairs.for_each(|(name, value)| (name.write(out), value.write(out)).1);
+}
+
+/// Writes a map whose values have different types.
+pub(crate) fn write_facts(out: &mut Writer, facts: &[(&str, &dyn Answer)]) {
+    write_map(out, facts.iter().copied());
 }
 
 /// Writes names, each with its score or value if `with_seconds`.

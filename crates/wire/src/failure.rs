@@ -7,6 +7,9 @@ use shardis_resp::Writer;
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 pub(crate) const SYNTAX: Failure = Failure::Said("ERR syntax error");
+pub(crate) const BUSY: Failure = Failure::Said(
+    "BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.",
+);
 const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 
 #[derive(Debug)]
@@ -56,6 +59,7 @@ impl Failure {
     }
 
     pub fn text(self, command: &str) -> Vec<u8> {
+        let parent = command.split_once('|').map_or(command, |(parent, _)| parent);
         match self {
             Self::Said(text) => text.into(),
             Self::Composed(text) => text,
@@ -80,9 +84,12 @@ impl Failure {
             {
                 "ERR Bad data format".into()
             }
-            Self::Store(error) => {
-                wording(&error).map_or_else(|| format!("ERR {error}"), String::from).into()
-            }
+            Self::Store(Error::NoSuchGroup { key, group }) => no_group(parent, &key, &group),
+            Self::Store(error) => error
+                .redis_text(parent)
+                .or_else(|| wording(&error))
+                .map_or_else(|| format!("ERR {error}"), String::from)
+                .into(),
         }
     }
 
@@ -92,24 +99,28 @@ impl Failure {
     }
 }
 
+/// Redis's words for the errors that carry details of their own.
 fn wording(error: &Error) -> Option<&'static str> {
     Some(match error {
         Error::WrongType { .. } | Error::Bloom(BloomError::NotAFilter) => {
             "WRONGTYPE Operation against a key holding the wrong kind of value"
         }
-        Error::NotAnInteger => "ERR value is not an integer or out of range",
-        Error::NotAFloat => "ERR value is not a valid float",
-        Error::Overflow => "ERR increment or decrement would overflow",
-        Error::NotFinite => "ERR increment would produce NaN or Infinity",
-        Error::ScoreIsNan => "ERR resulting score is not a number (NaN)",
-        Error::NoSuchKey => "ERR no such key",
-        Error::IndexOutOfRange => "ERR index out of range",
-        Error::SameKey => "ERR source and destination objects are the same",
         Error::NoSuchDatabase { .. } => "ERR DB index is out of range",
         error if error.is_full() => OUT_OF_MEMORY,
-        Error::BadPayload => "ERR DUMP payload version or checksum are wrong",
-        Error::KeyExists => "ERR item exists",
-        Error::Bloom(BloomError::Full) => "ERR non scaling filter is full",
         _ => return None,
     })
+}
+
+fn no_group(command: &str, key: &[u8], group: &[u8]) -> Vec<u8> {
+    let (key, group) = (printed(key, usize::MAX), printed(group, usize::MAX));
+    match command {
+        "xgroup" | "xinfo" => {
+            [b"NOGROUP No such consumer group '", group, b"' for key name '", key, b"'"].concat()
+        }
+        _ => {
+            let end: &[u8] =
+                if command == "xreadgroup" { b"' in XREADGROUP with GROUP option" } else { b"'" };
+            [b"NOGROUP No such key '", key, b"' or consumer group '", group, end].concat()
+        }
+    }
 }

@@ -6,27 +6,29 @@ use shardis_resp::Writer;
 use crate::args::Args;
 use crate::context::{Client, Context};
 use crate::failure::{Failure, Outcome};
-use crate::table::{ALL_KEYS, ANY_KEY, GROWS, IMMEDIATE, NO_KEY, Spec, WRITES, spec};
+use crate::table::*;
 
 /// About what a shard keeps for a watched key, or a broker for a subscription, beside its name.
 pub(crate) const REGISTRATION_BYTES: usize = 256;
 
 pub(crate) const SPECS: &[Spec] = &[
-    spec("multi", 1, IMMEDIATE, NO_KEY, |cx, _| match cx.client.queue {
-        Some(_) => Err("ERR MULTI calls can not be nested".into()),
-        None => {
-            cx.client.queue = Some(Queue::default());
-            cx.reply(())
+    spec("multi", 1, IMMEDIATE | NOT_IN_SCRIPT | WHILE_BUSY, NO_KEY, |cx, _| {
+        match cx.client.queue {
+            Some(_) => Err("ERR MULTI calls can not be nested".into()),
+            None => {
+                cx.client.queue = Some(Queue::default());
+                cx.reply(())
+            }
         }
     }),
-    spec("exec", 1, IMMEDIATE, NO_KEY, exec),
-    spec("discard", 1, IMMEDIATE, NO_KEY, |cx, _| {
+    spec("exec", 1, IMMEDIATE | NOT_IN_SCRIPT, NO_KEY, exec),
+    spec("discard", 1, IMMEDIATE | NOT_IN_SCRIPT | WHILE_BUSY, NO_KEY, |cx, _| {
         cx.client.queue.take().ok_or("ERR DISCARD without MULTI")?;
         cx.client.unwatch();
         cx.reply(())
     }),
-    spec("watch", -2, IMMEDIATE, ALL_KEYS, watch),
-    spec("unwatch", 1, 0, NO_KEY, |cx, _| {
+    spec("watch", -2, IMMEDIATE | NOT_IN_SCRIPT | WHILE_BUSY, ALL_KEYS, watch),
+    spec("unwatch", 1, NOT_IN_SCRIPT | WHILE_BUSY, NO_KEY, |cx, _| {
         cx.client.unwatch();
         cx.reply(())
     }),
@@ -80,6 +82,11 @@ fn watch(cx: &mut Context<'_, '_>, args: Args<'_>) -> Outcome {
     if cx.client.queue.is_some() {
         return Err("ERR WATCH inside MULTI is not allowed".into());
     }
+    // No key can be reached while a script is busy, and it may change any.
+    if cx.host.script_state.is_busy() {
+        cx.client.is_watch_broken = true;
+        return cx.reply(());
+    }
     let watch = cx.client.watch.get_or_insert_with(|| cx.host.keyspace.watch());
     for key in &args[1..] {
         let is_new = watch.add(cx.client.db, key)?;
@@ -90,7 +97,7 @@ fn watch(cx: &mut Context<'_, '_>, args: Args<'_>) -> Outcome {
 
 fn exec(cx: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
     let queue = cx.client.queue.take().ok_or("ERR EXEC without MULTI")?;
-    let watch = cx.client.unwatch();
+    let (is_watch_broken, watch) = (cx.client.is_watch_broken, cx.client.unwatch());
     if queue.has_refusal {
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
     }
@@ -99,9 +106,9 @@ fn exec(cx: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
         .iter()
         .map(|(spec, args)| (*spec, args.iter().map(|arg| &**arg).collect::<Vec<_>>()))
         .collect();
-    let Context { access, out, host, client } = cx;
+    let Context { access, out, host, client, pause } = cx;
     let run = |access: &mut Access<'_>| {
-        if watch.as_ref().map_or(Ok(false), |watch| watch.is_dirty(access))? {
+        if is_watch_broken || watch.as_ref().map_or(Ok(false), |watch| watch.is_dirty(access))? {
             out.null_array();
             return Ok(());
         }
@@ -111,7 +118,7 @@ fn exec(cx: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
         access.commit_to(Room::bytes(queue.growth))?;
         out.array(requests.len());
         client.is_in_exec = true;
-        let mut cx = Context { access, out, host, client };
+        let mut cx = Context { access, out, host, client, pause };
         requests.iter().for_each(|(spec, args)| cx.execute(spec, args));
         client.is_in_exec = false;
         Ok(())

@@ -2,26 +2,29 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use shardis_keyspace::Value;
 use shardis_resp::{Parsed, Parser, Writer};
 use smallvec::SmallVec;
 
-use crate::args::{Args, is};
+use crate::Host;
+use crate::args::Args;
 use crate::context::{Blocked, Client, Context, Pop};
 use crate::failure::{Failure, Outcome};
 use crate::families::pubsub;
-use crate::table::{self, BEFORE_AUTH, IMMEDIATE, NOT_IN_MULTI, Spec, WHILE_SUBSCRIBED};
-use crate::{Host, multi};
+use crate::host::Order;
+use crate::table::{self, IMMEDIATE, Spec};
 
 /// How many pipelined requests have their keys prefetched together.
 const GROUP: usize = 32;
 /// With this much output unsent, a session runs no further request.
 const MAX_UNSENT_BYTES: usize = 1 << 20;
+const BUSY_RETRY: Duration = Duration::from_millis(10);
 
 /// The other end of a session.
 pub struct Peer {
@@ -38,6 +41,8 @@ pub struct Peer {
     /// Asked before an element is popped for it while it is blocked. A caller in this process has
     /// none, and waits with [`Session::finish_pop`].
     pub is_connected: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    /// What its `SHUTDOWN` calls, with whether a script is busy. With none, that command is refused.
+    pub shutdown: Option<Arc<dyn Fn(bool) + Send + Sync>>,
 }
 
 impl Peer {
@@ -51,6 +56,7 @@ impl Peer {
             db,
             waker: Waker::noop().clone(),
             is_connected: None,
+            shutdown: None,
         }
     }
 }
@@ -63,6 +69,8 @@ pub struct Session {
     client: Client,
     /// Where the replies to writes lie that are not safe in the log yet, and how far it must get.
     uncommitted: (Vec<Range<usize>>, u64),
+    /// When to poll a pop again that a busy script has kept from the store.
+    retry_at: Option<Instant>,
 }
 
 /// A parsed request that has not run yet.
@@ -76,8 +84,9 @@ struct Request {
 impl Session {
     /// A new client of `host`.
     pub fn new(host: Arc<Host>, peer: Peer) -> Self {
-        let (id, profile) = host.enrol(peer.address.clone(), peer.local_address.clone());
-        let client = Client {
+        let (id, profile) =
+            host.enrol(peer.address.clone(), peer.local_address.clone(), peer.waker.clone());
+        let mut client = Client {
             id,
             profile,
             db: peer.db,
@@ -85,6 +94,11 @@ impl Session {
             is_authenticated: peer.password.is_none(),
             is_closing: false,
             is_in_exec: false,
+            is_in_script: false,
+            is_replaying: false,
+            is_watch_broken: false,
+            clock: Instant::now(),
+            tallies: Default::default(),
             queue: None,
             watch: None,
             subscriber: None,
@@ -101,6 +115,7 @@ impl Session {
             out: Writer::default(),
             client,
             uncommitted: Default::default(),
+            retry_at: None,
         }
     }
 
@@ -141,9 +156,9 @@ impl Session {
         let (host, out, client) = (&*self.host, &mut self.out, &mut self.client);
         let mut access = host.keyspace.access();
         access.select(client.db)?;
-        client.is_in_exec = true;
+        (client.is_in_exec, client.is_replaying) = (true, true);
         out.clear(MAX_UNSENT_BYTES);
-        (spec.run)(&mut Context { access: &mut access, out, host, client }, args)
+        (spec.run)(&mut Context { access: &mut access, out, host, client, pause: &mut || {} }, args)
     }
 
     /// The selected database.
@@ -169,7 +184,7 @@ impl Session {
     /// When [`Self::poll`] must be called, even if the waker has not been woken.
     pub fn deadline(&self) -> Option<Instant> {
         let Pop::Remote(_, deadline) = self.client.blocked.as_ref()?.pop else { return None };
-        deadline
+        self.retry_at.or(deadline)
     }
 
     /// The memory that it holds: output, queued commands, watches, subscriptions and messages.
@@ -183,10 +198,17 @@ impl Session {
     /// Runs the whole requests at the front of `input` for as long as it [is ready](Self::is_ready),
     /// and returns the bytes that they took. Offer the rest again later.
     pub fn feed(&mut self, input: &[u8]) -> usize {
+        self.obey();
+        self.feed_with(input, &mut || {})
+    }
+
+    /// As [`Self::feed`], after [`Self::poll`]. While a script of this session is busy, `pause` is called now and then. It
+    /// may feed and poll other sessions, which answer that the server is busy.
+    pub fn feed_with(&mut self, input: &[u8], pause: &mut dyn FnMut()) -> usize {
         let (mut done, mut args) = (0, Vec::with_capacity((input.len() / 8).min(GROUP * 3)));
         while self.is_ready() && done < input.len() {
             args.clear();
-            match self.feed_group(&input[done..], &mut args) {
+            match self.feed_group(&input[done..], &mut args, pause) {
                 (len, true) => done += len,
                 (len, false) => {
                     done += len;
@@ -199,7 +221,12 @@ impl Session {
     }
 
     /// Returns the bytes taken, and whether another whole request may follow.
-    fn feed_group<'a>(&mut self, input: &'a [u8], args: &mut Vec<&'a [u8]>) -> (usize, bool) {
+    fn feed_group<'a>(
+        &mut self,
+        input: &'a [u8],
+        args: &mut Vec<&'a [u8]>,
+        pause: &mut dyn FnMut(),
+    ) -> (usize, bool) {
         self.parser.limits.authenticated = self.client.is_authenticated;
         let group = if self.client.is_authenticated { GROUP } else { 1 };
         let (mut requests, mut end) = (SmallVec::<Request, GROUP>::new(), 0);
@@ -225,12 +252,13 @@ impl Session {
                 break None;
             }
         };
-        if requests.len() > 1 {
+        if requests.len() > 1 && !self.host.script_state.holds_store() {
             self.prefetch(&requests, args);
         }
         self.host.commands_processed.fetch_add(requests.len() as u64, Relaxed);
+        self.client.clock = Instant::now();
         for request in &requests {
-            self.dispatch(request.spec, &args[request.args.clone()]);
+            self.dispatch(request.spec, &args[request.args.clone()], pause);
             if !self.is_ready() || self.parser.limits.authenticated != self.client.is_authenticated
             {
                 self.parser.reset();
@@ -241,7 +269,7 @@ impl Session {
             Some(Ok(Parsed::Incomplete)) => (end, false),
             Some(Ok(Parsed::Owned { len, args })) => {
                 let args: Vec<&[u8]> = args.iter().map(Vec::as_slice).collect();
-                self.dispatch(args.first().and_then(|_| table::find(&args)), &args);
+                self.dispatch(args.first().and_then(|_| table::find(&args)), &args, pause);
                 (end + len, true)
             }
             Some(Err(error)) => {
@@ -260,16 +288,16 @@ impl Session {
     }
 
     #[inline]
-    fn dispatch(&mut self, spec: Option<&'static Spec>, args: Args<'_>) {
+    fn dispatch(&mut self, spec: Option<&'static Spec>, args: Args<'_>, pause: &mut dyn FnMut()) {
         if args.is_empty() {
             return;
         }
         if self.client.subscriber.is_some() {
             self.deliver_messages();
         }
-        let spec = match self.check(spec, args) {
+        let spec = match self.client.check(&self.host, spec, args, self.out.is_resp3()) {
             Ok(spec) => spec,
-            Err(failure) => return self.refuse(spec, args, failure),
+            Err(failure) => return self.client.refuse(&mut self.out, spec, args, failure),
         };
         self.client.last_command = spec.name;
         if let Some(queue) = self.client.queue.as_mut().filter(|_| !spec.has(IMMEDIATE)) {
@@ -281,7 +309,7 @@ impl Session {
         let _ = access.select(client.db);
         access.defer_commit();
         let start = out.as_bytes().len();
-        Context { access: &mut access, out, host, client }.execute(spec, args);
+        Context { access: &mut access, out, host, client, pause }.execute(spec, args);
         if let position @ 1.. = access.uncommitted() {
             self.uncommitted
                 .0
@@ -308,44 +336,14 @@ impl Session {
         self.poll();
     }
 
-    #[inline]
-    fn check(&self, spec: Option<&'static Spec>, args: Args<'_>) -> Outcome<&'static Spec> {
-        let spec = spec.ok_or_else(|| table::unknown(args))?;
-        if !spec.takes(args.len()) {
-            Err(Failure::Arity)
-        } else if !self.client.is_authenticated && !spec.has(BEFORE_AUTH) {
-            Err("NOAUTH Authentication required.".into())
-        } else if self.client.queue.is_some() && spec.has(NOT_IN_MULTI) {
-            Err("ERR Command not allowed inside a transaction".into())
-        } else if self.client.is_subscribed() && !self.out.is_resp3() && !spec.has(WHILE_SUBSCRIBED)
-        {
-            let allowed = "(P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET";
-            Err(format!(
-                "ERR Can't execute '{}': only {allowed} are allowed in this context",
-                spec.name
-            )
-            .into())
-        } else {
-            Ok(spec)
-        }
-    }
-
-    #[cold]
-    fn refuse(&mut self, spec: Option<&Spec>, args: Args<'_>, failure: Failure) {
-        // A web page can make a browser send a request here, with commands in its body.
-        let is_request_line = matches!(args, [_, _, version] if version.starts_with(b"HTTP/"));
-        if is(args[0], "post")
-            || is(args[0], "host:")
-            || is_request_line && spec.is_none_or(|it| it.name == "get")
-        {
-            self.client.is_closing = true;
-            return;
-        }
-        multi::refuse(&mut self.client, &mut self.out, spec.map_or("", |spec| spec.name), failure);
-    }
-
     /// Writes what has come for the client unasked: messages, and the reply to a blocked pop.
     pub fn poll(&mut self) {
+        let must_wait = self.is_blocked() && self.host.script_state.holds_store();
+        self.retry_at = must_wait.then(|| Instant::now() + BUSY_RETRY);
+        if must_wait {
+            return;
+        }
+        self.obey();
         if let Some(Blocked { pop: Pop::Remote(wait, deadline), .. }) = &mut self.client.blocked {
             let outcome = match wait.poll(&self.client.peer.waker) {
                 Poll::Ready(outcome) => Some(outcome.map(Some)),
@@ -353,7 +351,7 @@ impl Session {
                     deadline.is_some_and(|at| at <= Instant::now()).then(|| wait.cancel())
                 }
             };
-            outcome.into_iter().for_each(|outcome| self.unblock(outcome));
+            outcome.into_iter().for_each(|outcome| self.unblock(outcome.map_err(Failure::from)));
         }
         self.deliver_messages();
     }
@@ -361,17 +359,47 @@ impl Session {
     /// For a caller in this process: waits until the pop that it is blocked on, if any, has its
     /// reply. Dropping the future abandons the pop, and loses no element.
     pub async fn finish_pop(&mut self) {
-        if let Some(Blocked { pop: Pop::Local(future), _token }) = self.client.blocked.take() {
-            let outcome = future.await;
-            self.unblock(outcome);
+        let Some(Blocked { pop: Pop::Local(mut future), _token }) = self.client.blocked.take()
+        else {
+            return;
+        };
+        let profile = &self.client.profile;
+        let outcome = std::future::poll_fn(|context| {
+            let mut profile = profile.lock();
+            profile.waker.clone_from(context.waker());
+            if let Some(order) = profile.order.take() {
+                return Poll::Ready(Err(order));
+            }
+            drop(profile);
+            Pin::new(&mut future).poll(context).map(Ok)
+        });
+        match outcome.await {
+            Ok(outcome) => self.unblock(outcome.map_err(Failure::from)),
+            Err(order) => {
+                self.client.is_closing = order == Order::Close;
+                self.unblock(order.reply())
+            }
         }
     }
 
-    fn unblock(&mut self, outcome: shardis_keyspace::Result<Option<Vec<u8>>>) {
+    /// Does what `CLIENT KILL` or `CLIENT UNBLOCK` has asked.
+    fn obey(&mut self) {
+        let Some(order) = self.client.profile.lock().order.take() else { return };
+        if let Some(Blocked { pop: Pop::Remote(wait, _), .. }) = &mut self.client.blocked {
+            match wait.cancel() {
+                Ok(None) if order == Order::Close => self.client.blocked = None,
+                Ok(None) => self.unblock(order.reply()),
+                outcome => self.unblock(outcome.map_err(Failure::from)),
+            }
+        }
+        self.client.is_closing |= order == Order::Close;
+    }
+
+    fn unblock(&mut self, outcome: Outcome<Option<Vec<u8>>>) {
         match outcome {
             Ok(Some(reply)) => self.out.raw(&reply),
             Ok(None) => self.out.null_array(),
-            Err(error) => Failure::from(error).write(self.client.last_command, &mut self.out),
+            Err(failure) => failure.write(self.client.last_command, &mut self.out),
         }
         self.client.blocked = None;
         self.client.publish_activity(self.out.is_resp3());
@@ -394,26 +422,9 @@ impl Session {
     }
 }
 
-impl Context<'_, '_> {
-    /// Runs a request that has been checked, and writes its reply or its error.
-    #[inline]
-    pub(crate) fn execute(&mut self, spec: &Spec, args: Args<'_>) {
-        let start = self.out.mark();
-        let mut outcome = (spec.run)(self, args);
-        if self.out.overflowed() {
-            outcome =
-                Err("ERR the command ran, but its reply is larger than the server allows".into());
-        }
-        if let Err(failure) = outcome {
-            self.out.rewind(start);
-            failure.write(spec.name, self.out);
-        }
-    }
-}
-
 impl Drop for Session {
     fn drop(&mut self) {
-        self.host.clients.lock().remove(&self.client.id);
+        self.host.dismiss(self.client.id);
     }
 }
 

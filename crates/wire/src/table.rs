@@ -24,6 +24,11 @@ pub(crate) const WHILE_SUBSCRIBED: u16 = 64;
 pub(crate) const ANY_KEY: u16 = 128;
 /// Waits for every shard, so it cannot run while a transaction holds some.
 pub(crate) const NOT_IN_MULTI: u16 = 256;
+pub(crate) const NOT_IN_SCRIPT: u16 = 512;
+/// Runs even while a script is busy, so it must not lock a shard.
+pub(crate) const WHILE_BUSY: u16 = 1024;
+/// Is no write in itself, but a script that only reads may not call it.
+pub(crate) const MAY_WRITE: u16 = 2048;
 
 /// Where a command's keys are among its arguments.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +50,8 @@ pub(crate) enum Keys {
         step: usize,
         stores: bool,
     },
+    /// The first half of what follows `STREAMS`.
+    Streams,
 }
 
 pub(crate) const NO_KEY: Keys = Keys::None;
@@ -113,6 +120,14 @@ impl Spec {
                 let last =
                     if last < 0 { args.len().saturating_add_signed(last) } else { last as usize };
                 (None, first..last + 1, step)
+            }
+            Keys::Streams => {
+                let mut at = 1;
+                while let Some(word) = args.get(at).filter(|word| !is(word, "streams")) {
+                    // A group or a consumer may be named `streams`.
+                    at += if is(word, "group") { 3 } else { 1 };
+                }
+                (None, at + 1..at + 1 + args.len().saturating_sub(at + 1) / 2, 1)
             }
             Keys::Counted { at, step, stores } => {
                 let count = args.get(at).and_then(|arg| crate::args::count(arg).ok()).unwrap_or(0);
@@ -192,8 +207,8 @@ pub fn commands_markdown() -> String {
         "# Commands by name\n\n\
          The server and the redis-rs connection answer these commands, with all their options, as Redis 8.8\n\
          does. [compatibility.md](compatibility.md) lists the differences.\n\n\
-         Any other command gets Redis's unknown-command error. That includes scripting and functions,\n\
-         streams, geo, HyperLogLog, arrays, vector sets, `MIGRATE`, replication, cluster commands and ACLs.\n\n\
+         Any other command gets Redis's unknown-command error. That includes functions, arrays, vector sets,\n\
+         `MIGRATE`, replication and ACLs. Scripts need the feature `scripts`, which the `shardis` program has.\n\n\
          This page is generated from the command table: `UPDATE_DOCS=1 cargo test --test wire`.\n\n\
          | group | commands |\n|---|---|\n",
     );

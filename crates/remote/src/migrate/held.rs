@@ -4,6 +4,7 @@ use shardis_keyspace::{Data, DataRef, Result, Value};
 
 /// A bigger value goes in pieces, so that no one command stalls a server.
 pub(super) const BIG_BYTES: usize = 512 << 10;
+pub(super) const PIECE_ELEMENTS: usize = 1000;
 
 /// A key with all that it holds.
 #[derive(Debug)]
@@ -27,7 +28,7 @@ impl Held {
             return bytes + bytes / 8 + 32;
         }
         // Redis's allocator rounds a size up by as much as a quarter, and a table has a header for each element.
-        let is_table = elements > 128 && !matches!(data, Data::List(_));
+        let is_table = elements > 128 && !matches!(data, Data::List(_) | Data::Stream(_));
         bytes + bytes / 4 + 64 + if is_table { elements * 32 } else { 0 }
     }
 

@@ -7,6 +7,7 @@
 mod held;
 mod read;
 mod side;
+mod stream;
 mod write;
 
 use std::fmt;
@@ -26,15 +27,41 @@ const NAMED_KEYS: usize = 10;
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// How [`migrate`] goes about it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct MigrateOptions {
     /// Replace keys that the destination has with other contents. Without this, they stop the migration
     /// before anything is written.
     pub overwrite: bool,
+    /// Copy only the keys that match this glob.
+    pub pattern: Option<Value>,
+    /// Check both sides and count what would be copied, but write nothing.
+    pub dry_run: bool,
+}
+
+impl MigrateOptions {
+    /// Sets [`overwrite`](field@Self::overwrite).
+    #[must_use]
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
+    }
+
+    /// Sets [`pattern`](field@Self::pattern).
+    #[must_use]
+    pub fn pattern(self, glob: impl AsRef<[u8]>) -> Self {
+        Self { pattern: Some(glob.as_ref().into()), ..self }
+    }
+
+    /// Sets [`dry_run`](field@Self::dry_run).
+    #[must_use]
+    pub fn dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
 }
 
 /// A pass over the source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Phase {
     /// Looking for keys that would be overwritten, and adding up the room that the rest need.
     Checking,
@@ -60,7 +87,7 @@ pub struct Progress {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Migration {
-    /// The keys written.
+    /// The keys written, or in a dry run those that would be.
     pub copied: usize,
     /// The keys found to be the same on both sides at the end.
     pub compared: usize,
@@ -162,16 +189,19 @@ pub fn migrate<F: Side, T: Side>(
         (Mutex::new(Tally { migration, ..Tally::default() }), to.may_evict_state()?);
     // With a destination that evicts, pages are written in turn, each after a look at the room.
     let turn = to.room_before_eviction()?.map(|_| Mutex::new(()));
-    for phase in [Phase::Checking, Phase::Copying, Phase::Comparing] {
-        if phase == Phase::Checking && (options.overwrite || !is_occupied) && turn.is_none() {
-            continue;
-        }
+    let phases: &[_] = match (options.dry_run, is_occupied && !options.overwrite || turn.is_some())
+    {
+        (true, _) => &[Phase::Checking],
+        (false, true) => &[Phase::Checking, Phase::Copying, Phase::Comparing],
+        (false, false) => &[Phase::Copying, Phase::Comparing],
+    };
+    for &phase in phases {
         tally.lock().seen = 0;
         progress(Progress { phase, done: 0, total });
         for (from, to) in &pairs {
-            for_each_page(from, |mut page| {
+            for_each_page(from, options.pattern.as_deref(), |mut page| {
                 let (db, seen) = (from.db_index(), page.len());
-                if phase == Phase::Copying {
+                if phase == Phase::Copying || options.dry_run {
                     let warnings = page.iter().filter_map(|held| warning::<F, T>(db, held, evicts));
                     tally.lock().migration.warnings.extend(warnings);
                 }
@@ -185,7 +215,7 @@ pub fn migrate<F: Side, T: Side>(
                         let copied = write_page(to, &page, options.overwrite)?;
                         tally.lock().migration.copied += copied;
                     }
-                    _ => compare_page((db, to), &page, phase, &tally)?,
+                    _ => compare_page((db, to), &page, (phase, options.dry_run), &tally)?,
                 }
                 let mut tally = tally.lock();
                 tally.seen += seen;
@@ -249,7 +279,7 @@ fn warning<F: Side, T: Side>(db: usize, held: &Held, evicts: bool) -> Option<War
 fn compare_page<T: Side>(
     (db, to): (usize, &T),
     page: &[Held],
-    phase: Phase,
+    (phase, is_dry_run): (Phase, bool),
     tally: &Mutex<Tally>,
 ) -> Result<()> {
     let found = to.read_like(page)?;
@@ -259,8 +289,10 @@ fn compare_page<T: Side>(
         tally.needed_bytes += bytes_to_write::<T>(page, &found);
     }
     for (held, other) in page.iter().zip(found) {
-        if held.is_same(other.as_ref(), now_ms) {
-            tally.migration.compared += usize::from(phase == Phase::Comparing);
+        let is_same = held.is_same(other.as_ref(), now_ms);
+        tally.migration.copied += usize::from(is_dry_run && !is_same);
+        if is_same {
+            tally.migration.compared += usize::from(phase == Phase::Comparing || is_dry_run);
         } else if other.is_some() || phase == Phase::Comparing {
             tally.differences += 1;
             if tally.different.len() < NAMED_KEYS {
@@ -274,13 +306,14 @@ fn compare_page<T: Side>(
 /// Each worker takes the scan's next step in turn, and then reads and visits that page on its own.
 fn for_each_page(
     from: &impl Side,
+    pattern: Option<&[u8]>,
     visit: impl Fn(Vec<Held>) -> Result<(), MigrateError> + Sync,
 ) -> Result<(), MigrateError> {
     let next = Mutex::new(Some(0));
     let step = || {
         let mut next = next.lock();
         let Some(cursor) = next.take() else { return Ok(false) };
-        let (cursor, read) = from.page(cursor)?;
+        let (cursor, read) = from.page(cursor, pattern)?;
         *next = Some(cursor).filter(|&cursor| cursor != 0);
         drop(next);
         visit(read()?).map(|()| true)

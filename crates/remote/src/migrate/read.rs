@@ -10,10 +10,9 @@ use shardis_list::List;
 use shardis_set::Set;
 use shardis_zset::ZSet;
 
-use super::held::{BIG_BYTES, Held};
+use super::held::{BIG_BYTES, Held, PIECE_ELEMENTS};
+use super::stream::read_stream;
 use crate::errors::is_unavailable;
-
-pub(super) const PIECE_ELEMENTS: usize = 1000;
 
 fn deadline_of(time: ExpireTime) -> Option<u64> {
     let ExpireTime::At(time) = time else { return None };
@@ -39,6 +38,8 @@ fn are_small_by_length(from: &impl Backend, keys: &[&Value]) -> Vec<bool> {
             Kind::Set => (batch.push(cmd::scard(key)), PIECE_ELEMENTS),
             Kind::ZSet => (batch.push(cmd::zcard(key)), PIECE_ELEMENTS),
             Kind::Hash => (batch.push(cmd::hlen(key)), PIECE_ELEMENTS),
+            Kind::Stream => (batch.push(cmd::xlen(key)), PIECE_ELEMENTS),
+            _ => return None,
         })
     };
     let lengths: Vec<_> = keys.iter().zip(kinds).map(ask).collect();
@@ -137,6 +138,8 @@ fn read_in_pieces(from: &impl Backend, key: &Value, kind: Kind) -> Result<Data> 
             zset.into()
         }
         Kind::Hash => read_hash(from, key, &limits)?.into(),
+        Kind::Stream => read_stream(from, key)?.into(),
+        kind => return Err(shardis_keyspace::RemoteError::ForeignType(kind.name().into()).into()),
     })
 }
 

@@ -2,7 +2,7 @@
 
 use shardis_commands::ScanOptions;
 use shardis_commands::prelude::*;
-use shardis_keyspace::{Keyspace, Result};
+use shardis_keyspace::{Keyspace, Pattern, Result};
 
 use super::held::Held;
 use super::read::read_keys;
@@ -38,7 +38,11 @@ pub trait Side: Backend {
 
     /// The next cursor, and the function that reads this step's keys.
     #[doc(hidden)]
-    fn page(&self, cursor: u64) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)>;
+    fn page(
+        &self,
+        cursor: u64,
+        pattern: Option<&[u8]>,
+    ) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)>;
 
     /// What it holds under the names of these.
     #[doc(hidden)]
@@ -49,9 +53,16 @@ pub trait Side: Backend {
 }
 
 /// A step of a scan with the values, which share their memory if they are big.
-pub fn page_of_keyspace(keyspace: &Keyspace, cursor: u64) -> Result<(u64, Vec<Held>)> {
+pub fn page_of_keyspace(
+    keyspace: &Keyspace,
+    cursor: u64,
+    pattern: Option<&[u8]>,
+) -> Result<(u64, Vec<Held>)> {
     let mut page = Vec::with_capacity(PAGE_KEYS + 32);
     let cursor = keyspace.access().scan(cursor, PAGE_KEYS, |entry| {
+        if !pattern.map_or(Ok(true), |glob| Pattern(glob).matches(entry.key()))? {
+            return Ok(());
+        }
         page.push(Held {
             key: entry.key().into(),
             data: Ok(entry.to_data()),
@@ -107,9 +118,19 @@ impl Side for Remote {
         Ok(infos.iter().filter_map(room).min().map(|least| least.saturating_mul(infos.len())))
     }
 
-    fn page(&self, cursor: u64) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)> {
-        let page =
-            self.scan_page(cursor, ScanOptions { count: PAGE_KEYS, ..ScanOptions::default() })?;
+    fn page(
+        &self,
+        cursor: u64,
+        pattern: Option<&[u8]>,
+    ) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)> {
+        let page = self.scan_page(
+            cursor,
+            ScanOptions {
+                count: PAGE_KEYS,
+                pattern: pattern.unwrap_or(b"*"),
+                ..ScanOptions::default()
+            },
+        )?;
         let keys = page.items.into_iter().map(|key| (key, false)).collect();
         Ok((page.cursor, || Ok(read_keys(self, keys)?.into_iter().flatten().collect())))
     }

@@ -6,8 +6,8 @@ use shardis_commands::prelude::*;
 use shardis_commands::{Condition, ExpireIf, Expiry, NewTtl, SetOptions, ZAddOptions, cmd};
 use shardis_keyspace::{Data, DataRef, Error, KeyProblem, Result, Value};
 
-use super::held::{BIG_BYTES, Held};
-use super::read::PIECE_ELEMENTS;
+use super::held::{BIG_BYTES, Held, PIECE_ELEMENTS};
+use super::stream::write_stream;
 use crate::errors::is_unavailable;
 use crate::slot::tag_beside;
 
@@ -65,7 +65,13 @@ fn write_each<'a>(
     }
     let outcomes = strings.into_iter().map(|(key, reply)| (key, reply.take()));
     let outcomes = outcomes.chain(others.into_iter().map(|(held, reply)| match reply.take() {
-        Err(error) if is_unavailable(&error) => (&held.key, write_in_pieces(to, held, overwrite)),
+        // An older server may lack the encoding.
+        Err(error)
+            if is_unavailable(&error)
+                || matches!(error, Error::BadPayload | Error::Unrestorable(_)) =>
+        {
+            (&held.key, write_in_pieces(to, held, overwrite))
+        }
         outcome => (&held.key, outcome.map(|()| true)),
     }));
     let outcomes = outcomes
@@ -125,13 +131,16 @@ fn write_in_pieces(to: &impl Backend, held: &Held, overwrite: bool) -> Result<bo
                 keep(batch.run())
             },
         )?,
+        DataRef::Stream(stream) => write_stream(to, &scratch, stream, || keep(Ok(())))?,
     }
+    let is_stream = matches!(data, DataRef::Stream(_));
     to.transaction(&[&scratch[..], key], |tx| {
         let (arrived, expected) = match data {
             DataRef::String(bytes) => (tx.read(cmd::strlen(&scratch))?, bytes.len()),
             DataRef::List(list) => (tx.read(cmd::llen(&scratch))?, list.len()),
             DataRef::Set(set) => (tx.read(cmd::scard(&scratch))?, set.len()),
             DataRef::ZSet(zset) => (tx.read(cmd::zcard(&scratch))?, zset.len()),
+            DataRef::Stream(stream) => (tx.read(cmd::xlen(&scratch))?, stream.len()),
             // Fields may have expired meanwhile, or may before the length is read.
             DataRef::Hash(hash) => {
                 (tx.read(cmd::hlen(&scratch))?, hash.at(tx.now_ms() + 1000).len())
@@ -141,7 +150,7 @@ fn write_in_pieces(to: &impl Backend, held: &Held, overwrite: bool) -> Result<bo
             tx.queue(cmd::del(&scratch));
             return Ok(Err(KeyProblem::Truncated.at(key)));
         }
-        if arrived == 0 || !overwrite && tx.read(cmd::exists(key))? {
+        if arrived == 0 && !is_stream || !overwrite && tx.read(cmd::exists(key))? {
             tx.queue(cmd::del(&scratch));
             return Ok(Ok(false));
         }

@@ -1,17 +1,18 @@
 //! One connection: moves bytes between its socket and its session.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use mio::net::TcpStream;
 use shardis_wire::Session;
+
+use super::socket::Socket;
 
 /// What an idle connection keeps of its reply buffer.
 const KEPT_BYTES: usize = 8 << 10;
 
 pub(super) struct Client {
-    stream: Arc<TcpStream>,
+    stream: Arc<Socket>,
     session: Session,
     /// Received, and from `taken` on not yet run.
     input: Vec<u8>,
@@ -22,10 +23,20 @@ pub(super) struct Client {
     may_read: bool,
     is_hung_up: bool,
     is_at_end: bool,
-    /// What the event loop has on its books for this client.
-    pub counted_bytes: usize,
-    pub timer: Option<Instant>,
-    pub is_queued: bool,
+}
+
+/// What the poll has said of a socket.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Readiness {
+    is_readable: bool,
+    is_hung_up: bool,
+}
+
+impl Readiness {
+    pub fn add(&mut self, event: &mio::event::Event) {
+        self.is_readable |= event.is_readable();
+        self.is_hung_up |= event.is_read_closed() || event.is_error();
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -39,27 +50,14 @@ pub(super) enum Next {
 }
 
 impl Client {
-    pub fn new(stream: Arc<TcpStream>, session: Session) -> Self {
+    pub fn new(stream: Arc<Socket>, session: Session) -> Self {
         let (input, taken, sent, may_read, is_hung_up, is_at_end) = Default::default();
-        let (counted_bytes, timer, is_queued) = Default::default();
-        Self {
-            stream,
-            session,
-            input,
-            taken,
-            sent,
-            may_read,
-            is_hung_up,
-            is_at_end,
-            counted_bytes,
-            timer,
-            is_queued,
-        }
+        Self { stream, session, input, taken, sent, may_read, is_hung_up, is_at_end }
     }
 
-    pub fn note(&mut self, event: &mio::event::Event) {
-        self.is_hung_up |= event.is_read_closed() || event.is_error();
-        self.may_read |= event.is_readable() || self.is_hung_up;
+    pub fn note(&mut self, readiness: Readiness) {
+        self.is_hung_up |= readiness.is_hung_up;
+        self.may_read |= readiness.is_readable || self.is_hung_up;
     }
 
     pub fn held_bytes(&self) -> usize {
@@ -70,14 +68,14 @@ impl Client {
         self.session.deadline()
     }
 
-    /// Reads once and runs what it can. `buffer` is shared by all clients.
+    /// Reads once and runs what it can. `buffer` is shared by all clients, and `pause` is as for [`Session::feed_with`].
     ///
     /// It reads even while the client is blocked or not reading, since many write a whole pipeline first.
     /// The event loop drops one that takes too much memory.
-    pub fn take_turn(&mut self, buffer: &mut [u8]) -> io::Result<Next> {
+    pub fn take_turn(&mut self, buffer: &mut [u8], pause: &mut dyn FnMut()) -> io::Result<Next> {
         self.session.poll();
         let received = if self.may_read { self.receive(buffer)? } else { 0 };
-        self.run(&buffer[..received]);
+        self.run(&buffer[..received], pause);
         if self.session.has_uncommitted() { Ok(Next::Commit) } else { self.finish_turn() }
     }
 
@@ -101,7 +99,7 @@ impl Client {
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = match (&*self.stream).read(buffer) {
+        let len = match self.stream.read(buffer) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 self.may_read = false;
                 return Ok(0);
@@ -116,17 +114,17 @@ impl Client {
         Ok(len)
     }
 
-    fn run(&mut self, mut received: &[u8]) {
+    fn run(&mut self, mut received: &[u8], pause: &mut dyn FnMut()) {
         let is_continued = !self.input.is_empty();
         if !is_continued && !received.is_empty() {
-            received = &received[self.session.feed(received)..];
+            received = &received[self.session.feed_with(received, pause)..];
         }
         if self.input.capacity() - self.input.len() < received.len() {
             self.input.reserve_exact(received.len() + self.input.len() / 8);
         }
         self.input.extend_from_slice(received);
         if is_continued {
-            self.taken += self.session.feed(&self.input[self.taken..]);
+            self.taken += self.session.feed_with(&self.input[self.taken..], pause);
             if self.taken * 2 >= self.input.len() {
                 self.input = self.input[std::mem::take(&mut self.taken)..].to_vec();
             }
@@ -141,7 +139,7 @@ impl Client {
             return Err(ErrorKind::OutOfMemory.into());
         }
         while let unsent @ [_, ..] = &out.as_bytes()[self.sent..] {
-            match (&*self.stream).write(unsent) {
+            match self.stream.write(unsent) {
                 Ok(len) => self.sent += len,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}

@@ -1,21 +1,21 @@
 //! The server's thread: accepts connections, and gives each that has work a turn.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 
-use mio::net::{TcpListener, TcpStream};
 use mio::{Events, Interest, Poll, Token};
 use parking_lot::Mutex;
 use shardis_wire::{Host, Peer, Session};
 use slab::Slab;
 
 use super::ServerOptions;
-use super::client::{Client, Next};
+use super::client::{Client, Next, Readiness};
+use super::socket::{Listener, Socket};
 
 const LISTENER: Token = Token(usize::MAX);
 const SIGNAL: Token = Token(usize::MAX - 1);
@@ -51,13 +51,36 @@ impl Wake for ClientWaker {
     }
 }
 
+/// What the loop has on its books for a client.
+#[derive(Default)]
+struct Seat {
+    /// Taken out for its turn, during which a busy script has the loop serve the others.
+    client: Option<Box<Client>>,
+    readiness: Readiness,
+    counted_bytes: usize,
+    timer: Option<Instant>,
+    is_queued: bool,
+}
+
+/// Room for one round of the loop.
+struct Scratch {
+    events: Events,
+    buffer: Vec<u8>,
+}
+
+impl Scratch {
+    fn new() -> Self {
+        Self { events: Events::with_capacity(1024), buffer: vec![0; READ_BYTES] }
+    }
+}
+
 pub(super) struct EventLoop {
     poll: Poll,
-    listener: TcpListener,
+    listeners: Vec<Listener>,
     signal: Arc<Signal>,
     host: Arc<Host>,
     options: ServerOptions,
-    clients: Slab<Client>,
+    clients: Slab<Seat>,
     turns: VecDeque<usize>,
     committing: VecDeque<usize>,
     timers: BTreeSet<(Instant, usize)>,
@@ -67,19 +90,20 @@ pub(super) struct EventLoop {
 
 impl EventLoop {
     pub fn new(
-        listener: std::net::TcpListener,
+        mut listeners: Vec<Listener>,
         host: Arc<Host>,
         options: ServerOptions,
     ) -> io::Result<(Self, Arc<Signal>)> {
-        listener.set_nonblocking(true)?;
-        let (poll, mut listener) = (Poll::new()?, TcpListener::from_std(listener));
-        poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
+        let poll = Poll::new()?;
+        for listener in &mut listeners {
+            poll.registry().register(listener.source(), LISTENER, Interest::READABLE)?;
+        }
         let waker = mio::Waker::new(poll.registry(), SIGNAL)?;
         let signal = Arc::new(Signal { waker, woken: Mutex::default(), is_stopping: false.into() });
         let (clients, turns, committing, timers, accept_at, held_bytes) = Default::default();
         let this = Self {
             poll,
-            listener,
+            listeners,
             signal: signal.clone(),
             host,
             options,
@@ -94,24 +118,46 @@ impl EventLoop {
     }
 
     pub fn run(mut self) -> io::Result<()> {
-        let (mut events, mut buffer) = (Events::with_capacity(1024), vec![0; READ_BYTES]);
+        let mut scratch = Scratch::new();
         while !self.signal.is_stopping.load(Ordering::Acquire) {
             let timeout = self.timeout();
-            match self.poll.poll(&mut events, timeout) {
-                Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
-                _ => events.iter().for_each(|event| self.note(event)),
-            }
-            self.check_timers();
-            for _ in 0..self.turns.len() {
-                if let Some(id) = self.turns.pop_front() {
-                    self.give_turn(id, |client| client.take_turn(&mut buffer));
-                }
-            }
-            while let Some(id) = self.committing.pop_front() {
-                self.give_turn(id, Client::finish_turn);
+            self.round(&mut scratch, timeout)
+                .inspect_err(|error| tracing::error!(%error, "the server has stopped"))?;
+        }
+        self.clients
+            .iter_mut()
+            .flat_map(|(_, seat)| &mut seat.client)
+            .for_each(|client| _ = client.flush());
+        Ok(())
+    }
+
+    /// Waits for work, and gives a turn to each client that has some.
+    fn round(
+        &mut self,
+        Scratch { events, buffer }: &mut Scratch,
+        timeout: Option<Duration>,
+    ) -> io::Result<()> {
+        match self.poll.poll(events, timeout) {
+            Err(error) if error.kind() != ErrorKind::Interrupted => return Err(error),
+            _ => events.iter().for_each(|event| self.note(event)),
+        }
+        self.check_timers();
+        for _ in 0..self.turns.len() {
+            if let Some(id) = self.turns.pop_front() {
+                self.give_turn(id, |client, this| {
+                    let mut scratch = None;
+                    // An error will come again once the script has ended.
+                    let mut pause = || {
+                        _ = this
+                            .round(scratch.get_or_insert_with(Scratch::new), Some(Duration::ZERO))
+                    };
+                    client.take_turn(buffer, &mut pause)
+                });
             }
         }
-        self.clients.iter_mut().for_each(|(_, client)| _ = client.flush());
+        while let Some(id) = self.committing.pop_front() {
+            self.give_turn(id, |client, _| client.finish_turn());
+        }
         Ok(())
     }
 
@@ -132,8 +178,8 @@ impl EventLoop {
                 woken.into_iter().for_each(|id| self.enqueue(id));
             }
             Token(id) => {
-                if let Some(client) = self.clients.get_mut(id) {
-                    client.note(event);
+                if let Some(seat) = self.clients.get_mut(id) {
+                    seat.readiness.add(event);
                 }
                 self.enqueue(id);
             }
@@ -154,99 +200,117 @@ impl EventLoop {
         if self
             .clients
             .get_mut(id)
-            .is_some_and(|client| !std::mem::replace(&mut client.is_queued, true))
+            .is_some_and(|seat| !std::mem::replace(&mut seat.is_queued, true))
         {
             self.turns.push_back(id);
         }
     }
 
     fn accept(&mut self) {
-        loop {
-            match self.listener.accept() {
-                Ok((mut stream, _)) if self.clients.len() >= self.options.max_clients => {
-                    let _ = stream.write(b"-ERR max number of clients reached\r\n");
-                }
-                // A connection that fails this early is simply dropped.
-                Ok((stream, _)) => _ = self.admit(stream),
-                Err(error) => {
-                    self.accept_at = (error.kind() != ErrorKind::WouldBlock)
-                        .then(|| Instant::now() + ACCEPT_PAUSE);
-                    return;
+        for at in 0..self.listeners.len() {
+            loop {
+                match self.listeners[at].accept() {
+                    Ok(socket) if self.clients.len() >= self.options.max_clients => {
+                        let _ = socket.write(b"-ERR max number of clients reached\r\n");
+                    }
+                    // A connection that fails this early is simply dropped.
+                    Ok(socket) => _ = self.admit(socket),
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        self.accept_at = Some(Instant::now() + ACCEPT_PAUSE);
+                        break;
+                    }
                 }
             }
         }
     }
 
-    fn admit(&mut self, mut stream: TcpStream) -> io::Result<()> {
-        let id = self.clients.vacant_key();
-        stream.set_nodelay(true)?;
-        let keepalive = socket2::TcpKeepalive::new().with_time(Duration::from_secs(300));
-        socket2::SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
+    fn admit(&mut self, mut socket: Socket) -> io::Result<()> {
+        let (id, [address, local_address]) = (self.clients.vacant_key(), socket.prepare()?);
         self.poll.registry().register(
-            &mut stream,
+            socket.source(),
             Token(id),
             Interest::READABLE | Interest::WRITABLE,
         )?;
-        let stream = Arc::new(stream);
-        let weak = Arc::downgrade(&stream);
-        let is_connected = move || {
-            weak.upgrade().is_some_and(|stream| {
-                stream
-                    .peek(&mut [0])
-                    .map_or_else(|error| error.kind() == ErrorKind::WouldBlock, |len| len > 0)
-            })
-        };
+        let socket = Arc::new(socket);
+        let weak = Arc::downgrade(&socket);
         let peer = Peer {
-            address: stream.peer_addr()?.to_string(),
-            local_address: stream.local_addr()?.to_string(),
+            address,
+            local_address,
             password: self.options.password.as_deref().map(Into::into),
             db: 0,
             waker: Arc::new(ClientWaker(self.signal.clone(), id)).into(),
-            is_connected: Some(Arc::new(is_connected)),
+            is_connected: Some(Arc::new(move || {
+                weak.upgrade().is_some_and(|socket| socket.is_connected())
+            })),
+            shutdown: self.options.on_shutdown.clone(),
         };
         let mut session = Session::new(self.host.clone(), peer);
         session.output().set_limit(self.options.max_buffer_bytes / 8 * 7);
-        self.clients.insert(Client::new(stream, session));
+        self.clients
+            .insert(Seat { client: Some(Client::new(socket, session).into()), ..Seat::default() });
         Ok(())
     }
 
-    fn give_turn(&mut self, id: usize, turn: impl FnOnce(&mut Client) -> io::Result<Next>) {
-        let Some(client) = self.clients.get_mut(id) else { return };
-        client.is_queued = false;
+    fn give_turn(
+        &mut self,
+        id: usize,
+        turn: impl FnOnce(&mut Client, &mut Self) -> io::Result<Next>,
+    ) {
+        let Some(seat) = self.clients.get_mut(id) else { return };
+        // One whose script is running stays marked as queued, and is queued after that.
+        let Some(mut client) = seat.client.take() else { return };
+        seat.is_queued = false;
+        client.note(std::mem::take(&mut seat.readiness));
         // A bug that one client meets must not take the server from the others.
-        let next = catch_unwind(AssertUnwindSafe(|| turn(client).unwrap_or(Next::Close)));
+        let next =
+            catch_unwind(AssertUnwindSafe(|| turn(&mut client, self).unwrap_or(Next::Close)));
+        let next =
+            next.inspect_err(|_| tracing::error!("a command panicked, and its client is dropped"));
         let Ok(next @ (Next::Wait | Next::Again | Next::Commit)) = next else {
             return self.close(id);
         };
-        if client.deadline() != client.timer {
-            if let Some(at) = client.timer {
+        let seat = &mut self.clients[id];
+        if client.deadline() != seat.timer {
+            if let Some(at) = seat.timer {
                 self.timers.remove(&(at, id));
             }
-            client.timer = client.deadline();
-            self.timers.extend(client.timer.map(|at| (at, id)));
+            seat.timer = client.deadline();
+            self.timers.extend(seat.timer.map(|at| (at, id)));
         }
         let held = client.held_bytes();
-        self.held_bytes =
-            self.held_bytes + held - std::mem::replace(&mut client.counted_bytes, held);
-        match next {
-            Next::Again => self.enqueue(id),
-            Next::Commit => self.committing.push_back(id),
-            _ => {}
+        self.held_bytes = self.held_bytes + held - std::mem::replace(&mut seat.counted_bytes, held);
+        seat.client = Some(client);
+        if std::mem::take(&mut seat.is_queued) || next == Next::Again {
+            self.enqueue(id);
         }
+        if next == Next::Commit {
+            self.committing.push_back(id);
+        }
+        self.shed_memory();
+    }
+
+    fn shed_memory(&mut self) {
         while self.held_bytes > self.options.max_buffer_bytes
-            && let Some((largest, _)) =
-                self.clients.iter().max_by_key(|(_, client)| client.counted_bytes)
+            && let Some((largest, seat)) =
+                self.clients.iter().max_by_key(|(_, seat)| seat.counted_bytes)
+            && seat.client.is_some()
         {
+            tracing::warn!(
+                bytes = seat.counted_bytes,
+                "clients hold too much memory, so the one with the most is dropped"
+            );
             self.close(largest);
         }
     }
 
     /// Closing the socket also takes it out of the poll.
     fn close(&mut self, id: usize) {
-        let client = self.clients.remove(id);
-        if let Some(at) = client.timer {
+        let seat = self.clients.remove(id);
+        if let Some(at) = seat.timer {
             self.timers.remove(&(at, id));
         }
-        self.held_bytes -= client.counted_bytes;
+        self.held_bytes -= seat.counted_bytes;
     }
 }

@@ -1,22 +1,22 @@
-//! Redis's protocol over TCP, on one thread beside the application's own calls.
+//! Redis's protocol over TCP and Unix sockets, on one thread beside the application's own calls.
 
 mod client;
 mod event_loop;
+mod socket;
 
 use std::fmt;
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use event_loop::{EventLoop, Signal};
+use socket::Listener;
 
 use shardis_host::Process;
 
 use crate::Store;
 
-/// Enough for thousands of clients that connect at once.
-const BACKLOG: i32 = 4096;
 const MIN_BUFFER_BYTES: usize = 64 << 10;
 
 /// How a store is served.
@@ -31,11 +31,29 @@ pub struct ServerOptions {
     /// together. Past it, the client that holds the most is dropped. The default is 640 MiB, which
     /// leaves room for the longest string. The least is 64 KiB.
     pub max_buffer_bytes: usize,
+    /// A Unix socket to listen on as well. Its file is removed when the server stops.
+    #[cfg(unix)]
+    pub unix_socket: Option<std::path::PathBuf>,
+    /// The permissions of that file. The default, `0o600`, lets only this user connect.
+    #[cfg(unix)]
+    pub unix_socket_mode: u32,
+    /// For the `shardis` program: what `SHUTDOWN` calls, with whether a script is busy.
+    #[doc(hidden)]
+    pub on_shutdown: Option<Arc<dyn Fn(bool) + Send + Sync>>,
 }
 
 impl Default for ServerOptions {
     fn default() -> Self {
-        Self { password: None, max_clients: 10_000, max_buffer_bytes: 640 << 20 }
+        Self {
+            password: None,
+            max_clients: 10_000,
+            max_buffer_bytes: 640 << 20,
+            #[cfg(unix)]
+            unix_socket: None,
+            #[cfg(unix)]
+            unix_socket_mode: 0o600,
+            on_shutdown: None,
+        }
     }
 }
 
@@ -52,7 +70,7 @@ impl fmt::Debug for ServerOptions {
             .field("has_password", &self.password.is_some())
             .field("max_clients", &self.max_clients)
             .field("max_buffer_bytes", &self.max_buffer_bytes)
-            .finish()
+            .finish_non_exhaustive()
     }
 }
 
@@ -99,10 +117,20 @@ impl Store {
             let text = format!("{} is not a loopback address, so it needs a password", open.ip());
             return Err(io::Error::new(ErrorKind::PermissionDenied, text));
         }
-        let listener = TcpListener::bind(&addresses[..])?;
-        socket2::SockRef::from(&listener).listen(BACKLOG)?;
-        let address = listener.local_addr()?;
-        let (event_loop, signal) = EventLoop::new(listener, self.host(), options)?;
+        let (listeners, address) = Listener::tcp(&addresses)?;
+        #[cfg(unix)]
+        let listeners = {
+            let listen = |path: &std::path::Path| {
+                Listener::unix(path, options.unix_socket_mode).map_err(|error| {
+                    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+                })
+            };
+            listeners
+                .into_iter()
+                .chain(options.unix_socket.as_deref().map(listen).transpose()?)
+                .collect()
+        };
+        let (event_loop, signal) = EventLoop::new(listeners, self.host(), options)?;
         let thread =
             thread::Builder::new().name("shardis-server".into()).spawn(|| event_loop.run())?;
         Ok(Server { address, signal, thread: Some(thread), process: Process::current() })

@@ -1,10 +1,10 @@
-//! What the blocking pops share.
+//! What the blocking commands share.
 
 use std::time::{Duration, Instant};
 
 use shardis_commands::LongDouble;
 use shardis_keyspace::{Access, Kind, Result};
-use shardis_resp::Writer;
+use shardis_resp::{Writer, parse_i64};
 
 use crate::args::{Args, Options, at_least, choice, is};
 use crate::context::{Answer, Blocked, Context, Pop};
@@ -22,13 +22,42 @@ pub(super) fn timeout(cx: &Context<'_, '_>, arg: &[u8]) -> Outcome<Option<Durati
     }
 }
 
-/// Has the session wait until `attempt` gives a reply. Inside EXEC it is tried once, and this returns
-/// false if it gave none.
+/// A number of milliseconds, where zero is for ever.
+pub(super) fn timeout_ms(cx: &Context<'_, '_>, arg: &[u8]) -> Outcome<Option<Duration>> {
+    match parse_i64(arg).ok_or("ERR timeout is not an integer or out of range")? {
+        ..0 => Err("ERR timeout is negative".into()),
+        ms if ms.checked_add_unsigned(cx.access.now_ms()).is_none() => {
+            Err("ERR timeout is out of range".into())
+        }
+        ms => Ok((ms > 0).then(|| Duration::from_millis(ms as u64))),
+    }
+}
+
+/// What a command waits for.
+pub(super) struct Waiting<'a> {
+    pub keys: Args<'a>,
+    pub kind: Kind,
+    pub timeout: Option<Duration>,
+    /// How often to try even though no key has changed.
+    pub retry: Option<Duration>,
+}
+
+/// As [`wait_until`], for a pop.
 pub(super) fn wait<A: Answer>(
     cx: &mut Context<'_, '_>,
     (keys, kind): (Args<'_>, Kind),
     timeout: Option<Duration>,
     attempt: impl Fn(&mut Access<'_>, &[Box<[u8]>]) -> Result<Option<A>> + Send + Sync + 'static,
+) -> Outcome<bool> {
+    wait_until(cx, Waiting { keys, kind, timeout, retry: None }, attempt)
+}
+
+/// Has the session wait until `attempt` gives a reply. Inside EXEC it is tried once, and this returns
+/// false if it gave none.
+pub(super) fn wait_until<A: Answer>(
+    cx: &mut Context<'_, '_>,
+    Waiting { keys, kind, timeout, retry }: Waiting<'_>,
+    mut attempt: impl FnMut(&mut Access<'_>, &[Box<[u8]>]) -> Result<Option<A>> + Send + Sync + 'static,
 ) -> Outcome<bool> {
     let keys: Vec<Box<[u8]>> = keys.iter().map(|&key| key.into()).collect();
     // Most pops need not wait, and are spared the cost of a place in line.
@@ -54,10 +83,10 @@ pub(super) fn wait<A: Answer>(
     };
     let pop = match cx.client.peer.is_connected {
         Some(_) => Pop::Remote(
-            keyspace.wait(queues, kind, reply),
+            keyspace.wait(queues, kind, reply).retrying(retry),
             timeout.and_then(|it| Instant::now().checked_add(it)),
         ),
-        None => Pop::Local(keyspace.wait_async(queues, kind, timeout, reply)),
+        None => Pop::Local(keyspace.wait_async(queues, kind, timeout, reply).retrying(retry)),
     };
     cx.client.blocked = Some(Blocked { pop, _token: cx.host.blocked_token.clone() });
     Ok(true)

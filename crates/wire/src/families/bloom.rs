@@ -2,7 +2,7 @@
 
 use shardis_bloom::Options as FilterOptions;
 use shardis_commands::cmd;
-use shardis_keyspace::{Error, Result};
+use shardis_keyspace::Result;
 use shardis_resp::parse_f64;
 
 use crate::args::{Args, Options, at_least, choice};
@@ -32,10 +32,7 @@ pub(super) const SPECS: &[Spec] = &[
         match parse(&a[2..], FilterOptions::default(), true)? {
             (_, []) => Err(Failure::Arity),
             (options, items) => {
-                let answers = cx.run(cmd::bf_insert(a[1], items, options));
-                answers
-                    .map(|it| write_each(cx, it))
-                    .map_err(|it| it.reworded(|error| *error == Error::NoSuchKey, NOT_FOUND))
+                cx.run(cmd::bf_insert(a[1], items, options)).map(|it| write_each(cx, it))
             }
         }
     }),

@@ -1,7 +1,9 @@
 //! CONFIG GET and CONFIG SET.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use shardis_aof::Fsync;
-use shardis_keyspace::{Bound, Eviction, MIN_MEMORY_LIMIT, Pattern, Thresholds};
+use shardis_keyspace::{Bound, Eviction, MIN_MEMORY_LIMIT, Notifications, Pattern, Thresholds};
 use shardis_resp::parse_i64;
 
 use super::{help, needs_subcommand};
@@ -12,8 +14,13 @@ use crate::table::*;
 
 pub(super) const SPECS: &[Spec] = &[
     spec("config", -2, 0, NO_KEY, needs_subcommand),
-    spec("config|get", -3, 0, NO_KEY, get),
-    spec("config|set", -4, ANY_KEY, NO_KEY, set),
+    spec("config|get", -3, NOT_IN_SCRIPT, NO_KEY, get),
+    spec("config|set", -4, ANY_KEY | NOT_IN_SCRIPT, NO_KEY, set),
+    spec("config|resetstat", 2, NOT_IN_SCRIPT, NO_KEY, |cx, _| {
+        cx.client.tallies.0.clear();
+        cx.host.reset_tallies();
+        cx.reply(())
+    }),
     spec("config|help", 2, 0, NO_KEY, help),
 ];
 
@@ -61,6 +68,10 @@ pub(super) struct Settings {
     pub max_memory: usize,
     remembered: Remembered,
     fsync: Option<Fsync>,
+    notifications: Notifications,
+    busy_after_ms: usize,
+    slow_micros: i64,
+    slow_log_len: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -68,6 +79,8 @@ enum Setting {
     Count(fn(&mut Settings) -> &mut usize),
     Bytes(fn(&mut Settings) -> &mut usize),
     ListSize,
+    SlowMicros,
+    Notifications,
     Policy,
     Sanitize,
     Fixed(fn(&Settings) -> &'static str),
@@ -102,6 +115,19 @@ const SETTINGS: &[(&[&str], Setting)] = &[
     ),
     (&["set-max-listpack-value"], Setting::Count(|it| &mut it.thresholds.set.max_listpack_value)),
     (&["list-max-listpack-size", "list-max-ziplist-size"], Setting::ListSize),
+    (
+        &["stream-node-max-entries"],
+        Setting::Count(|it| &mut it.thresholds.stream.max_block_entries),
+    ),
+    (&["stream-node-max-bytes"], Setting::Bytes(|it| &mut it.thresholds.stream.max_block_bytes)),
+    (
+        &["hll-sparse-max-bytes"],
+        Setting::Bytes(|it| &mut it.thresholds.hyperloglog.max_sparse_bytes),
+    ),
+    (&["notify-keyspace-events"], Setting::Notifications),
+    (&["busy-reply-threshold", "lua-time-limit"], Setting::Count(|it| &mut it.busy_after_ms)),
+    (&["slowlog-log-slower-than"], Setting::SlowMicros),
+    (&["slowlog-max-len"], Setting::Count(|it| &mut it.slow_log_len)),
     (&["list-compress-depth"], Setting::Count(|it| &mut it.remembered.compress_depth)),
     (&["proto-max-bulk-len"], Setting::Bytes(|it| &mut it.remembered.max_bulk_len)),
     (&["sanitize-dump-payload"], Setting::Sanitize),
@@ -132,6 +158,10 @@ impl Settings {
             max_memory: bound.map_or(0, |it| it.limit),
             remembered,
             fsync: cx.host.folder.as_ref().map(|folder| folder.fsync()),
+            notifications: cx.access.notifications(),
+            busy_after_ms: cx.host.script_state.busy_after_ms.load(Relaxed) as usize,
+            slow_micros: cx.host.slow_log.threshold.load(Relaxed),
+            slow_log_len: cx.host.slow_log.state.lock().max_len,
         })
     }
 
@@ -143,6 +173,8 @@ impl Settings {
         Some(match setting {
             Setting::Count(field) | Setting::Bytes(field) => field(self).to_string(),
             Setting::ListSize => self.thresholds.list.max_listpack_size.to_string(),
+            Setting::SlowMicros => self.slow_micros.to_string(),
+            Setting::Notifications => self.notifications.to_string(),
             Setting::Policy => self.remembered.policy.into(),
             Setting::Sanitize => self.remembered.sanitize_payload.into(),
             Setting::Fixed(value) => value(self).into(),
@@ -164,6 +196,12 @@ impl Settings {
             }
             Setting::ListSize => {
                 self.thresholds.list.max_listpack_size = number(i32::MIN.into(), i32::MAX.into())?
+            }
+            Setting::SlowMicros => self.slow_micros = number(-1, i64::MAX)?,
+            Setting::Notifications => {
+                let classes = str::from_utf8(value).ok().and_then(|letters| letters.parse().ok());
+                self.notifications = classes
+                    .ok_or("Invalid event class character. Use 'Ag$lshzxeKEtmdnocaSTIV'.")?;
             }
             Setting::Policy => {
                 parse_policy(value)?;
@@ -240,6 +278,12 @@ fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         cx.client.new_max_memory =
             Some((new.max_memory > 0).then_some(Bound { limit: new.max_memory, eviction }));
     }
+    if new.notifications != old.notifications {
+        cx.access.set_notifications(new.notifications, cx.host.broker.publisher())?;
+    }
+    cx.host.script_state.busy_after_ms.store(new.busy_after_ms as u64, Relaxed);
+    cx.host.slow_log.threshold.store(new.slow_micros, Relaxed);
+    cx.host.slow_log.state.lock().max_len = new.slow_log_len;
     *cx.host.settings.lock() = new.remembered;
     cx.reply(())
 }

@@ -6,11 +6,12 @@ use shardis_resp::Protocol;
 use super::client::label;
 use super::info::REDIS_VERSION;
 use crate::args::{Args, Options, db_index, int};
-use crate::context::{Answer, Context, write_map};
+use crate::context::{Answer, Context, write_facts};
 use crate::failure::{Failure, Outcome, SYNTAX};
 use crate::table::*;
 
-const ANY_TIME: u16 = IMMEDIATE | BEFORE_AUTH | WHILE_SUBSCRIBED;
+const GREETS: u16 = BEFORE_AUTH | NOT_IN_SCRIPT | WHILE_BUSY;
+const ANY_TIME: u16 = GREETS | IMMEDIATE | WHILE_SUBSCRIBED;
 
 pub(super) const SPECS: &[Spec] = &[
     spec("ping", -1, WHILE_SUBSCRIBED, NO_KEY, |cx, a| match a[1..] {
@@ -32,7 +33,7 @@ pub(super) const SPECS: &[Spec] = &[
         cx.reply(())
     }),
     spec("reset", 1, ANY_TIME, NO_KEY, reset),
-    spec("auth", -2, BEFORE_AUTH, NO_KEY, |cx, a| match a[1..] {
+    spec("auth", -2, GREETS, NO_KEY, |cx, a| match a[1..] {
         [_] if cx.client.peer.password.is_none() => Err(Failure::Said(
             "ERR AUTH <password> called without any password configured for the default user. \
              Are you sure your configuration is correct?",
@@ -41,7 +42,7 @@ pub(super) const SPECS: &[Spec] = &[
         [user, password] => authenticate(cx, user, password).and_then(|()| cx.reply(())),
         _ => Err(SYNTAX),
     }),
-    spec("hello", -1, BEFORE_AUTH, NO_KEY, hello),
+    spec("hello", -1, GREETS, NO_KEY, hello),
 ];
 
 fn reset(cx: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
@@ -101,6 +102,6 @@ fn hello(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         ("role", &"master"),
         ("modules", &Vec::<bool>::new()),
     ];
-    write_map(cx.out, facts);
+    write_facts(cx.out, &facts);
     Ok(())
 }

@@ -8,8 +8,6 @@ use crate::context::Context;
 use crate::failure::{Outcome, SYNTAX};
 use crate::table::*;
 
-const BUSY_KEY: &str = "BUSYKEY Target key name already exists.";
-
 pub(super) const SPECS: &[Spec] = &[
     spec("dump", 2, READS, KEY, |cx, a| {
         cx.run(cmd::dump(a[1])).and_then(|it| cx.reply(it.as_deref()))
@@ -37,7 +35,7 @@ fn restore(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         }
     }
     if !replace && cx.run(cmd::exists(a[1]))? {
-        return Err(BUSY_KEY.into());
+        return Err(Error::KeyExists.into());
     }
     let expiry = match int(a[2])? {
         ..0 => return Err("ERR Invalid TTL value, must be >= 0".into()),
@@ -46,5 +44,4 @@ fn restore(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         ms => Some(Expiry::InMs(ms as u64)),
     };
     cx.answer(cmd::restore(a[1], a[3], expiry, replace))
-        .map_err(|failure| failure.reworded(|error| *error == Error::KeyExists, BUSY_KEY))
 }

@@ -5,6 +5,7 @@ use std::time::UNIX_EPOCH;
 use shardis_commands::{Command, ExpireIf, ExpireTime, Expiry, SortOptions, Ttl, cmd};
 use shardis_keyspace::{Error, Kind};
 
+use super::blocking::timeout_ms;
 use super::{help, needs_subcommand, scan};
 use crate::args::{Args, Options, choice, count, db_index, int, is, keyword, within};
 use crate::context::Context;
@@ -52,10 +53,10 @@ pub(super) const SPECS: &[Spec] = &[
     }),
     spec("object|help", 2, 0, NO_KEY, help),
     spec("wait", 3, 0, NO_KEY, |cx, a| {
-        int(a[1]).and(timeout_ms(a[2])).and_then(|()| cx.reply(0usize))
+        int(a[1]).and(timeout_ms(cx, a[2])).and_then(|_| cx.reply(0usize))
     }),
     spec("waitaof", 4, 0, NO_KEY, |cx, a| {
-        let (local, _, ()) = (within(a[1], 0..=1)?, count(a[2])?, timeout_ms(a[3])?);
+        let (local, _, _) = (within(a[1], 0..=1)?, count(a[2])?, timeout_ms(cx, a[3])?);
         match &cx.host.folder {
             None if local == 1 => {
                 Err("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."
@@ -104,13 +105,6 @@ pub(super) fn time_as(time: ExpireTime, scale: fn(u64) -> u64) -> i64 {
         ExpireTime::At(time) => Ttl::In(time.duration_since(UNIX_EPOCH).unwrap_or_default()),
     };
     left_as(since_epoch, scale)
-}
-
-fn timeout_ms(arg: &[u8]) -> Outcome {
-    match int(arg).map_err(|_| "ERR timeout is not an integer or out of range")? {
-        ..0 => Err("ERR timeout is negative".into()),
-        _ => Ok(()),
-    }
 }
 
 fn flush<C: Command<Output = ()>>(
@@ -194,11 +188,14 @@ fn sort(cx: &mut Context<'_, '_>, a: Args<'_>, may_store: bool) -> Outcome {
             _ => return Err(SYNTAX),
         }
     }
+    // What a script sees must not depend on the order of a set.
+    let is_unordered = wanted.by.is_some_and(|by| !by.contains(&b'*'));
+    if cx.client.is_in_script && is_unordered && cx.run(cmd::key_type(a[1]))? == Some(Kind::Set) {
+        (wanted.by, wanted.alpha) = (None, true);
+    }
     let wanted = SortOptions { get: &get, ..wanted };
-    let outcome = match destination {
+    match destination {
         Some(destination) => cx.answer(cmd::sort_store(a[1], wanted, destination)),
         None => cx.answer(cmd::sort(a[1], wanted)),
-    };
-    let text = "ERR One or more scores can't be converted into double";
-    outcome.map_err(|failure| failure.reworded(|error| *error == Error::NotAFloat, text))
+    }
 }

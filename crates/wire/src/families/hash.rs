@@ -39,10 +39,7 @@ pub(super) const SPECS: &[Spec] = &[
     spec("hstrlen", 3, READS, member_at(2), |cx, a| cx.answer(cmd::hstrlen(a[1], a[2]))),
     spec("hdel", -3, WRITES, member_at(2), |cx, a| cx.answer(cmd::hdel_many(a[1], &a[2..]))),
     spec("hincrby", 4, GROWS, member_at(2), |cx, a| {
-        let outcome = cx.answer(cmd::hincr_by(a[1], a[2], int(a[3])?));
-        outcome.map_err(|it| {
-            it.reworded(|error| *error == Error::NotAnInteger, "ERR hash value is not an integer")
-        })
+        cx.answer(cmd::hincr_by(a[1], a[2], int(a[3])?))
     }),
     spec("hincrbyfloat", 4, GROWS, member_at(2), |cx, a| {
         let by = Some(LongDouble::parse(a[3]).ok_or(Error::NotAFloat)?).filter(|by| by.is_finite());
@@ -51,10 +48,7 @@ pub(super) const SPECS: &[Spec] = &[
             a[2],
             by.ok_or("ERR value is NaN or Infinity")?,
         ));
-        let sum = sum.map_err(|it| {
-            it.reworded(|error| *error == Error::NotAFloat, "ERR hash value is not a float")
-        })?;
-        cx.reply(sum.to_string())
+        cx.reply(sum?.to_string())
     }),
     spec("hrandfield", -2, READS, KEY, |cx, a| {
         if a.len() == 2 {

@@ -14,6 +14,7 @@ use crate::args::{Args, Options, int, is};
 use crate::context::Context;
 use crate::failure::{Outcome, SYNTAX};
 use crate::table::*;
+use crate::timing::Tally;
 
 /// The Redis that these replies are those of.
 pub(super) const REDIS_VERSION: &str = "8.8.0";
@@ -63,7 +64,18 @@ fn persistence(host: &Host) -> String {
     }
 }
 
+fn command_stats(host: &Host) -> String {
+    let line = |(name, Tally { calls, time, rejected, failed }): (&str, Tally)| {
+        let (micros, mean) = (time.as_micros(), time.as_secs_f64() * 1e6 / calls.max(1) as f64);
+        format!(
+            "cmdstat_{name}:calls={calls},usec={micros},usec_per_call={mean:.2},rejected_calls={rejected},failed_calls={failed}\r\n"
+        )
+    };
+    host.tallies().0.into_iter().map(line).collect()
+}
+
 fn info(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
+    cx.client.publish_activity(cx.out.is_resp3());
     let (host, stats, settings) = (cx.host, cx.access.stats()?, Settings::current(cx)?);
     let mut databases = String::new();
     for db in 0..DATABASES {
@@ -97,6 +109,12 @@ fn info(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         maxmemory: settings.max_memory,
         maxmemory_policy: settings.policy(),
     };
+    #[cfg(feature = "scripts")]
+    let memory = memory
+        + &lines! {
+            used_memory_lua: host.scripts.machine_bytes.load(Relaxed),
+            number_of_cached_scripts: host.scripts.script_count.load(Relaxed),
+        };
     let counts = lines! {
         total_connections_received: host.connections_received.load(Relaxed),
         total_commands_processed: host.commands_processed.load(Relaxed),
@@ -114,14 +132,15 @@ fn info(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         ("Persistence", persistence(host)),
         ("Stats", counts),
         ("Replication", lines!(role: "master", connected_slaves: 0)),
+        ("Commandstats", command_stats(host)),
         ("Cluster", lines!(cluster_enabled: 0)),
         ("Keyspace", databases),
     ];
+    let asks_for = |name: &str| a[1..].iter().any(|arg| is(arg, name));
+    let wants_defaults = a.len() == 1 || asks_for("default");
     let is_wanted = |name: &str| {
-        a.len() == 1
-            || a[1..]
-                .iter()
-                .any(|arg| [name, "all", "default", "everything"].iter().any(|it| is(arg, it)))
+        [name, "all", "everything"].into_iter().any(asks_for)
+            || wants_defaults && name != "Commandstats"
     };
     let chosen = sections.iter().filter(|(name, _)| is_wanted(name));
     let text =

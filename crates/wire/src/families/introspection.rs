@@ -33,6 +33,7 @@ pub(super) const SPECS: &[Spec] = &[
             spec if !spec.takes(a.len() - 2) => {
                 Err("ERR Invalid number of arguments specified for command".into())
             }
+            spec if spec.name.starts_with("eval") && a[4] == b"0" => cx.reply(Vec::<bool>::new()),
             Spec { keys: Keys::Counted { at, step, .. }, .. }
                 if !count(a[at + 2])
                     .is_ok_and(|it| (1..=(a.len() - at - 3) / step).contains(&it)) =>
@@ -67,12 +68,16 @@ impl Answer for &Spec {
             (WRITES, "write"),
             (READS, "readonly"),
             (GROWS, "denyoom"),
+            (NOT_IN_SCRIPT, "noscript"),
             (BLOCKS, "blocking"),
             (BEFORE_AUTH, "no_auth"),
+            (WHILE_BUSY, "allow_busy"),
         ];
         let mut flags: Vec<_> =
             names.iter().filter(|(flag, _)| self.has(*flag)).map(|(_, name)| *name).collect();
-        flags.extend(matches!(self.keys, Keys::Counted { .. }).then_some("movablekeys"));
+        flags.extend(
+            matches!(self.keys, Keys::Counted { .. } | Keys::Streams).then_some("movablekeys"),
+        );
         out.array(10);
         self.name.write(out);
         out.int(self.arity.into());

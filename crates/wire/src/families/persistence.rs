@@ -10,11 +10,11 @@ use crate::table::*;
 const ALREADY_SAVING: &str = "ERR Background save already in progress";
 
 pub(super) const SPECS: &[Spec] = &[
-    spec("save", 1, NOT_IN_MULTI, NO_KEY, |cx, _| match folder(cx)? {
+    spec("save", 1, NOT_IN_MULTI | NOT_IN_SCRIPT, NO_KEY, |cx, _| match folder(cx)? {
         folder if folder.status().is_saving => Err(ALREADY_SAVING.into()),
         folder => cx.reply(folder.save()?),
     }),
-    spec("bgsave", -1, 0, NO_KEY, |cx, a| match a[1..] {
+    spec("bgsave", -1, NOT_IN_SCRIPT, NO_KEY, |cx, a| match a[1..] {
         [word] if !is(word, "schedule") => Err(SYNTAX),
         [_, _, ..] => Err(SYNTAX),
         _ if folder(cx)?.start_save() => {
@@ -22,7 +22,7 @@ pub(super) const SPECS: &[Spec] = &[
         }
         _ => Err(ALREADY_SAVING.into()),
     }),
-    spec("bgrewriteaof", 1, 0, NO_KEY, |cx, _| match folder(cx)?.start_rewrite() {
+    spec("bgrewriteaof", 1, NOT_IN_SCRIPT, NO_KEY, |cx, _| match folder(cx)?.start_rewrite() {
         true => cx.reply_with(|out| out.simple("Background append only file rewriting started")),
         false => Err("ERR Background append only file rewriting already in progress".into()),
     }),

@@ -12,16 +12,28 @@ use crate::multi::REGISTRATION_BYTES;
 use crate::table::*;
 
 pub(super) const SPECS: &[Spec] = &[
-    spec("subscribe", -2, WHILE_SUBSCRIBED, NO_KEY, |cx, a| subscribe(cx, a, Topic::Channel)),
-    spec("psubscribe", -2, WHILE_SUBSCRIBED, NO_KEY, |cx, a| subscribe(cx, a, Topic::Pattern)),
-    spec("ssubscribe", -2, WHILE_SUBSCRIBED, NO_KEY, |cx, a| subscribe(cx, a, Topic::Shard)),
-    spec("unsubscribe", -1, WHILE_SUBSCRIBED, NO_KEY, |cx, a| unsubscribe(cx, a, Topic::Channel)),
-    spec("punsubscribe", -1, WHILE_SUBSCRIBED, NO_KEY, |cx, a| unsubscribe(cx, a, Topic::Pattern)),
-    spec("sunsubscribe", -1, WHILE_SUBSCRIBED, NO_KEY, |cx, a| unsubscribe(cx, a, Topic::Shard)),
-    spec("publish", 3, 0, NO_KEY, |cx, a| {
+    spec("subscribe", -2, WHILE_SUBSCRIBED | NOT_IN_SCRIPT, NO_KEY, |cx, a| {
+        subscribe(cx, a, Topic::Channel)
+    }),
+    spec("psubscribe", -2, WHILE_SUBSCRIBED | NOT_IN_SCRIPT, NO_KEY, |cx, a| {
+        subscribe(cx, a, Topic::Pattern)
+    }),
+    spec("ssubscribe", -2, WHILE_SUBSCRIBED | NOT_IN_SCRIPT, NO_KEY, |cx, a| {
+        subscribe(cx, a, Topic::Shard)
+    }),
+    spec("unsubscribe", -1, WHILE_SUBSCRIBED | NOT_IN_SCRIPT, NO_KEY, |cx, a| {
+        unsubscribe(cx, a, Topic::Channel)
+    }),
+    spec("punsubscribe", -1, WHILE_SUBSCRIBED | NOT_IN_SCRIPT, NO_KEY, |cx, a| {
+        unsubscribe(cx, a, Topic::Pattern)
+    }),
+    spec("sunsubscribe", -1, WHILE_SUBSCRIBED | NOT_IN_SCRIPT, NO_KEY, |cx, a| {
+        unsubscribe(cx, a, Topic::Shard)
+    }),
+    spec("publish", 3, MAY_WRITE, NO_KEY, |cx, a| {
         cx.reply(cx.host.broker.publish(Topic::Channel, a[1], a[2]))
     }),
-    spec("spublish", 3, 0, NO_KEY, |cx, a| {
+    spec("spublish", 3, MAY_WRITE, NO_KEY, |cx, a| {
         cx.reply(cx.host.broker.publish(Topic::Shard, a[1], a[2]))
     }),
     spec("pubsub", -2, 0, NO_KEY, needs_subcommand),
