@@ -136,6 +136,9 @@ pub fn tame(generated: Request) -> Vec<Request> {
     let is_giant = generated.iter().any(|word| word.len() >= 19 && word.ends_with(b"807"));
     match name {
         "quit" => Vec::new(),
+        // Redis refuses the first in a pipeline, and knows the subcommands of the second.
+        "script" if text.contains("debug") => Vec::new(),
+        "cluster" if text != "cluster info" => Vec::new(),
         // With a last id in the future, the clock has no part in the next.
         "xadd" if generated.contains(&b"*".into()) => {
             let future = [&generated[..2], &request("9000000000000-* a 1")].concat();

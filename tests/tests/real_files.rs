@@ -51,8 +51,8 @@ fn stir(client: &mut impl Calls, seed: u64, with_field_deadlines: bool) {
         let has = |flag: &str| flags.iter().any(|it| it.text() == flag.as_bytes());
         let sets_field_deadline = name.starts_with('h') && name.contains("ex");
         let is_giant = request.iter().any(|word| word.len() >= 10 && !name.contains("expireat"));
-        if has("write")
-            && !has("blocking")
+        if (has("write") || name == "xgroup")
+            && (!has("blocking") || name == "xreadgroup" && !request.contains(&b"block".into()))
             && !name.starts_with("flush")
             && !is_giant
             && (with_field_deadlines || !sets_field_deadline)
@@ -95,6 +95,9 @@ fn a_folder_goes_back_and_forth() {
                 });
             }
             stir(&mut theirs, 20 + round, true);
+            drop(server);
+            // Its log leaves out some consumers and trims, so what counts is what it reads back itself.
+            let (server, mut theirs) = start_logged(&program, dir.path());
             expected = Contents::read(&mut theirs, true);
             drop(server);
 

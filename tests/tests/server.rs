@@ -204,7 +204,7 @@ fn one_client_unblocks_and_kills_another() {
     let (mut victim, mut other) = (connect(&server), connect(&server));
     let Reply::Integer(id) = victim.say("client id") else { panic!() };
     for (order, answer) in
-        [("timeout", ""), ("error", "UNBLOCKED client unblocked via CLIENT UNBLOCK")]
+        [("timeout", "-1"), ("error", "UNBLOCKED client unblocked via CLIENT UNBLOCK")]
     {
         victim.queue(["xread", "block", "0", "streams", "news", "$"]);
         victim.flush().unwrap();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use shardis::stream::{GroupStart, Id, ReadFrom, ReadOptions, Trim};
-use shardis::{Error, Eviction, Fsync, InspectOptions, Kind, ManualClock, Store, cmd, prelude::*};
+use shardis::{Error, Eviction, Fsync, Kind, ManualClock, Store, cmd, prelude::*};
 use shardis_tests::contents::Contents;
 use shardis_tests::{miscounts, poll_until, typed};
 
@@ -34,7 +34,7 @@ fn each_waiting_reader_gets_an_entry_and_a_group_gets_it_once() {
 #[test]
 fn a_waiting_future_ends_with_an_entry_or_with_its_group() {
     let store = Store::new();
-    let handle = store.asynchronous();
+    let handle = store.to_async();
     store.xgroup_create("orders", "packers", GroupStart::END, true).unwrap();
     let mut read = Box::pin(handle.xread_block(&[("orders", ReadFrom::End)], None, None));
     poll_until(&mut read, || true);
@@ -79,11 +79,11 @@ fn an_emptied_stream_exists_and_keeps_its_last_id() {
     assert_eq!(store.xadd("log", FIELDS), Ok(Id::new(1000, 1)));
     assert_eq!(
         store
-            .inspect(InspectOptions::default())
+            .inspect()
             .unwrap()
             .by_type
             .iter()
-            .filter(|it| it.name == "stream")
+            .filter(|it| it.name == "stream" && it.keys == 1)
             .count(),
         1
     );

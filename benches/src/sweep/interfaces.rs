@@ -111,20 +111,21 @@ impl Ours {
     }
 }
 
+/// Redis or Valkey.
 pub struct Redis {
     connections: Connections,
     _server: Server,
 }
 
 impl Redis {
-    pub fn start(setting: &Setting) -> Result<Self> {
+    pub fn start(program: &Program, setting: &Setting) -> Result<Self> {
         let limit = LIMIT_BYTES.to_string();
         let args: &[&str] = match setting.feature {
             Feature::Limit => &["--maxmemory", &limit, "--maxmemory-policy", "allkeys-lru"],
             Feature::Log => &["--appendonly", "yes"],
             _ => &[],
         };
-        let server = Server::start_with(&Program::Redis, args)?;
+        let server = Server::start_with(program, args)?;
         Ok(Self { connections: connections(setting, || connect(server.url()))?, _server: server })
     }
 
@@ -136,6 +137,10 @@ impl Redis {
             return Ok(None);
         }
         let control = || self.connections[0].lock();
+        let known: Vec<redis::Value> = redis::cmd("command").arg(("info", name)).query(&mut **control())?;
+        if known == [redis::Value::Nil] {
+            return Ok(None);
+        }
         plan.setup.exec(&mut **control())?;
         redis::cmd("config").arg("resetstat").exec(&mut **control())?;
         let whole = time_pipelines(plan, &self.connections)?;
@@ -145,6 +150,26 @@ impl Redis {
         let micros: f64 = micros.context("not timed")?.parse()?;
         Ok(Some([micros * 1e3 / plan.setting.calls as f64, whole]))
     }
+}
+
+/// Nanoseconds a call of kevy-embedded, for a stream or geo command that it has. It takes them only by name.
+pub fn time_kevy(plan: &Plan) -> Result<Option<f64>> {
+    let name = plan.workload.name();
+    if !(name.starts_with('x') || name.starts_with("geo")) || plan.setting.feature != Feature::None {
+        return Ok(None);
+    }
+    let store = kevy_embedded::Store::open(kevy_embedded::Config::default().with_shards(64))?;
+    let run = |words: &[Vec<u8>]| {
+        let mut reply = Vec::new();
+        store.dispatch_argv(words, &mut reply);
+        !black_box(reply).starts_with(b"-")
+    };
+    for command in plan.setup.cmd_iter() {
+        let words = command.args_iter().filter_map(|arg| if let redis::Arg::Simple(word) = arg { Some(word.to_vec()) } else { None });
+        ensure!(run(&words.collect::<Vec<_>>()), "kevy cannot fill the keys of {name}");
+    }
+    let owned = |_, calls: Vec<Call<'_>>| Vec::from_iter(calls.iter().map(|call| Vec::from_iter(call.iter().map(|word| word.to_vec()))));
+    Ok(time(plan, owned, |calls| calls.iter().fold(true, |is_ok, words| is_ok & run(words))).ok())
 }
 
 /// A caller has just made its arguments, as Redis has just parsed them.

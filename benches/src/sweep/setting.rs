@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use redis::Pipeline;
+use shardis::stream::ReadFrom;
 use shardis::{Store, prelude::*};
 
-use super::workloads::{Call, Workload};
+use super::workloads::{Call, THIRD, Workload};
 
 pub const LIMIT_BYTES: usize = 16 << 20;
 const FILLER_BYTES: usize = 800;
@@ -83,7 +84,7 @@ pub struct Plan {
 }
 
 fn is_key(word: &str) -> bool {
-    word.starts_with(['S', 'N', 'E', 'B', 'H', 'F', 'L', 'T', 'Z', 'Y', 'X'])
+    word.starts_with(['S', 'N', 'E', 'B', 'H', 'F', 'L', 'T', 'Z', 'Y', 'X', 'G', 'C', 'R'])
 }
 
 impl Setting {
@@ -121,6 +122,18 @@ impl Setting {
             "T" => pipeline.sadd(key, members()),
             "Z" => pipeline.zadd_multiple(key, &scored(1)),
             "Y" => pipeline.zadd_multiple(key, &scored(0)),
+            "C" => pipeline.pfadd(key, members()),
+            // A grid with about a kilometre between its points.
+            "G" => pairs().into_iter().fold(pipeline.cmd("geoadd").arg(key), |pipeline, (member, at)| {
+                pipeline.arg((13.0 + (at % 32) as f64 / 100.0, 38.0 + (at / 32) as f64 / 100.0, member))
+            }),
+            "R" => {
+                for (member, at) in pairs() {
+                    pipeline.cmd("xadd").arg((key, at + 1, "name", member, "count", at));
+                }
+                pipeline.cmd("xgroup").arg(("create", key, "g", 0));
+                pipeline.cmd("xreadgroup").arg(("group", "g", "c", "count", self.elements / 2, "streams", key, ">"))
+            }
             _ => return,
         };
         if self.feature == Feature::Deadlines {
@@ -179,6 +192,7 @@ impl Plan {
             Call {
                 words: words.iter().map(|word| &**word).collect(),
                 pairs: pairs.map(|pair| (&*pair[0], &*pair[1])).collect(),
+                starts: [(&*words[words.len().saturating_sub(2)], ReadFrom::After(THIRD))],
             }
         });
         calls.collect()

@@ -2,7 +2,8 @@
 //!
 //! A word in capitals is a key, which is filled first: `S` a string, `N` a number, `E` a string with a
 //! deadline, `B` a Bloom filter, `H` a hash, `F` one whose fields have deadlines, `L` a list, `T` a set, `Z` a
-//! sorted set and `Y` one whose scores tie. With a `2` it is another of its kind, which shares half of its
+//! sorted set, `Y` one whose scores tie, `G` one of positions, `C` a counter, and `R` a stream whose group `g` has
+//! given the first half to its consumer `c`. With a `2` it is another of its kind, which shares half of its
 //! elements. `X` is a key that is absent, `V` a value, `M` an element in the middle, and `P` the dump of a hash.
 //! `#` is not sent, and asks for a store with ten keys for each element.
 
@@ -11,12 +12,15 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use shardis::End::{Left, Right};
+use shardis::geo::{GeoSearch, Position};
+use shardis::stream::*;
 use shardis::{prelude::*, *};
 
-/// Commands about connections, settings, files or subscriptions, and those that replace a whole database.
+/// Commands about connections, settings, files, scripts or subscriptions, and those that replace a whole database.
 pub const UNTIMED: &str = "\
     auth bgrewriteaof bgsave client command config discard echo exec flushall flushdb hello info lastsave \
     multi ping psubscribe pubsub punsubscribe quit reset save select spublish ssubscribe subscribe \
+    eval eval_ro evalsha evalsha_ro script cluster readonly readwrite role shutdown slowlog \
     sunsubscribe swapdb time unsubscribe unwatch wait waitaof watch";
 
 const SOON: Duration = Duration::from_secs(900);
@@ -26,14 +30,24 @@ const ALWAYS: ExpireIf = ExpireIf::Always;
 const TEN: ScanOptions<'_> = ScanOptions { pattern: b"*", count: 10, kind: None };
 const ALPHA: SortOptions<'_> =
     SortOptions { by: None, get: &[], limit: None, descending: false, alpha: true };
+pub const THIRD: Id = Id::new(3, 0);
+const CENTRE: Position = Position::new(13.0, 38.0);
 const U8: BitField = BitField { is_signed: false, bits: 8, offset: 9 };
 const I16: BitField = BitField { is_signed: true, bits: 16, offset: 20 };
+
+fn first_three() -> AutoClaim {
+    let mut scan = AutoClaim::idle_for(Duration::ZERO);
+    scan.count = 3;
+    scan
+}
 
 /// The words of one request.
 pub struct Call<'a> {
     pub words: Vec<&'a [u8]>,
     /// Each value, with the word before it.
     pub pairs: Vec<(&'a [u8], &'a [u8])>,
+    /// The stream that `XREAD` reads, and from where.
+    pub starts: [(&'a [u8], ReadFrom); 1],
 }
 
 impl<'a> Deref for Call<'a> {
@@ -93,6 +107,15 @@ macro_rules! workloads {
 #[allow(unused_variables, reason = "a few commands have no arguments")]
 pub const WORKLOADS: &[Workload] = workloads! { |store, a|
     Constant {
+        "pfadd C new" => pfadd(a[1], a[2]);
+        "pfcount C" => pfcount(a[1]);
+        "pfmerge C C2" => pfmerge(a[1], &a[2..]);
+        "xadd R * name V" => xadd(a[1], &a.pairs);
+        "xlen R" => xlen(a[1]);
+        "xcfgset R idmp-duration 900 idmp-maxsize 9" => xcfgset(a[1], Retention { seconds: 900, names: 9 });
+        "xinfo stream R" => xinfo_stream(a[2]);
+        "xgroup create R other 0" => xgroup_create(a[2], a[3], GroupStart::BEGINNING, false);
+        "xsetid R 9999" => xsetid(a[1], Id::new(9999, 0), XSetIdOptions::default());
         "decr N" => decr(a[1]);
         "decrby N 5" => decr_by(a[1], 5);
         "delex S ifne x" => delex(a[1], Condition::NotEqual(b"x"));
@@ -201,6 +224,30 @@ pub const WORKLOADS: &[Workload] = workloads! { |store, a|
         alone "publish X x" => Ok::<_, Error>(store.publish(a[1], a[2]));
     }
     Logarithmic {
+        "geoadd G 13 38 new" => geoadd(a[1], a[4], CENTRE);
+        "geodist G M member:1" => geodist(a[1], a[2], a[3]);
+        "geohash G M" => geohash(a[1], a[2]);
+        "geopos G M" => geopos(a[1], a[2]);
+        "georadius G 13 38 5 km asc" => geosearch(a[1], GeoSearch::within(CENTRE, 5000.0));
+        "georadius_ro G 13 38 5 km asc count 3" => geosearch(a[1], GeoSearch::within(CENTRE, 5000.0).count(3));
+        "georadiusbymember G M 5 km asc" => geosearch(a[1], GeoSearch::within(geo::GeoCentre::Member(a[2]), 5000.0));
+        "georadiusbymember_ro G M 2 km asc" => geosearch(a[1], GeoSearch::within(geo::GeoCentre::Member(a[2]), 2000.0));
+        "geosearch G fromlonlat 13 38 bybox 9 9 km asc" => geosearch(a[1], GeoSearch::new(CENTRE, geo::Shape::Box { width: 9000.0, height: 9000.0 }));
+        "geosearchstore X G fromlonlat 13 38 byradius 5 km" => geosearchstore(a[1], a[2], GeoSearch::within(CENTRE, 5000.0), None);
+        "xack R g 3" => xack(a[1], a[2], THIRD);
+        "xackdel R g ids 1 3" => xackdel(a[1], a[2], &[THIRD], References::Keep);
+        "xautoclaim R g d 0 0 count 3" => xautoclaim(a[1], a[2], a[3], first_three());
+        "xclaim R g d 0 3" => xclaim(a[1], a[2], a[3], &[THIRD], ClaimOptions::default());
+        "xdel R 3" => xdel(a[1], THIRD);
+        "xdelex R acked ids 1 3" => xdelex(a[1], &[THIRD], References::Respect);
+        "xidmprecord R producer name 3" => xidmprecord(a[1], a[2], a[3], THIRD);
+        "xnack R g fail ids 1 3" => xnack(a[1], a[2], &[THIRD], Release::Fail, false);
+        "xpending R g - + 5" => xpending_range(a[1], a[2], PendingRange::new(.., 5));
+        "xrange R 3 + count 5" => xrange(a[1], XRange::new(THIRD..).count(5));
+        "xreadgroup group g c count 3 streams R >" => xreadgroup(&a[7..8], a[2], a[3], ReadOptions::new().count(3));
+        "xrevrange R + - count 5" => xrevrange(a[1], XRange::new(..).count(5));
+        "xtrim R minid 3" => xtrim(a[1], Trim::min_id(THIRD));
+        "xread count 5 streams R 3" => xread(&a.starts, Some(5));
         "zadd Z 4.5 x" => zadd(a[1], a[3], 4.5);
         "zcount Z 2 700" => zcount(a[1], 2.0..=700.0);
         "zincrby Z 2.5 M" => zincr_by(a[1], a[3], 2.5);

@@ -50,7 +50,7 @@ commands! {
             Ok(Some(len)) => f.grows(key, Kind::String, len),
             _ => f.reads(key, Kind::String),
         },
-        notifies &"setbit",
+        notifies &"",
         sends |r| {
             r.check(written_len(ops));
             r.on("BITFIELD", &key).each(ops, |r, op| r.bit_field(*op)).ask()
@@ -138,10 +138,18 @@ fn bitfield(access: &mut Access<'_>, key: &[u8], ops: &[BitFieldOp]) -> Result<V
         return Ok(get_with(access, key, read)?.unwrap_or_else(|| read(&[])));
     };
     access.write(key, |slot| {
-        slot.edit_string(len, |bytes, log| {
-            let replies = ops.iter().map(|op| op.apply(bytes)).collect();
+        let mut has_changed = slot.string()?.is_none_or(|old| old.len() < len);
+        let replies = slot.edit_string(len, |bytes, log| {
+            let apply = |op: &BitFieldOp| {
+                let (old, reply) = (op.field().get(bytes), op.apply(bytes));
+                has_changed |= op.field().get(bytes) != old;
+                reply
+            };
+            let replies = ops.iter().map(apply).collect();
             ops.iter().filter_map(BitFieldOp::written).for_each(|range| log.range(bytes, range));
             replies
-        })
+        })?;
+        slot.add_events(has_changed.then_some("setbit"));
+        Ok(replies)
     })
 }

@@ -161,9 +161,18 @@ impl Engine {
         self.scripts.len()
     }
 
-    /// The memory that its machine takes.
+    /// The memory that its machine has taken from the system.
     pub fn machine_bytes(&self) -> usize {
         self.lua.used_memory()
+    }
+
+    /// The bytes of the machine's own values and its scripts, once the garbage has been collected.
+    pub fn live_bytes(&self) -> usize {
+        let kib = self
+            .lua
+            .gc_collect()
+            .and_then(|()| self.globals.raw_get::<Function>("gcinfo")?.call::<usize>(()));
+        kib.map_or(self.machine_bytes(), |kib| kib << 10)
     }
 
     /// The flags of a script, if it knows it.

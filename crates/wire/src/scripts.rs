@@ -1,6 +1,5 @@
 //! The interpreter that a host's sessions share.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -26,11 +25,8 @@ impl Default for ScriptLimits {
 #[derive(Default)]
 pub(crate) struct Scripts {
     pub limits: ScriptLimits,
-    /// Started on first use. It is locked only by one who holds every shard.
+    /// Started on first use. Only one who holds every shard may wait for it.
     engine: Mutex<Option<Engine>>,
-    /// For `INFO`, which a script may call.
-    pub script_count: AtomicUsize,
-    pub machine_bytes: AtomicUsize,
 }
 
 impl Scripts {
@@ -42,15 +38,17 @@ impl Scripts {
                 none.insert(Engine::new(self.limits.max_bytes).map_err(|why| format!("ERR {why}"))?)
             }
         };
-        let outcome = work(engine);
-        self.script_count.store(engine.script_count(), Relaxed);
-        self.machine_bytes.store(engine.machine_bytes(), Relaxed);
-        outcome
+        work(engine)
     }
 
     pub fn flush(&self) {
         *self.engine.lock() = None;
-        self.script_count.store(0, Relaxed);
-        self.machine_bytes.store(0, Relaxed);
+    }
+
+    /// How many scripts there are, the live bytes and all the bytes. They are zero while a script runs.
+    pub fn figures(&self) -> [usize; 3] {
+        let engine = self.engine.try_lock();
+        let engine = engine.as_ref().and_then(|it| it.as_ref());
+        engine.map_or([0; 3], |it| [it.script_count(), it.live_bytes(), it.machine_bytes()])
     }
 }

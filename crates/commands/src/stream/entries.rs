@@ -140,6 +140,7 @@ commands! {
             r.check(shardis_stream::Idempotence::new(retention).map_err(Error::from)).ask()
         },
         runs |a| a.write(key.as_ref(), |slot| {
+            shardis_stream::Idempotence::new(retention)?;
             existing(slot)?;
             edit(slot, MEMBER_BYTES, |stream, log| stream.set_retention(retention, log))
         });

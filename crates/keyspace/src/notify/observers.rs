@@ -99,7 +99,6 @@ impl TicketState {
 #[derive(Default)]
 pub(crate) struct Observers {
     present: Option<Box<Present>>,
-    is_in_use: bool,
 }
 
 #[derive(Default)]
@@ -107,6 +106,8 @@ struct Present {
     /// By database, as far as any has been observed.
     dbs: Vec<HashMap<Value, Observed>>,
     feed: Option<Arc<Feed>>,
+    /// Whether there is a feed or an observed key. The rest is kept for its memory.
+    is_in_use: bool,
 }
 
 #[derive(Default)]
@@ -142,12 +143,12 @@ impl Observed {
 impl Observers {
     #[inline(always)]
     pub fn is_in_use(&self) -> bool {
-        self.is_in_use
+        self.present.as_ref().is_some_and(|it| it.is_in_use)
     }
 
     #[inline(always)]
     pub fn notify(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
-        if self.is_in_use {
+        if self.is_in_use() {
             self.notify_observed(kind, db, key, outbox);
         }
     }
@@ -188,9 +189,9 @@ impl Observers {
     }
 
     fn review_use(&mut self) {
-        let Some(Present { dbs, feed }) = self.present.as_deref_mut() else { return };
-        self.is_in_use = feed.is_some() || !dbs.iter().all(HashMap::is_empty);
-        if !self.is_in_use {
+        let Some(Present { dbs, feed, is_in_use }) = self.present.as_deref_mut() else { return };
+        *is_in_use = feed.is_some() || !dbs.iter().all(HashMap::is_empty);
+        if !*is_in_use {
             dbs.iter_mut().for_each(|observed| observed.shrink_to(KEPT_KEYS));
         }
     }
@@ -198,7 +199,7 @@ impl Observers {
     /// For a delete that found nothing, which only a ticket cares about.
     #[inline(always)]
     pub fn void_ticket(&self, db: usize, key: &[u8]) {
-        if self.is_in_use {
+        if self.is_in_use() {
             self.get(db, key).iter().flat_map(|it| &it.ticket).for_each(|it| it.void());
         }
     }
@@ -220,7 +221,7 @@ impl Observers {
         outbox: &mut impl Outbox,
         has_changed: impl Fn(&[u8]) -> bool,
     ) {
-        if self.is_in_use {
+        if self.is_in_use() {
             self.announce_replaced(db, outbox);
         }
         for (key, observed) in self.present.iter().flat_map(|it| it.dbs.get(db)).flatten() {
@@ -236,13 +237,13 @@ impl Observers {
 
     /// Adds or removes observers of a key.
     pub fn change(&mut self, db: usize, key: &[u8], change: impl FnOnce(&mut Observed)) {
-        let dbs = &mut self.present.get_or_insert_default().dbs;
+        let Present { dbs, is_in_use, .. } = &mut **self.present.get_or_insert_default();
+        *is_in_use = true;
         dbs.resize_with(dbs.len().max(db + 1), HashMap::default);
         let mut entry = match dbs[db].entry(key.into()) {
             Entry::Occupied(entry) => entry,
             Entry::Vacant(entry) => entry.insert_entry(Observed::default()),
         };
-        self.is_in_use = true;
         let observed = entry.get_mut();
         change(observed);
         if observed.watches.is_empty() && observed.waiters.is_empty() && observed.ticket.is_none() {

@@ -34,11 +34,14 @@ impl Gate<'_> {
             let (resource, account) = (quota.resource, (&self.step.services.budget, quota));
             let lease = &mut self.shard.leases[resource as usize];
             let short @ 1.. = need[resource].saturating_sub(lease.spare) else { continue };
-            quota.check_fits((need + Room::bytes(subject.held_bytes))[resource])?;
+            // Upkeep may take a value that fills the store into the reserve.
+            let is_upkeep = self.step.call.claim == Claim::Upkeep;
+            quota.check_fits(
+                (need + Room::bytes(if is_upkeep { 0 } else { subject.held_bytes }))[resource],
+            )?;
             let short @ 1.. = lease.extend(account, short, &mut self.step.call.reserved) else {
                 continue;
             };
-            let is_upkeep = self.step.call.claim == Claim::Upkeep;
             if !(self.step.may_evict_afterwards(lease, quota, short)
                 || is_upkeep && lease.extend_into_reserve(account, short))
             {

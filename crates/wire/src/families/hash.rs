@@ -1,7 +1,7 @@
 //! Hashes.
 
 use shardis_commands::{Command, LongDouble, Sample, cmd};
-use shardis_keyspace::{Error, Kind};
+use shardis_keyspace::Kind;
 use shardis_resp::Writer;
 
 use super::scan;
@@ -42,7 +42,8 @@ pub(super) const SPECS: &[Spec] = &[
         cx.answer(cmd::hincr_by(a[1], a[2], int(a[3])?))
     }),
     spec("hincrbyfloat", 4, GROWS, member_at(2), |cx, a| {
-        let by = Some(LongDouble::parse(a[3]).ok_or(Error::NotAFloat)?).filter(|by| by.is_finite());
+        let by = Some(LongDouble::parse(a[3]).ok_or("ERR value is not a valid float")?)
+            .filter(|by| by.is_finite());
         let sum = cx.run(cmd::hincr_by_long_double(
             a[1],
             a[2],

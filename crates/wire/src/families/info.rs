@@ -110,11 +110,11 @@ fn info(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         maxmemory_policy: settings.policy(),
     };
     #[cfg(feature = "scripts")]
-    let memory = memory
-        + &lines! {
-            used_memory_lua: host.scripts.machine_bytes.load(Relaxed),
-            number_of_cached_scripts: host.scripts.script_count.load(Relaxed),
-        };
+    let memory = {
+        let [scripts, live_bytes, all_bytes] = host.scripts.figures();
+        memory
+            + &lines! { used_memory_lua: live_bytes, used_memory_vm_total: all_bytes, number_of_cached_scripts: scripts }
+    };
     let counts = lines! {
         total_connections_received: host.connections_received.load(Relaxed),
         total_commands_processed: host.commands_processed.load(Relaxed),

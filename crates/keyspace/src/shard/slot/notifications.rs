@@ -13,7 +13,7 @@ fn is_removal(event: &str) -> bool {
 
 /// Whether this event puts a whole value in the place of any other.
 fn is_replacement(event: &str) -> bool {
-    event == "set" || event.ends_with("store") || event.ends_with("_to")
+    event == "set" || event == "restore" || event.ends_with("store") || event.ends_with("_to")
 }
 
 impl Slot<'_> {
@@ -60,7 +60,16 @@ impl Slot<'_> {
             _ if before == after => &["overwritten", own],
             _ => &["overwritten", "type_changed", own],
         };
-        for event in first.iter().chain(&events).filter(|event| !event.is_empty()) {
+        // These commands delete the key that they replace.
+        let is_made_anew =
+            before.and(after).is_some() && (own == "restore" || own.ends_with("_to"));
+        for event in is_made_anew
+            .then_some(&"new")
+            .into_iter()
+            .chain(first)
+            .chain(&events)
+            .filter(|event| !event.is_empty())
+        {
             self.gate.notify(event, self.key, after.or(before));
         }
     }
