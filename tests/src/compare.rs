@@ -91,7 +91,7 @@ fn essence(request: &str, reply: Reply) -> Reply {
     }
 }
 
-/// Keeps of each time in a stream's reply only whether there is one.
+/// Keeps of each time in a stream's reply, and of each count of its inner nodes, only whether there is one.
 fn hide_times(items: &mut [Reply]) {
     let is_id = |reply: &Reply| matches!(reply, Reply::Bulk(_, text) if text.contains(&b'-') && text[0].is_ascii_digit());
     let hide = |reply: &mut Reply| {
@@ -104,7 +104,14 @@ fn hide_times(items: &mut [Reply]) {
         _ => {}
     }
     for [name, value] in items.as_chunks_mut().0 {
-        let names = [&b"idle"[..], b"inactive", b"seen-time", b"active-time", b"radix-tree-nodes"];
+        let names = [
+            &b"idle"[..],
+            b"inactive",
+            b"seen-time",
+            b"active-time",
+            b"radix-tree-keys",
+            b"radix-tree-nodes",
+        ];
         if names.contains(&name.text()) {
             hide(value);
         }

@@ -129,3 +129,22 @@ fn a_damaged_counter_is_an_error_and_is_left_as_it_is() {
     assert!(store.pfmerge("other", &["counter"]).is_err() && store.exists("other") == Ok(false));
     assert_eq!(store.get("counter"), damaged);
 }
+
+#[test]
+fn a_watch_sees_a_change_of_entries_and_not_one_of_groups() {
+    let store = Store::new();
+    let mut client = shardis_tests::local::Local::new(&store);
+    let mut is_seen = |change: &dyn Fn()| {
+        client.call(&["watch", "orders"]);
+        change();
+        client.call(&["multi"]);
+        client.call_raw(&["exec"]) == b"*-1\r\n"
+    };
+    assert!(is_seen(&|| store.xgroup_create("orders", "packers", GroupStart::END, true).unwrap()));
+    assert!(is_seen(&|| _ = store.xadd("orders", FIELDS).unwrap()));
+    assert!(!is_seen(&|| assert_eq!(
+        store.xreadgroup(&["orders"], "packers", "a", ReadOptions::new()).unwrap().len(),
+        1
+    )));
+    assert!(is_seen(&|| _ = store.xtrim("orders", Trim::max_len(0)).unwrap()));
+}

@@ -114,7 +114,9 @@ impl Server {
 
             let mut log = BufReader::new(reader);
             output.clear();
-            while log.read_line(&mut output)? > 0 {
+            let mut line = Vec::new();
+            while log.read_until(b'\n', &mut line)? > 0 {
+                output += &String::from_utf8_lossy(&std::mem::take(&mut line));
                 if output.contains(program.ready_text()) {
                     // A full pipe would block the server.
                     thread::spawn(move || io::copy(&mut log, &mut io::sink()));

@@ -20,6 +20,9 @@ const EVENTS: [&str; 8] = [
     "xgroup-delconsumer",
 ];
 
+/// The bits of `xadd`, `xtrim` and `xdel`.
+const CHANGES_ENTRIES: u16 = 0b1110;
+
 /// Logs a stream's changes, and notes which kinds there were.
 pub(super) struct Recorder<'r, 'l> {
     log: &'r mut Log<'l>,
@@ -63,6 +66,7 @@ pub(super) fn edit<T>(
     let (result, seen) = slot.edit(growth, |stream: &mut Stream, _, log| {
         let mut recorder = Recorder { log, seen: 0 };
         let result = change(stream, &mut recorder)?;
+        recorder.log.is_unwatched = recorder.seen & CHANGES_ENTRIES == 0;
         Ok(((result, recorder.seen), recorder.seen != 0))
     })?;
     slot.add_events(

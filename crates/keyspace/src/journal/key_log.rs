@@ -15,7 +15,11 @@ const MAX_ARGS: usize = 1024;
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 
 /// Where an edit says what it did to its key. In a store with no log, each call is one branch.
-pub struct Log<'a>(Option<KeyLog<'a>>);
+pub struct Log<'a> {
+    log: Option<KeyLog<'a>>,
+    /// Whether `WATCH` is to overlook the edit, as it does one of a stream's groups.
+    pub is_unwatched: bool,
+}
 
 struct KeyLog<'a> {
     effects: &'a mut Effects,
@@ -37,23 +41,26 @@ struct Open {
 impl<'a> Log<'a> {
     #[inline(always)]
     pub(crate) fn off() -> Self {
-        Self(None)
+        Self { log: None, is_unwatched: false }
     }
 
     #[inline]
     pub(crate) fn on(effects: &'a mut Effects, db: usize, key: &'a [u8]) -> Self {
-        Self(Some(KeyLog { effects, db, key, open: None, string_len: 0 }))
+        Self {
+            log: Some(KeyLog { effects, db, key, open: None, string_len: 0 }),
+            is_unwatched: false,
+        }
     }
 
     /// Whether the store has a log.
     #[inline(always)]
     pub fn is_on(&self) -> bool {
-        self.0.is_some()
+        self.log.is_some()
     }
 
     #[inline(always)]
     fn if_on(&mut self, write: impl FnOnce(&mut KeyLog<'a>)) {
-        if let Some(log) = &mut self.0 {
+        if let Some(log) = &mut self.log {
             std::hint::cold_path();
             write(log);
         }

@@ -22,6 +22,8 @@ pub(crate) struct Notices {
     pub(super) last_event: Option<Event>,
     /// Kept while a key is open, if notifications are on.
     pub account: Option<Account>,
+    /// Whether the change that is about to be announced leaves watches as they are.
+    pub spares_watches: bool,
     /// A bit for each database whose replacement has been announced.
     pub(super) replaced_dbs: u16,
 }

@@ -133,7 +133,9 @@ impl Observed {
     }
 
     fn notify(&self, db: usize, key: &[u8], outbox: &mut impl Outbox) {
-        self.watches.iter().for_each(|flag| flag.raise(outbox));
+        if !std::mem::take(&mut outbox.notices().spares_watches) {
+            self.watches.iter().for_each(|flag| flag.raise(outbox));
+        }
         if !self.waiters.is_empty() {
             outbox.notices().ready.push_back((db, key.into()));
         }

@@ -68,9 +68,14 @@ impl Slot<'_> {
         let checkpoint = self.gate.checkpoint();
         let mut log = self.gate.step.call.log(self.gate.shard.is_logged, self.gate.db, self.key);
         let result = edit(collection, &self.gate.shard.thresholds, &mut log);
+        let is_unwatched = log.is_unwatched;
         drop(log);
         let has_changed = result.as_ref().is_ok_and(|(_, has_changed)| *has_changed);
         let due = collection.earliest_deadline();
+        let is_observed = || self.gate.shard.observers.get(self.gate.db, self.key).is_some();
+        if is_unwatched && has_changed && copy.is_none() && is_observed() {
+            self.gate.step.call.later().notices.spares_watches = true;
+        }
         match copy {
             Some(copy) => self.finish_copy(copy, has_changed).inspect_err(|_| {
                 checkpoint

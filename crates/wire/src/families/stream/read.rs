@@ -91,19 +91,27 @@ fn answer<T: Answer>(
     Ok(())
 }
 
-pub(super) fn read(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let request = request(cx, a, false)?;
-    let start = |(key, id): (&&[u8], &&[u8])| {
-        match *id {
+fn read_start(id: &[u8]) -> Outcome<ReadFrom> {
+    match id {
         b"$" => Ok(ReadFrom::End),
         b"+" => Ok(ReadFrom::Last),
-        b">" => has_stream(cx, key).and(Err(Failure::Said(
+        b">" => Err(Failure::Said(
             "ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> option.",
-        ))),
-        id => parse::id(id).map(ReadFrom::After).or_else(|failure| has_stream(cx, key).and(Err(failure))),
+        )),
+        id => parse::id(id).map(ReadFrom::After),
     }
+}
+
+pub(super) fn read(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
+    let request = request(cx, a, false)?;
+    // Redis checks each key before its id.
+    let check_keys = |last: usize| {
+        request.keys[..=last].iter().try_for_each(|key| has_stream(cx, key).map(drop))
     };
-    let starts = request.keys.iter().zip(request.ids).map(start).collect::<Outcome<_>>()?;
+    let start = |(at, id): (usize, &&[u8])| {
+        read_start(id).or_else(|failure| check_keys(at).and(Err(failure)))
+    };
+    let starts = request.ids.iter().enumerate().map(start).collect::<Outcome<_>>()?;
     let mut reader = stream_reader(
         request.keys.iter().map(|&key| key.into()).collect(),
         starts,
