@@ -231,7 +231,7 @@ pub(crate) fn store(
 ) -> Result<usize> {
     access.lock(sources.iter().map(AsRef::as_ref).chain([destination]), |access| {
         let (members, limits) = (make(access)?, access.thresholds()?.zset);
-        let packed = ZSet::pack(members.iter().map(|(member, score)| (&**member, *score)), limits);
+        let packed = ZSet::pack(members.iter().map(|(member, score)| (&**member, score + 0.0)), limits);
         let zset = packed.map_or_else(|| one_by_one(&members, limits), Ok)?;
         put(access, destination, zset.into(), None).map(|()| members.len())
     })

@@ -5,6 +5,7 @@ mod builder;
 mod containers;
 mod format;
 mod input;
+mod listpack;
 mod lists;
 mod load;
 mod lzf;

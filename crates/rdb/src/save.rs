@@ -1,14 +1,17 @@
 //! Writing values, and whole snapshots.
 //!
-//! Only the plain types are written, uncompressed: they are the fastest to make, and every reader
+//! Nearly always the plain types are written, uncompressed: they are the fastest to make, and every reader
 //! packs them by its own thresholds.
 
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 
 use shardis_hash::HashRef;
 use shardis_keyspace::{DATABASES, DataRef, Item, Snapshot};
+use shardis_resp::DoubleText;
+use shardis_zset::ZSetRef;
 
 use crate::format::{self, COMMON_VERSION, FIELD_DEADLINES_VERSION, opcode, types};
+use crate::listpack::Listpack;
 use crate::stream;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -115,6 +118,16 @@ impl<W: Write> Encoder<W> {
                 self.length(set.len() as u64)?;
                 set.iter().try_for_each(|member| member.with_bytes(|bytes| self.string(bytes)))
             }
+            DataRef::ZSet(zset) if has_negative_zero(zset) => {
+                let mut listpack = Listpack::default();
+                listpack.start();
+                for (member, score) in zset.iter() {
+                    listpack.text(member);
+                    listpack.text(DoubleText::new(score).as_bytes());
+                }
+                listpack.finish();
+                self.string(&listpack.bytes)
+            }
             // Highest first, which Redis's skiplist takes fastest.
             DataRef::ZSet(zset) => {
                 self.length(zset.len() as u64)?;
@@ -159,6 +172,12 @@ impl<W: Write> Encoder<W> {
     }
 }
 
+/// Such a score can only have come from a file. Redis keeps its sign only if it is given the set packed.
+fn has_negative_zero(zset: ZSetRef<'_>) -> bool {
+    let is_packed = zset.table().is_none();
+    is_packed && zset.iter().take_while(|(_, score)| *score <= 0.0).any(|(_, score)| score.to_bits() == (-0.0f64).to_bits())
+}
+
 /// Of the fields that show.
 fn earliest_deadline(hash: HashRef<'_>) -> Option<u64> {
     hash.earliest_deadline().and_then(|_| hash.iter().filter_map(|entry| entry.deadline).min())
@@ -171,6 +190,7 @@ pub(crate) fn type_of(data: DataRef<'_>) -> u8 {
         DataRef::List(_) => types::LIST,
         DataRef::Stream(it) => stream::type_of(it),
         DataRef::Set(_) => types::SET,
+        DataRef::ZSet(zset) if has_negative_zero(zset) => types::ZSET_LISTPACK,
         DataRef::ZSet(_) => types::ZSET,
         DataRef::Hash(hash) if earliest_deadline(hash).is_some() => types::HASH_RELATIVE_DEADLINES,
         DataRef::Hash(_) => types::HASH,

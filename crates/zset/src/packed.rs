@@ -53,10 +53,10 @@ pub(crate) fn count_before(rows: PairsRef<'_>, place: &Place<'_>) -> usize {
     start + candidates.take_while(|&row| precedes(row, place)).count()
 }
 
-/// The rows for members in any order, unless one comes twice.
+/// The rows for members in any order, unless one comes twice. A zero keeps its sign, which has no part in the order.
 pub(crate) fn of_distinct<'a>(members: impl Iterator<Item = (&'a [u8], f64)>) -> Option<Pairs> {
     let encode = |(member, score): (_, f64)| {
-        let (bytes, len) = encoded(score + 0.0);
+        let (bytes, len) = encoded(score);
         (score + 0.0, member, bytes, len)
     };
     let mut rows: Vec<_> = members.map(encode).collect();

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use shardis_resp::parse_i64;
-use shardis_stream::{Entry, Group, Id, Idempotence, Stream, Text};
+use shardis_stream::{Entry, Group, Id, Idempotence, Stream};
 
 use super::{SAME_NAMES, UNKNOWN};
 use crate::format::{RELEASED_ENTRIES_VERSION, types};
+use crate::listpack::Listpack;
 use crate::save::Encoder;
 
 /// Whether it has what only Redis's newest version holds, which Valkey does not read.
@@ -23,7 +23,7 @@ pub(crate) fn write(encoder: &mut Encoder<impl Write>, stream: &Stream) -> io::R
         (needs_newest(stream), stream.marks(), Listpack::default());
     encoder.length(stream.blocks().len() as u64)?;
     for entries in stream.blocks() {
-        let base = listpack.fill(entries);
+        let base = fill(&mut listpack, entries);
         encoder.string(&u128::from(base).to_be_bytes())?;
         encoder.string(&listpack.bytes)?;
     }
@@ -98,81 +98,34 @@ impl<W: Write> Encoder<W> {
     }
 }
 
-/// A listpack in Redis's layout, which `containers` describes.
-#[derive(Default)]
-struct Listpack {
-    bytes: Vec<u8>,
-    count: usize,
-}
-
-impl Listpack {
-    /// Makes it a block of these entries, and returns the first one's id.
-    fn fill<'a>(&mut self, entries: impl Iterator<Item = Entry<'a>> + Clone) -> Id {
+    /// Makes `listpack` a block of these entries, and returns the first one's id.
+    fn fill<'a>(listpack: &mut Listpack, entries: impl Iterator<Item = Entry<'a>> + Clone) -> Id {
         let first = entries.clone().next().expect("no block is empty");
         let names = || first.fields.clone().map(|(name, _)| name);
-        self.bytes.clear();
-        self.bytes.resize(6, 0);
-        self.count = 0;
+        listpack.start();
         [entries.clone().count(), 0, names().len()]
             .into_iter()
-            .for_each(|it| self.integer(it as i64));
-        names().for_each(|name| self.text(name));
-        self.integer(0);
+            .for_each(|it| listpack.integer(it as i64));
+        names().for_each(|name| name.with_bytes(|it| listpack.text(it)));
+        listpack.integer(0);
         for Entry { id, fields } in entries {
             let (start, has_same_names) =
-                (self.count, fields.clone().map(|(name, _)| name).eq(names()));
-            self.integer(if has_same_names { SAME_NAMES } else { 0 });
-            self.integer(id.ms.wrapping_sub(first.id.ms) as i64);
-            self.integer(id.seq.wrapping_sub(first.id.seq) as i64);
+                (listpack.count, fields.clone().map(|(name, _)| name).eq(names()));
+            listpack.integer(if has_same_names { SAME_NAMES } else { 0 });
+            listpack.integer(id.ms.wrapping_sub(first.id.ms) as i64);
+            listpack.integer(id.seq.wrapping_sub(first.id.seq) as i64);
             if !has_same_names {
-                self.integer(fields.len() as i64);
+                listpack.integer(fields.len() as i64);
             }
             for (name, value) in fields {
                 if !has_same_names {
-                    self.text(name);
+                    name.with_bytes(|it| listpack.text(it));
                 }
-                self.text(value);
+                value.with_bytes(|it| listpack.text(it));
             }
-            self.integer((self.count - start) as i64);
+            listpack.integer((listpack.count - start) as i64);
         }
-        self.bytes.push(0xFF);
-        let (len, count) = (self.bytes.len() as u32, u16::try_from(self.count).unwrap_or(u16::MAX));
-        self.bytes[..4].copy_from_slice(&len.to_le_bytes());
-        self.bytes[4..6].copy_from_slice(&count.to_le_bytes());
+        listpack.finish();
         first.id
     }
 
-    fn integer(&mut self, number: i64) {
-        let bytes = number.to_le_bytes();
-        match number {
-            0..128 => self.element(&bytes[..1], &[]),
-            -4096..4096 => self.element(&[0xC0 | bytes[1] & 0x1F], &bytes[..1]),
-            -0x8000..0x8000 => self.element(&[0xF1], &bytes[..2]),
-            -0x80_0000..0x80_0000 => self.element(&[0xF2], &bytes[..3]),
-            -0x8000_0000..0x8000_0000 => self.element(&[0xF3], &bytes[..4]),
-            _ => self.element(&[0xF4], &bytes),
-        }
-    }
-
-    fn text(&mut self, text: Text<'_>) {
-        text.with_bytes(|bytes| match (parse_i64(bytes), (bytes.len() as u32).to_le_bytes()) {
-            (Some(number), _) => self.integer(number),
-            (_, [len @ ..0x40, 0, 0, 0]) => self.element(&[0x80 | len], bytes),
-            (_, [low, high @ ..0x10, 0, 0]) => self.element(&[0xE0 | high, low], bytes),
-            (_, [a, b, c, d]) => self.element(&[0xF0, a, b, c, d], bytes),
-        });
-    }
-
-    /// Each element ends with its own length, seven bits to a byte, to be read backwards.
-    #[inline]
-    fn element(&mut self, head: &[u8], body: &[u8]) {
-        self.bytes.extend_from_slice(head);
-        self.bytes.extend_from_slice(body);
-        let len = head.len() + body.len();
-        let width = len.ilog2() / 7 + 1;
-        let digit =
-            |at: u32| (len >> (7 * at)) as u8 & 0x7F | if at + 1 < width { 0x80 } else { 0 };
-        self.bytes.extend((0..width).rev().map(digit));
-        self.count += 1;
-    }
-}

@@ -20,7 +20,7 @@ async fn main() -> Result<()> {
 
     let locks = rslock::LockManager::new(vec![&*url]);
     let lock = locks.lock("rust-lock", PATIENCE).await?;
-    ensure!(connection.exists("rust-lock")?);
+    ensure!(connection.exists::<_, bool>("rust-lock")?);
     locks.unlock(&locks.extend(&lock, PATIENCE).await?).await;
     ensure!(!connection.exists::<_, bool>("rust-lock")?);
     println!("rslock: ok");
