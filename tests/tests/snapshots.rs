@@ -282,7 +282,9 @@ proptest! {
 fn a_packed_score_of_negative_zero_keeps_its_sign() {
     let listpack = b"\x0e\0\0\0\x02\0\x81a\x02\x82-0\x03\xff";
     let store = Store::new();
-    store.restore("set", &[&b"\x11\x0e"[..], listpack, b"\x0b\0", &[0; 8]].concat(), None, false).unwrap();
+    store
+        .restore("set", &[&b"\x11\x0e"[..], listpack, b"\x0b\0", &[0; 8]].concat(), None, false)
+        .unwrap();
     assert!(store.zscore("set", "a").unwrap().unwrap().is_sign_negative());
     assert_eq!(&store.dump("set").unwrap().unwrap()[2..16], listpack);
 }

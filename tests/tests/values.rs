@@ -51,3 +51,17 @@ fn a_value_that_is_dropped_allocates_nothing_and_one_that_is_kept_holds_about_it
         assert!(shardis::mapped_bytes() < 512 << 10);
     }
 }
+
+#[test]
+fn a_value_is_serialised_as_text_where_it_is_text() {
+    let values = [shardis::Value::new(b"tea"), shardis::Value::new(&[255, 0])];
+    assert_eq!(serde_json::to_string(&values).unwrap(), r#"["tea",[255,0]]"#);
+}
+
+#[test]
+fn a_command_shows_its_keys_and_no_values() {
+    assert_eq!(
+        format!("{:?}", shardis::cmd::mset(&[("a", "secret"), ("b", "secret")])),
+        r#"mset("a", "b")"#
+    );
+}

@@ -129,3 +129,24 @@ fn settings_that_would_not_work_are_refused() {
     }
     assert!(say(&mut client, "fcall x 0").starts_with("-ERR unknown command 'fcall'"));
 }
+
+#[test]
+fn each_link_between_pages_of_the_manual_leads_somewhere_in_the_rustdoc_too() {
+    let (links, mut count) = (include_str!("../../crates/shardis/src/manual/links.md"), 0);
+    for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap() {
+        let page = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        assert!(
+            !page.contains(".md)") && !page.contains("](../"),
+            "links between pages must be references"
+        );
+        for (label, _) in page
+            .lines()
+            .filter(|line| line.starts_with('['))
+            .filter_map(|line| line.split_once("]: "))
+        {
+            assert!(links.contains(&format!("{label}]: crate::manual::")), "{label}]");
+            count += 1;
+        }
+    }
+    assert!(count > 10);
+}

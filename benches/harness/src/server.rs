@@ -60,7 +60,8 @@ impl Cell {
         if self.test == "script" {
             let mut client = server.connect()?;
             for thousand in 0..1000 {
-                let pairs = (0..1000).flat_map(|at| [format!("lock:{:012}", thousand * 1000 + at), "token".into()]);
+                let pairs = (0..1000)
+                    .flat_map(|at| [format!("lock:{:012}", thousand * 1000 + at), "token".into()]);
                 client.call(Vec::from_iter(["mset".into()].into_iter().chain(pairs)))?;
             }
             let sha = String::from_utf8(client.call(["script", "load", SCRIPT])?.text().into())?;
@@ -111,9 +112,15 @@ pub fn run(selection: &Selection, load: Load, binary: &Path) -> Result<()> {
     costs.iter().for_each(|(cell, figures)| table.row(cell, figures));
     table.summarise("Pipelined by 32", Kind::Server, |cell| cell.ends_with("pipelined"));
 
-    let mut table = Comparison::start("a stream of a million entries, resident bytes an entry", Better::Lower, &contenders);
+    let mut table = Comparison::start(
+        "a stream of a million entries, resident bytes an entry",
+        Better::Lower,
+        &contenders,
+    );
     for (name, text_bytes) in [("numbers", 0), ("text", 100)] {
-        let measure = |it: &Contender<Open>| stream_bytes(&Server::start(&(it.open)(binary))?, text_bytes).map(Some);
+        let measure = |it: &Contender<Open>| {
+            stream_bytes(&Server::start(&(it.open)(binary))?, text_bytes).map(Some)
+        };
         table.row(name, &contenders.iter().map(measure).collect::<Result<Vec<_>>>()?);
     }
     Ok(())
@@ -124,7 +131,8 @@ fn stream_bytes(server: &Server, text_bytes: usize) -> Result<f64> {
     let (mut client, before) = (server.connect()?, resident_bytes(server.pid())?);
     for thousand in 0..STREAM_ENTRIES / 1000 {
         for at in thousand * 1000..(thousand + 1) * 1000 {
-            let mut request = format!("xadd readings * sensor {} celsius {}.{}", at % 5000, at % 40, at % 10);
+            let mut request =
+                format!("xadd readings * sensor {} celsius {}.{}", at % 5000, at % 40, at % 10);
             request.extend((text_bytes > 0).then(|| format!(" note {at:x>text_bytes$}")));
             client.queue(Vec::from_iter(request.split(' ')));
         }

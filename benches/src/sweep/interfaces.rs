@@ -137,7 +137,8 @@ impl Redis {
             return Ok(None);
         }
         let control = || self.connections[0].lock();
-        let known: Vec<redis::Value> = redis::cmd("command").arg(("info", name)).query(&mut **control())?;
+        let known: Vec<redis::Value> =
+            redis::cmd("command").arg(("info", name)).query(&mut **control())?;
         if known == [redis::Value::Nil] {
             return Ok(None);
         }
@@ -155,7 +156,8 @@ impl Redis {
 /// Nanoseconds a call of kevy-embedded, for a stream or geo command that it has. It takes them only by name.
 pub fn time_kevy(plan: &Plan) -> Result<Option<f64>> {
     let name = plan.workload.name();
-    if !(name.starts_with('x') || name.starts_with("geo")) || plan.setting.feature != Feature::None {
+    if !(name.starts_with('x') || name.starts_with("geo")) || plan.setting.feature != Feature::None
+    {
         return Ok(None);
     }
     let store = kevy_embedded::Store::open(kevy_embedded::Config::default().with_shards(64))?;
@@ -165,10 +167,16 @@ pub fn time_kevy(plan: &Plan) -> Result<Option<f64>> {
         !black_box(reply).starts_with(b"-")
     };
     for command in plan.setup.cmd_iter() {
-        let words = command.args_iter().filter_map(|arg| if let redis::Arg::Simple(word) = arg { Some(word.to_vec()) } else { None });
+        let words = command.args_iter().filter_map(|arg| {
+            if let redis::Arg::Simple(word) = arg { Some(word.to_vec()) } else { None }
+        });
         ensure!(run(&words.collect::<Vec<_>>()), "kevy cannot fill the keys of {name}");
     }
-    let owned = |_, calls: Vec<Call<'_>>| Vec::from_iter(calls.iter().map(|call| Vec::from_iter(call.iter().map(|word| word.to_vec()))));
+    let owned = |_, calls: Vec<Call<'_>>| {
+        Vec::from_iter(
+            calls.iter().map(|call| Vec::from_iter(call.iter().map(|word| word.to_vec()))),
+        )
+    };
     Ok(time(plan, owned, |calls| calls.iter().fold(true, |is_ok, words| is_ok & run(words))).ok())
 }
 

@@ -124,15 +124,31 @@ impl Setting {
             "Y" => pipeline.zadd_multiple(key, &scored(0)),
             "C" => pipeline.pfadd(key, members()),
             // A grid with about a kilometre between its points.
-            "G" => pairs().into_iter().fold(pipeline.cmd("geoadd").arg(key), |pipeline, (member, at)| {
-                pipeline.arg((13.0 + (at % 32) as f64 / 100.0, 38.0 + (at / 32) as f64 / 100.0, member))
-            }),
+            "G" => pairs().into_iter().fold(
+                pipeline.cmd("geoadd").arg(key),
+                |pipeline, (member, at)| {
+                    pipeline.arg((
+                        13.0 + (at % 32) as f64 / 100.0,
+                        38.0 + (at / 32) as f64 / 100.0,
+                        member,
+                    ))
+                },
+            ),
             "R" => {
                 for (member, at) in pairs() {
                     pipeline.cmd("xadd").arg((key, at + 1, "name", member, "count", at));
                 }
                 pipeline.cmd("xgroup").arg(("create", key, "g", 0));
-                pipeline.cmd("xreadgroup").arg(("group", "g", "c", "count", self.elements / 2, "streams", key, ">"))
+                pipeline.cmd("xreadgroup").arg((
+                    "group",
+                    "g",
+                    "c",
+                    "count",
+                    self.elements / 2,
+                    "streams",
+                    key,
+                    ">",
+                ))
             }
             _ => return,
         };

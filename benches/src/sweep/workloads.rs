@@ -13,7 +13,10 @@ use std::time::Duration;
 
 use shardis::End::{Left, Right};
 use shardis::geo::{GeoSearch, Position};
-use shardis::stream::{AutoClaim, ClaimOptions, GroupStart, Id, PendingRange, ReadFrom, ReadOptions, References, Release, Retention, Trim, XRange, XSetIdOptions};
+use shardis::stream::{
+    AutoClaim, ClaimOptions, GroupStart, Id, PendingRange, ReadFrom, ReadOptions, References,
+    Release, Retention, Trim, XRange, XSetIdOptions,
+};
 use shardis::{prelude::*, *};
 
 /// Commands about connections, settings, files, scripts or subscriptions, and those that replace a whole database.

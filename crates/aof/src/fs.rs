@@ -97,15 +97,19 @@ impl FileSystem for Disk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        match fs::File::open(dir)?.sync_all() {
-            // Some file systems have no such operation.
+        match open_dir(dir)?.sync_all() {
+            // Some file systems have no such operation. Windows then says: invalid function, access denied or not supported.
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+            Err(error) if cfg!(windows) && matches!(error.raw_os_error(), Some(1 | 5 | 50)) => {
+                Ok(())
+            }
             outcome => outcome,
         }
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Box<dyn Lock>> {
-        let (path, folder) = (dir.join(LOCK_FILE), fs::File::open(dir)?);
+        let (path, folder) = (dir.join(LOCK_FILE), open_dir(dir)?);
+        // Where a folder cannot be locked, as on Windows, the file's lock is enough.
         if let Err(error @ fs::TryLockError::WouldBlock) = folder.try_lock() {
             return Err(error.into());
         }
@@ -114,6 +118,19 @@ impl FileSystem for Disk {
         lock.file.try_lock()?;
         Ok(Box::new(lock))
     }
+}
+
+#[cfg(not(windows))]
+fn open_dir(dir: &Path) -> io::Result<fs::File> {
+    fs::File::open(dir)
+}
+
+/// Windows opens a folder only with this flag, and flushes only a handle that may write.
+#[cfg(windows)]
+fn open_dir(dir: &Path) -> io::Result<fs::File> {
+    use std::os::windows::fs::OpenOptionsExt;
+    const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
+    OpenOptions::new().read(true).write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(dir)
 }
 
 fn open_to_write(path: &Path) -> io::Result<fs::File> {

@@ -2,7 +2,7 @@
 
 use shardis_keyspace::{Access, Keyspace, Result};
 
-use crate::pop::Popping;
+use crate::run::pop::Popping;
 use crate::{Footprint, Frame, Request};
 
 /// Keeps other crates from implementing [`Command`].
@@ -114,6 +114,17 @@ macro_rules! commands {
         }
 
         $(
+            /// Shows the command and its keys, but no values, which may be secret.
+            impl $(<$($lifetime,)? $($generic $(: $bound)?),*>)? std::fmt::Debug
+                for cmd::$command $(<$($lifetime,)? $($generic),*>)?
+            {
+                fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                    let mut footprint = $crate::Footprint::default();
+                    $crate::Command::footprint(self, &mut footprint);
+                    footprint.describe(stringify!($name), f)
+                }
+            }
+
             impl $(<$($lifetime,)? $($generic $(: $bound)?),*>)? $crate::command::Sealed
                 for cmd::$command $(<$($lifetime,)? $($generic),*>)? {}
 
@@ -142,7 +153,7 @@ macro_rules! commands {
 
                 #[allow(unused_variables, reason = "most commands are not pops")]
                 #[inline]
-                fn popping(&self) -> Option<$crate::pop::Popping<$output>> {
+                fn popping(&self) -> Option<$crate::run::pop::Popping<$output>> {
                     let Self { $($argument,)* .. } = self;
                     None$(.or($pops))?
                 }

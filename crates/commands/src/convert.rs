@@ -15,6 +15,11 @@ pub trait Key: AsRef<[u8]> {}
 impl<T: AsRef<[u8]>> Key for T {}
 
 /// A value, field or member: text, bytes, or a number, which is stored as its decimal text.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be stored as it is",
+    note = "a value is text, bytes or a number",
+    note = "for a struct, use `shardis::recipes::Cache::json`, which needs the feature `serde`, or `Cache::in_memory`"
+)]
 pub trait ToValue {
     /// The bytes to store.
     fn to_bytes(&self) -> impl Deref<Target = [u8]>;

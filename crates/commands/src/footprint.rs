@@ -59,6 +59,13 @@ pub(crate) fn growth<'a, V: ToValue + 'a>(elements: impl IntoIterator<Item = &'a
 }
 
 impl<'a> Footprint<'a> {
+    /// Writes a command's name and its keys.
+    pub(crate) fn describe(&self, name: &str, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut tuple = f.debug_tuple(name);
+        self.uses.iter().for_each(|it| _ = tuple.field(&shardis_keyspace::Value::new(it.key)));
+        tuple.finish()
+    }
+
     /// Notes a key whose value grows by at most `bytes`.
     #[inline]
     pub fn add(&mut self, key: &'a impl Key, effect: Effect<'a>, bytes: usize) {

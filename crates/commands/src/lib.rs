@@ -4,123 +4,93 @@
 #[macro_use]
 mod command;
 
-mod arena;
 mod arguments;
-mod asynchronous;
-mod backend;
-mod batch;
-mod bitfield;
-mod bitmap;
-mod blocking;
-mod bloom;
+mod client;
 mod convert;
-mod counter;
-mod dump;
 mod expiry;
+mod families;
 mod footprint;
-mod frame;
-mod geo;
-mod hash;
-mod hash_expiry;
-mod hyperloglog;
-mod key;
-mod lcs;
-mod link;
-mod list;
 mod long_double;
-mod pop;
-mod queued;
-mod request;
+mod run;
 mod sample;
-mod scan;
-mod set;
-mod sort;
 mod span;
-mod spelling;
-mod stream;
-mod string;
-mod transaction;
-mod zset;
-mod zset_algebra;
-mod zset_range;
-mod zset_range_request;
 
-pub use arena::Reply;
-pub use asynchronous::Async;
-pub use backend::Backend;
-pub use batch::Batch;
-pub use bitfield::{BitField, BitFieldCommands, BitFieldOp, Overflow};
-pub use bitmap::{BitOp, BitUnit, BitmapCommands};
-pub use blocking::BlockingCommands;
-pub use bloom::BloomCommands;
 pub use command::{Command, Run};
 pub use convert::{FromValue, Key, ToValue};
-pub use counter::{CounterCommands, IncrOptions, Incremented, Number};
-pub use dump::DumpCommands;
 pub use expiry::{ExpireIf, ExpireTime, Expiry, NewTtl, Ttl};
-pub use geo::{GeoCentre, GeoCommands, GeoMatch, GeoOrder, GeoSearch};
-pub use hash::HashCommands;
-pub use hash_expiry::{FieldExpiry, FieldsIf, HashExpiryCommands};
-pub use hyperloglog::HyperLogLogCommands;
-pub use key::KeyCommands;
-pub use lcs::{Lcs, LcsCommands, LcsMatch};
-pub use list::{ListCommands, PosOptions, Side};
-pub use long_double::LongDouble;
-pub use sample::Sample;
-pub use scan::{Page, ScanCommands, ScanOptions, Scans, pages};
-pub use set::SetCommands;
-pub use sort::{SortCommands, SortOptions};
-pub use span::Span;
-pub use stream::{
+pub use families::bitfield::{BitField, BitFieldCommands, BitFieldOp, Overflow};
+pub use families::bitmap::{BitOp, BitUnit, BitmapCommands};
+pub use families::blocking::BlockingCommands;
+pub use families::bloom::BloomCommands;
+pub use families::counter::{CounterCommands, IncrOptions, Incremented, Number};
+pub use families::dump::DumpCommands;
+pub use families::geo::{GeoCentre, GeoCommands, GeoMatch, GeoOrder, GeoSearch};
+pub use families::hash::HashCommands;
+pub use families::hash_expiry::{FieldExpiry, FieldsIf, HashExpiryCommands};
+pub use families::hyperloglog::HyperLogLogCommands;
+pub use families::key::KeyCommands;
+pub use families::lcs::{Lcs, LcsCommands, LcsMatch};
+pub use families::list::{ListCommands, PosOptions, Side};
+pub use families::scan::{Page, ScanCommands, ScanOptions, Scans, pages};
+pub use families::set::SetCommands;
+pub use families::sort::{SortCommands, SortOptions};
+pub use families::stream::{
     AutoClaimed, BlockingStreamCommands, ConsumerInfo, Dedup, Delivery, GroupInfo, GroupStart,
     PendingEntry, PendingRange, PendingSummary, ReadFrom, StreamCommands, StreamEntry,
     StreamGroupCommands, StreamInfo, StreamPendingCommands, XAddOptions, XIter, XRange,
     XSetIdOptions,
 };
-pub use string::{Condition, SetOptions, StringCommands};
-pub use transaction::Transaction;
-pub use zset::{Extreme, ZAddOptions, ZAdded, ZSetCommands};
-pub use zset_algebra::{Aggregate, Combine, ZSetAlgebraCommands};
-pub use zset_range::{ZIter, ZRange, ZSetRangeCommands};
+pub use families::string::{Condition, SetOptions, StringCommands};
+pub use families::zset::{Extreme, ZAddOptions, ZAdded, ZSetCommands};
+pub use families::zset_algebra::{Aggregate, Combine, ZSetAlgebraCommands};
+pub use families::zset_range::{ZIter, ZRange, ZSetRangeCommands};
+pub use long_double::LongDouble;
+pub use run::arena::Reply;
+pub use run::asynchronous::Async;
+pub use run::backend::Backend;
+pub use run::batch::Batch;
+pub use run::transaction::Transaction;
+pub use sample::Sample;
+pub use span::Span;
 
 // What a backend is made of. Applications need none of it.
 #[doc(hidden)]
 pub use {
-    asynchronous::run_async,
-    blocking::InProcess,
+    client::frame::{Frame, FromFrame},
+    client::request::{Request, Spread},
+    families::blocking::InProcess,
+    families::geo::store as geo_store,
+    families::stream::{claim_period, existing_group, stream_reader},
     footprint::{Effect, Footprint},
-    frame::{Frame, FromFrame},
-    geo::store as geo_store,
-    link::{Job, Link, Pending, Place, Watching, offload},
-    pop::Pop,
-    request::{Request, Spread},
-    stream::{claim_period, existing_group, stream_reader},
-    transaction::{transact, transact_async, transact_unsynced},
+    run::asynchronous::run_async,
+    run::link::{Job, Link, Pending, Place, Watching, offload},
+    run::pop::Pop,
+    run::transaction::{transact, transact_async, transact_unsynced},
 };
 
 /// Commands as values, for batches and transactions. Each function takes the arguments of the
 /// method of the same name.
 pub mod cmd {
-    pub use crate::bitfield::cmd::*;
-    pub use crate::bitmap::cmd::*;
-    pub use crate::bloom::cmd::*;
-    pub use crate::counter::cmd::*;
-    pub use crate::dump::cmd::*;
-    pub use crate::geo::cmd::*;
-    pub use crate::hash::cmd::*;
-    pub use crate::hash_expiry::cmd::*;
-    pub use crate::hyperloglog::cmd::*;
-    pub use crate::key::cmd::*;
-    pub use crate::lcs::cmd::*;
-    pub use crate::list::cmd::*;
-    pub use crate::scan::cmd::*;
-    pub use crate::set::cmd::*;
-    pub use crate::sort::cmd::*;
-    pub use crate::stream::{entries::cmd::*, groups::cmd::*, pending::cmd::*};
-    pub use crate::string::cmd::*;
-    pub use crate::zset::cmd::*;
-    pub use crate::zset_algebra::cmd::*;
-    pub use crate::zset_range::cmd::*;
+    pub use crate::families::bitfield::cmd::*;
+    pub use crate::families::bitmap::cmd::*;
+    pub use crate::families::bloom::cmd::*;
+    pub use crate::families::counter::cmd::*;
+    pub use crate::families::dump::cmd::*;
+    pub use crate::families::geo::cmd::*;
+    pub use crate::families::hash::cmd::*;
+    pub use crate::families::hash_expiry::cmd::*;
+    pub use crate::families::hyperloglog::cmd::*;
+    pub use crate::families::key::cmd::*;
+    pub use crate::families::lcs::cmd::*;
+    pub use crate::families::list::cmd::*;
+    pub use crate::families::scan::cmd::*;
+    pub use crate::families::set::cmd::*;
+    pub use crate::families::sort::cmd::*;
+    pub use crate::families::stream::{entries::cmd::*, groups::cmd::*, pending::cmd::*};
+    pub use crate::families::string::cmd::*;
+    pub use crate::families::zset::cmd::*;
+    pub use crate::families::zset_algebra::cmd::*;
+    pub use crate::families::zset_range::cmd::*;
 }
 
 /// The traits that give a store its methods.

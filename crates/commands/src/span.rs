@@ -1,8 +1,10 @@
 //! Ranges of indexes as Redis reads them.
 
-use std::ops::{Bound, Range, RangeBounds};
+use std::ops::{
+    Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive,
+};
 
-/// A range of indexes, where -1 is the last. Any Rust range of `i64` converts to one: `..` is
+/// A range of indexes, where -1 is the last. Any Rust range of integers converts to one: `..` is
 /// everything, `0..10` the first ten and `-3..` the last three. Clippy takes `1..=-2` for an empty
 /// range; a `Span` written out says the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,26 +15,52 @@ pub struct Span {
     pub stop: i64,
 }
 
-impl<R: RangeBounds<i64>> From<R> for Span {
+macro_rules! spans {
+    ($($range:ty),*) => {$(
+        impl<T: Copy + Default + PartialOrd + TryInto<i64>> From<$range> for Span {
+            #[inline]
+            fn from(range: $range) -> Self {
+                let index = |&at: &T| at.try_into().unwrap_or(if at < T::default() { i64::MIN } else { i64::MAX });
+                Self::between(range.start_bound().map(index), range.end_bound().map(index))
+            }
+        }
+    )*};
+}
+
+spans!(
+    Range<T>,
+    RangeInclusive<T>,
+    RangeFrom<T>,
+    RangeTo<T>,
+    RangeToInclusive<T>,
+    (Bound<T>, Bound<T>)
+);
+
+impl From<RangeFull> for Span {
     #[inline]
-    fn from(range: R) -> Self {
-        let start = match range.start_bound() {
-            Bound::Included(&start) => Some(start),
+    fn from(_: RangeFull) -> Self {
+        Self { start: 0, stop: -1 }
+    }
+}
+
+impl Span {
+    #[inline]
+    fn between(start: Bound<i64>, end: Bound<i64>) -> Self {
+        let start = match start {
+            Bound::Included(start) => Some(start),
             Bound::Excluded(-1) => None,
             Bound::Excluded(start) => start.checked_add(1),
             Bound::Unbounded => Some(0),
         };
-        let stop = match range.end_bound() {
-            Bound::Included(&stop) => Some(stop),
+        let stop = match end {
+            Bound::Included(stop) => Some(stop),
             Bound::Excluded(0) => None,
             Bound::Excluded(end) => end.checked_sub(1),
             Bound::Unbounded => Some(-1),
         };
         start.zip(stop).map_or(Self { start: 1, stop: 0 }, |(start, stop)| Self { start, stop })
     }
-}
 
-impl Span {
     /// The elements that it covers in a list or sorted set of `len`.
     #[inline]
     pub(crate) fn of_elements(self, len: usize) -> Range<usize> {

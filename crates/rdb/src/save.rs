@@ -175,7 +175,11 @@ impl<W: Write> Encoder<W> {
 /// Such a score can only have come from a file. Redis keeps its sign only if it is given the set packed.
 fn has_negative_zero(zset: ZSetRef<'_>) -> bool {
     let is_packed = zset.table().is_none();
-    is_packed && zset.iter().take_while(|(_, score)| *score <= 0.0).any(|(_, score)| score.to_bits() == (-0.0f64).to_bits())
+    is_packed
+        && zset
+            .iter()
+            .take_while(|(_, score)| *score <= 0.0)
+            .any(|(_, score)| score.to_bits() == (-0.0f64).to_bits())
 }
 
 /// Of the fields that show.

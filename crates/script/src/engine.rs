@@ -5,14 +5,14 @@ use std::fmt;
 
 use ahash::AHashMap;
 use mlua::chunk::{ChunkMode, Compiler};
-use mlua::{Function, Lua, LuaOptions, LuaString, StdLib, Table, Value, VmState};
+use mlua::{Function, Lua, LuaOptions, LuaString, StdLib, Table, Value};
 use shardis_resp::Writer;
 
 use crate::library::{MaxBytes, Problem, library};
 use crate::reply::{Fields, Replier};
 use crate::server::{SERVER, Server};
 use crate::source::{Flags, split_shebang, translate};
-use crate::{bit, json, msgpack, number, packing, redis};
+use crate::{bit, json, msgpack, number, packing, redis, stack};
 
 /// Compiling cannot be interrupted, and takes many times a script's size in memory.
 const MAX_SOURCE_BYTES: usize = 4 << 20;
@@ -63,8 +63,6 @@ struct Script {
 pub struct Engine {
     lua: Lua,
     globals: Table,
-    /// The names of the two globals that each run sets.
-    names: [LuaString; 2],
     fields: Fields,
     /// What the prelude returned.
     runner: Function,
@@ -79,9 +77,10 @@ fn compile(source: &[u8]) -> Result<Vec<u8>, String> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(format!("a script may have at most {MAX_SOURCE_BYTES} bytes"));
     }
-    // The prelude has its own `tostring`.
-    let compiler =
-        Compiler::new().set_mutable_globals(["KEYS", "ARGV"]).add_disabled_builtin("tostring");
+    // The prelude has its own `tostring` and `pcall`.
+    let compiler = Compiler::new()
+        .set_mutable_globals(["KEYS", "ARGV", "pcall"])
+        .add_disabled_builtin("tostring");
     stacker::grow(STACK_BYTES, || compiler.compile(translate(source))).map_err(
         |error| match error {
             mlua::Error::SyntaxError { message, .. } => format!("user_script:{message}"),
@@ -143,17 +142,10 @@ impl Engine {
         let (runner, globals) = (prelude.call(natives(&lua)?)?, lua.globals());
         globals.set_readonly(true);
         globals.set_safeenv(true);
-        lua.set_interrupt(|_| {
-            match SERVER.is_set().then(|| SERVER.with(|server| server.interruption())).flatten() {
-                Some(reason) => Err(mlua::Error::runtime(reason)),
-                None => Ok(VmState::Continue),
-            }
-        });
-        let (names, fields) =
-            ([lua.create_string("KEYS")?, lua.create_string("ARGV")?], Fields::new(&lua)?);
+        let fields = Fields::new(&lua)?;
         lua.set_memory_limit(max_bytes.max(1))?;
         let (scripts, passing) = Default::default();
-        Ok(Self { lua, globals, names, fields, runner, scripts, passing, uses: 0, script_bytes: 0 })
+        Ok(Self { lua, globals, fields, runner, scripts, passing, uses: 0, script_bytes: 0 })
     }
 
     /// How many scripts it knows.
@@ -271,14 +263,7 @@ impl Engine {
             Some(function) => function,
             none => none.insert(instantiate(&self.lua, &script.bytecode)?),
         };
-        for (name, words) in self.names.iter().zip(arguments) {
-            let table = self.lua.create_sequence_from(words.iter().map(LuaString::wrap))?;
-            self.globals.set_readonly(false);
-            let outcome = self.globals.raw_set(name, table);
-            self.globals.set_readonly(true);
-            outcome?;
-        }
-        Ok(match self.runner.call((&*function,))? {
+        Ok(match stack::run(&self.lua, [&self.runner, function], arguments)? {
             (true, result) => Ok(result),
             (_, Value::Table(failure)) => {
                 let text = failure.raw_get::<LuaString>(1)?.as_bytes().to_vec();

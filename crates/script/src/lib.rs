@@ -1,5 +1,5 @@
 #![doc = include_str!("../README.md")]
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 // Each module uses only those before it.
 mod number;
@@ -15,6 +15,9 @@ mod json;
 mod msgpack;
 mod packing;
 mod reply;
+
+#[expect(unsafe_code, reason = "its header gives the reason")]
+mod stack;
 
 mod redis;
 

@@ -149,24 +149,12 @@ local redis = {
 	REDIS_VERSION = "8.8.0", REDIS_VERSION_NUM = 0x080800,
 }
 _G.redis = redis
-local command = native.command
+redis.call, redis.pcall = native.call, native.pcall
 
 local function require_that(holds, message)
 	if not holds then
 		error({ err = "ERR " .. message })
 	end
-end
-
-function redis.call(...)
-	local reply, failed = command(...)
-	if failed then
-		error(reply)
-	end
-	return reply
-end
-
-function redis.pcall(...)
-	return (command(...))
 end
 
 function redis.status_reply(...)
@@ -249,6 +237,8 @@ for name, value in next, table.clone(_G) do
 		freeze(value)
 	end
 end
+-- Each run sets these two.
+_G.KEYS, _G.ARGV = {}, {}
 freeze(getmetatable(""))
 setmetatable(_G, freeze({
 	__index = function(_, name)

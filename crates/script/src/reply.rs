@@ -1,58 +1,13 @@
-//! A command's reply as a Lua value, and a script's result as a reply.
+//! A script's result as a reply.
 
-use mlua::{IntoLua, Lua, LuaString, Table, Value};
-use shardis_resp::{Protocol, Writer, parse_f64, parse_i64};
+use mlua::{Lua, LuaString, Table, Value};
+use shardis_resp::{Protocol, Writer};
 
 use crate::library::{MaxBytes, Outcome, as_number, deeper, fail};
 use crate::number;
 
 /// A table that lies deeper, as in a cycle, becomes an error.
 const MAX_DEPTH: usize = 1000;
-
-/// Takes `len` bytes, and drops the line break after them.
-fn take<'a>(reply: &mut &'a [u8], len: usize) -> &'a [u8] {
-    let bytes = &reply[..len];
-    *reply = &reply[len + 2..];
-    bytes
-}
-
-/// Takes one reply, which is whole and well formed, from the front of `reply`.
-pub(crate) fn to_lua(lua: &Lua, reply: &mut &[u8]) -> mlua::Result<Value> {
-    let line = take(reply, reply.iter().take_while(|&&byte| byte != b'\r').count());
-    let (text, number) = (&line[1..], parse_i64(&line[1..]).unwrap_or_default());
-    let string = |bytes: &[u8]| lua.create_string(bytes).map(Value::String);
-    let named = |name: &str, value: Value| lua.create_table_from([(name, value)]).map(Value::Table);
-    match (line[0], number as usize) {
-        (b'+', _) => named("ok", string(text)?),
-        (b'-', _) => named("err", string(text)?),
-        (b':', _) => Ok(Value::Number(number as f64)),
-        (b',', _) => named("double", Value::Number(parse_f64(text).unwrap_or(f64::NAN))),
-        (b'#', _) => Ok(Value::Boolean(text == b"t")),
-        (b'_', _) => Ok(Value::Nil),
-        (b'$' | b'*', usize::MAX) => Ok(Value::Boolean(false)),
-        (b'$', len) => string(take(reply, len)),
-        (b'=', len) => {
-            let bytes = take(reply, len);
-            let parts = [("format", string(&bytes[..3])?), ("string", string(&bytes[4..])?)];
-            named("verbatim_string", lua.create_table_from(parts)?.into_lua(lua)?)
-        }
-        (kind @ (b'%' | b'~'), len) => {
-            let table = lua.create_table_with_capacity(0, len)?;
-            for _ in 0..len {
-                table.raw_set(
-                    to_lua(lua, reply)?,
-                    if kind == b'%' { to_lua(lua, reply)? } else { Value::Boolean(true) },
-                )?;
-            }
-            named(if kind == b'%' { "map" } else { "set" }, Value::Table(table))
-        }
-        (_, len) => {
-            let table = lua.create_table_with_capacity(len, 0)?;
-            (1..=len).try_for_each(|index| table.raw_seti(index, to_lua(lua, reply)?))?;
-            Ok(Value::Table(table))
-        }
-    }
-}
 
 /// The fields that make a table stand for another kind of reply than an array, in order of precedence.
 const SPECIAL_FIELDS: [&str; 7] =

@@ -15,8 +15,8 @@ fn main() -> Result<()> {
     }
     assert_eq!(top[0], ("player1000".into(), 6000.0));
 
-    let rank = store.zrevrank("board", "player500")?.expect("they have played") as i64;
-    let around = store.zrevrange("board", rank - 1..=rank + 1)?;
+    let rank = store.zrevrank("board", "player500")?.expect("they have played");
+    let around = store.zrevrange("board", rank.saturating_sub(1)..=rank + 1)?;
     println!("player500 is number {}, behind {}", rank + 1, around[0].0);
     assert_eq!((rank, &around[0].0, &around[2].0), (500, &"player501".into(), &"player499".into()));
     Ok(())

@@ -1,5 +1,5 @@
-// A package has the README in another place than the checkout does.
-#![doc = include_str!(concat!("../", env!("CARGO_PKG_README")))]
+#![doc = include_str!("front_page.md")]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 
 mod builder;
@@ -8,6 +8,8 @@ mod connection;
 mod events;
 mod files;
 mod inspect;
+#[cfg(any(doc, doctest))]
+pub mod manual;
 mod metrics;
 #[cfg(feature = "redis")]
 mod migration;
@@ -40,7 +42,6 @@ pub use shardis_keyspace::{
 };
 pub use shardis_list::{End, Iter as ListIter, Limits as ListLimits};
 pub use shardis_pubsub::{Lagged, Message, Subscriber, Topic};
-pub use shardis_recipes as recipes;
 #[cfg(feature = "redis")]
 pub use shardis_remote::{
     MigrateError, MigrateOptions, Migration, Phase, Progress, Remote, RemoteSubscriber,
@@ -49,6 +50,12 @@ pub use shardis_remote::{
 pub use shardis_set::{Limits as SetLimits, Member as SetMember, SetRef};
 pub use shardis_zset::Limits as ZSetLimits;
 pub use store::Store;
+
+/// A loading cache, locks, semaphores, rate limiters, queues, bucketed hashes and namespaces, on any [`Backend`].
+/// [The manual](manual::recipes) has an example of each.
+pub mod recipes {
+    pub use shardis_recipes::*;
+}
 
 /// What the [stream commands](prelude::StreamCommands) take and return.
 pub mod stream {
@@ -78,15 +85,3 @@ pub mod hyperloglog {
 pub fn mapped_bytes() -> usize {
     shardis_heap::usage().resident_bytes
 }
-
-/// Has `cargo test` run the examples in the manual.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/async.md")]
-#[doc = include_str!("../../../docs/caching.md")]
-#[doc = include_str!("../../../docs/collections.md")]
-#[doc = include_str!("../../../docs/persistence.md")]
-#[doc = include_str!("../../../docs/recipes.md")]
-#[doc = include_str!("../../../docs/monitoring.md")]
-#[doc = include_str!("../../../docs/scaling.md")]
-#[doc = include_str!("../../../docs/server.md")]
-struct Manual;

@@ -13,7 +13,23 @@ use crate::Builder;
 
 /// A keyspace of Redis's data structures, in this process. Clones share it, across threads too.
 ///
-/// Its commands are the methods of the traits in [`prelude`](crate::prelude). Each is atomic.
+/// Its commands are the methods of these traits, which `use shardis::prelude::*` brings in. Each command is atomic. Any write can
+/// also fail because the store [is full](Error::is_full) or its log has failed.
+///
+/// | for | traits |
+/// |---|---|
+/// | keys of any kind | [`KeyCommands`](crate::prelude::KeyCommands), [`Scans`](crate::prelude::Scans), [`ScanCommands`](crate::prelude::ScanCommands) |
+/// | copying and sorting values | [`DumpCommands`](crate::prelude::DumpCommands), [`SortCommands`](crate::prelude::SortCommands) |
+/// | strings | [`StringCommands`](crate::prelude::StringCommands), [`CounterCommands`](crate::prelude::CounterCommands), [`LcsCommands`](crate::prelude::LcsCommands) |
+/// | bits | [`BitmapCommands`](crate::prelude::BitmapCommands), [`BitFieldCommands`](crate::prelude::BitFieldCommands) |
+/// | hashes | [`HashCommands`](crate::prelude::HashCommands), [`HashExpiryCommands`](crate::prelude::HashExpiryCommands) |
+/// | lists | [`ListCommands`](crate::prelude::ListCommands), [`BlockingCommands`](crate::prelude::BlockingCommands) |
+/// | sets | [`SetCommands`](crate::prelude::SetCommands) |
+/// | sorted sets | [`ZSetCommands`](crate::prelude::ZSetCommands), [`ZSetRangeCommands`](crate::prelude::ZSetRangeCommands), [`ZSetAlgebraCommands`](crate::prelude::ZSetAlgebraCommands) |
+/// | streams | [`StreamCommands`](crate::prelude::StreamCommands), [`BlockingStreamCommands`](crate::prelude::BlockingStreamCommands) |
+/// | consumer groups | [`StreamGroupCommands`](crate::prelude::StreamGroupCommands), [`StreamPendingCommands`](crate::prelude::StreamPendingCommands) |
+/// | estimates | [`BloomCommands`](crate::prelude::BloomCommands), [`HyperLogLogCommands`](crate::prelude::HyperLogLogCommands) |
+/// | positions | [`GeoCommands`](crate::prelude::GeoCommands) |
 #[derive(Clone, Debug)]
 pub struct Store {
     pub(crate) keyspace: Keyspace,

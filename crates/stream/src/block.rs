@@ -70,11 +70,13 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    /// An empty block for an entry such as this one. It has room for as much as the block before it held.
+    /// An empty block for an entry such as this one. It has room for a little more than the block before it held, so that it need not move.
     pub fn new(id: Id, fields: &[Pair<'_>], previous: Option<&Self>) -> Self {
         let (len, entries) = previous.map_or((0, 0), |it| (it.bytes.len(), it.starts.len()));
-        let (mut bytes, starts) =
-            (HeapVec::with_capacity(len.min(MAX_START)), HeapVec::with_capacity(entries));
+        let (mut bytes, starts) = (
+            HeapVec::with_capacity((len + len / 16).min(MAX_START)),
+            HeapVec::with_capacity(entries),
+        );
         fields.iter().for_each(|(name, _)| Text::new(name).write(&mut bytes));
         let (names_len, name_count) = (bytes.len(), fields.len());
         Self { first: id, last: id, bytes, starts, names_len, name_count, live: 0 }
@@ -98,9 +100,7 @@ impl Block {
 
     /// Gives back its spare room, once it will get no more entries.
     pub fn seal(&mut self) {
-        if self.bytes.capacity() - self.bytes.len() > self.bytes.len() / 32 {
-            self.bytes.shrink_to_fit();
-        }
+        self.bytes.shrink_to_fit();
         self.starts.shrink_to_fit();
     }
 

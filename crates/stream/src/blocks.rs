@@ -88,10 +88,11 @@ impl Blocks {
         let last = self.deque.last().map(|(_, block)| &**block);
         // The last id may have been set back to before an entry that was deleted.
         if !last.is_some_and(|block| block.last < id && limits.leave_room(block, text_bytes)) {
-            let block = Block::new(id, fields, last);
+            // Sealed first, so that the new block can take the room that it gives back.
             if let Some(last) = self.count().checked_sub(1) {
                 self.edit(last, Block::seal);
             }
+            let block = Block::new(id, fields, self.deque.last().map(|(_, block)| &**block));
             self.block_bytes += block.heap_bytes();
             self.deque.push_back((id, Shared::new(block)));
         }

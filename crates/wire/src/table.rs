@@ -206,7 +206,7 @@ pub fn commands_markdown() -> String {
     let mut text = String::from(
         "# Commands by name\n\n\
          The server and the redis-rs connection answer these commands, with all their options, as Redis 8.8\n\
-         does. [compatibility.md](compatibility.md) lists the differences.\n\n\
+         does. [compatibility.md] lists the differences.\n\n\
          Any other command gets Redis's unknown-command error. That includes functions, arrays, vector sets,\n\
          `MIGRATE`, replication and ACLs. Scripts need the feature `scripts`, which the `shardis` program has.\n\n\
          This page is generated from the command table: `UPDATE_DOCS=1 cargo test --test wire`.\n\n\
@@ -218,5 +218,5 @@ pub fn commands_markdown() -> String {
         names.sort();
         let _ = writeln!(text, "| {} | `{}` |", families[0].name, names.join("`, `"));
     }
-    text
+    text + "\n[compatibility.md]: compatibility.md\n"
 }

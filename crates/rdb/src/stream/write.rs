@@ -98,34 +98,33 @@ impl<W: Write> Encoder<W> {
     }
 }
 
-    /// Makes `listpack` a block of these entries, and returns the first one's id.
-    fn fill<'a>(listpack: &mut Listpack, entries: impl Iterator<Item = Entry<'a>> + Clone) -> Id {
-        let first = entries.clone().next().expect("no block is empty");
-        let names = || first.fields.clone().map(|(name, _)| name);
-        listpack.start();
-        [entries.clone().count(), 0, names().len()]
-            .into_iter()
-            .for_each(|it| listpack.integer(it as i64));
-        names().for_each(|name| name.with_bytes(|it| listpack.text(it)));
-        listpack.integer(0);
-        for Entry { id, fields } in entries {
-            let (start, has_same_names) =
-                (listpack.count, fields.clone().map(|(name, _)| name).eq(names()));
-            listpack.integer(if has_same_names { SAME_NAMES } else { 0 });
-            listpack.integer(id.ms.wrapping_sub(first.id.ms) as i64);
-            listpack.integer(id.seq.wrapping_sub(first.id.seq) as i64);
-            if !has_same_names {
-                listpack.integer(fields.len() as i64);
-            }
-            for (name, value) in fields {
-                if !has_same_names {
-                    name.with_bytes(|it| listpack.text(it));
-                }
-                value.with_bytes(|it| listpack.text(it));
-            }
-            listpack.integer((listpack.count - start) as i64);
+/// Makes `listpack` a block of these entries, and returns the first one's id.
+fn fill<'a>(listpack: &mut Listpack, entries: impl Iterator<Item = Entry<'a>> + Clone) -> Id {
+    let first = entries.clone().next().expect("no block is empty");
+    let names = || first.fields.clone().map(|(name, _)| name);
+    listpack.start();
+    [entries.clone().count(), 0, names().len()]
+        .into_iter()
+        .for_each(|it| listpack.integer(it as i64));
+    names().for_each(|name| name.with_bytes(|it| listpack.text(it)));
+    listpack.integer(0);
+    for Entry { id, fields } in entries {
+        let (start, has_same_names) =
+            (listpack.count, fields.clone().map(|(name, _)| name).eq(names()));
+        listpack.integer(if has_same_names { SAME_NAMES } else { 0 });
+        listpack.integer(id.ms.wrapping_sub(first.id.ms) as i64);
+        listpack.integer(id.seq.wrapping_sub(first.id.seq) as i64);
+        if !has_same_names {
+            listpack.integer(fields.len() as i64);
         }
-        listpack.finish();
-        first.id
+        for (name, value) in fields {
+            if !has_same_names {
+                name.with_bytes(|it| listpack.text(it));
+            }
+            value.with_bytes(|it| listpack.text(it));
+        }
+        listpack.integer((listpack.count - start) as i64);
     }
-
+    listpack.finish();
+    first.id
+}

@@ -231,6 +231,17 @@ impl fmt::Debug for Value {
     }
 }
 
+/// A string if it is UTF-8, and bytes if not.
+#[cfg(feature = "serde")]
+impl serde::Serialize for Value {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.as_str() {
+            Some(text) => serializer.serialize_str(text),
+            None => serializer.serialize_bytes(self),
+        }
+    }
+}
+
 /// Shows the bytes as text, with U+FFFD for what is not UTF-8.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

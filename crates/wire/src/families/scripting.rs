@@ -175,6 +175,11 @@ impl<'s, 'c, 'a> Calls<'s, 'c, 'a> {
             spec if !spec.takes(args.len()) => {
                 Err("ERR Wrong number of args calling Redis command from script".into())
             }
+            _ if args.iter().map(|arg| arg.len()).sum::<usize>()
+                > self.cx.host.scripts.limits.max_bytes =>
+            {
+                Err("ERR the command is larger than a script's memory".into())
+            }
             spec if spec.has(NOT_IN_SCRIPT) => {
                 Err("ERR This Redis command is not allowed from script".into())
             }

@@ -1,0 +1,153 @@
+//! How each kind of option is spelled in a request.
+
+use shardis_bloom::Options as BloomOptions;
+use shardis_list::End;
+
+use crate::{
+    Aggregate, BitFieldOp, BitOp, BitUnit, Combine, Condition, ExpireIf, Extreme, IncrOptions,
+    NewTtl, Number, Overflow, PosOptions, Request, Sample, ScanOptions, SetOptions, SortOptions,
+    ZAddOptions,
+};
+
+pub(crate) const KEEPTTL: [&str; 2] = ["KEEPTTL", ""];
+pub(crate) const PERSIST: [&str; 2] = ["", "PERSIST"];
+
+impl Request {
+    pub(crate) fn condition(&mut self, condition: Condition<'_>) -> &mut Self {
+        match condition {
+            Condition::Always => self,
+            Condition::Absent => self.arg("NX"),
+            Condition::Present => self.arg("XX"),
+            Condition::Equal(bytes) => self.arg("IFEQ").arg(bytes),
+            Condition::NotEqual(bytes) => self.arg("IFNE").arg(bytes),
+            Condition::Digest(digest) => self.arg("IFDEQ").arg(format!("{digest:016x}")),
+            Condition::NotDigest(digest) => self.arg("IFDNE").arg(format!("{digest:016x}")),
+        }
+    }
+
+    pub(crate) fn set_options(&mut self, options: SetOptions<'_>) -> &mut Self {
+        self.condition(options.condition).ttl(options.ttl, KEEPTTL)
+    }
+
+    pub(crate) fn delete_if(&mut self, key: &[u8], condition: Condition<'_>) -> &mut Self {
+        match condition {
+            Condition::Always | Condition::Present => self.on("DEL", &key),
+            Condition::Absent => self.instead("EXISTS", Some(crate::Frame::Int(0))),
+            Condition::Equal(bytes) if self.is_for_valkey => self.on("DELIFEQ", &key).arg(bytes),
+            _ => self.on("DELEX", &key).condition(condition),
+        }
+    }
+
+    pub(crate) fn expire_if(&mut self, condition: ExpireIf) -> &mut Self {
+        match condition {
+            ExpireIf::Always => self,
+            ExpireIf::NoTtl => self.arg("NX"),
+            ExpireIf::HasTtl => self.arg("XX"),
+            ExpireIf::Later => self.arg("GT"),
+            ExpireIf::Sooner => self.arg("LT"),
+            ExpireIf::HasTtlAndSooner => self.arg("XX").arg("LT"),
+        }
+    }
+
+    pub(crate) fn incr_options<N: Number>(&mut self, by: N, options: IncrOptions<N>) -> &mut Self {
+        let ttl = options.ttl.unwrap_or(NewTtl::Keep);
+        // Clearing only a time to live that is not there is keeping it.
+        let ttl = if options.only_new_ttl && ttl == NewTtl::Clear { NewTtl::Keep } else { ttl };
+        self.arg(N::STEP_WORD).arg(by).option("LBOUND", options.min).option("UBOUND", options.max);
+        self.flag(options.saturate, "SATURATE").ttl(ttl, PERSIST);
+        self.flag(options.only_new_ttl && ttl != NewTtl::Keep, "ENX")
+    }
+
+    pub(crate) fn end(&mut self, end: End) -> &mut Self {
+        self.arg(if end == End::Left { "LEFT" } else { "RIGHT" })
+    }
+
+    pub(crate) fn extreme(&mut self, from: Extreme) -> &mut Self {
+        self.arg(if from == Extreme::Min { "MIN" } else { "MAX" })
+    }
+
+    pub(crate) fn sample(&mut self, sample: Sample) -> &mut Self {
+        match sample {
+            Sample::Distinct(count) => self.count(count),
+            Sample::Repeating(count) => match shardis_keyspace::check_len(count.saturating_mul(32))
+            {
+                Ok(()) => self.arg(-(count as i64)),
+                Err(error) => self.fail(error),
+            },
+        }
+    }
+
+    pub(crate) fn positions(
+        &mut self,
+        PosOptions { from, skip, count, max_len }: PosOptions,
+    ) -> &mut Self {
+        let rank = skip.min(i64::MAX as usize / 2) as i64 + 1;
+        self.arg("RANK").arg(if from == End::Left { rank } else { -rank });
+        self.arg("COUNT").count(count).arg("MAXLEN").count(max_len);
+        // To Redis, zero means no limit.
+        if count.min(max_len) == 0 {
+            self.instead("LLEN", Some(crate::Frame::List(Vec::new())))
+        } else {
+            self
+        }
+    }
+
+    pub(crate) fn zadd_options(&mut self, options: ZAddOptions) -> &mut Self {
+        let ZAddOptions { nx, xx, gt, lt } = options;
+        self.check(options.check()).flag(nx, "NX").flag(xx, "XX").flag(gt, "GT").flag(lt, "LT")
+    }
+
+    pub(crate) fn combine(&mut self, options: Combine<'_>, keys: usize) -> &mut Self {
+        if !options.weights.is_empty() {
+            self.check(crate::families::zset_algebra::check_weights(options.weights, keys));
+            self.arg("WEIGHTS").args(options.weights);
+        }
+        self.arg("AGGREGATE").arg(match options.aggregate {
+            Aggregate::Sum => "SUM",
+            Aggregate::Min => "MIN",
+            Aggregate::Max => "MAX",
+            Aggregate::Count => "COUNT",
+        })
+    }
+
+    pub(crate) fn scan_options(&mut self, options: ScanOptions<'_>) -> &mut Self {
+        self.arg("MATCH").arg(options.pattern).arg("COUNT").count(options.count.clamp(1, 1 << 30))
+    }
+
+    pub(crate) fn sort_options(&mut self, options: SortOptions<'_>) -> &mut Self {
+        self.option("BY", options.by).flag(options.descending, "DESC").flag(options.alpha, "ALPHA");
+        options
+            .limit
+            .into_iter()
+            .for_each(|(offset, count)| _ = self.arg("LIMIT").count(offset).count(count));
+        options.get.iter().fold(self, |request, pattern| request.arg("GET").arg(pattern))
+    }
+
+    pub(crate) fn unit(&mut self, unit: BitUnit) -> &mut Self {
+        self.flag(unit == BitUnit::Bit, "BIT")
+    }
+
+    pub(crate) fn bit_op(&mut self, op: BitOp) -> &mut Self {
+        self.arg(["AND", "OR", "XOR", "NOT", "DIFF", "DIFF1", "ANDOR", "ONE"][op as usize])
+    }
+
+    pub(crate) fn bit_field(&mut self, op: BitFieldOp) -> &mut Self {
+        let (name, field, write) = match op {
+            BitFieldOp::Get(field) => ("GET", field, None),
+            BitFieldOp::Set(field, value, overflow) => ("SET", field, Some((value, overflow))),
+            BitFieldOp::IncrBy(field, by, overflow) => ("INCRBY", field, Some((by, overflow))),
+        };
+        let overflow = write.map(|(_, overflow)| match overflow {
+            Overflow::Wrap => "WRAP",
+            Overflow::Saturate => "SAT",
+            Overflow::Fail => "FAIL",
+        });
+        let width = format!("{}{}", if field.is_signed { 'i' } else { 'u' }, field.bits);
+        self.option("OVERFLOW", overflow).arg(name).arg(width).arg(field.offset);
+        write.into_iter().fold(self, |request, (value, _)| request.arg(value))
+    }
+
+    pub(crate) fn scaling(&mut self, options: BloomOptions) -> &mut Self {
+        self.option("EXPANSION", options.expansion).flag(options.expansion.is_none(), "NONSCALING")
+    }
+}

@@ -1,0 +1,252 @@
+//! Strings as numbers.
+
+use std::ops::Deref;
+
+use shardis_keyspace::{Access, Error, Kind, Result};
+
+use crate::families::string::set_if;
+use crate::{Key, LongDouble, NewTtl, SetOptions, ToValue};
+
+/// The longest that a counter's text is, short of an absurd float.
+pub(crate) const NUMBER_BYTES: usize = 40;
+
+/// What a counter can count in: `i64` or [`LongDouble`].
+pub trait Number: Copy + Default + PartialOrd + ToValue + crate::FromFrame {
+    /// The option of `INCREX` that counts in it.
+    #[doc(hidden)]
+    const STEP_WORD: &str;
+
+    /// Reads a stored value.
+    #[doc(hidden)]
+    fn parse(text: &[u8]) -> Result<Self>;
+
+    #[doc(hidden)]
+    const EVENT: &'static &'static str;
+    /// Its text, which may lie in `buffer`.
+    #[doc(hidden)]
+    fn spell(self, buffer: &mut Spelling) -> &[u8];
+    /// The sum, or why there is none.
+    #[doc(hidden)]
+    fn plus(self, other: Self) -> Result<Self>;
+    /// The difference, or why there is none.
+    #[doc(hidden)]
+    fn minus(self, other: Self) -> Result<Self>;
+    /// The least and the greatest value.
+    #[doc(hidden)]
+    fn extremes() -> (Self, Self);
+}
+
+/// Room for a number's text. Moving the text out of a function would cost more than writing it.
+#[derive(Default)]
+pub struct Spelling {
+    digits: itoa::Buffer,
+    long: Vec<u8>,
+}
+
+impl Number for i64 {
+    const EVENT: &'static &'static str = &"incrby";
+
+    const STEP_WORD: &str = "BYINT";
+
+    #[inline(always)]
+    fn spell(self, buffer: &mut Spelling) -> &[u8] {
+        buffer.digits.format(self).as_bytes()
+    }
+
+    #[inline]
+    fn parse(text: &[u8]) -> Result<Self> {
+        shardis_resp::parse_i64(text).ok_or(Error::NotAnInteger)
+    }
+
+    #[inline]
+    fn plus(self, other: Self) -> Result<Self> {
+        self.checked_add(other).ok_or(Error::Overflow)
+    }
+
+    fn minus(self, other: Self) -> Result<Self> {
+        self.checked_sub(other).ok_or(Error::Overflow)
+    }
+
+    fn extremes() -> (Self, Self) {
+        (Self::MIN, Self::MAX)
+    }
+}
+
+impl Number for LongDouble {
+    const EVENT: &'static &'static str = &"incrbyfloat";
+
+    const STEP_WORD: &str = "BYFLOAT";
+
+    fn spell(self, buffer: &mut Spelling) -> &[u8] {
+        buffer.long = self.to_bytes().to_vec();
+        &buffer.long
+    }
+
+    fn parse(text: &[u8]) -> Result<Self> {
+        Self::parse(text).ok_or(Error::NotAFloat)
+    }
+
+    fn plus(self, other: Self) -> Result<Self> {
+        Some(self + other).filter(|sum| sum.is_finite()).ok_or(Error::NotFinite)
+    }
+
+    fn minus(self, other: Self) -> Result<Self> {
+        self.plus(-other)
+    }
+
+    fn extremes() -> (Self, Self) {
+        (-Self::largest(), Self::largest())
+    }
+}
+
+impl ToValue for LongDouble {
+    fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+        self.to_string().into_bytes()
+    }
+}
+
+/// The options of `INCREX`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct IncrOptions<N> {
+    /// `LBOUND`: the least result.
+    pub min: Option<N>,
+    /// `UBOUND`: the greatest result.
+    pub max: Option<N>,
+    /// `SATURATE`: stop at a bound, rather than leave the counter as it is.
+    pub saturate: bool,
+    /// What becomes of the time to live. By default it stays.
+    pub ttl: Option<NewTtl>,
+    /// `ENX`: set a time to live only if there is none.
+    pub only_new_ttl: bool,
+}
+
+/// What `INCREX` did.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Incremented<N> {
+    /// The counter's value now.
+    pub value: N,
+    /// How much was added: zero if a bound refused the change.
+    pub applied: N,
+}
+
+commands! {
+    /// Strings as numbers. An absent key counts as zero, and a time to live stays.
+    ///
+    /// ```
+    /// # use shardis::prelude::*;
+    /// # let store = shardis::Store::new();
+    /// assert_eq!(store.incr("visits")?, 1);
+    /// assert_eq!(store.incr_by_float("visits", 0.5)?, 1.5);
+    /// # Ok::<(), shardis::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `WrongType` for a key that is no string, `NotAnInteger` or `NotAFloat` for one that is no number, and `Overflow` or
+    /// `NotFinite` for a result out of range.
+    pub trait CounterCommands {}
+
+    /// `INCR`: adds one, and returns the result.
+    #[doc(alias = "INCR")]
+    Incr: fn incr<K: Key>(key: K) -> i64,
+        uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrby",
+        sends |r| r.on("INCR", &key).ask(),
+        runs |a| update(a, key.as_ref(), |old: i64| old.plus(1));
+
+    /// `DECR`: subtracts one, and returns the result.
+    #[doc(alias = "DECR")]
+    Decr: fn decr<K: Key>(key: K) -> i64,
+        uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrby",
+        sends |r| r.on("DECR", &key).ask(),
+        runs |a| update(a, key.as_ref(), |old: i64| old.minus(1));
+
+    /// `INCRBY`: adds `by`, and returns the result.
+    #[doc(alias = "INCRBY")]
+    IncrBy: fn incr_by<K: Key>(key: K, by: i64) -> i64,
+        uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrby",
+        sends |r| r.on("INCRBY", &key).arg(by).ask(),
+        runs |a| update(a, key.as_ref(), |old: i64| old.plus(by));
+
+    /// `DECRBY`: subtracts `by`, and returns the result.
+    #[doc(alias = "DECRBY")]
+    DecrBy: fn decr_by<K: Key>(key: K, by: i64) -> i64,
+        uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrby",
+        sends |r| r.on("DECRBY", &key).arg(by).ask(),
+        runs |a| update(a, key.as_ref(), |old: i64| old.minus(by));
+
+    /// `INCRBYFLOAT`: adds `by`, and returns the result. It stores the digits that Redis does.
+    #[doc(alias = "INCRBYFLOAT")]
+    IncrByFloat: fn incr_by_float<K: Key>(key: K, by: f64) -> f64,
+        uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrbyfloat",
+        sends |r| r.on("INCRBYFLOAT", &key).arg(by).then(LongDouble::to_f64),
+        runs |a| update(a, key.as_ref(), |old: LongDouble| old.plus(by.into())).map(LongDouble::to_f64);
+
+    /// `INCRBYFLOAT` at its full precision.
+    #[doc(alias = "INCRBYFLOAT")]
+    IncrByLongDouble: fn incr_by_long_double<K: Key>(key: K, by: LongDouble) -> LongDouble,
+        uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies &"incrbyfloat",
+        sends |r| r.on("INCRBYFLOAT", &key).arg(by).ask(),
+        runs |a| update(a, key.as_ref(), |old: LongDouble| old.plus(by));
+
+    /// `INCREX`: adds `by` within bounds, and changes the time to live in the same step.
+    #[doc(alias = "INCREX")]
+    IncrEx: fn increx<K: Key, N: Number>(key: K, by: N, options: IncrOptions<N>) -> Incremented<N>,
+        uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
+        notifies N::EVENT,
+        sends |r| r.on("INCREX", &key).incr_options(by, options)
+            .then(|(value, applied)| Incremented { value, applied }),
+        runs |a| increx(a, key.as_ref(), by, options);
+}
+
+#[inline]
+fn update<N: Number>(
+    access: &mut Access<'_>,
+    key: &[u8],
+    change: impl Fn(N) -> Result<N>,
+) -> Result<N> {
+    access.write(
+        key,
+        #[inline(always)]
+        |slot| {
+            let new = change(slot.string()?.map_or(Ok(N::default()), N::parse)?)?;
+            slot.put_string(new.spell(&mut Spelling::default()), slot.deadline()).map(|()| new)
+        },
+    )
+}
+
+fn increx<N: Number>(
+    access: &mut Access<'_>,
+    key: &[u8],
+    by: N,
+    options: IncrOptions<N>,
+) -> Result<Incremented<N>> {
+    let (zero, (least, greatest)) = (N::default(), N::extremes());
+    let (min, max) = (options.min.unwrap_or(least), options.max.unwrap_or(greatest));
+    if min.partial_cmp(&max).is_none_or(|order| order.is_gt()) {
+        return Err(Error::InvalidArgument("the lower bound is above the upper bound"));
+    }
+    // Refuses an increment that is infinite or NaN.
+    zero.plus(by)?;
+    access.write(key, |slot| {
+        let old = slot.string()?.map_or(Ok(zero), N::parse)?;
+        zero.plus(old)?;
+        let (value, is_bounded) = match old.plus(by) {
+            Ok(sum) if sum > max => (max, true),
+            Ok(sum) if sum < min => (min, true),
+            Ok(sum) => (sum, false),
+            Err(_) => (if by > zero { max } else { min }, true),
+        };
+        if is_bounded && !options.saturate {
+            return Ok(Incremented { value: old, applied: zero });
+        }
+        let applied = value.minus(old).map_err(|_| Error::Overflow)?;
+        let ttl = options.ttl.filter(|_| !options.only_new_ttl || slot.deadline().is_none());
+        let options = SetOptions { ttl: ttl.unwrap_or(NewTtl::Keep), ..SetOptions::new() };
+        set_if(slot, &value.to_bytes(), options).map(|_| Incremented { value, applied })
+    })
+}

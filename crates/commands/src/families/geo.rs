@@ -1,0 +1,298 @@
+//! Positions, kept as the scores of a sorted set.
+
+use shardis_geo::{Area, Position, Shape};
+use shardis_keyspace::{Access, Error, Kind, Result, Value};
+use shardis_zset::ZSetRef;
+
+use crate::families::zset::{read_zadd, send_zadd, view, zadd};
+use crate::{
+    Effect, Frame, FromFrame, Key, Request, ToValue, ZAddOptions, ZAdded, families::zset_algebra,
+};
+
+/// Where a search is centred.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GeoCentre<'a> {
+    /// `FROMLONLAT`.
+    Position(Position),
+    /// `FROMMEMBER`.
+    Member(&'a [u8]),
+}
+
+impl From<Position> for GeoCentre<'_> {
+    fn from(position: Position) -> Self {
+        Self::Position(position)
+    }
+}
+
+impl<'a> From<&'a str> for GeoCentre<'a> {
+    fn from(member: &'a str) -> Self {
+        Self::Member(member.as_bytes())
+    }
+}
+
+/// The order of a search's results.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum GeoOrder {
+    /// `ASC`: nearest first.
+    #[default]
+    Nearest,
+    /// `DESC`: farthest first.
+    Farthest,
+    /// As they are found. With a count, the search stops once it has that many.
+    Any,
+}
+
+/// What `GEOSEARCH` looks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct GeoSearch<'a> {
+    /// Its centre.
+    pub centre: GeoCentre<'a>,
+    /// What it covers around that.
+    pub shape: Shape,
+    /// The order of the results.
+    pub order: GeoOrder,
+    /// `COUNT`: the most results.
+    pub count: Option<usize>,
+    /// `ANY`: take the first `count` that are found, and order only those.
+    pub takes_any: bool,
+}
+
+impl<'a> GeoSearch<'a> {
+    /// Everything in a shape around a position or a member, nearest first.
+    pub fn new(centre: impl Into<GeoCentre<'a>>, shape: Shape) -> Self {
+        Self {
+            centre: centre.into(),
+            shape,
+            order: GeoOrder::Nearest,
+            count: None,
+            takes_any: false,
+        }
+    }
+
+    /// Everything within this many metres of a position or a member, nearest first.
+    pub fn within(centre: impl Into<GeoCentre<'a>>, metres: f64) -> Self {
+        Self::new(centre, Shape::Circle { radius: metres })
+    }
+
+    /// Sets [`count`](field@Self::count).
+    #[must_use]
+    pub fn count(self, count: usize) -> Self {
+        Self { count: Some(count), ..self }
+    }
+
+    /// Sets [`order`](field@Self::order).
+    #[must_use]
+    pub fn order(self, order: GeoOrder) -> Self {
+        Self { order, ..self }
+    }
+
+    fn check(&self) -> Result<()> {
+        if let GeoCentre::Position(position) = self.centre {
+            score_of(position)?;
+        }
+        match (self.shape.is_valid(), self.count) {
+            (false, _) => Err(Error::InvalidArgument("a search's lengths cannot be negative")),
+            (_, Some(0)) => Err(Error::InvalidArgument("a count must be above zero")),
+            _ => Ok(()),
+        }
+    }
+
+    fn stops_early(&self) -> bool {
+        self.count.is_some() && (self.takes_any || self.order == GeoOrder::Any)
+    }
+}
+
+/// A member that a search has found.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct GeoMatch {
+    /// Its name.
+    pub member: Value,
+    /// The metres from the centre. A server rounds it to four decimal places.
+    pub distance: f64,
+    /// Its score in the sorted set.
+    pub score: f64,
+}
+
+impl GeoMatch {
+    /// Where it is.
+    pub fn position(&self) -> Position {
+        Position::from_score(self.score)
+    }
+}
+
+impl FromFrame for GeoMatch {
+    fn from_frame(frame: Frame) -> Option<Self> {
+        let (member, distance, score): (_, _, i64) = FromFrame::from_frame(frame)?;
+        Some(Self { member, distance, score: score as f64 })
+    }
+}
+
+commands! {
+    /// Members with positions on the Earth. They are those of a sorted set, so `zrem` and `zcard` work on them. A position is
+    /// kept to within about 0.6 m, and distances are in metres.
+    ///
+    /// ```
+    /// # use shardis::prelude::*;
+    /// use shardis::geo::{GeoSearch, Position};
+    /// # let store = shardis::Store::new();
+    ///
+    /// store.geoadd("cities", "Palermo", Position::new(13.361389, 38.115556))?;
+    /// store.geoadd("cities", "Catania", Position::new(15.087269, 37.502669))?;
+    /// let near = store.geosearch("cities", GeoSearch::within(Position::new(15.0, 37.0), 100_000.0))?;
+    /// assert_eq!((near.len(), near[0].distance.round()), (1, 56_441.0));
+    /// # Ok::<(), shardis::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `WrongType` for a key that is no sorted set, `InvalidPosition` for a coordinate out of range, and `NoSuchMember` for
+    /// a search around a member that the set lacks.
+    pub trait GeoCommands {}
+
+    /// `GEOADD`: adds a member or moves it, and returns whether it is new.
+    #[doc(alias = "GEOADD")]
+    GeoAdd: fn geoadd<K: Key, M: ToValue>(key: K, member: M, position: Position) -> bool,
+        uses |f| f.grows(key, Kind::ZSet, crate::footprint::growth([member])),
+        notifies &"zadd",
+        sends |r| r.on("ZADD", &key).check(score_of(position)).arg(position.score().unwrap_or(0.0)).arg(member).ask(),
+        runs |a| Ok(zadd(a, key.as_ref(), &[(&*member.to_bytes(), score_of(position)?)], ZAddOptions::default())?.added > 0);
+
+    /// `GEOADD` for several members, with the options of `ZADD`.
+    #[doc(alias = "GEOADD")]
+    GeoAddMany: fn geoadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, Position)], options: ZAddOptions) -> ZAdded,
+        uses |f| f.grows(key, Kind::ZSet, crate::footprint::growth(members.iter().map(|(member, _)| member))),
+        notifies &"zadd",
+        sends |r| {
+            match scored(members) {
+                Ok(members) => send_zadd(r, key.as_ref(), &members, options),
+                Err(error) => _ = r.fail(error),
+            }
+            r.try_then(read_zadd)
+        },
+        runs |a| crate::arguments::with_scored(&scored(members)?, |members| zadd(a, key.as_ref(), members, options));
+
+    /// `GEOPOS`: where a member is.
+    #[doc(alias = "GEOPOS")]
+    GeoPos: fn geopos<K: Key, M: ToValue>(key: K, member: M) -> Option<Position>,
+        uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZSCORE", &key).arg(member).then(|score: Option<f64>| score.map(Position::from_score)),
+        runs |a| view(a, key, |zset| position_of(zset, &member));
+
+    /// `GEOPOS`: where each member is.
+    #[doc(alias = "GEOPOS")]
+    GeoPosMany: fn geopos_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> Vec<Option<Position>>,
+        uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZMSCORE", &key).args(members).or_empty("ZCARD")
+            .then(|scores: Vec<Option<f64>>| scores.into_iter().map(|it| it.map(Position::from_score)).collect()),
+        runs |a| view(a, key, |zset| members.iter().map(|member| position_of(zset, member)).collect());
+
+    /// `GEOHASH`: the usual geohash of a member's position.
+    #[doc(alias = "GEOHASH")]
+    GeoHash: fn geohash<K: Key, M: ToValue>(key: K, member: M) -> Option<String>,
+        uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZSCORE", &key).arg(member).then(|score: Option<f64>| score.map(|it| Position::from_score(it).geohash())),
+        runs |a| Ok(view(a, key, |zset| position_of(zset, &member))?.map(Position::geohash));
+
+    /// `GEODIST`: the metres between two members, if both are there.
+    #[doc(alias = "GEODIST")]
+    GeoDist: fn geodist<K: Key, M: ToValue, N: ToValue>(key: K, from: M, to: N) -> Option<f64>,
+        uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("ZMSCORE", &key).arg(from).arg(to)
+            .then(|(from, to): (Option<f64>, Option<f64>)| Some(Position::from_score(from?).distance_to(Position::from_score(to?)))),
+        runs |a| view(a, key, |zset| Some(position_of(zset, &from)?.distance_to(position_of(zset, &to)?)));
+
+    /// `GEOSEARCH` or `GEORADIUS`: the members in a circle or a box.
+    #[doc(alias("GEOSEARCH", "GEORADIUS"))]
+    GeoFind: fn geosearch<'a, K: Key>(key: K, search: GeoSearch<'a>) -> Vec<GeoMatch>,
+        uses |f| f.reads(key, Kind::ZSet),
+        sends |r| r.on("GEOSEARCH", &key).geo_search(search).arg("WITHDIST").arg("WITHHASH").ask(),
+        runs |a| find(a, key.as_ref(), search);
+
+    /// `GEOSEARCHSTORE`: stores what a search finds, and returns how many. With `distance_unit`, the scores are the
+    /// distances in units of that many metres.
+    #[doc(alias = "GEOSEARCHSTORE")]
+    GeoStore: fn geosearchstore<'a, D: Key, K: Key>(destination: D, key: K, search: GeoSearch<'a>, distance_unit: Option<f64>) -> usize,
+        uses |f| { f.reads(key, Kind::ZSet); f.add(destination, Effect::Replaces(Kind::ZSet), 0) },
+        notifies &"geosearchstore",
+        sends |r| {
+            r.on("GEOSEARCHSTORE", &destination).key(&key).geo_search(search).flag(distance_unit.is_some(), "STOREDIST");
+            if let Some(unit) = distance_unit.filter(|&unit| unit != 1.0) {
+                r.on("ZUNIONSTORE", &destination).arg(1).key(&destination).arg("WEIGHTS").arg(1.0 / unit);
+            }
+            r.try_then(|reply| match reply { Frame::List(mut replies) => replies.swap_remove(0).read(), reply => reply.read() })
+        },
+        runs |a| store(a, (destination.as_ref(), key.as_ref()), search, distance_unit);
+}
+
+#[inline]
+fn score_of(position: Position) -> Result<f64> {
+    position.score().ok_or(Error::InvalidPosition)
+}
+
+fn scored<M>(members: &[(M, Position)]) -> Result<Vec<(&M, f64)>> {
+    members.iter().map(|(member, position)| Ok((member, score_of(*position)?))).collect()
+}
+
+#[inline]
+fn position_of(zset: ZSetRef<'_>, member: &impl ToValue) -> Option<Position> {
+    zset.score(&member.to_bytes()).map(Position::from_score)
+}
+
+fn find(access: &Access<'_>, key: &[u8], search: GeoSearch<'_>) -> Result<Vec<GeoMatch>> {
+    search.check()?;
+    view(access, key, |zset| {
+        let centre = match search.centre {
+            _ if zset.is_empty() => return Ok(Vec::new()),
+            GeoCentre::Position(position) => position,
+            GeoCentre::Member(member) => position_of(zset, &member).ok_or(Error::NoSuchMember)?,
+        };
+        let (area, count) = (Area::new(centre, search.shape), search.count.unwrap_or(usize::MAX));
+        let near = area.score_ranges().flat_map(|scores| zset.range(zset.ranks_by_score(scores)));
+        let within = near.filter_map(|(member, score)| {
+            Some((area.distance_to(Position::from_score(score))?, member, score))
+        });
+        let mut found: Vec<_> =
+            within.take(if search.stops_early() { count } else { usize::MAX }).collect();
+        match search.order {
+            GeoOrder::Nearest => found.sort_by(|a, b| a.0.total_cmp(&b.0)),
+            GeoOrder::Farthest => found.sort_by(|a, b| b.0.total_cmp(&a.0)),
+            GeoOrder::Any => {}
+        }
+        let owned =
+            |(distance, member, score)| GeoMatch { member: Value::new(member), distance, score };
+        Ok(found.into_iter().take(count).map(owned).collect())
+    })?
+}
+
+/// `GEOSEARCHSTORE`, under whichever name the access has for its event.
+pub fn store(
+    access: &mut Access<'_>,
+    (destination, key): (&[u8], &[u8]),
+    search: GeoSearch<'_>,
+    distance_unit: Option<f64>,
+) -> Result<usize> {
+    let scored =
+        |it: GeoMatch| (it.member, distance_unit.map_or(it.score, |unit| it.distance / unit));
+    zset_algebra::store(access, destination, &[key], |access| {
+        Ok(zset_algebra::sorted(find(access, key, search)?.into_iter().map(scored).collect()))
+    })
+}
+
+impl Request {
+    fn geo_search(&mut self, search: GeoSearch<'_>) -> &mut Self {
+        match search.centre {
+            GeoCentre::Position(at) => self.arg("FROMLONLAT").arg(at.longitude).arg(at.latitude),
+            GeoCentre::Member(member) => self.arg("FROMMEMBER").arg(member),
+        };
+        match search.shape {
+            Shape::Circle { radius } => self.arg("BYRADIUS").arg(radius),
+            Shape::Box { width, height } => self.arg("BYBOX").arg(width).arg(height),
+        };
+        self.arg("M")
+            .flag(search.order == GeoOrder::Nearest, "ASC")
+            .flag(search.order == GeoOrder::Farthest, "DESC");
+        search.count.into_iter().for_each(|count| _ = self.arg("COUNT").count(count));
+        self.flag(search.stops_early(), "ANY").check(search.check())
+    }
+}

@@ -1,0 +1,383 @@
+//! Commands on keys of any kind, and on whole databases.
+
+use shardis_keyspace::{
+    Access, Data, Entry, Error, Kind, Origin, Pattern, RemoteError, Result, Room, Value, check_len,
+};
+
+use crate::arguments::with_keys;
+use crate::{Effect, ExpireIf, ExpireTime, Expiry, Key, Spread, Ttl};
+
+commands! {
+    /// Commands on keys of any kind, and on whole databases.
+    ///
+    /// ```
+    /// # use shardis::prelude::*;
+    /// # let store = shardis::Store::new();
+    /// store.set("draft", "text")?;
+    /// store.rename("draft", "post")?;
+    /// store.expire("post", std::time::Duration::from_secs(60))?;
+    /// assert_eq!(store.key_type("post")?, Some(shardis::Kind::String));
+    /// assert!(store.del("post")?);
+    /// # Ok::<(), shardis::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `NoSuchKey` for renaming a key that does not exist, `SameKey` for copying one onto itself, `InvalidExpiry` for a time out of
+    /// range, and `NoSuchDatabase`.
+    pub trait KeyCommands {}
+
+    /// `DEL`: removes `key`, and returns whether it existed.
+    #[doc(alias = "DEL")]
+    Del: fn del<K: Key>(key: K) -> bool,
+        uses |f| f.add(key, Effect::Removes, 0),
+        notifies &"del",
+        sends |r| r.on("DEL", &key).ask(),
+        runs |a| del(a, key.as_ref());
+
+    /// `DEL`: removes several keys in one step, and returns how many existed.
+    #[doc(alias = "DEL")]
+    DelMany: fn del_many<'a, K: Key>(keys: &'a [K]) -> usize,
+        uses |f| f.add_each(keys, Effect::Removes),
+        notifies &"del",
+        sends |r| r.name("DEL").keys(keys).or("", 0).ask(),
+        runs |a| with_keys(keys, |keys| del_many(a, keys, false));
+
+    /// `UNLINK`: as `del_many`, but big values are freed in the background, after it returns.
+    #[doc(alias = "UNLINK")]
+    Unlink: fn unlink<'a, K: Key>(keys: &'a [K]) -> usize,
+        uses |f| f.add_each(keys, Effect::Removes),
+        notifies &"del",
+        sends |r| r.name("UNLINK").keys(keys).or("", 0).ask(),
+        runs |a| with_keys(keys, |keys| del_many(a, keys, true));
+
+    /// `EXISTS`: whether `key` exists.
+    #[doc(alias = "EXISTS")]
+    Exists: fn exists<K: Key>(key: K) -> bool,
+        uses |f| f.reads(key, None),
+        sends |r| r.on("EXISTS", &key).ask(),
+        runs |a| exists(a, key.as_ref());
+
+    /// `EXISTS` or `TOUCH`: how many of `keys` exist. It counts as a use of each.
+    #[doc(alias("EXISTS", "TOUCH"))]
+    ExistsMany: fn exists_many<'a, K: Key>(keys: &'a [K]) -> usize,
+        uses |f| f.add_each(keys, Effect::Reads(None)),
+        sends |r| r.name("TOUCH").keys(keys).or("", 0).ask(),
+        runs |a| exists_many(a, keys);
+
+    /// `TYPE`: what `key` holds.
+    #[doc(alias = "TYPE")]
+    KeyType: fn key_type<K: Key>(key: K) -> Option<Kind>,
+        uses |f| f.reads(key, None),
+        sends |r| r.on("TYPE", &key).try_then(|kind| kind),
+        runs |a| a.peek(key.as_ref(), |entry| Ok(entry.map(Entry::kind)));
+
+    /// `OBJECT ENCODING`: Redis's name for the form of the value, such as `listpack`.
+    #[doc(alias = "OBJECT ENCODING")]
+    ObjectEncoding: fn object_encoding<K: Key>(key: K) -> Option<&'static str>,
+        uses |f| f.reads(key, None),
+        sends |r| r.name("OBJECT").arg("ENCODING").key(&key).try_then(|name: Option<Value>| name.map(encoding_named).transpose()),
+        runs |a| {
+            let thresholds = a.thresholds()?;
+            a.peek(key.as_ref(), |entry| Ok(entry.map(|entry| entry.encoding(&thresholds))))
+        };
+
+    /// `MEMORY USAGE`: the bytes that the key, its value and its share of the index take.
+    #[doc(alias = "MEMORY USAGE")]
+    MemoryUsage: fn memory_usage<K: Key>(key: K) -> Option<usize>,
+        uses |f| f.reads(key, None),
+        sends |r| r.name("MEMORY").arg("USAGE").key(&key).ask(),
+        runs |a| a.peek(key.as_ref(), |entry| Ok(entry.map(Entry::memory_usage)));
+
+    /// `RENAME`: moves a value and its time to live to `to`, replacing what is there.
+    #[doc(alias = "RENAME")]
+    Rename: fn rename<K: Key, L: Key>(from: K, to: L) -> (),
+        uses |f| { f.add(to, Effect::Takes(from.as_ref()), 0); f.add(from, Effect::Retimes, 0) },
+        sends |r| r.on("RENAME", &from).key(&to).ask(),
+        runs |a| rename(a, from.as_ref(), to.as_ref(), true).map(drop);
+
+    /// `RENAMENX`: as `rename` if `to` is absent. Returns whether it was.
+    #[doc(alias = "RENAMENX")]
+    RenameNx: fn rename_nx<K: Key, L: Key>(from: K, to: L) -> bool,
+        uses |f| { f.add(to, Effect::Takes(from.as_ref()), 0); f.add(from, Effect::Retimes, 0) },
+        sends |r| r.on("RENAMENX", &from).key(&to).ask(),
+        runs |a| rename(a, from.as_ref(), to.as_ref(), false);
+
+    /// `COPY`: copies a value and its time to live, unless `from` is absent, or `to` exists and
+    /// `replace` is false. Returns whether it did. A big value shares its memory until written.
+    #[doc(alias = "COPY")]
+    CopyKey: fn copy<K: Key, L: Key>(from: K, to: L, replace: bool) -> bool,
+        uses |f| { f.reads(from, None); f.add(to, Effect::Copies(from.as_ref()), 0) },
+        notifies &"copy_to",
+        sends |r| r.on("COPY", &from).key(&to).flag(replace, "REPLACE").ask(),
+        runs |a| copy(a, from.as_ref(), (a.db(), to.as_ref()), replace);
+
+    /// `COPY` with `DB`: as `copy`, into another database.
+    #[doc(alias = "COPY")]
+    CopyToDb: fn copy_to_db<K: Key, L: Key>(from: K, db: usize, to: L, replace: bool) -> bool,
+        uses |f| { f.reads(from, None); f.add(to, Effect::Retimes, 0) },
+        notifies &"copy_to",
+        sends |r| r.on("COPY", &from).key(&to).arg("DB").arg(db).flag(replace, "REPLACE").ask(),
+        runs |a| copy(a, from.as_ref(), (db, to.as_ref()), replace);
+
+    /// `MOVE`: moves `key` to another database, unless it exists there. Returns whether it did.
+    #[doc(alias = "MOVE")]
+    MoveKey: fn move_key<K: Key>(key: K, db: usize) -> bool,
+        uses |f| f.add(key, Effect::Retimes, 0),
+        sends |r| r.on("MOVE", &key).arg(db).ask(),
+        runs |a| move_key(a, key.as_ref(), db);
+
+    /// `EXPIRE` or `EXPIREAT`: gives `key` a `Duration` to live, or a `SystemTime` to expire at.
+    /// Returns whether it exists. A zero duration, or a time that has passed, deletes it.
+    #[doc(alias("EXPIRE", "EXPIREAT"))]
+    Expire: fn expire<K: Key, E: Into<Expiry>>(key: K, expiry: E) -> bool,
+        uses |f| f.add(key, Effect::Retimes, 0),
+        notifies &"expire",
+        sends |r| { let at = expiry.into(); r.on(at.choose("PEXPIRE", "PEXPIREAT"), &key).time(at).ask() },
+        runs |a| expire(a, key.as_ref(), expiry.into(), ExpireIf::Always);
+
+    /// `EXPIRE` with `NX`, `XX`, `GT` or `LT`. Returns whether the key exists and the condition held.
+    #[doc(alias = "EXPIRE")]
+    ExpireWhen: fn expire_if<K: Key, E: Into<Expiry>>(key: K, expiry: E, condition: ExpireIf) -> bool,
+        uses |f| f.add(key, Effect::Retimes, 0),
+        notifies &"expire",
+        sends |r| {
+            let at = expiry.into();
+            r.on(at.choose("PEXPIRE", "PEXPIREAT"), &key).time(at).expire_if(condition).ask()
+        },
+        runs |a| expire(a, key.as_ref(), expiry.into(), condition);
+
+    /// `PERSIST`: removes the time to live of `key`, and returns whether it had one.
+    #[doc(alias = "PERSIST")]
+    Persist: fn persist<K: Key>(key: K) -> bool,
+        uses |f| f.add(key, Effect::Retimes, 0),
+        notifies &"expire",
+        sends |r| r.on("PERSIST", &key).ask(),
+        runs |a| a.write(key.as_ref(), |slot| match slot.deadline() {
+            Some(_) => slot.set_deadline(None).map(|()| true),
+            None => Ok(false),
+        });
+
+    /// `PTTL`: how long `key` has left.
+    #[doc(alias = "PTTL")]
+    GetTtl: fn ttl<K: Key>(key: K) -> Ttl,
+        uses |f| f.reads(key, None),
+        sends |r| r.on("PTTL", &key).ask(),
+        runs |a| a.peek(key.as_ref(), |entry| Ok(Ttl::new(entry.map(Entry::deadline), || a.now_ms())));
+
+    /// `PEXPIRETIME`: when `key` expires.
+    #[doc(alias = "PEXPIRETIME")]
+    GetExpireTime: fn expire_time<K: Key>(key: K) -> ExpireTime,
+        uses |f| f.reads(key, None),
+        sends |r| r.on("PEXPIRETIME", &key).ask(),
+        runs |a| a.peek(key.as_ref(), |entry| Ok(ExpireTime::new(entry.map(Entry::deadline))));
+
+    /// `KEYS`: every key that matches a glob pattern. Writers wait for it; `scan` does not make them.
+    #[doc(alias = "KEYS")]
+    Keys: fn keys<K: Key>(pattern: K) -> Vec<Value>,
+        uses |f| f.unbounded(),
+        sends |r| r.whole("KEYS", Spread::Every, false).key(&pattern).ask(),
+        runs |a| keys(a, Pattern(pattern.as_ref()));
+
+    /// `RANDOMKEY`: a key chosen uniformly.
+    #[doc(alias = "RANDOMKEY")]
+    RandomKey: fn random_key() -> Option<Value>,
+        uses |f| f.unbounded(),
+        sends |r| r.whole("RANDOMKEY", Spread::First, false).ask(),
+        runs |a| a.random_key();
+
+    /// `DBSIZE`: how many keys there are, with any that have expired and are about to be reclaimed.
+    #[doc(alias = "DBSIZE")]
+    DbSize: fn dbsize() -> usize,
+        uses |f| f.unbounded(),
+        sends |r| r.whole("DBSIZE", Spread::Every, false).ask(),
+        runs |a| Ok(a.db_stats()?.keys);
+
+    /// `FLUSHDB`: removes every key of this database.
+    #[doc(alias = "FLUSHDB")]
+    FlushDb: fn flushdb() -> (),
+        uses |f| f.unbounded(),
+        sends |r| r.whole("FLUSHDB", Spread::Every, true).ask(),
+        runs |a| a.flush_db();
+
+    /// `FLUSHALL`: removes every key of every database.
+    #[doc(alias = "FLUSHALL")]
+    FlushAll: fn flushall() -> (),
+        uses |f| f.unbounded(),
+        sends |r| r.whole("FLUSHALL", Spread::Every, true).ask(),
+        runs |a| a.flush_all();
+
+    /// `SWAPDB`: exchanges the contents of two databases.
+    #[doc(alias = "SWAPDB")]
+    SwapDb: fn swapdb(first: usize, second: usize) -> (),
+        uses |f| f.unbounded(),
+        sends |r| r.whole("SWAPDB", Spread::Any, true).arg(first).arg(second).ask(),
+        runs |a| a.swap_dbs(first, second);
+}
+
+fn encoding_named(name: Value) -> Result<&'static str> {
+    let known = [
+        "int",
+        "embstr",
+        "raw",
+        "listpack",
+        "listpackex",
+        "quicklist",
+        "intset",
+        "hashtable",
+        "skiplist",
+        "stream",
+    ];
+    known
+        .into_iter()
+        .find(|known| name == known)
+        .ok_or_else(|| RemoteError::ForeignType(name.to_string()).into())
+}
+
+#[inline]
+fn del(access: &mut Access<'_>, key: &[u8]) -> Result<bool> {
+    access.write(key, |slot| Ok(slot.remove()))
+}
+
+fn del_many(access: &mut Access<'_>, keys: &[&[u8]], in_background: bool) -> Result<usize> {
+    access.free_in_background(in_background);
+    let removed = match keys {
+        [key] => del(access, key).map(usize::from),
+        _ => access.lock(keys, |a| keys.iter().map(|key| del(a, key).map(usize::from)).sum()),
+    };
+    access.free_in_background(false);
+    removed
+}
+
+pub(crate) fn exists(access: &Access<'_>, key: &[u8]) -> Result<bool> {
+    access.peek(key, |entry| Ok(entry.is_some()))
+}
+
+fn exists_many(access: &Access<'_>, keys: &[impl Key]) -> Result<usize> {
+    if let [key] = keys {
+        return access.read(key.as_ref(), |entry| Ok(entry.is_some().into()));
+    }
+    let mut found = 0;
+    access.read_many(keys, |reader| {
+        reader.try_for_each(|entry| {
+            found += usize::from(entry.is_some());
+            Ok(())
+        })
+    })?;
+    Ok(found)
+}
+
+/// Replaces a key's value. The key's shard must be held, so that the write is not run twice.
+pub(crate) fn put(
+    access: &mut Access<'_>,
+    key: &[u8],
+    data: Data,
+    deadline: Option<u64>,
+) -> Result<()> {
+    let mut data = Some(data);
+    access.write(key, |slot| slot.put(data.take().expect("the shard is held"), deadline))
+}
+
+/// Both shards must be held.
+fn transfer(access: &mut Access<'_>, from: &[u8], (db, to): (usize, &[u8])) -> Result<()> {
+    check_len(to.len())?;
+    let need = match db == access.db() {
+        true => Room::to_rename(from, to),
+        // The other database may need a table of its own.
+        false => {
+            Room::bytes(access.in_db(db, |it| it.write(to, |slot| Ok(slot.room_for_key())))?.bytes)
+        }
+    };
+    access.admit(need)?;
+    let is_rename = db == access.db();
+    access.name_event(if is_rename { &"rename_from" } else { &"move_from" });
+    let (deadline, data) = access.write(from, |slot| Ok((slot.deadline(), slot.take())))?;
+    let data = data.ok_or(Error::NoSuchKey)?;
+    access.name_event(if is_rename { &"rename_to" } else { &"move_to" });
+    let origin = Origin { db: access.db(), key: from, is_kept: false };
+    put_from(access, origin, (db, to), (data, deadline))
+}
+
+/// Both shards must be held.
+fn put_from(
+    access: &mut Access<'_>,
+    origin: Origin<'_>,
+    (db, to): (usize, &[u8]),
+    (data, deadline): (Data, Option<u64>),
+) -> Result<()> {
+    let mut data = Some(data);
+    access.in_db(db, |access| {
+        access.write(to, |slot| slot.put_from(origin, data.take().expect("it is held"), deadline))
+    })
+}
+
+fn rename(access: &mut Access<'_>, from: &[u8], to: &[u8], replace: bool) -> Result<bool> {
+    access.lock([from, to], |access| {
+        if from == to || !replace && exists(access, to)? {
+            return exists(access, from)?.then_some(false).ok_or(Error::NoSuchKey);
+        }
+        // A missing key must not be reported as a lack of room for a longer name.
+        if to.len() > from.len() && !exists(access, from)? {
+            return Err(Error::NoSuchKey);
+        }
+        transfer(access, from, (access.db(), to)).map(|()| true)
+    })
+}
+
+fn move_key(access: &mut Access<'_>, key: &[u8], db: usize) -> Result<bool> {
+    if db == access.db() {
+        return Err(Error::SameKey);
+    }
+    access.lock([key], |access| {
+        if access.in_db(db, |access| exists(access, key))? || !exists(access, key)? {
+            return Ok(false);
+        }
+        transfer(access, key, (db, key)).map(|()| true)
+    })
+}
+
+fn copy(
+    access: &mut Access<'_>,
+    from: &[u8],
+    (db, to): (usize, &[u8]),
+    replace: bool,
+) -> Result<bool> {
+    if (db, to) == (access.db(), from) {
+        return Err(Error::SameKey);
+    }
+    access.lock([from, to], |access| {
+        if access.in_db(db, |access| exists(access, to))? && !replace {
+            return Ok(false);
+        }
+        let found = access.read(from, |entry| Ok(entry.map(|it| (it.to_data(), it.deadline()))))?;
+        let Some(found) = found else { return Ok(false) };
+        let origin = Origin { db: access.db(), key: from, is_kept: true };
+        put_from(access, origin, (db, to), found).map(|()| true)
+    })
+}
+
+fn expire(
+    access: &mut Access<'_>,
+    key: &[u8],
+    expiry: Expiry,
+    condition: ExpireIf,
+) -> Result<bool> {
+    access.write(key, |slot| {
+        let deadline = expiry.deadline(slot.now_ms())?;
+        if !slot.exists() || !condition.allows(slot.deadline(), deadline) {
+            Ok(false)
+        } else if deadline <= slot.now_ms() {
+            Ok(slot.remove())
+        } else {
+            slot.set_deadline(Some(deadline)).map(|()| true)
+        }
+    })
+}
+
+fn keys(access: &Access<'_>, pattern: Pattern<'_>) -> Result<Vec<Value>> {
+    let mut keys = Vec::new();
+    access.for_each(|entry| {
+        keys.extend(pattern.matches(entry.key())?.then(|| entry.key().into()));
+        Ok(())
+    })?;
+    Ok(keys)
+}

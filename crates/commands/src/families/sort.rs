@@ -1,0 +1,185 @@
+//! `SORT`.
+
+use std::cmp::Ordering;
+
+use shardis_hash::Hash;
+use shardis_keyspace::{Access, Error, Kind, Result, Value};
+use shardis_list::List;
+use shardis_set::Set;
+use shardis_zset::ZSet;
+
+use crate::families::key::put;
+use crate::{Effect, Footprint, Key};
+
+/// The options of `SORT`. The default sorts the elements as numbers, lowest first.
+///
+/// In a pattern, the first `*` stands for the element: `weight:*` names a string, and
+/// `user:*->name` a field of a hash. With any such pattern, the command locks the whole store.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SortOptions<'a> {
+    /// `BY`: sort by what this pattern names. One with no `*` leaves the elements unsorted.
+    pub by: Option<&'a [u8]>,
+    /// `GET`: return what each of these patterns names, in place of the element, which is `#`.
+    pub get: &'a [&'a [u8]],
+    /// `LIMIT`: how many elements to pass over, and the most to take.
+    pub limit: Option<(usize, usize)>,
+    /// `DESC`: highest first.
+    pub descending: bool,
+    /// `ALPHA`: compare bytes rather than numbers.
+    pub alpha: bool,
+}
+
+impl SortOptions<'_> {
+    fn reads_other_keys(&self) -> bool {
+        self.by.iter().chain(self.get).any(|pattern| pattern.contains(&b'*'))
+    }
+
+    fn note<'f>(&self, footprint: &mut Footprint<'f>, key: &'f impl Key) {
+        footprint.reads(key, None);
+        if self.reads_other_keys() {
+            footprint.unbounded();
+        }
+    }
+}
+
+commands! {
+    /// Sorting a list, a set or a sorted set.
+    ///
+    /// ```
+    /// # use shardis::prelude::*;
+    /// # let store = shardis::Store::new();
+    /// store.rpush_many("sizes", &[10, 9, 30])?;
+    /// let sorted = store.sort("sizes", shardis::SortOptions::default())?;
+    /// assert_eq!(sorted[0], Some("9".into()));
+    /// # Ok::<(), shardis::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// `WrongType` for a key of another kind, and `NotAFloat` for an element that is no number in a sort by number.
+    pub trait SortCommands {}
+
+    /// `SORT`: the elements in order, or what the `get` patterns name for each.
+    #[doc(alias = "SORT")]
+    Sort: fn sort<'a, K: Key>(key: K, options: SortOptions<'a>) -> Vec<Option<Value>>,
+        uses |f| options.note(f, key),
+        sends |r| r.on("SORT_RO", &key).sort_options(options).ask(),
+        runs |a| match options.reads_other_keys() {
+            true => a.lock_all(|a| sort(a, key.as_ref(), options, false)),
+            false => sort(a, key.as_ref(), options, false),
+        };
+
+    /// `SORT` with `STORE`: stores the result as a list, with empty strings for what is missing.
+    /// Returns its length.
+    #[doc(alias = "SORT")]
+    SortStore: fn sort_store<'a, K: Key, D: Key>(key: K, options: SortOptions<'a>, destination: D) -> usize,
+        uses |f| { options.note(f, key); f.add(destination, Effect::Replaces(Kind::List), 0) },
+        notifies &"sortstore",
+        sends |r| r.on("SORT", &key).sort_options(options).arg("STORE").key(&destination).ask(),
+        runs |a| sort_store(a, [key.as_ref(), destination.as_ref()], options);
+}
+
+fn sort_store(
+    access: &mut Access<'_>,
+    keys: [&[u8]; 2],
+    options: SortOptions<'_>,
+) -> Result<usize> {
+    let store = |access: &mut Access<'_>| {
+        let sorted = sort(access, keys[0], options, true)?;
+        let list: List = sorted.iter().map(|value| value.as_deref().unwrap_or_default()).collect();
+        put(access, keys[1], list.into(), None).map(|()| sorted.len())
+    };
+    if options.reads_other_keys() { access.lock_all(store) } else { access.lock(keys, store) }
+}
+
+fn sort(
+    access: &Access<'_>,
+    key: &[u8],
+    options: SortOptions,
+    stores: bool,
+) -> Result<Vec<Option<Value>>> {
+    let (kind, mut elements) = access.read(key, |entry| {
+        let Some(entry) = entry else { return Ok((Kind::List, Vec::new())) };
+        let elements = match entry.kind() {
+            Kind::Set => crate::families::set::members(entry.view::<Set>()?),
+            Kind::ZSet => entry.view::<ZSet>()?.iter().map(|(member, _)| member.into()).collect(),
+            _ => entry.view::<List>()?.iter().map(Value::new).collect(),
+        };
+        Ok((entry.kind(), elements))
+    })?;
+    match (options.by.is_some_and(|by| !by.contains(&b'*')), kind) {
+        (false, _) => elements = order(access, elements, options)?,
+        // What is stored must not depend on the order of a set.
+        (true, Kind::Set) if stores => {
+            elements = order(access, elements, SortOptions { by: None, alpha: true, ..options })?;
+        }
+        (true, Kind::List | Kind::ZSet) if options.descending => elements.reverse(),
+        (true, _) => {}
+    }
+    let (offset, count) = options.limit.unwrap_or((0, usize::MAX));
+    let chosen = elements.into_iter().skip(offset).take(count);
+    if options.get.is_empty() {
+        return Ok(chosen.map(Some).collect());
+    }
+    let (mut found, mut bytes, max_bytes) = (Vec::new(), 0, access.max_result_bytes()?);
+    for element in chosen {
+        for pattern in options.get {
+            let value = look_up(access, pattern, &element)?;
+            bytes += size_of::<Value>() + value.as_ref().map_or(0, |value| value.len());
+            if bytes > max_bytes {
+                return Err(Error::TooLong { bytes, max_bytes });
+            }
+            found.push(value);
+        }
+    }
+    Ok(found)
+}
+
+fn order(
+    access: &Access<'_>,
+    mut elements: Vec<Value>,
+    options: SortOptions<'_>,
+) -> Result<Vec<Value>> {
+    if options.alpha && options.by.is_none() {
+        elements.sort_unstable_by(|a, b| if options.descending { b.cmp(a) } else { a.cmp(b) });
+        return Ok(elements);
+    }
+    let weight = |element: &Value| look_up(access, options.by.unwrap_or(b"#"), element);
+    if options.alpha {
+        return order_by(elements, options.descending, weight, |a, b| a.0.cmp(&b.0));
+    }
+    let score = |element: &Value| match weight(element)? {
+        Some(text) => shardis_resp::parse_f64(&text).ok_or(Error::NotAFloat),
+        None => Ok(0.0),
+    };
+    order_by(elements, options.descending, score, |a, b| {
+        (a.0 + 0.0).total_cmp(&(b.0 + 0.0)).then_with(|| a.1.cmp(&b.1))
+    })
+}
+
+fn order_by<W>(
+    elements: Vec<Value>,
+    descending: bool,
+    weight: impl Fn(&Value) -> Result<W>,
+    compare: impl Fn(&(W, Value), &(W, Value)) -> Ordering,
+) -> Result<Vec<Value>> {
+    let weighed = elements.into_iter().map(|element| Ok((weight(&element)?, element)));
+    let mut weighed = weighed.collect::<Result<Vec<_>>>()?;
+    weighed.sort_by(|a, b| if descending { compare(b, a) } else { compare(a, b) });
+    Ok(weighed.into_iter().map(|(_, element)| element).collect())
+}
+
+/// What `pattern` names for `element`. A key of the wrong kind counts as absent.
+fn look_up(access: &Access<'_>, pattern: &[u8], element: &Value) -> Result<Option<Value>> {
+    let Some(star) = pattern.iter().position(|&byte| byte == b'*') else {
+        return Ok((pattern == b"#").then(|| element.clone()));
+    };
+    let after = &pattern[star + 1..];
+    let arrow = after.windows(2).position(|pair| pair == b"->").filter(|at| at + 2 < after.len());
+    let key = [&pattern[..star], element, &after[..arrow.unwrap_or(after.len())]].concat();
+    access.read(&key, |entry| {
+        Ok(entry.and_then(|entry| match arrow {
+            Some(at) => entry.view::<Hash>().ok()?.get(&after[at + 2..]).map(Value::new),
+            None => entry.value().ok(),
+        }))
+    })
+}

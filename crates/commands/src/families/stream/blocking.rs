@@ -1,0 +1,205 @@
+//! Reads that wait for an entry.
+
+use std::time::Duration;
+
+use shardis_keyspace::{Access, Kind, Result, Value};
+use shardis_stream::{Id, ReadOptions};
+
+use super::entries::{Read, read};
+use super::groups::read_new;
+use super::{Delivery, ReadFrom, StreamEntry, XRange};
+use crate::families::blocking::{Keys, Turns, owned, wait_locally};
+use crate::{Async, Backend, Key, Place, Request, StreamCommands};
+
+/// The attempt of an `XREAD` that waits. After its first try, each start is an id, and a key of another kind has nothing.
+pub fn stream_reader(
+    keys: Keys,
+    mut starts: Vec<ReadFrom>,
+    count: Option<usize>,
+) -> impl FnMut(&mut Access<'_>) -> Result<Option<Read<StreamEntry>>> + Send + Sync {
+    let mut is_first = true;
+    move |access| {
+        read(access, (&keys, &mut starts), count, std::mem::take(&mut is_first)).map(unless_empty)
+    }
+}
+
+fn group_reader(
+    keys: Keys,
+    names: [Value; 2],
+    options: ReadOptions,
+) -> impl FnMut(&mut Access<'_>) -> Result<Option<Read<Delivery>>> + Send + Sync {
+    move |access| read_new(access, &keys, [&names[0], &names[1]], options).map(unless_empty)
+}
+
+fn unless_empty<T>(read: Read<T>) -> Option<Read<T>> {
+    Some(read).filter(|read| !read.is_empty())
+}
+
+/// How often a read that waits looks for pending entries that have become idle, since no write announces that.
+pub fn claim_period(options: ReadOptions) -> Option<Duration> {
+    options
+        .claim_after
+        .map(|idle| (idle / 8).clamp(Duration::from_millis(5), Duration::from_millis(100)))
+}
+
+fn split(streams: &[(impl Key, ReadFrom)]) -> (Keys, Vec<ReadFrom>) {
+    streams.iter().map(|(key, from)| (key.as_ref().into(), *from)).unzip()
+}
+
+/// A server is asked several times, so `$` must become an id first. `last` is its stream's last entry.
+fn after(last: Vec<StreamEntry>) -> ReadFrom {
+    ReadFrom::After(last.first().map_or(Id::MIN, |entry| entry.id))
+}
+
+fn millis(seconds: f64) -> u64 {
+    (seconds * 1000.0).round() as u64
+}
+
+fn read_request(
+    (keys, starts): &(Keys, Vec<ReadFrom>),
+    count: Option<usize>,
+) -> impl Fn(f64) -> Result<Request> {
+    let streams: Vec<_> = keys.iter().zip(starts.iter().copied()).collect();
+    move |seconds| {
+        let request = Request::waiting(keys, Kind::Stream, |r| {
+            _ = r.name("XREAD").arg("BLOCK").arg(millis(seconds)).read_from(&streams, count)
+        });
+        request.map(Request::repeatable)
+    }
+}
+
+fn group_request(
+    keys: &Keys,
+    [group, consumer]: &[Value; 2],
+    options: ReadOptions,
+) -> impl Fn(f64) -> Result<Request> {
+    move |seconds| {
+        Request::waiting(keys, Kind::Stream, |r| {
+            _ = r.reader(group, consumer).arg("BLOCK").arg(millis(seconds)).read_new(keys, options)
+        })
+    }
+}
+
+/// Reads of streams that wait for an entry, for as long as `timeout`: a `Duration`, or `None` for ever. They return
+/// an empty list when it has passed. [`Async`] has them as futures.
+///
+/// ```
+/// # use shardis::prelude::*;
+/// use std::time::Duration;
+/// use shardis::stream::ReadFrom;
+/// # let store = shardis::Store::new();
+///
+/// let news = store.xread_block(&[("news", ReadFrom::End)], Some(10), Duration::from_millis(5))?;
+/// assert!(news.is_empty());
+/// # Ok::<(), shardis::Error>(())
+/// ```
+pub trait BlockingStreamCommands: Backend {
+    /// `XREAD` with `BLOCK`.
+    #[doc(alias = "XREAD")]
+    fn xread_block(
+        &self,
+        streams: &[(impl Key, ReadFrom)],
+        count: Option<usize>,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Vec<(Value, Vec<StreamEntry>)>> {
+        let (mut streams, timeout) = (split(streams), timeout.into());
+        let read = match self.place() {
+            Place::Local(keyspace) => keyspace
+                .wait(streams.0.clone(), Kind::Stream, stream_reader(streams.0, streams.1, count))
+                .block(timeout),
+            Place::Server(link) => {
+                for (key, start) in
+                    streams.0.iter().zip(&mut streams.1).filter(|(_, it)| **it == ReadFrom::End)
+                {
+                    *start = after(self.xrevrange(key, XRange::new(..).count(1))?);
+                }
+                Turns::new(link, timeout, read_request(&streams, count)).block()
+            }
+        };
+        read.map(Option::unwrap_or_default)
+    }
+
+    /// `XREADGROUP` with `BLOCK`. It fails if the stream or the group goes meanwhile.
+    #[doc(alias = "XREADGROUP")]
+    fn xreadgroup_block(
+        &self,
+        keys: &[impl Key],
+        group: impl Key,
+        consumer: impl Key,
+        options: ReadOptions,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Vec<(Value, Vec<Delivery>)>> {
+        let (keys, names) = (owned(keys), [group.as_ref().into(), consumer.as_ref().into()]);
+        let read = match self.place() {
+            Place::Local(keyspace) => {
+                let wait =
+                    keyspace.wait(keys.clone(), Kind::Stream, group_reader(keys, names, options));
+                wait.retrying(claim_period(options)).block(timeout.into())
+            }
+            Place::Server(link) => {
+                Turns::new(link, timeout.into(), group_request(&keys, &names, options)).block()
+            }
+        };
+        read.map(Option::unwrap_or_default)
+    }
+}
+
+impl<T: Backend> BlockingStreamCommands for T {}
+
+impl<B: Backend> Async<B> {
+    /// `XREAD` with `BLOCK`: waits for an entry, or gives an empty list once `timeout` has passed.
+    pub async fn xread_block(
+        &self,
+        streams: &[(impl Key, ReadFrom)],
+        count: Option<usize>,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Vec<(Value, Vec<StreamEntry>)>> {
+        let (mut streams, timeout) = (split(streams), timeout.into());
+        let read = match self.0.place() {
+            Place::Local(keyspace) => {
+                keyspace
+                    .wait_async(
+                        streams.0.clone(),
+                        Kind::Stream,
+                        timeout,
+                        stream_reader(streams.0, streams.1, count),
+                    )
+                    .await
+            }
+            Place::Server(link) => {
+                for at in 0..streams.0.len() {
+                    if streams.1[at] == ReadFrom::End {
+                        streams.1[at] =
+                            after(self.xrevrange(&streams.0[at], XRange::new(..).count(1)).await?);
+                    }
+                }
+                Turns::new(link, timeout, read_request(&streams, count)).wait(None).await
+            }
+        };
+        read.map(Option::unwrap_or_default)
+    }
+
+    /// `XREADGROUP` with `BLOCK`. If the future is dropped once it has read entries, they stay pending, unless they
+    /// were read with `no_ack`.
+    pub async fn xreadgroup_block(
+        &self,
+        keys: &[impl Key],
+        group: impl Key,
+        consumer: impl Key,
+        options: ReadOptions,
+        timeout: impl Into<Option<Duration>>,
+    ) -> Result<Vec<(Value, Vec<Delivery>)>> {
+        let (keys, names, timeout) =
+            (owned(keys), [group.as_ref().into(), consumer.as_ref().into()], timeout.into());
+        let read = match self.0.place() {
+            Place::Local(keyspace) => {
+                let wait = (keys.clone(), Kind::Stream, timeout, claim_period(options));
+                wait_locally(keyspace, wait, None, group_reader(keys, names, options)).await
+            }
+            Place::Server(link) => {
+                Turns::new(link, timeout, group_request(&keys, &names, options)).wait(None).await
+            }
+        };
+        read.map(Option::unwrap_or_default)
+    }
+}

@@ -1,0 +1,111 @@
+//! Commands that run one after another, in one call.
+
+use std::fmt;
+
+use shardis_keyspace::{Keyspace, Result, Target};
+
+use crate::run::queued::{Progress, Queue, enqueue};
+use crate::{Command, Frame, Place, Reply, Request};
+
+/// How many commands have their keys prefetched together.
+const GROUP: usize = 32;
+
+/// A pipeline: commands that run in order, each atomic on its own. Their keys are prefetched
+/// together, so on a big store their cache misses overlap.
+#[must_use = "a batch does nothing until it is run"]
+pub struct Batch<'a> {
+    place: Place<'a>,
+    commands: Queue<'a>,
+}
+
+impl<'a> Batch<'a> {
+    #[doc(hidden)]
+    pub fn new(place: Place<'a>) -> Self {
+        Self { place, commands: Queue::with_capacity(GROUP) }
+    }
+
+    /// Adds a command, and returns the slot for its reply.
+    #[inline(always)]
+    pub fn push<C: Command<Output: Send> + Send + 'a>(&mut self, command: C) -> Reply<C::Output> {
+        enqueue(&mut self.commands, command)
+    }
+
+    /// Runs every command, even after one has failed, and returns the first error.
+    ///
+    /// In a persistent store the commands share one write to the log. If that fails, the error is
+    /// [`NotLogged`](shardis_keyspace::Error::NotLogged), whatever their slots say. The slots still have
+    /// what was popped.
+    pub fn run(mut self) -> Result<()> {
+        match self.place {
+            Place::Local(keyspace) => {
+                let Progress { uncommitted, first_error } = self.run_on(keyspace);
+                keyspace.commit(uncommitted).and(first_error.map_or(Ok(()), Err))
+            }
+            Place::Server(link) => {
+                let (requests, receive) = self.send(link.is_valkey());
+                receive(link.exchange(&requests))
+            }
+        }
+    }
+
+    /// As [`Self::run`], without holding up the thread for a server or a sync. If it is dropped once it has
+    /// started, each command is applied whole or not at all, and what was popped on a server is lost.
+    pub async fn run_async(mut self) -> Result<()> {
+        match self.place {
+            Place::Local(keyspace) => {
+                let Progress { uncommitted, first_error } = self.run_on(keyspace);
+                keyspace.commit_async(uncommitted).await.and(first_error.map_or(Ok(()), Err))
+            }
+            Place::Server(link) => {
+                let (requests, receive) = self.send(link.is_valkey());
+                receive(link.exchange_async(requests, None).await)
+            }
+        }
+    }
+
+    /// As [`Self::run`] on a store, but the log is left to be written in the background.
+    pub(crate) fn run_uncommitted(mut self, keyspace: &Keyspace) -> Result<()> {
+        self.run_on(keyspace).first_error.map_or(Ok(()), Err)
+    }
+
+    /// The requests, and the function that takes their replies.
+    fn send(
+        &mut self,
+        is_for_valkey: bool,
+    ) -> (Vec<Request>, impl FnOnce(Vec<Frame>) -> Result<()> + Send) {
+        let mut requests = Vec::with_capacity(self.commands.len());
+        let sent = self.commands.iter_mut(0).map(|command| command.send(is_for_valkey));
+        let sent: Vec<_> =
+            sent.map(|(request, receive)| (request.map(|it| requests.push(it)), receive)).collect();
+        let receive = |replies: Vec<Frame>| {
+            let mut replies = replies.into_iter();
+            let outcomes = sent.into_iter().map(|(sent, receive)| {
+                receive(
+                    sent.map_or_else(Frame::Failed, |()| replies.next().expect("each has a reply")),
+                )
+            });
+            outcomes.fold(Ok(()), Result::and)
+        };
+        (requests, receive)
+    }
+
+    fn run_on(&mut self, keyspace: &Keyspace) -> Progress {
+        // If a command's argument panics, those before it are still logged.
+        let mut progress =
+            scopeguard::guard(Progress::default(), |it| _ = keyspace.commit(it.uncommitted));
+        for first in (0..self.commands.len()).step_by(GROUP) {
+            let keys = self.commands.iter(first).take(GROUP).filter_map(|it| it.first_key());
+            keyspace.access().prefetch(keys.map(|key| Target { key, member: None }));
+            for command in self.commands.iter_mut(first).take(GROUP) {
+                command.run_alone(keyspace, &mut progress);
+            }
+        }
+        scopeguard::ScopeGuard::into_inner(progress)
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batch").field("len", &self.commands.len()).finish()
+    }
+}

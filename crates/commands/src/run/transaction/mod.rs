@@ -1,0 +1,64 @@
+//! Reading and writing several keys as one step.
+
+mod local;
+mod rehearsal;
+mod remote;
+mod state;
+
+use shardis_keyspace::{Error, Keyspace, Result};
+pub use state::Transaction;
+
+use crate::run::asynchronous::Commit;
+use crate::{Key, Place};
+
+/// Runs `body` with `keys` locked or watched, and then what it queued. It is run again if room has to be made
+/// first, or if the keys have changed meanwhile.
+#[inline]
+pub fn transact<'a, R, E: From<Error>>(
+    place: Place<'a>,
+    keys: &[impl Key],
+    body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
+) -> Result<R, E> {
+    match place {
+        Place::Local(keyspace) => local::transact(&mut keyspace.access(), keys, body),
+        Place::Server(link) => remote::transact(link, keys, body),
+    }
+}
+
+/// As [`transact`], without holding up the thread for a server or a sync.
+pub async fn transact_async<'a, R, E: From<Error>>(
+    place: Place<'a>,
+    keys: &[impl Key],
+    body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
+) -> Result<R, E> {
+    match place {
+        _ if place.is_quick() => transact(place, keys, body),
+        Place::Local(keyspace) => {
+            let (outcome, commit) = transact_uncommitted(keyspace, keys, body);
+            let committed = commit.wait(keyspace, Ok(()), None).await;
+            outcome.and_then(|result| Ok(committed.map(|()| result)?))
+        }
+        Place::Server(link) => Box::pin(remote::transact_async(link, keys, body)).await,
+    }
+}
+
+/// As [`transact`] on a store, but any sync is only started, and not waited for.
+pub fn transact_unsynced<'a, R>(
+    keyspace: &'a Keyspace,
+    keys: &[impl Key],
+    body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R>,
+) -> Result<R> {
+    let (outcome, commit) = transact_uncommitted(keyspace, keys, body);
+    commit.start(keyspace);
+    outcome
+}
+
+fn transact_uncommitted<'a, R, E: From<Error>>(
+    keyspace: &'a Keyspace,
+    keys: &[impl Key],
+    body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
+) -> (Result<R, E>, Commit) {
+    let mut access = keyspace.access();
+    access.defer_commit();
+    (local::transact(&mut access, keys, body), Commit::of(&access))
+}

@@ -1,0 +1,202 @@
+//! What a transaction's closure is given.
+
+use shardis_keyspace::{Access, Error, Kind, Result, Room};
+use smallvec::SmallVec;
+
+use super::rehearsal::rehearse;
+use crate::run::queued::{Queue, enqueue};
+use crate::{Command, Footprint, Key, Reply, Request, Watching};
+
+/// A transaction under way, with its keys locked. Reads answer at once. Writes are queued, and run
+/// only if the closure returns `Ok`, so an error or a panic changes nothing.
+pub struct Transaction<'t, 'a> {
+    pub(super) source: Source<'t, 'a>,
+    /// The declared keys, in order.
+    keys: SmallVec<&'t [u8], 8>,
+    /// For each, whether a write to it is queued.
+    is_written: SmallVec<bool, 8>,
+    /// Absent until a command is queued.
+    pub(super) queue: Option<Queue<'a>>,
+    mistake: Option<Error>,
+    pub(super) admission: Admission,
+}
+
+/// How the queued commands ask for room.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Admission {
+    /// Together beforehand, and then each for what it really adds.
+    Each,
+    Once,
+    Never,
+}
+
+/// What answers a transaction's reads.
+pub(super) enum Source<'t, 'a> {
+    Local(&'t mut Access<'a>),
+    Server { watching: &'t mut dyn Watching, is_valkey: bool },
+}
+
+impl Source<'_, '_> {
+    /// A key's kind and size. A server looks after its own memory.
+    fn look(&self, key: &[u8]) -> Result<Option<(Kind, usize)>> {
+        match self {
+            Self::Local(access) => {
+                access.peek(key, |entry| Ok(entry.map(|it| (it.kind(), it.memory_usage()))))
+            }
+            Self::Server { watching, .. } => Ok(watching.kind(key)?.map(|kind| (kind, 0))),
+        }
+    }
+}
+
+impl<'t, 'a> Transaction<'t, 'a> {
+    pub(super) fn new(source: Source<'t, 'a>, keys: &'t [impl Key]) -> Self {
+        let mut keys: SmallVec<_, _> = keys.iter().map(AsRef::as_ref).collect();
+        keys.sort_unstable_by(|a, b| order(a, b));
+        keys.dedup();
+        let mut is_written = SmallVec::new();
+        is_written.resize(keys.len(), false);
+        Self { source, keys, is_written, queue: None, mistake: None, admission: Admission::Each }
+    }
+
+    /// Runs a command that only reads. A key to which a write is queued cannot be read.
+    pub fn read<C: Command>(&mut self, command: C) -> Result<C::Output> {
+        let mut footprint = Footprint::default();
+        command.footprint(&mut footprint);
+        check_bounded(&footprint)?;
+        for used in &footprint.uses {
+            let number = number_of(&self.keys, used.key)?;
+            if used.writes() {
+                return Err(Error::WriteInRead);
+            }
+            if self.is_written[number] {
+                return Err(Error::ReadAfterWrite);
+            }
+        }
+        drop(footprint);
+        match &mut self.source {
+            Source::Local(access) => command.apply(access),
+            Source::Server { watching, is_valkey } => {
+                let (request, read) = Request::of(command, *is_valkey);
+                read(watching.read(request?))
+            }
+        }
+    }
+
+    /// Queues a command to run at the commit, and returns the slot for its reply. If it uses a key
+    /// that was not declared, the transaction fails.
+    pub fn queue<C: Command<Output: Send> + Send + 'a>(&mut self, command: C) -> Reply<C::Output> {
+        let mut footprint = Footprint::default();
+        command.footprint(&mut footprint);
+        if let Err(mistake) = self.note_writes(&footprint) {
+            self.mistake.get_or_insert(mistake);
+        }
+        drop(footprint);
+        enqueue(self.queue.get_or_insert_with(|| Queue::with_capacity(4)), command)
+    }
+
+    fn note_writes(&mut self, footprint: &Footprint<'_>) -> Result<()> {
+        for used in &footprint.uses {
+            self.is_written[number_of(&self.keys, used.key)?] |= used.writes();
+        }
+        check_bounded(footprint)
+    }
+
+    /// Says that the queued commands only rearrange what is stored, so that a full store runs them. Their
+    /// keys' kinds are not checked beforehand either.
+    #[doc(hidden)]
+    pub fn needs_no_room(&mut self) {
+        self.admission = Admission::Never;
+    }
+
+    /// As [`Self::read`], for a caller that has declared the key and not written to it. A store takes that on trust.
+    #[doc(hidden)]
+    #[inline]
+    pub fn look<C: Command>(&mut self, command: C) -> Result<C::Output> {
+        match &mut self.source {
+            Source::Local(access) => command.apply(access),
+            Source::Server { .. } => self.read(command),
+        }
+    }
+
+    /// Queues a command that [needs no room](Self::needs_no_room). A store runs it at once, so nothing that
+    /// may fail can follow it.
+    #[doc(hidden)]
+    #[inline]
+    pub fn rearrange<C: Command<Output: Send> + Send + 'a>(&mut self, command: C) -> Result<()> {
+        let is_first = std::mem::replace(&mut self.admission, Admission::Never) != Admission::Never;
+        let Source::Local(access) = &mut self.source else {
+            self.queue(command);
+            return Ok(());
+        };
+        if is_first {
+            access.check_writable()?;
+            access.admit(Room::default())?;
+        }
+        command.apply(access).map(drop)
+    }
+
+    /// Says that the queued commands add little and must not be parted, so that a nearly full store
+    /// refuses all of them or none.
+    #[doc(hidden)]
+    pub fn asks_for_room_once(&mut self) {
+        self.admission = Admission::Once;
+    }
+
+    /// Leaves its reads out of a store's hits and misses.
+    #[doc(hidden)]
+    pub fn stop_counting(&mut self) {
+        if let Source::Local(access) = &mut self.source {
+            access.stop_counting();
+        }
+    }
+
+    /// The instant that the transaction sees, in milliseconds since the Unix epoch.
+    pub fn now_ms(&self) -> u64 {
+        match &self.source {
+            Source::Local(access) => access.now_ms(),
+            Source::Server { watching, .. } => watching.now_ms(),
+        }
+    }
+
+    pub(super) fn writes(&self) -> bool {
+        self.is_written.contains(&true)
+    }
+
+    /// Checks the queued commands against the keys' kinds, and returns the room that they may need.
+    pub(super) fn check(&mut self) -> Result<Room> {
+        self.mistake.take().map_or(Ok(()), Err)?;
+        let is_unlimited =
+            matches!(&self.source, Source::Local(it) if it.is_limited() == Ok(false));
+        if self.admission == Admission::Never || self.admission == Admission::Once && is_unlimited {
+            return Ok(Room::default());
+        }
+        let mut footprint = Footprint::default();
+        self.queue.iter().flat_map(|it| it.iter(0)).for_each(|it| it.footprint(&mut footprint));
+        let number_of = |key: &[u8]| number_of(&self.keys, key);
+        rehearse(&footprint, (self.keys.len(), number_of), |key| self.source.look(key))
+    }
+}
+
+/// Lengths first, since keys often share a long prefix.
+#[inline]
+fn order(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
+    a.len().cmp(&b.len()).then_with(|| a.cmp(b))
+}
+
+fn number_of(keys: &[&[u8]], key: &[u8]) -> Result<usize> {
+    // Most callers pass the very slice that they declared.
+    if let Some(number) = keys.iter().take(8).position(|other| std::ptr::eq(*other, key)) {
+        return Ok(number);
+    }
+    keys.binary_search_by(|other| order(other, key))
+        .map_err(|_| Error::UndeclaredKey { key: Some(Error::boxed_key(key)) })
+}
+
+fn check_bounded(footprint: &Footprint<'_>) -> Result<()> {
+    if footprint.is_unbounded { Err(Error::UndeclaredKey { key: None }) } else { Ok(()) }
+}
+
+/// Names the queued command that failed.
+pub(super) fn partly_applied((index, outcome): (usize, Result<()>)) -> Result<()> {
+    outcome.map_err(|cause| Error::PartlyApplied { index, cause: cause.into() })
+}

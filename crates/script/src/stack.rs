@@ -1,0 +1,249 @@
+//! The steps that every script takes, on Luau's own stack: starting it, running its commands, and asking whether it must stop.
+//!
+//! Through mlua's safe calls these took twice as long as all of Redis's work for a short script, since with a memory limit mlua
+//! protects each push by a call of its own. Here one protected call covers them all.
+//!
+//! A Lua error is a C++ exception, which unwinds through these functions. A Rust panic must not reach Luau, so `guarded` stops it.
+
+use std::ffi::{CStr, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use mlua::ffi::{self, lua_State};
+use mlua::{Function, Lua, Table, Value};
+use shardis_resp::{DoubleText, parse_f64, parse_i64};
+use smallvec::SmallVec;
+
+use crate::server::{SERVER, Server};
+
+const PANICKED: &str = "the server panicked";
+
+/// The stack of the Luau thread that is calling Rust. Invariant: it is valid, and in a protected call. Each method checks that
+/// there is room for what it pushes, and pops only what has been pushed through it.
+#[derive(Clone, Copy)]
+struct Stack(*mut lua_State);
+
+impl Stack {
+    /// Makes room for one more value, and returns the state to push it on.
+    #[inline]
+    fn with_room(self) -> *mut lua_State {
+        // SAFETY: the invariant.
+        unsafe { ffi::lua_rawcheckstack(self.0, 1) };
+        self.0
+    }
+
+    fn push_bytes(self, bytes: &[u8]) {
+        // SAFETY: there is room, and Luau copies the bytes.
+        unsafe { ffi::lua_pushlstring_(self.with_room(), bytes.as_ptr().cast(), bytes.len()) }
+    }
+
+    fn push_number(self, number: f64) {
+        // SAFETY: there is room.
+        unsafe { ffi::lua_pushnumber(self.with_room(), number) }
+    }
+
+    /// `None` is `nil`.
+    fn push_flag(self, flag: Option<bool>) {
+        // SAFETY: there is room.
+        unsafe {
+            match flag {
+                Some(flag) => ffi::lua_pushboolean(self.with_room(), flag.into()),
+                None => ffi::lua_pushnil(self.with_room()),
+            }
+        }
+    }
+
+    /// Pushes an array. `push_item` must push one value.
+    fn push_array(self, len: usize, mut push_item: impl FnMut(usize)) {
+        // Luau raises an error for a table of this many.
+        let len = c_int::try_from(len).unwrap_or(c_int::MAX);
+        // SAFETY: there is room, and each item lies just above the new table.
+        unsafe {
+            ffi::lua_createtable(self.with_room(), len, 0);
+            for index in 0..len {
+                push_item(index as usize);
+                ffi::lua_rawseti_(self.0, -2, index + 1);
+            }
+        }
+    }
+
+    /// Pushes a table of `len` pairs. `push_pair` must push a key and then its value.
+    fn push_map(self, len: usize, mut push_pair: impl FnMut(usize)) {
+        // SAFETY: there is room, and each pair lies just above the new table.
+        unsafe {
+            ffi::lua_createtable(self.with_room(), 0, 0);
+            for index in 0..len {
+                push_pair(index);
+                ffi::lua_rawset(self.0, -3);
+            }
+        }
+    }
+
+    /// Pushes a table with one field. `push_value` must push one value.
+    fn push_named(self, name: &str, mut push_value: impl FnMut()) {
+        self.push_map(1, |_| {
+            self.push_bytes(name.as_bytes());
+            push_value();
+        });
+    }
+
+    /// Takes one reply, which is whole and well formed, from the front of `reply`, and pushes it as Redis gives it to a script.
+    fn push_reply(self, reply: &mut &[u8]) {
+        let line = take(reply, reply.iter().take_while(|&&byte| byte != b'\r').count());
+        let (text, number) = (&line[1..], parse_i64(&line[1..]).unwrap_or_default());
+        match (line[0], number as usize) {
+            (b'+', _) => self.push_named("ok", || self.push_bytes(text)),
+            (b'-', _) => self.push_named("err", || self.push_bytes(text)),
+            (b':', _) => self.push_number(number as f64),
+            (b',', _) => {
+                self.push_named("double", || self.push_number(parse_f64(text).unwrap_or(f64::NAN)))
+            }
+            (b'#', _) => self.push_flag(Some(text == b"t")),
+            (b'_', _) => self.push_flag(None),
+            (b'$' | b'*', usize::MAX) => self.push_flag(Some(false)),
+            (b'$', len) => self.push_bytes(take(reply, len)),
+            (b'=', len) => {
+                let bytes = take(reply, len);
+                let parts = [[&b"format"[..], &bytes[..3]], [b"string", &bytes[4..]]];
+                let push_part =
+                    |at: usize| parts[at].into_iter().for_each(|it| self.push_bytes(it));
+                self.push_named("verbatim_string", || self.push_map(2, push_part));
+            }
+            (kind @ (b'%' | b'~'), len) => {
+                self.push_named(if kind == b'%' { "map" } else { "set" }, || {
+                    self.push_map(len, |_| {
+                        self.push_reply(reply);
+                        if kind == b'%' {
+                            self.push_reply(reply)
+                        } else {
+                            self.push_flag(Some(true))
+                        }
+                    })
+                })
+            }
+            (_, len) => self.push_array(len, |_| self.push_reply(reply)),
+        }
+    }
+
+    /// Lends the running function's arguments as a command's words, or gives the error reply for them. A number has all the
+    /// digits that it takes to read back the same.
+    fn with_words<T>(self, run: impl FnOnce(&[&[u8]]) -> T) -> Result<T, &'static [u8]> {
+        // SAFETY: each index is that of an argument. A string stays on the stack, and so alive, until the function returns.
+        unsafe {
+            let is_of = |index, kind| ffi::lua_type(self.0, index) == kind;
+            let indexes = 1..ffi::lua_gettop(self.0) + 1;
+            let numbers = indexes.clone().filter(|&at| is_of(at, ffi::LUA_TNUMBER));
+            let numbers: Vec<_> =
+                numbers.map(|at| DoubleText::new(ffi::lua_tonumber(self.0, at))).collect();
+            let (mut numbers, mut words) = (numbers.iter(), SmallVec::<&[u8], 8>::new());
+            for index in indexes {
+                let mut len = 0;
+                words.push(if is_of(index, ffi::LUA_TSTRING) {
+                    std::slice::from_raw_parts(ffi::lua_tolstring(self.0, index, &mut len).cast(), len)
+                } else {
+                    let number = numbers.next().filter(|_| is_of(index, ffi::LUA_TNUMBER));
+                    number.ok_or(&b"-ERR Lua redis lib command arguments must be strings or integers\r\n"[..])?.as_bytes()
+                });
+            }
+            match words.len() {
+                0 => Err(b"-ERR Please specify at least one argument for this redis lib call\r\n"),
+                _ => Ok(run(&words)),
+            }
+        }
+    }
+
+    /// Runs the command that the arguments make, and pushes its reply. Returns whether that is an error.
+    fn run_command(self) -> bool {
+        let call = |words: &[&[u8]]| guarded(|server| std::ptr::from_ref(server.call(words)));
+        let mut reply = match self.with_words(call) {
+            // SAFETY: the server keeps its reply until it is next used, and pushing runs no script.
+            Ok(Some(reply)) => unsafe { &*reply },
+            Ok(None) => self.raise(PANICKED),
+            Err(reply) => reply,
+        };
+        let has_failed = reply[0] == b'-';
+        self.push_reply(&mut reply);
+        has_failed
+    }
+
+    fn raise(self, message: &str) -> ! {
+        self.push_bytes(message.as_bytes());
+        // SAFETY: the error is on the stack, in a protected call.
+        unsafe { ffi::lua_error(self.0) }
+    }
+}
+
+/// Takes `len` bytes, and drops the line break after them.
+fn take<'a>(reply: &mut &'a [u8], len: usize) -> &'a [u8] {
+    let bytes = &reply[..len];
+    *reply = &reply[len + 2..];
+    bytes
+}
+
+/// Lends the running script's server. Gives `None` if that panics, which the panic hook has then reported.
+fn guarded<T>(work: impl FnOnce(&mut dyn Server) -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(|| SERVER.with(|server| work(server)))).ok()
+}
+
+unsafe extern "C-unwind" fn call(state: *mut lua_State) -> c_int {
+    if Stack(state).run_command() {
+        // SAFETY: the error is on the stack, and Luau runs a function only in a protected call.
+        unsafe { ffi::lua_error(state) }
+    }
+    1
+}
+
+unsafe extern "C-unwind" fn pcall(state: *mut lua_State) -> c_int {
+    Stack(state).run_command();
+    1
+}
+
+unsafe extern "C-unwind" fn knows(state: *mut lua_State) -> c_int {
+    let is_known = Stack(state).with_words(|words| guarded(|server| server.knows(words)));
+    Stack(state).push_flag(Some(is_known == Ok(Some(true))));
+    1
+}
+
+/// The collector calls this too, with its phase, and must not be given an error.
+unsafe extern "C-unwind" fn interrupt(state: *mut lua_State, collector_phase: c_int) {
+    if collector_phase < 0
+        && SERVER.is_set()
+        && let Some(reason) = guarded(|server| server.interruption()).unwrap_or(Some(PANICKED))
+    {
+        Stack(state).raise(reason)
+    }
+}
+
+/// Gives the prelude `call`, `pcall` and `knows`, and has the machine ask the server at each loop and call whether to stop.
+pub(crate) fn install(lua: &Lua, native: &Table) -> mlua::Result<()> {
+    let functions: [(_, ffi::lua_CFunction); 3] =
+        [("call", call), ("pcall", pcall), ("knows", knows)];
+    // SAFETY: each function pushes the one result that it counts, and none lets a panic out.
+    unsafe {
+        functions
+            .into_iter()
+            .try_for_each(|(name, it)| native.raw_set(name, lua.create_c_function(it)?))?;
+        lua.exec_raw((), |state| (*ffi::lua_callbacks(state)).interrupt = Some(interrupt))
+    }
+}
+
+/// Sets `KEYS` and `ARGV` in the read-only globals, and returns the two results of `runner(script)`.
+pub(crate) fn run(
+    lua: &Lua,
+    [runner, script]: [&Function; 2],
+    arguments: [&[&[u8]]; 2],
+) -> mlua::Result<(bool, Value)> {
+    const NAMES: [&CStr; 2] = [c"KEYS", c"ARGV"];
+    // SAFETY: `exec_raw` gives a protected call with the two functions on its stack. Both globals exist, so setting them cannot
+    // fail while the table is writable.
+    unsafe {
+        lua.exec_raw((runner, script), |state| {
+            for (name, words) in NAMES.into_iter().zip(arguments) {
+                Stack(state).push_array(words.len(), |at| Stack(state).push_bytes(words[at]));
+                ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 0);
+                ffi::lua_rawsetfield(state, ffi::LUA_GLOBALSINDEX, name.as_ptr());
+                ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 1);
+            }
+            ffi::lua_call(state, 1, 2);
+        })
+    }
+}
