@@ -50,6 +50,9 @@ impl fmt::Display for Sha {
     }
 }
 
+/// The text of a script's error, and its line.
+type Failure = (Vec<u8>, Option<u32>);
+
 struct Script {
     flags: Flags,
     bytecode: Vec<u8>,
@@ -77,10 +80,8 @@ fn compile(source: &[u8]) -> Result<Vec<u8>, String> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(format!("a script may have at most {MAX_SOURCE_BYTES} bytes"));
     }
-    // The prelude has its own `tostring` and `pcall`.
-    let compiler = Compiler::new()
-        .set_mutable_globals(["KEYS", "ARGV", "pcall"])
-        .add_disabled_builtin("tostring");
+    // The prelude has its own `tostring`.
+    let compiler = Compiler::new().add_disabled_builtin("tostring");
     stacker::grow(STACK_BYTES, || compiler.compile(translate(source))).map_err(
         |error| match error {
             mlua::Error::SyntaxError { message, .. } => format!("user_script:{message}"),
@@ -141,7 +142,8 @@ impl Engine {
         let prelude = lua.load(include_str!("prelude.luau")).set_name("=prelude");
         let (runner, globals) = (prelude.call(natives(&lua)?)?, lua.globals());
         globals.set_readonly(true);
-        globals.set_safeenv(true);
+        // In a "safe" environment Luau would look `KEYS` and `ARGV` up once, when a script is loaded.
+        globals.set_safeenv(false);
         let fields = Fields::new(&lua)?;
         lua.set_memory_limit(max_bytes.max(1))?;
         let (scripts, passing) = Default::default();
@@ -247,12 +249,8 @@ impl Engine {
         }
     }
 
-    /// The script's result, or the text and the line of its error.
-    fn call(
-        &mut self,
-        sha: Sha,
-        arguments: [&[&[u8]]; 2],
-    ) -> mlua::Result<Result<Value, (Vec<u8>, Option<u32>)>> {
+    /// The script's result, or its error.
+    fn call(&mut self, sha: Sha, arguments: [&[&[u8]]; 2]) -> mlua::Result<Result<Value, Failure>> {
         let script = self.scripts.get_mut(&sha).expect("the caller has checked");
         if let Some(last_use) = script.last_use.as_mut().filter(|it| **it != self.uses) {
             self.uses += 1;

@@ -189,7 +189,10 @@ fn size(args: Args<'_>) -> Outcome {
     for_each_field(&args, |field| match (field.kind, field.size) {
         (Kind::ZeroEnded, _) => args.bad(1, "option 's' has no fixed size"),
         (Kind::Chars, 0) => args.bad(1, "option 'c0' has no fixed size"),
-        (_, size) => Ok(total = total.next_multiple_of(field.alignment).saturating_add(size)),
+        (_, size) => {
+            total = total.next_multiple_of(field.alignment).saturating_add(size);
+            Ok(())
+        }
     })?;
     one(args.lua, total as f64)
 }

@@ -89,6 +89,13 @@ impl History {
 }
 
 impl Stream {
+    /// The address at which its counts and its lists of blocks and groups end, for an owner to prefetch.
+    #[doc(hidden)]
+    #[inline]
+    pub fn state_end(&self) -> usize {
+        std::ptr::from_ref::<State>(&self.0).addr() + size_of::<State>()
+    }
+
     /// An empty stream.
     pub fn new() -> Self {
         Self(Shared::new(State::default()))

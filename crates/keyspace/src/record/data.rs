@@ -90,6 +90,13 @@ macro_rules! dispatch {
 }
 
 impl Data {
+    /// Where a packed collection or a stream's state ends, or zero. A command reads that next, so the record keeps this beside
+    /// its pointer, and the two cache misses overlap. It is only ever prefetched.
+    #[doc(hidden)]
+    pub fn hint(&self) -> usize {
+        if let Self::Stream(stream) = self { stream.hint() } else { end_of(self.as_packed()) }
+    }
+
     /// What it is.
     #[inline]
     pub fn kind(&self) -> Kind {
@@ -202,6 +209,18 @@ pub trait Collection: Clone + Into<Data> + 'static {
     ) -> Self::Ref<'a> {
         view
     }
+
+    /// As [`Data::hint`].
+    #[doc(hidden)]
+    #[inline(always)]
+    fn hint(&self) -> usize {
+        end_of(self.as_packed())
+    }
+}
+
+#[inline(always)]
+fn end_of(packed: Option<&[u8]>) -> usize {
+    packed.map_or(0, |bytes| bytes.as_ptr_range().end.addr())
 }
 
 macro_rules! collection {
@@ -290,6 +309,11 @@ impl From<Stream> for Data {
 
 /// A stream is never packed, and an absent one differs from an empty one.
 impl Collection for Stream {
+    #[inline(always)]
+    fn hint(&self) -> usize {
+        self.state_end()
+    }
+
     type Ref<'a> = Option<&'a Self>;
 
     const KIND: Kind = Kind::Stream;

@@ -25,14 +25,7 @@ impl Object {
         block_bytes(size_of::<Self>()) + heap_bytes
     }
 
-    /// Where a packed collection ends, or zero. A search starts there, so the record keeps this beside its
-    /// pointer, and the two cache misses overlap. It is only ever prefetched.
-    #[inline(always)]
-    pub fn hint(packed: Option<&[u8]>) -> [u8; WORD_BYTES] {
-        packed.map_or(0, |bytes| bytes.as_ptr_range().end.addr()).to_ne_bytes()
-    }
-
-    /// Starts loading what the hint in a record's value names.
+    /// Starts loading what the [hint](Data::hint) in a record's value names.
     #[inline(always)]
     pub fn prefetch_by_hint(value: &[u8]) {
         if let Some(end @ 1..) = value.as_chunks().0.get(1).copied().map(usize::from_ne_bytes) {
@@ -105,7 +98,7 @@ impl Outside {
                 (start, [len, 0, 0])
             }
             Self::Object(object) => {
-                let hint = usize::from_ne_bytes(Object::hint(object.data.as_packed()));
+                let hint = object.data.hint();
                 (object.into_raw().cast(), [hint, 0, 0])
             }
             Self::Attached(attached) => {

@@ -254,9 +254,10 @@ impl<'a> Place<'a> {
         Some(unsafe { object.as_mut() })
     }
 
-    /// Gives the record of a big collection a new [hint](Object::hint).
+    /// Gives the record of a big collection a new [hint](crate::Data::hint).
     #[inline(always)]
-    pub fn set_hint(&mut self, hint: [u8; size_of::<usize>()]) {
+    pub fn set_hint(&mut self, hint: usize) {
+        let hint = hint.to_ne_bytes();
         assert!(self.stored().is_some_and(|stored| stored.is(Shape::Object)));
         self.cursor.value_mut()[hint.len()..Outside::PAYLOAD_BYTES].copy_from_slice(&hint);
     }

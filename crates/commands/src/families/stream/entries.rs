@@ -222,8 +222,10 @@ fn add(
         let sent =
             names.and_then(|(producer, name)| stream?.idempotence()?.find(producer, name, now_ms));
         if sent.is_some() {
-            return edit(slot, 0, |stream, _| Ok(stream.idempotence_mut().duplicates += 1))
-                .map(|()| sent);
+            return edit(slot, 0, |stream, _| {
+                stream.idempotence_mut().duplicates += 1;
+                Ok(sent)
+            });
         }
         let id =
             options.id.after(stream.map_or(Id::MIN, |it| it.marks().last_id), || slot.now_ms())?;

@@ -117,8 +117,7 @@ impl Slot<'_> {
             self.discard();
             return;
         };
-        let (bytes, hint) =
-            (Object::measure(collection.heap_bytes()), Object::hint(collection.as_packed()));
+        let (bytes, hint) = (Object::measure(collection.heap_bytes()), collection.hint());
         self.place.set_hint(hint);
         if let Some(old_bytes) = self.place.recount_object(bytes) {
             self.is_unsettled = true;
