@@ -114,12 +114,6 @@ fn bad_input_is_refused_whole() -> shardis::Result<()> {
         store.zadd_many("z", &[("b", 1.0), ("c", f64::NAN)], ZAddOptions::default()),
         Err(Error::ScoreIsNan)
     );
-    for (nx, xx, gt, lt) in
-        [(true, true, false, false), (true, false, true, false), (false, false, true, true)]
-    {
-        let outcome = store.zadd_many("z", &[("b", 1.0)], ZAddOptions { nx, xx, gt, lt });
-        assert!(matches!(outcome, Err(Error::InvalidArgument(_))));
-    }
     assert_eq!(store.zincr_by("z", "a", f64::NEG_INFINITY), Err(Error::ScoreIsNan));
     assert_eq!(store.zcount("z", f64::NAN..), Err(Error::ScoreIsNan));
     assert_eq!(store.zrange("z", ..)?, [("a".into(), f64::INFINITY)]);

@@ -92,9 +92,11 @@ impl Request {
         }
     }
 
-    pub(crate) fn zadd_options(&mut self, options: ZAddOptions) -> &mut Self {
-        let ZAddOptions { nx, xx, gt, lt } = options;
-        self.check(options.check()).flag(nx, "NX").flag(xx, "XX").flag(gt, "GT").flag(lt, "LT")
+    /// Redis refuses options that contradict each other. Returns whether these allow anything at all.
+    pub(crate) fn zadd_options(&mut self, ZAddOptions { nx, xx, gt, lt }: ZAddOptions) -> bool {
+        let nx = nx || gt && lt;
+        self.flag(nx, "NX").flag(xx, "XX").flag(gt && !nx, "GT").flag(lt && !nx, "LT");
+        !(nx && xx)
     }
 
     pub(crate) fn combine(&mut self, options: Combine<'_>, keys: usize) -> &mut Self {

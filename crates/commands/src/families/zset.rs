@@ -26,8 +26,7 @@ impl Extreme {
     }
 }
 
-/// The options of `ZADD`. The default adds new members and gives existing ones their new score. Of `nx`, `gt` and `lt` only
-/// one may be set, and `nx` not with `xx`: anything else is an error.
+/// The options of `ZADD`. The default adds new members and gives existing ones their new score.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ZAddOptions {
     /// `NX`: leave existing members as they are.
@@ -41,19 +40,6 @@ pub struct ZAddOptions {
 }
 
 impl ZAddOptions {
-    #[inline(always)]
-    pub(crate) fn check(self) -> Result<()> {
-        match self {
-            Self { nx: true, xx: true, .. } => {
-                Err(Error::InvalidArgument("`nx` and `xx` exclude each other"))
-            }
-            Self { nx, gt, lt, .. } if nx && (gt || lt) || gt && lt => {
-                Err(Error::InvalidArgument("`nx`, `gt` and `lt` exclude each other"))
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// A NaN is let through, for the sorted set to refuse.
     #[inline(always)]
     fn allow(self, old: Option<f64>, new: f64) -> bool {
@@ -116,7 +102,7 @@ commands! {
     ZAddIncr: fn zadd_incr<K: Key, M: ToValue>(key: K, member: M, by: f64, options: ZAddOptions) -> Option<f64>,
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
         notifies &"zincr",
-        sends |r| r.on("ZADD", &key).zadd_options(options).arg("INCR").score(by).arg(member).ask(),
+        sends |r| match r.on("ZADD", &key).zadd_options(options) { true => r.arg("INCR").score(by).arg(member).ask(), false => r.instead("ZCARD", Some(Frame::Nil)).ask() },
         runs |a| zincr(a, key.as_ref(), (&member.to_bytes(), by), options);
 
     /// `ZSCORE`: a member's score.
@@ -269,7 +255,6 @@ pub(crate) fn zadd(
     members: &[(&[u8], f64)],
     options: ZAddOptions,
 ) -> Result<ZAdded> {
-    options.check()?;
     for (member, score) in members {
         check_len(member.len())?;
         if score.is_nan() {
@@ -305,12 +290,12 @@ pub(crate) fn send_zadd(
     members: &[(impl ToValue, f64)],
     options: ZAddOptions,
 ) {
-    request.on("ZCARD", &key).on("ZADD", &key).zadd_options(options);
+    let may_change = request.on("ZCARD", &key).on("ZADD", &key).zadd_options(options);
     request
         .arg("CH")
         .each(members, |request, (member, score)| request.score(*score).arg(member))
         .on("ZCARD", &key);
-    if members.is_empty() {
+    if !may_change || members.is_empty() {
         request.instead("ZCARD", Some(Frame::List(vec![Frame::Int(0); 3])));
     }
 }
@@ -333,7 +318,6 @@ fn zincr(
     (member, by): (&[u8], f64),
     options: ZAddOptions,
 ) -> Result<Option<f64>> {
-    options.check()?;
     check_len(member.len())?;
     let decide = |old: Option<f64>| {
         Some(old.map_or(by, |old| old + by)).filter(|&new| options.allow(old, new))
