@@ -40,7 +40,7 @@ fn check(tool: &str, path: &Path) {
 }
 
 /// Sends random writes of every kind, for the sake of the forms in which they are logged.
-fn stir(client: &mut impl Calls, seed: u64, with_field_deadlines: bool) {
+fn stir(client: &mut impl Calls, seed: u64, with_field_deadlines: bool, reader: &Program) {
     let mut rng = SmallRng::seed_from_u64(seed);
     let mut generator = Generator::new(|below| rng.random_range(0..below));
     let mut table = Local::new(&Store::new());
@@ -51,7 +51,12 @@ fn stir(client: &mut impl Calls, seed: u64, with_field_deadlines: bool) {
         let has = |flag: &str| flags.iter().any(|it| it.text() == flag.as_bytes());
         let sets_field_deadline = name.starts_with('h') && name.contains("ex");
         let is_giant = request.iter().any(|word| word.len() >= 10 && !name.contains("expireat"));
-        if (has("write") || name == "xgroup")
+        let only_redis_has =
+            [&b"xnack"[..], b"xcfgset", b"xidmprecord", b"idmp", b"idmpauto", b"delref", b"acked"];
+        let is_unreadable = matches!(reader, Program::Valkey)
+            && request.iter().any(|word| only_redis_has.contains(&&word.to_ascii_lowercase()[..]));
+        if !is_unreadable
+            && (has("write") || name == "xgroup")
             && (!has("blocking") || name == "xreadgroup" && !request.contains(&b"block".into()))
             && !name.starts_with("flush")
             && !is_giant
@@ -73,7 +78,7 @@ fn a_folder_goes_back_and_forth() {
         ours.say("bf.add filter early");
         store.rewrite_log().unwrap();
         fill(&mut ours, 2, KEYS, with_field_deadlines);
-        stir(&mut ours, 3, with_field_deadlines);
+        stir(&mut ours, 3, with_field_deadlines, &program);
         ours.say("bf.add filter late");
         let mut expected = Contents::of(&store);
         drop((ours, store));
@@ -94,7 +99,7 @@ fn a_folder_goes_back_and_forth() {
                     is_done(str::from_utf8(theirs.say("info persistence").text()).unwrap())
                 });
             }
-            stir(&mut theirs, 20 + round, true);
+            stir(&mut theirs, 20 + round, true, &program);
             drop(server);
             // Its log leaves out some consumers and trims, so what counts is what it reads back itself.
             let (server, mut theirs) = start_logged(&program, dir.path());
@@ -104,7 +109,7 @@ fn a_folder_goes_back_and_forth() {
             let store = open(dir.path()).unwrap();
             Contents::of(&store).assert_same(&expected);
             assert_eq!(store.log_status().unwrap().torn_tail, None);
-            stir(&mut Local::new(&store), 30 + round, true);
+            stir(&mut Local::new(&store), 30 + round, true, &program);
             expected = Contents::of(&store);
         }
     }
