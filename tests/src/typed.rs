@@ -111,6 +111,17 @@ fn sorted<T: Debug>(items: Vec<T>) -> Vec<String> {
     texts
 }
 
+/// A Cluster gives each node's keys in pages of their own.
+fn all_pages(page_at: impl Fn(u64) -> Result<Page<Value>>) -> Result<Vec<String>> {
+    let mut page = page_at(0)?;
+    let mut keys = page.items;
+    while page.cursor != 0 {
+        page = page_at(page.cursor)?;
+        keys.extend(page.items);
+    }
+    Ok(sorted(keys))
+}
+
 /// The call that `seed` stands for, as its source text, and its outcome.
 pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
     let d = &mut Draw(SmallRng::seed_from_u64(seed));
@@ -231,7 +242,7 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         b.zunion(&zs, combine); b.zinter(&zs, combine); b.zdiff(&zs); b.zintercard(&zs, flag.then_some(n)); b.zunionstore(&z, &zs, combine);
         b.zinterstore(&z, &zs, combine); b.zdiffstore(&z, &zs); b.zscan(&z, "*").collect::<Result<_>>().map(sorted);
         b.mget_with(&ss, |_| {}); b.sinter_with(&ts, |_| {}); b.incr_by_long_double(&s, LongDouble::default()); b.hincr_by_long_double(&h, w, LongDouble::default());
-        b.scan_page(0, all).map(|it| sorted(it.items)); b.hscan_page(&h, 0, all).map(|it| sorted(it.items));
+        all_pages(|cursor| b.scan_page(cursor, all)); b.hscan_page(&h, 0, all).map(|it| sorted(it.items));
         b.sscan_page(&t, 0, all).map(|it| sorted(it.items)); b.zscan_page(&z, 0, all).map(|it| sorted(it.items));
         b.xadd_opts(&x, &[(w, v)], add); b.xadd_opts(&x, &[(w, v), (v, w)], add); b.xadd_opts(&x, &[(Own("a"), v)], add); b.xlen(&x); b.xrange(&x, id..);
         b.xadd("{k}auto", &[(w, v)]).and(b.del("{k}auto")); b.xrevrange(&x, XRange::new(..=id).count(n)); b.xrange_with(&x, .., |it| it.count());
