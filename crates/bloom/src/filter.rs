@@ -6,13 +6,14 @@ use crate::format::{HEADER_BYTES, Header, Layer, Layers, MAX_LAYERS, SHAPE_BYTES
 use crate::hash::ItemHash;
 use crate::{Error, Options, sizing};
 
-/// Items hashed and prefetched before any is looked up: enough to keep the memory bus busy.
+/// How many items are hashed and prefetched before any is looked up: enough to keep the memory bus
+/// busy.
 const BATCH: usize = 32;
 
 /// A Bloom filter over `B`: a `&[u8]` to look items up, or a `&mut [u8]` to add them too.
 ///
-/// It never allocates. When it must scale and the buffer has no spare room, it says how long the
-/// buffer must be, so that the owner can check a budget first.
+/// A filter never allocates. When it must scale and the buffer is too short, it reports the length
+/// needed, so that the owner can check a budget first.
 #[derive(Clone)]
 pub struct Filter<B> {
     pub(crate) bytes: B,
@@ -29,11 +30,11 @@ pub struct Filter<B> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Info {
-    /// How many items it holds before it next scales or, if non-scaling, is full.
+    /// How many items the filter holds before it next scales or, if non-scaling, is full.
     pub capacity: u64,
-    /// Its length, headers included.
+    /// The filter's length in bytes, headers included.
     pub bytes: usize,
-    /// How many layers it has.
+    /// The number of layers.
     pub layers: u32,
     /// How many insertions found their item new.
     pub items: u64,
@@ -50,7 +51,9 @@ impl<B: AsRef<[u8]>> Filter<B> {
     pub fn open(bytes: B) -> Result<Self, Error> {
         let header = Header::read(bytes.as_ref())?;
         let mut layers = Layers::of(bytes.as_ref());
-        let (mut capacity, mut newest, mut end) = (0_u64, Shape::default(), HEADER_BYTES);
+        let mut capacity = 0_u64;
+        let mut newest = Shape::default();
+        let mut end = HEADER_BYTES;
         for _ in 0..header.layers {
             newest = layers.next().ok_or(Error::Damaged)?.shape;
             capacity = capacity.checked_add(newest.capacity).ok_or(Error::Damaged)?;
@@ -98,8 +101,9 @@ impl<B: AsRef<[u8]>> Filter<B> {
         end_after_scaling(self.header, self.newest, self.end, shortfall)
     }
 
-    /// The bytes that adding `items` may have changed, in a filter that had `old_len` bytes of its
-    /// own before. It is for an owner that logs changes.
+    /// Passes `visit` each byte range that adding `items` may have changed, so that the owner can
+    /// log the changes. `old_len` is the filter's length before they were added, without any spare
+    /// room.
     pub fn changed_by(
         &self,
         items: &[impl AsRef<[u8]>],
@@ -117,8 +121,10 @@ impl<B: AsRef<[u8]>> Filter<B> {
                 visit(start..end);
             } else if end == old_len {
                 for hash in items.iter().map(|item| ItemHash::of(item.as_ref())) {
-                    let words = (0..shape.rows).map(|row| hash.probe(row, shape.row_words).word);
-                    words.for_each(|word| visit(start + word * 8..start + word * 8 + 8));
+                    for row in 0..shape.rows {
+                        let at = start + hash.probe(row, shape.row_words).word * 8;
+                        visit(at..at + 8);
+                    }
                 }
             }
         }
@@ -209,8 +215,8 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Filter<B> {
         Ok(self.set_in_newest(hash))
     }
 
-    /// Sets the item's bits and counts it if any was clear. No branch waits for the words, so the
-    /// misses of successive calls overlap.
+    /// Sets the item's bits in the newest layer, and counts the item if any bit was clear. No
+    /// branch depends on the words loaded, so the cache misses of successive calls overlap.
     #[inline]
     fn set_in_newest(&mut self, hash: ItemHash) -> bool {
         let bytes = self.bytes.as_mut();
@@ -236,7 +242,9 @@ impl<B: AsRef<[u8]> + AsMut<[u8]>> Filter<B> {
         shape.write_empty_layer(room);
         self.header.layers += 1;
         self.header.write(bytes);
-        (self.capacity, self.newest, self.end) = (capacity, shape, end);
+        self.capacity = capacity;
+        self.newest = shape;
+        self.end = end;
         Ok(())
     }
 }
@@ -267,7 +275,9 @@ pub(crate) fn end_after_scaling(
 /// The layer that scaling adds after `newest`.
 fn layer_after(header: &Header, newest: &Shape) -> Result<Shape, Error> {
     let expansion = header.expansion.ok_or(Error::Full)?;
-    let capacity = newest.capacity.checked_mul(expansion.into());
-    let capacity = capacity.filter(|_| header.layers < MAX_LAYERS).ok_or(Error::TooLarge)?;
+    if header.layers >= MAX_LAYERS {
+        return Err(Error::TooLarge);
+    }
+    let capacity = newest.capacity.checked_mul(expansion.into()).ok_or(Error::TooLarge)?;
     sizing::next_layer(header, capacity)
 }

@@ -15,7 +15,7 @@ const MAGIC: [u8; 8] = *b"SHBLOOM\x01";
 pub(crate) const HEADER_BYTES: usize = 32;
 pub(crate) const SHAPE_BYTES: usize = 16;
 
-/// Every lookup visits every layer, so their number bounds its time.
+/// A lookup may visit every layer, so limiting the layers bounds its time.
 pub(crate) const MAX_LAYERS: u32 = 1024;
 
 /// Bytes rather than `u64`, since a stored string has no alignment.
@@ -111,7 +111,8 @@ impl Layer<'_> {
         })
     }
 
-    /// Whether the layer is too big to stay near the core, so that prefetching pays.
+    /// Whether the layer is too big to stay in the processor's nearer caches, so that prefetching
+    /// pays.
     #[inline]
     pub fn outgrows_cache(&self) -> bool {
         size_of_val(self.words) > 256 << 10
@@ -125,7 +126,7 @@ impl Layer<'_> {
     }
 }
 
-/// Walks the layers, oldest first, and stops at anything that is not a whole, possible layer.
+/// Walks the layers, oldest first, and stops at a layer that is truncated or has an invalid shape.
 #[derive(Clone)]
 pub(crate) struct Layers<'a>(&'a [Word]);
 

@@ -33,7 +33,7 @@ impl Options {
         Self { expansion: Some(factor), ..self }
     }
 
-    /// Refuses new items once `capacity` are held, which takes fewer bits an item.
+    /// Refuses new items once `capacity` are held, which takes fewer bits per item.
     #[must_use]
     pub const fn non_scaling(self) -> Self {
         Self { expansion: None, ..self }
@@ -47,12 +47,13 @@ impl Options {
     /// As [`Self::bytes`], once the filter has scaled to hold `items`.
     pub fn bytes_after(&self, items: u64) -> Result<usize, Error> {
         let (header, first) = self.first_layer()?;
-        let (end, shortfall) =
-            (first.end_if_placed_at(HEADER_BYTES)?, items.saturating_sub(self.capacity));
+        let end = first.end_if_placed_at(HEADER_BYTES)?;
+        let shortfall = items.saturating_sub(self.capacity);
         crate::filter::end_after_scaling(Header { layers: 1, ..header }, first, end, shortfall)
     }
 
-    /// The header of a filter with no layer yet, and the layer to give it.
+    /// Checks the options. Returns the header of a filter that has no layers yet, and the shape of
+    /// its first layer.
     pub(crate) fn first_layer(&self) -> Result<(Header, Shape), Error> {
         if !sizing::is_rate(self.error_rate) {
             return Err(Error::BadErrorRate);

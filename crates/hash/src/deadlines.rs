@@ -1,7 +1,8 @@
 //! The fields of a table that have a deadline, earliest first.
 //!
-//! A sorted sequence cut into pages. Pages are shared between clones until written, which a
-//! `BTreeSet` would not allow, and the expired fields are counted a page at a time.
+//! They are kept as a sorted sequence that is split into pages. Clones share a page until one of
+//! them writes to it, which a `BTreeSet` would not allow. Expired fields are counted a page at a
+//! time.
 
 use shardis_heap::{Defragment, HeapVec, Shared};
 
@@ -19,20 +20,23 @@ pub(crate) struct Due {
 
 #[derive(Clone)]
 struct Page {
-    /// At least every item here, and below every item of the next page.
+    /// An upper bound: no item in this page is above it, and every item in the next page is.
     bound: Due,
     /// Never empty.
     items: Shared<HeapVec<Due>>,
-    /// The capacity of `items` as last counted. Copying on write changes the real one.
+    /// The capacity of `items` when it was last added to [`Deadlines::room`]. It is stored because
+    /// a copy on write changes the real capacity.
     room: usize,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Deadlines {
     pages: HeapVec<Page>,
-    /// A copy, since every command on the hash asks for it, and the original is three loads away.
+    /// A copy of the earliest item. Every command on the hash asks for it, and reaching it through
+    /// `pages` takes three loads.
     first: Option<Due>,
     len: usize,
+    /// The total capacity of the pages, in items.
     room: usize,
 }
 

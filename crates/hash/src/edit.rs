@@ -17,12 +17,14 @@ use crate::timed::Timed;
 use crate::view::{FormRef, HashRef};
 use crate::{Deadline, Entry, Full, Limits};
 
-/// Up to here, searching the tags is about as fast as an index, and saves its bytes.
+/// Up to this many fields, searching the listpack's tags is about as fast as using an index, so the
+/// index is not worth its memory.
 const UNINDEXED_MAX_FIELDS: usize = 128;
 
 /// Fields with values, and optionally deadlines.
 ///
-/// Writers know nothing of time: to them an expired field is present until it is removed.
+/// The methods that edit a hash do not check deadlines: an expired field counts as present until it
+/// is removed.
 #[derive(Clone)]
 pub struct Hash(Form);
 
@@ -52,13 +54,17 @@ impl Hash {
         }
     }
 
-    /// The hash of these fields and values in one step, if they are distinct and can be packed.
+    /// Builds a packed hash in one step. Returns `None` if there are no fields, a field repeats, or
+    /// the hash would pass `limits`.
     pub fn pack<'a>(
         pairs: impl ExactSizeIterator<Item = [&'a [u8]; 2]> + Clone,
         limits: &Limits,
     ) -> Option<Self> {
         let longest = pairs.clone().flatten().map(<[u8]>::len).max()?;
-        let pairs = limits.allow(pairs.len(), longest).then(|| Pairs::of_distinct(pairs))??;
+        if !limits.allow(pairs.len(), longest) {
+            return None;
+        }
+        let pairs = Pairs::of_distinct(pairs)?;
         Some(Self(match pairs.len() {
             ..=UNINDEXED_MAX_FIELDS => Form::Packed(pairs),
             _ => Form::Indexed(IndexedPairs::new(pairs).into()),
@@ -95,7 +101,7 @@ impl Hash {
         }
     }
 
-    /// The view that has all the readers. It shows expired fields too; see [`HashRef::at`].
+    /// Borrows the hash for reading. The view includes expired fields; [`HashRef::at`] hides them.
     #[inline(always)]
     pub fn view(&self) -> HashRef<'_> {
         HashRef::new(match &self.0 {
@@ -118,7 +124,7 @@ impl Hash {
         self.len() == 0
     }
 
-    /// The heap memory held, slack included.
+    /// The heap memory held, including spare capacity.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
@@ -129,7 +135,8 @@ impl Hash {
         }
     }
 
-    /// Becomes a table now if `fields` fields, or a string of `longest` bytes, would pass the limits.
+    /// Converts the hash to a table now if `fields` fields, or a string of `longest` bytes, would
+    /// pass the limits.
     #[inline]
     pub fn prepare(&mut self, fields: usize, longest: usize, limits: &Limits) -> Result<(), Full> {
         if limits.allow(fields, longest) { Ok(()) } else { self.make_hashed().map(drop) }
@@ -150,8 +157,8 @@ impl Hash {
         self.update(field, Deadline::Clear, limits, |_| Some(value))
     }
 
-    /// Shows `decide` the field as it is, and stores the value that it returns, if any. Returns
-    /// whether a field was added. The field is looked up once.
+    /// Calls `decide` with the field's current entry, and stores the value that `decide` returns,
+    /// if any. Returns whether a field was added. The field is looked up once.
     #[inline(always)]
     pub fn update<V: AsRef<[u8]>>(
         &mut self,
@@ -211,8 +218,8 @@ impl Hash {
         self.remove_expired_up_to(now, usize::MAX, |_| {})
     }
 
-    /// Removes at most `max` expired fields, earliest first, and names each to `removed`. In a table
-    /// the cost follows the number removed, not the size of the hash.
+    /// Removes at most `max` expired fields, earliest first, and passes each name to `removed`. In
+    /// a table the cost depends on the number removed, not on the size of the hash.
     pub fn remove_expired_up_to(
         &mut self,
         now: u64,
@@ -237,7 +244,7 @@ impl Hash {
         Some((position, Entry::lasting(row)))
     }
 
-    /// Writes a field, which is at `old` if it exists.
+    /// Writes a field. `old` is its position, if it already exists.
     #[inline]
     fn put_packed(&mut self, old: Option<Position>, new: Entry<'_>) {
         match (&mut self.0, old, new.deadline) {
@@ -257,7 +264,8 @@ impl Hash {
     }
 
     fn put_timed(&mut self, old: Option<Position>, new: Entry<'_>) {
-        // Empty deadlines take no room among the strings, so `old` stays the row's position.
+        // Converting gives each row an empty deadline. That moves no string, so `old` is still the
+        // row's position.
         self.prepare_for_deadlines();
         let Form::Timed(timed) = &mut self.0 else { unreachable!("a table has no positions") };
         timed.put(old, new);

@@ -55,6 +55,7 @@ impl Hashed {
         self.table.len()
     }
 
+    /// The number of fields that have expired at `now`.
     #[inline]
     pub fn expired(&self, now: u64) -> usize {
         self.deadlines.expired(now)
@@ -167,7 +168,9 @@ impl Hashed {
         Ok(())
     }
 
-    /// Gives a record room for a value of `value_len` bytes, keeping those it has, and a deadline.
+    /// Resizes a record for a value of `value_len` bytes and sets or clears its deadline. The
+    /// value's existing bytes are kept as far as they fit. Returns the record's handle, which may
+    /// have changed.
     fn reshape(
         &mut self,
         hash: KeyHash,

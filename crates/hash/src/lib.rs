@@ -14,7 +14,7 @@ pub use view::HashRef;
 /// The latest deadline that Redis lets a field have, in milliseconds: in the year 4199.
 pub const MAX_DEADLINE_MS: u64 = (1 << 46) - 1;
 
-/// When a hash leaves its packed form. It never returns to it.
+/// The sizes past which a packed hash becomes a hash table. It is never packed again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// The most fields: Redis's `hash-max-listpack-entries`. Anything over 32,000 acts as 32,000.
@@ -71,6 +71,7 @@ pub struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
+    /// An entry with no deadline.
     #[inline]
     fn lasting([field, value]: [&'a [u8]; 2]) -> Self {
         Self { field, value, deadline: None }
@@ -86,15 +87,16 @@ impl<'a> Entry<'a> {
 /// What writing a value does to the field's deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deadline {
-    /// Removes it.
+    /// Removes the deadline.
     Clear,
-    /// Leaves it as it is.
+    /// Leaves the deadline as it is.
     Keep,
-    /// Sets it.
+    /// Sets the deadline to this instant.
     At(u64),
 }
 
 impl Deadline {
+    /// The deadline that a field has after a write, given the entry that it had before.
     #[inline]
     fn replacing(self, old: Option<Entry<'_>>) -> Option<u64> {
         match self {

@@ -3,8 +3,9 @@
 //! ```text
 //! | listpack of rows [field, value, deadline: u64 LE or empty] | ff |
 //! ```
-//! No listpack ends in `ff`, which tells this form from plain pairs. Rows are sorted by deadline,
-//! with those that have none last, as Redis sorts them. So the expired fields are a prefix.
+//! No listpack ends in `ff`, so that byte distinguishes this form from plain pairs. Rows are sorted
+//! by deadline, and rows with no deadline come last, as in Redis. So the expired fields are a
+//! prefix.
 
 use std::mem;
 
@@ -47,6 +48,7 @@ impl<'a> TimedRef<'a> {
         self.0.find(field).map(|(position, row)| (position, entry(row)))
     }
 
+    /// The number of fields that have expired at `now`.
     pub fn expired(self, now: u64) -> usize {
         self.0.iter().take_while(|&row| entry(row).is_expired(now)).count()
     }
@@ -99,7 +101,7 @@ impl Timed {
         TimedRef(ListpackRef::from_bytes(&self.0[..self.0.len() - 1]))
     }
 
-    /// Writes a field, which is at `old` if it exists.
+    /// Writes a field. `old` is its position, if it already exists.
     pub fn put(&mut self, old: Option<Position>, new: Entry<'_>) {
         if let Some(position) = old {
             if entry(self.view().0.row(position)).deadline == new.deadline {

@@ -10,7 +10,7 @@ use crate::hashed::Hashed;
 use crate::timed::{self, TimedRef};
 use crate::{Encoding, Entry};
 
-/// A borrowed hash, which has all the readers.
+/// A borrowed hash, with all the methods for reading one.
 #[derive(Clone, Copy)]
 pub struct HashRef<'a> {
     form: FormRef<'a>,
@@ -74,7 +74,8 @@ impl<'a> HashRef<'a> {
         }
     }
 
-    /// The table whose keys are the fields, once there is one, for a caller that prefetches.
+    /// The underlying table, keyed by field, so that a caller can prefetch from it. A packed hash
+    /// has none.
     #[inline]
     #[doc(hidden)]
     pub fn table(self) -> Option<&'a shardis_table::Table> {

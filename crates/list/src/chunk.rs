@@ -1,12 +1,13 @@
 //! Up to 256 neighbouring elements in one allocation.
 //!
 //! ```text
-//! | a length a slot  | strings               |
+//! | length slots     | strings               |
 //! | .. .. 01 02 ..   | ...... "a" "xy" ..... |  = [a, xy], with room at both ends
 //! ```
-//! Both parts are in list order and fill outwards, so a push moves nothing. What is in use is
-//! recorded outside the allocation, so a pop writes nothing to it and a clone may go on sharing it.
-//! Lengths are one byte each, or `u32` LE in a *wide* chunk.
+//! Each element has one slot, which holds its length. Both parts are in list order and fill
+//! outwards, so a push moves nothing. The ranges in use are recorded outside the allocation, so a
+//! pop does not write to it and a clone can keep sharing it. Lengths are one byte each, or `u32` LE
+//! in a *wide* chunk.
 
 use std::ops::Range;
 
@@ -15,7 +16,8 @@ use shardis_listpack::{Rows, read_length, width, write_length};
 
 use crate::End;
 
-/// The sum of this many narrow lengths fits a `u16`, which lets the compiler add eight at a time.
+/// The most elements in a chunk. The sum of this many one-byte lengths fits a `u16`, which lets the
+/// compiler add eight at a time.
 pub(crate) const MAX_ELEMENTS: usize = 256;
 /// Only a chunk of one element has more string bytes than this.
 pub(crate) const MAX_STRING_BYTES: usize = 8192;
@@ -27,7 +29,8 @@ pub(crate) struct Chunk {
     used_slots: Range<u16>,
     slots: u16,
     wide: bool,
-    /// The number of the first element. Numbers wrap, and only their differences mean anything.
+    /// The sequence number of this chunk's first element within the list. Sequence numbers wrap,
+    /// and only their differences are meaningful.
     pub first: usize,
 }
 
@@ -37,7 +40,8 @@ pub(crate) fn is_long(element: &[u8]) -> bool {
 }
 
 impl Chunk {
-    /// A chunk of one element, with room towards `end` for `more` of `typical_bytes` each.
+    /// A chunk that holds `element`, with spare capacity towards `end` for up to `more` elements of
+    /// `typical_bytes` each.
     pub fn starting_with(element: &[u8], end: End, more: usize, typical_bytes: usize) -> Self {
         let that_fit = MAX_STRING_BYTES.saturating_sub(element.len()) / typical_bytes.max(1);
         let more = more.min(that_fit).min(MAX_ELEMENTS - 1);
@@ -60,12 +64,13 @@ impl Chunk {
         chunk
     }
 
-    /// A copy with `element` in place of those in `range`, if all fit a narrow chunk.
+    /// A copy of this chunk with `element` in place of the elements in `range`. Returns `None` if
+    /// the result would be too big for one chunk, or if this chunk or `element` needs wide lengths.
     pub fn spliced(&self, range: Range<usize>, element: &[u8]) -> Option<Self> {
         let before = self.strings.start..self.offset(range.start);
         let after = self.offset(range.end)..self.strings.end;
-        let (slots, string_bytes) =
-            (self.len() - range.len() + 1, before.len() + element.len() + after.len());
+        let slots = self.len() - range.len() + 1;
+        let string_bytes = before.len() + element.len() + after.len();
         if slots > MAX_ELEMENTS || string_bytes > MAX_STRING_BYTES || self.wide || is_long(element)
         {
             return None;
@@ -78,7 +83,8 @@ impl Chunk {
             element,
             &self.bytes[after],
         ];
-        let (strings, slots) = (slots..slots + string_bytes, slots as u16);
+        let strings = slots..slots + string_bytes;
+        let slots = slots as u16;
         Some(Self {
             bytes: SharedBytes::concat(&parts),
             strings,
@@ -153,7 +159,8 @@ impl Chunk {
         bytes[start..][..element.len()].copy_from_slice(element);
     }
 
-    /// Removes an element of a chunk that has one. Its bytes stay until the next push.
+    /// Removes the element at `end`. The chunk must not be empty. The element's bytes stay in place
+    /// until the next push.
     #[inline]
     pub fn pop(&mut self, end: End) -> &[u8] {
         match end {
@@ -173,7 +180,8 @@ impl Chunk {
         }
     }
 
-    /// Overwrites the element at `index` if it is as long as `element`, and says whether it was.
+    /// Overwrites the element at `index` if it has the same length as `element`, and returns
+    /// whether it did so.
     pub fn overwrite(&mut self, index: usize, element: &[u8]) -> bool {
         let fits = self.length(self.slot(index)) == element.len();
         if fits {
@@ -238,7 +246,7 @@ impl Chunk {
         self.used_slots.start + index as u16
     }
 
-    /// Where the length in `slot` is.
+    /// The byte offset of `slot` in the allocation.
     #[inline]
     fn at(&self, slot: u16) -> usize {
         usize::from(slot) * width(self.wide)

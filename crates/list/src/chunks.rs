@@ -1,7 +1,8 @@
 //! A long list: a deque of chunks, none of them empty.
 //!
-//! Elements are numbered consecutively from wherever the first happens to be, and each chunk knows
-//! the number of its first. A push or pop so touches one chunk, and an index is a binary search.
+//! Elements have consecutive sequence numbers, which may start anywhere, and each chunk stores the
+//! number of its first element. So a push or pop touches only one chunk, and finding an index is a
+//! binary search.
 
 use std::ops::Range;
 
@@ -57,8 +58,8 @@ impl Chunks {
             return Iter::over(front.rows_in(start..start + range.len()));
         }
         let (last, end) = self.locate(range.end - 1);
-        let (front, back) =
-            (front.rows_in(start..front.len()), self.deque[last].rows_in(0..end + 1));
+        let front = front.rows_in(start..front.len());
+        let back = self.deque[last].rows_in(0..end + 1);
         Iter::across(front, self.deque[first + 1..last].iter(), back, range.len())
     }
 
@@ -117,7 +118,8 @@ impl Chunks {
 
     /// Removes up to `limit` elements equal to `unwanted`, those nearest to `end` first.
     pub fn remove_equal(&mut self, unwanted: &[u8], end: End, limit: usize) -> usize {
-        let (mut removed, mut searched) = (0, Vec::<Chunk>::new());
+        let mut removed = 0;
+        let mut searched = Vec::<Chunk>::new();
         while removed < limit
             && let Some(mut chunk) = self.detach(end)
         {
@@ -125,7 +127,7 @@ impl Chunks {
             if found > 0 {
                 let count = found.min(limit - removed);
                 let mut elements: Vec<_> = chunk.elements().collect();
-                elements.retain(spares(unwanted, end, found, count));
+                elements.retain(keep_filter(unwanted, end, found, count));
                 removed += count;
                 if elements.is_empty() {
                     continue;
@@ -139,7 +141,9 @@ impl Chunks {
             }
             searched.push(chunk);
         }
-        searched.into_iter().rev().for_each(|chunk| self.attach(end, chunk));
+        for chunk in searched.into_iter().rev() {
+            self.attach(end, chunk);
+        }
         removed
     }
 
@@ -169,14 +173,16 @@ impl Chunks {
         }
     }
 
-    /// Sizes the new chunk for elements like those before it, and for at most half as many as the
-    /// list has, so that a short list holds little slack.
+    /// Pushes `element` in a new chunk. The chunk is sized for elements of the neighbouring chunk's
+    /// average length. It has spare slots for at most half the list's length, so that a short list
+    /// wastes little memory.
     #[cold]
     fn push_in_new_chunk(&mut self, end: End, element: &[u8]) {
         let mut typical_bytes = element.len();
         if let Some(mut full) = self.detach(end) {
             typical_bytes = (full.string_bytes() + element.len()).div_ceil(full.len() + 1);
-            // A lone chunk is about to be the other end, where its room may yet be used.
+            // Shrink the old chunk to fit, unless it is the only one. An only chunk becomes the
+            // list's other end, where pushes may still use its spare capacity.
             if full.is_loose() && self.len > 0 {
                 full = Chunk::holding(full.elements());
             }
@@ -185,11 +191,12 @@ impl Chunks {
         self.attach(end, Chunk::starting_with(element, end, self.len / 2, typical_bytes));
     }
 
-    /// Rebuilds chunk `at` with `element` in place of those in `range`.
+    /// Rebuilds chunk `at` with `element` in place of the elements in `range`.
     fn splice(&mut self, at: usize, range: Range<usize>, element: &[u8]) {
         let old = self.deque[at].clone();
         self.uncount(&old);
-        let (mut next, mut number) = (at, old.first);
+        let mut next = at;
+        let mut number = old.first;
         let mut place = |mut chunk: Chunk| {
             chunk.first = number;
             number = number.wrapping_add(chunk.len());
@@ -209,9 +216,9 @@ impl Chunks {
             split_into_chunks(&elements, &mut place);
         }
         if range.is_empty() {
-            self.deque[next..]
-                .iter_mut()
-                .for_each(|chunk| chunk.first = chunk.first.wrapping_add(1));
+            for chunk in self.deque[next..].iter_mut() {
+                chunk.first = chunk.first.wrapping_add(1);
+            }
         }
     }
 
@@ -253,9 +260,9 @@ impl Chunks {
     }
 }
 
-/// A filter, asked from left to right, that rejects the `count` copies of `unwanted` nearest to
-/// `end` out of the `found` that there are.
-pub(crate) fn spares(
+/// A predicate for `retain`, which must be called on the elements from left to right. Of the
+/// `found` copies of `unwanted`, it rejects the `count` that are nearest to `end`.
+pub(crate) fn keep_filter(
     unwanted: &[u8],
     end: End,
     found: usize,

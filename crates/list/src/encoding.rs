@@ -1,5 +1,5 @@
-/// Where Redis stops calling a list a listpack. It decides the name that
-/// [`ListRef::encoding`](crate::ListRef::encoding) gives, and not how the list is stored.
+/// The size past which Redis reports a list as a quicklist rather than a listpack. It affects only
+/// the result of [`ListRef::encoding`](crate::ListRef::encoding), not how the list is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// Redis's `list-max-listpack-size`: a number of elements within 8 KiB, or -1 to -5 for 4, 8,
@@ -19,18 +19,19 @@ impl Limits {
             len @ 0.. => (len.max(1).unsigned_abs(), 8192),
             class => (u64::MAX, 2048 << class.unsigned_abs().min(5)),
         };
-        // Redis counts a seven-byte frame, and two bytes beside each short element.
+        // Redis's listpack has seven bytes of header and terminator, and two bytes of overhead for
+        // each short element.
         let fits = len as u64 <= max_len && 7 + 2 * len + element_bytes <= max_bytes;
         if fits { Encoding::Listpack } else { Encoding::Quicklist }
     }
 }
 
-/// What Redis calls a list of some size.
+/// The encoding that Redis reports for a list, which depends on its size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
     /// Within the [`Limits`].
     Listpack,
-    /// Beyond them.
+    /// Beyond the [`Limits`].
     Quicklist,
 }
 

@@ -6,15 +6,16 @@ use shardis_listpack::Sequence;
 
 use crate::End;
 use crate::chunk::is_long;
-use crate::chunks::{Chunks, spares};
+use crate::chunks::{Chunks, keep_filter};
 use crate::view::{self, ListRef};
 
 /// Edits to a packed list move its bytes, which stops being cheap at about this size.
 const MAX_PACKED_BYTES: usize = 500;
-/// Far enough under [`MAX_PACKED_BYTES`] that a list near either size does not keep converting.
+/// A chunked list that shrinks to this size is packed again. It is far enough under
+/// [`MAX_PACKED_BYTES`] that a list near either size does not keep converting.
 const REPACK_BYTES: usize = 128;
 
-/// A double-ended list of byte strings, each under 4 GiB. Its readers are on [`ListRef`].
+/// A double-ended list of byte strings, each under 4 GiB. Read it through [`ListRef`].
 #[derive(Clone, Default)]
 pub struct List(Form);
 
@@ -47,7 +48,7 @@ impl List {
         Self(Form::Packed(Sequence::from_bytes(bytes)))
     }
 
-    /// The whole list as one run of bytes, while it is short enough to be kept so.
+    /// The whole list as one run of bytes, while it is short enough to be packed.
     #[inline]
     pub fn as_packed(&self) -> Option<&[u8]> {
         match &self.0 {
@@ -65,7 +66,7 @@ impl List {
         }
     }
 
-    /// The view that has all the readers.
+    /// Borrows the list for reading.
     #[inline]
     pub fn view(&self) -> ListRef<'_> {
         ListRef(match &self.0 {
@@ -86,7 +87,7 @@ impl List {
         self.view().is_empty()
     }
 
-    /// The bytes held on the heap, with slack and with chunks that a clone shares.
+    /// The heap memory held, including spare capacity and chunks shared with clones.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
@@ -105,14 +106,15 @@ impl List {
         }
     }
 
-    /// Removes the element at `end`, and returns what `read` makes of it.
+    /// Removes the element at `end`, passes it to `read`, and returns the result.
     #[inline(always)]
     pub fn pop<T>(&mut self, end: End, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
         match &mut self.0 {
             Form::Packed(packed) => {
                 let mut rows = packed.view().iter();
                 let [element] = if end == End::Left { rows.next() } else { rows.next_back() }?;
-                let (popped, others) = (read(element), rows.len());
+                let popped = read(element);
+                let others = rows.len();
                 packed.remove(if end == End::Left { 0 } else { others });
                 Some(popped)
             }
@@ -163,8 +165,8 @@ impl List {
         let removed = match &mut self.0 {
             Form::Packed(packed) => {
                 let found = packed.view().iter().filter(|&[element]| element == unwanted).count();
-                let mut is_spared = spares(unwanted, end, found, found.min(limit));
-                packed.retain(|[element]| is_spared(&element));
+                let mut keep = keep_filter(unwanted, end, found, found.min(limit));
+                packed.retain(|[element]| keep(&element));
                 found.min(limit)
             }
             Form::Chunked(chunks) => chunks.remove_equal(unwanted, end, limit),
@@ -175,7 +177,8 @@ impl List {
 
     /// Keeps only the elements whose indexes are in `range`, which may pass the end.
     pub fn trim(&mut self, range: Range<usize>) {
-        let (len, kept) = (self.len(), self.view().clamp(range));
+        let len = self.len();
+        let kept = self.view().clamp(range);
         match &mut self.0 {
             Form::Packed(packed) => {
                 packed.remove_range(kept.end..len);
@@ -191,7 +194,8 @@ impl List {
 
     #[inline]
     fn with_room_for(&mut self, element: &[u8]) -> &mut Form {
-        // One long element would widen the length of every other.
+        // A listpack stores all its lengths at one width, so one long element would make every
+        // length wider.
         if let Some(packed) = self.as_packed()
             && (packed.len() + element.len() > MAX_PACKED_BYTES || is_long(element))
         {

@@ -6,7 +6,7 @@ use shardis_listpack::SequenceRef;
 use crate::chunks::Chunks;
 use crate::{Encoding, Iter, Limits};
 
-/// A borrowed list, which has all the readers.
+/// A borrowed list, with all the methods for reading one.
 #[derive(Clone, Copy)]
 pub struct ListRef<'a>(pub(crate) Form<'a>);
 
@@ -74,7 +74,7 @@ impl<'a> ListRef<'a> {
         }
     }
 
-    /// What Redis would call a list of this size.
+    /// The encoding that Redis would report for a list of this size.
     pub fn encoding(self, limits: Limits) -> Encoding {
         limits.encoding_of(self.len(), self.element_bytes())
     }

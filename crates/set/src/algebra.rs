@@ -7,11 +7,12 @@ use crate::{Full, Limits, Member, Set};
 
 /// Members are looked up this many at a time, so that their cache misses overlap.
 const BATCH: usize = 32;
-/// A smaller table stays in the cache, where batching only adds work.
+/// Lookups are batched only if a set has at least this many members. A smaller table stays in the
+/// cache, where batching only adds work.
 const PREFETCH_MIN_MEMBERS: usize = 1 << 14;
 
-/// Visits the members that are in all of `sets`, in the order of the smallest, until `visit` breaks.
-/// It sorts `sets` by size.
+/// Visits the members that are in all of `sets`, in the smallest set's order, until `visit` breaks.
+/// As a side effect, `sets` is sorted by size.
 #[inline]
 pub fn intersection<'a>(sets: &mut [SetRef<'a>], visit: impl FnMut(Member<'a>) -> ControlFlow<()>) {
     sets.sort_by_key(|set| set.len());
@@ -39,7 +40,8 @@ pub fn union(sets: &[SetRef<'_>], limits: &Limits) -> Result<Set, Full> {
     Ok(all)
 }
 
-/// Visits the members of `source` for which each of `others` answers `contained`.
+/// Visits the members of `source` that are in all of `others` if `contained` is true, or in none of
+/// them if it is false.
 #[inline]
 fn sift<'a>(
     source: SetRef<'a>,
@@ -72,8 +74,10 @@ fn retain_batch(batch: &mut Vec<Member<'_>>, other: SetRef<'_>, contained: bool)
         return batch.retain(|member| other.contains(*member) == contained);
     };
     let mut hashes = [None; BATCH];
-    for (member, hash) in batch.iter().zip(&mut hashes) {
-        table.prefetch(*hash.insert(member.with_bytes(|bytes| table.hash(bytes))));
+    for (member, slot) in batch.iter().zip(&mut hashes) {
+        let hash = member.with_bytes(|bytes| table.hash(bytes));
+        *slot = Some(hash);
+        table.prefetch(hash);
     }
     let mut hashes = hashes.into_iter().flatten();
     batch.retain(|member| {

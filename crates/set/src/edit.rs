@@ -1,10 +1,10 @@
 //! Owning and editing a set, and moving it from form to form as Redis does.
 //!
 //! ```text
-//! Integers -> Packed   on a member that is no integer, within the limits
+//! Integers -> Packed   on a non-integer member, within the limits
 //! either   -> Hashed   past the limits
 //! ```
-//! A set with no bytes takes its form from its first member.
+//! A new set is an empty listpack, which becomes `Integers` if its first member is an integer.
 
 use std::{fmt, mem};
 
@@ -47,15 +47,19 @@ impl Set {
         }
     }
 
-    /// The set of these members in one step, if they are distinct and belong packed as strings.
+    /// Builds a listpack set in one step. Returns `None` if there are no members, all of them are
+    /// integers, a member repeats, or the set would pass `limits`.
     pub fn pack<'a>(
         members: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
         limits: &Limits,
     ) -> Option<Self> {
-        members.clone().find(|&member| Member::Bytes(member).to_integer().is_none())?;
-        limits
-            .allow_listpack(members.len(), members.clone().map(<[u8]>::len).max()?)
-            .then_some(())?;
+        if members.clone().all(|member| Member::Bytes(member).to_integer().is_some()) {
+            return None;
+        }
+        let longest = members.clone().map(<[u8]>::len).max()?;
+        if !limits.allow_listpack(members.len(), longest) {
+            return None;
+        }
         Members::of_distinct(members.map(|member| [member])).map(|it| Self(Form::Packed(it)))
     }
 
@@ -89,7 +93,7 @@ impl Set {
         }
     }
 
-    /// The view that has all the readers.
+    /// Borrows the set for reading.
     #[inline]
     pub fn view(&self) -> SetRef<'_> {
         SetRef(match &self.0 {
@@ -111,7 +115,7 @@ impl Set {
         self.len() == 0
     }
 
-    /// The heap memory held, slack included.
+    /// The heap memory held, including spare capacity.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
@@ -131,8 +135,9 @@ impl Set {
         self.insert_one_of(1, member.into(), limits)
     }
 
-    /// Adds `member` as one of `batch` that arrive together. A batch that is past the limits on its
-    /// own goes straight to the larger form, even if it repeats members, as it does in Redis.
+    /// Adds `member` as one of `batch` members that arrive together. If `batch` alone is past the
+    /// limits, the set goes straight to the larger form, even if the batch repeats members. Redis
+    /// does the same.
     #[inline]
     pub fn insert_one_of(
         &mut self,
@@ -149,29 +154,30 @@ impl Set {
     /// Removes `member`, which may be plain bytes, and returns whether it was there.
     pub fn remove<'m>(&mut self, member: impl Into<Member<'m>>) -> bool {
         let member = member.into();
-        let removed = match &mut self.0 {
+        match &mut self.0 {
             Form::Integers(integers) => {
-                let index =
-                    member.to_integer().and_then(|found| integers.view().search(found).ok());
-                index.map(|index| integers.remove(index))
+                let Some(integer) = member.to_integer() else { return false };
+                let Ok(index) = integers.view().search(integer) else { return false };
+                integers.remove(index);
+                true
             }
             Form::Packed(members) => member.with_bytes(|bytes| {
-                let (position, _) = members.view().find(bytes)?;
+                let Some((position, _)) = members.view().find(bytes) else { return false };
                 members.remove(position.index());
-                Some(())
+                true
             }),
             Form::Hashed(table) => member.with_bytes(|bytes| {
                 let hash = table.hash(bytes);
-                let (handle, _) = table.find(hash, bytes)?;
+                let Some((handle, _)) = table.find(hash, bytes) else { return false };
                 table.remove(hash, handle);
                 table.compact(|_, _, _| {});
-                Some(())
+                true
             }),
-        };
-        removed.is_some()
+        }
     }
 
-    /// Removes a member chosen uniformly, and returns what `take` makes of its bytes.
+    /// Removes a member chosen uniformly, passes its bytes to `take`, and returns the result.
+    /// `take` must return a copy of the bytes, which is then used to find the member and remove it.
     pub fn pop<T: AsRef<[u8]>>(
         &mut self,
         rng: &mut impl Rng,
@@ -219,7 +225,7 @@ impl Set {
         self.outgrow(member)
     }
 
-    /// Adds the first member that is no integer.
+    /// Adds a non-integer member to a set of integers, which becomes a listpack or a table.
     #[cold]
     fn leave_integers(&mut self, member: Member<'_>, limits: &Limits) -> Result<bool, Full> {
         let FormRef::Integers(integers) = self.view().0 else { unreachable!("the caller checked") };
@@ -253,10 +259,11 @@ fn push_if_allowed(members: &mut Members, member: &[u8], limits: &Limits) -> Opt
     if members.view().find(member).is_some() {
         return Some(false);
     }
-    limits.allow_listpack(members.len() + 1, member.len()).then(|| {
-        members.push([member]);
-        true
-    })
+    if !limits.allow_listpack(members.len() + 1, member.len()) {
+        return None;
+    }
+    members.push([member]);
+    Some(true)
 }
 
 #[inline]

@@ -4,8 +4,8 @@
 //! | integers, ascending, LE | width | ff |
 //! | fe ff   07 00   2c 01   | 02    | ff |  = {-2, 7, 300}
 //! ```
-//! All have the width of the widest so far: 2, 4 or 8 bytes. No listpack ends in `ff`, which tells
-//! this form from packed strings.
+//! Every integer is stored at the width of the widest one ever added: 2, 4 or 8 bytes. No listpack
+//! ends in `ff`, so that byte distinguishes this form from packed strings.
 
 use shardis_heap::{Defragment, HeapVec};
 
@@ -22,7 +22,7 @@ pub(crate) enum IntegersRef<'a> {
     Long(&'a [[u8; 8]]),
 }
 
-/// Evaluates `$body` once for each width, with `$items` bound to the array.
+/// Expands `$body` once for each width, with `$items` bound to the array of that width.
 macro_rules! by_width {
     ($integers:expr, $items:ident => $body:expr) => {
         match $integers {
@@ -121,7 +121,8 @@ impl Integers {
         if width_of(integer) > self.width() {
             self.widen(width_of(integer));
         }
-        let (width, end) = (self.width(), self.0.len());
+        let width = self.width();
+        let end = self.0.len();
         if end + width > self.0.capacity() {
             self.0.reserve_exact(width.max(end / 8));
         }
@@ -136,7 +137,7 @@ impl Integers {
         let len = self.0.len() - width;
         self.0.copy_within((index + 1) * width.., index * width);
         self.0.truncate(len);
-        // A buffer this small may be one that the owner reuses for many sets.
+        // Never shrink a buffer of up to 2 KiB, since the owner may be reusing it for many sets.
         if self.0.capacity() > (self.0.len() * 2).max(2048) {
             self.0.shrink_to_fit();
         }

@@ -13,7 +13,7 @@ pub use member::Member;
 pub use shardis_table::Full;
 pub use view::SetRef;
 
-/// When a set leaves its packed forms. It never returns to them.
+/// The sizes past which a packed set becomes a hash table. It is never packed again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// The most members kept as sorted integers: Redis's `set-max-intset-entries`.

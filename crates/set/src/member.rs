@@ -25,7 +25,7 @@ impl Member<'_> {
         self.with_bytes(<[u8]>::to_vec)
     }
 
-    /// The integer that prints as exactly this member, so `007`, `+7` and `-0` have none.
+    /// The integer whose decimal text is exactly this member. `007`, `+7` and `-0` give `None`.
     #[inline]
     pub fn to_integer(self) -> Option<i64> {
         match self {

@@ -10,7 +10,7 @@ use shardis_table::Table;
 use crate::integers::IntegersRef;
 use crate::{Encoding, Member};
 
-/// A borrowed set, which has all the readers.
+/// A borrowed set, with all the methods for reading one.
 #[derive(Clone, Copy)]
 pub struct SetRef<'a>(pub(crate) FormRef<'a>);
 
@@ -49,7 +49,8 @@ impl<'a> SetRef<'a> {
         self.len() == 0
     }
 
-    /// The table whose keys are the members, once there is one, for a caller that prefetches.
+    /// The underlying table, keyed by member, so that a caller can prefetch from it. A packed set
+    /// has none.
     #[inline]
     #[doc(hidden)]
     pub fn table(self) -> Option<&'a shardis_table::Table> {

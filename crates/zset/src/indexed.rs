@@ -67,7 +67,10 @@ impl Indexed {
         let mut remaining = ranks.len();
         while remaining > 0 {
             let removed = self.list.remove_run(&mut self.table, ranks.start, remaining);
-            (0..removed).for_each(|_| self.compact());
+            // Each call frees at most one page, so compact once for every member removed.
+            for _ in 0..removed {
+                self.compact();
+            }
             remaining -= removed;
         }
     }

@@ -15,7 +15,8 @@ pub(crate) fn key(score: f64) -> Key {
     bits ^ ((bits.cast_signed() >> 63).cast_unsigned() | 1 << 63)
 }
 
-/// The first bytes of `member`, padded with zeros. Members with different heads sort as those do.
+/// The *head* of `member`: its first 16 bytes as a big-endian integer, padded with zeros. Members
+/// whose heads differ sort in the order of their heads.
 #[inline]
 pub(crate) fn head(member: &[u8]) -> u128 {
     // Two overlapping loads, since copying into a zeroed buffer would stall the load that follows.
@@ -34,7 +35,8 @@ pub(crate) fn head(member: &[u8]) -> u128 {
     }
 }
 
-/// A place in the order: just before the entry with this key and member, present or not.
+/// A position in the order: just before the entry with this key and member, whether or not the set
+/// has that entry.
 #[derive(Clone, Copy)]
 pub(crate) struct Place<'a> {
     pub key: Key,

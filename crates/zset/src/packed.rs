@@ -1,6 +1,7 @@
 //! The small form: a listpack of (member, score) rows in order.
 //!
-//! A score takes four bytes if an `f32` holds it exactly, as it does most counts, and else eight.
+//! A score takes four bytes if an `f32` holds it exactly, which is true of most counts. Any other
+//! score takes eight.
 
 use shardis_listpack::{Pairs, PairsRef, Position};
 
@@ -17,7 +18,7 @@ pub(crate) fn entry([member, score]: [&[u8]; 2]) -> (&[u8], f64) {
     (member, score)
 }
 
-/// A score's bytes, and how many of them count.
+/// Encodes a score. Returns a buffer and the number of its bytes that are used.
 #[inline(always)]
 fn encoded(score: f64) -> ([u8; 8], usize) {
     match score as f32 {
@@ -41,7 +42,8 @@ fn precedes(row: [&[u8]; 2], place: &Place<'_>) -> bool {
 /// The number of entries before `place`.
 #[inline]
 pub(crate) fn count_before(rows: PairsRef<'_>, place: &Place<'_>) -> usize {
-    // Stepping from row to row costs a quarter of what finding one does, so only long runs are halved.
+    // Stepping to the next row costs a quarter as much as finding a row by index. So bisect only
+    // while the range is long, and then scan.
     let mut run = 0..rows.len();
     while run.len() > MAX_STEPPED_ROWS {
         let middle = run.start.midpoint(run.end);
@@ -53,7 +55,8 @@ pub(crate) fn count_before(rows: PairsRef<'_>, place: &Place<'_>) -> usize {
     start + candidates.take_while(|&row| precedes(row, place)).count()
 }
 
-/// The rows for members in any order, unless one comes twice. A zero keeps its sign, which has no part in the order.
+/// Sorts `members` and packs them. Returns `None` if a member repeats. A negative zero keeps its
+/// sign, but sorts as zero.
 pub(crate) fn of_distinct<'a>(members: impl Iterator<Item = (&'a [u8], f64)>) -> Option<Pairs> {
     let encode = |(member, score): (_, f64)| {
         let (bytes, len) = encoded(score);

@@ -34,7 +34,7 @@ impl Limits {
     }
 }
 
-/// Why a write was refused. The members and scores are as they were.
+/// Why a write was refused. The members and scores are unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// The score was NaN, or an increment added opposite infinities.
@@ -51,10 +51,10 @@ impl From<Full> for Error {
     }
 }
 
-/// Distinct byte strings, ordered by a score each and then by their bytes.
+/// Distinct byte strings, each with a score, ordered by score and then by their bytes.
 ///
-/// The readers are on [`view`](Self::view). A clone of a large set shares its memory until either
-/// is written.
+/// Read a set through [`view`](Self::view). A large set and its clone share memory until either is
+/// written.
 #[derive(Clone)]
 pub struct ZSet(Form);
 
@@ -82,15 +82,20 @@ impl ZSet {
         }
     }
 
-    /// The set of these members and scores in one step, if they are distinct and can be packed.
+    /// Builds a packed set in one step. Returns `None` if there are no members, a member repeats, a
+    /// score is NaN, or the set would pass `limits`.
     pub fn pack<'a>(
         members: impl ExactSizeIterator<Item = (&'a [u8], f64)> + Clone,
         limits: Limits,
     ) -> Option<Self> {
         let longest = members.clone().map(|(member, _)| member.len()).max()?;
-        (limits.allow(members.len(), longest) && members.clone().all(|(_, score)| !score.is_nan()))
-            .then(|| packed::of_distinct(members))?
-            .map(|rows| Self(Form::Packed(rows)))
+        if !limits.allow(members.len(), longest) {
+            return None;
+        }
+        if members.clone().any(|(_, score)| score.is_nan()) {
+            return None;
+        }
+        packed::of_distinct(members).map(|rows| Self(Form::Packed(rows)))
     }
 
     /// Takes over bytes that came from [`as_packed`](Self::as_packed), or an empty vector. Other
@@ -118,7 +123,7 @@ impl ZSet {
         }
     }
 
-    /// The view that has all the readers.
+    /// Borrows the set for reading.
     #[inline]
     pub fn view(&self) -> ZSetRef<'_> {
         ZSetRef(match &self.0 {
@@ -139,7 +144,7 @@ impl ZSet {
         self.view().is_empty()
     }
 
-    /// The heap memory held, with slack and with what clones share.
+    /// The heap memory held, including spare capacity and memory shared with clones.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         match &self.0 {
@@ -166,8 +171,9 @@ impl ZSet {
         self.update(member, limits, |old| Some(sum(old))).map(sum)
     }
 
-    /// Shows `decide` the score of `member` and stores the one it returns, if any, in one lookup.
-    /// Returns the earlier score. Negative zero is stored as zero.
+    /// Calls `decide` with the current score of `member`, and stores the score that `decide`
+    /// returns, if any. The member is looked up once. Returns the earlier score. Negative zero is
+    /// stored as zero.
     #[inline(always)]
     pub fn update(
         &mut self,
@@ -177,7 +183,9 @@ impl ZSet {
     ) -> Result<Option<f64>, Error> {
         let change = |old| match decide(old) {
             Some(new) if new.is_nan() => Err(Error::NotANumber),
-            new => Ok(new.filter(|_| new != old).map(|new| new + 0.0)),
+            // Adding zero turns -0.0 into 0.0.
+            Some(new) if Some(new) != old => Ok(Some(new + 0.0)),
+            _ => Ok(None),
         };
         match &mut self.0 {
             Form::Packed(rows) => {
@@ -233,14 +241,14 @@ impl ZSet {
         ranks.len()
     }
 
-    /// Removes up to `count` of the lowest members, showing each to `take`, lowest first.
+    /// Removes up to `count` of the lowest members, passing each to `take`, lowest first.
     #[inline]
     pub fn pop_min(&mut self, count: usize, mut take: impl FnMut(&[u8], f64)) -> usize {
         self.view().range(0..count).for_each(|(member, score)| take(member, score));
         self.remove_range(0..count)
     }
 
-    /// Removes up to `count` of the highest members, showing each to `take`, highest first.
+    /// Removes up to `count` of the highest members, passing each to `take`, highest first.
     #[inline]
     pub fn pop_max(&mut self, count: usize, mut take: impl FnMut(&[u8], f64)) -> usize {
         let ranks = self.len().saturating_sub(count)..self.len();

@@ -63,7 +63,8 @@ impl<'a> ZSetRef<'a> {
         self.len() == 0
     }
 
-    /// The table whose keys are the members, once there is one, for a caller that prefetches.
+    /// The underlying table, keyed by member, so that a caller can prefetch from it. A packed set
+    /// has none.
     #[inline]
     pub fn table(self) -> Option<&'a shardis_table::Table> {
         if let FormRef::Indexed(set) = self.0 { Some(&set.table) } else { None }
@@ -136,8 +137,8 @@ impl<'a> ZSetRef<'a> {
 
     /// The ranks of the members whose bytes are in `members`.
     ///
-    /// This means something only if the members sort as their bytes do, as when all scores are
-    /// equal. Otherwise the result is some run of ranks, the same in both encodings.
+    /// The result is meaningful only if the members are in byte order, as they are when all scores
+    /// are equal. Otherwise it is an unspecified range, which is the same in both encodings.
     pub fn ranks_by_lex<'m>(self, members: impl RangeBounds<&'m [u8]>) -> Range<usize> {
         let (Some((_, lowest)), Some((_, highest))) = (self.get(0), self.iter().next_back()) else {
             return 0..0;
@@ -159,7 +160,7 @@ impl<'a> ZSetRef<'a> {
         if self.is_empty() { None } else { self.get(rng.random_range(0..self.len())) }
     }
 
-    /// Shows `visit` a few members, or all of a packed set, and returns the cursor to go on from.
+    /// Visits a few members, or all of a packed set, and returns the cursor to go on from.
     ///
     /// A scan starts and ends at cursor 0. It visits every member that is present throughout,
     /// whatever is written between calls.
@@ -205,7 +206,8 @@ impl<'a> ZSetRef<'a> {
         }
     }
 
-    /// `count_below(bound, or_equal)` counts the members below a bound.
+    /// Turns a pair of bounds into a range of ranks. `count_below(bound, or_equal)` must count the
+    /// members below `bound`, and also those equal to it if `or_equal` is set.
     #[inline]
     fn ranks_between<T>(
         self,

@@ -1,5 +1,6 @@
-//! The two kinds of block. Each field is a column, so a search reads only what it compares.
-//! Unused slots hold values that sort last, so that searches have a fixed length and no branches.
+//! The two kinds of block, [`Leaf`] and [`Lane`]. Each field of the entries has its own array, or
+//! *column*, so a search reads only what it compares. Unused slots hold values that sort last, so
+//! that searches have a fixed length and no branches.
 
 use std::array;
 use std::ops::Range;
@@ -10,19 +11,23 @@ use super::fence::{self, Fence, Spelling};
 use super::pool::Id;
 use crate::order::{Key, Place, partition_point};
 
-/// The slots in a block. Unit tests take few, to reach many levels with few members.
+/// The number of slots in a block. It is small in unit tests, so that few members make many levels.
 pub(super) const WIDTH: usize = if cfg!(test) { 8 } else { 64 };
 /// The fewest members in a leaf, unless it is the only one.
 pub(super) const MIN_LEN: usize = WIDTH / 3;
-/// Two blocks become one only if it then has room, or one insert could undo the merge.
+/// The most entries that merging two blocks may leave in one. The merged block needs free slots, or
+/// a single insert could undo the merge.
 pub(super) const MERGED_LEN_MAX: usize = WIDTH - WIDTH / 8;
 
-/// The keys in a cache line.
+/// The number of keys in a cache line.
 const GROUP: usize = 8;
 const NO_KEY: Key = Key::MAX;
 
-/// How many of the sorted `values` are below `bound`. The first round's loads do not depend on
-/// each other, so a block that is not in the cache costs one wait, where bisecting would cost three.
+/// How many of the sorted `values` are below `bound`.
+///
+/// It compares the last value of each group, and then the values of one group. The first round's
+/// loads are independent, so an uncached block costs one wait for memory, where a binary search
+/// would cost three.
 #[inline(always)]
 fn count_below<T: Copy + Ord>(values: &[T; WIDTH], bound: T) -> usize {
     let groups = values.as_chunks::<GROUP>().0;
@@ -37,7 +42,8 @@ fn slots_of(keys: &[Key; WIDTH], key: Key) -> Range<usize> {
     start..if keys.get(start) == Some(&key) { count_below(keys, key + 1) } else { start }
 }
 
-/// Moves entries between the same column of two neighbours, until the left one has `new_left`.
+/// Moves entries between the same column of two neighbouring blocks, whose lengths are `left` and
+/// `right`, until the left block has `new_left` entries.
 fn share<T>(columns: [&mut [T; WIDTH]; 2], [left, right]: [usize; 2], new_left: usize) {
     let [left_column, right_column] = columns;
     let moved = left.abs_diff(new_left);
@@ -86,17 +92,19 @@ impl Leaf {
         &self.handles[..self.len()]
     }
 
-    /// The slot of a handle that is here.
+    /// The slot of `handle`, which must be in this leaf.
     #[inline]
     pub fn slot_of(&self, handle: Handle) -> usize {
-        // Unused slots may repeat a handle, but only after its true slot.
+        // An unused slot may hold a stale copy of the handle, but only after the true slot, so take
+        // the lowest match.
         let wanted = handle.to_bits();
         let slot_if_equal =
             |slot: usize| if self.handles[slot] == wanted { slot as i16 } else { 255 };
         (0..WIDTH).map(slot_if_equal).min().unwrap_or(0) as usize
     }
 
-    /// The number of entries before `place`. If records are `cold`, several are fetched at once.
+    /// The number of entries before `place`. `cold` says that the records are probably not in the
+    /// cache, so several are prefetched at once.
     #[inline]
     pub fn count_before(&self, table: &Table, place: &Place<'_>, cold: bool) -> usize {
         let mut tied = slots_of(&self.keys, place.key);
@@ -141,7 +149,7 @@ impl Leaf {
         self.handles[self.slot_of(from)] = to.to_bits();
     }
 
-    /// Moves entries to or from the next leaf, until this one has `len`.
+    /// Moves entries to or from the next leaf, until this leaf has `len` entries.
     pub fn share(&mut self, next: &mut Self, len: usize) {
         let lens = [self.len(), next.len()];
         share([&mut self.keys, &mut next.keys], lens, len);
@@ -166,9 +174,9 @@ impl Leaf {
 #[repr(C)]
 pub(super) struct Lane {
     len: u16,
-    /// Whether its run goes on in the next block.
+    /// Whether this block's run continues in the next block.
     pub overflows: bool,
-    /// Running totals of the spans, carried on through the unused slots.
+    /// Running totals of the spans. Unused slots repeat the last total.
     ends: [u32; WIDTH],
     below: [Id; WIDTH],
     keys: [Key; WIDTH],
@@ -221,13 +229,14 @@ impl Lane {
         self.ends[WIDTH - 1] as usize
     }
 
-    /// Told by the keys, which a search has just read, where the length would be another cache line.
+    /// Whether `slot` is the last one in use. This checks the keys, which a search has just read,
+    /// because `len` is in another cache line.
     #[inline(always)]
     pub fn is_last(&self, slot: usize) -> bool {
         self.keys.get(slot + 1).is_none_or(|&key| key == NO_KEY)
     }
 
-    /// Whether its first fence is at or before `place`.
+    /// Whether this block's first fence is at or before `place`.
     #[inline]
     pub fn starts_by(&self, place: &Place<'_>) -> bool {
         self.keys[0] < place.key
@@ -245,10 +254,12 @@ impl Lane {
         tied.start + admitted - 1
     }
 
-    /// The slot above the member that has `rank` among those under this block, if it has so many.
+    /// The slot whose span covers `rank`, counted from the first member under this block. Returns
+    /// `None` if `rank` is past the block's last member.
     #[inline(always)]
     pub fn slot_of_rank(&self, rank: usize) -> Option<usize> {
-        Some(count_below(&self.ends, rank as u32 + 1)).filter(|&slot| slot < WIDTH)
+        let slot = count_below(&self.ends, rank as u32 + 1);
+        (slot < WIDTH).then_some(slot)
     }
 
     #[inline(always)]
@@ -267,18 +278,22 @@ impl Lane {
     }
 
     pub fn set_fence(&mut self, slot: usize, fence: Fence) {
-        Fence { key: self.keys[slot], head: self.heads[slot], spelling: self.spellings[slot] } =
-            fence;
+        let Fence { key, head, spelling } = fence;
+        self.keys[slot] = key;
+        self.heads[slot] = head;
+        self.spellings[slot] = spelling;
     }
 
     pub fn insert(&mut self, slot: usize, below: Id, fence: Fence, span: usize) {
-        let (moved, start) = (slot..self.len() + 1, self.start(slot));
+        let moved = slot..self.len() + 1;
+        let start = self.start(slot);
         self.ends[moved.clone()].rotate_right(1);
         self.below[moved.clone()].rotate_right(1);
         self.keys[moved.clone()].rotate_right(1);
         self.heads[moved.clone()].rotate_right(1);
         self.spellings[moved].rotate_right(1);
-        (self.ends[slot], self.below[slot]) = (start as u32, below);
+        self.ends[slot] = start as u32;
+        self.below[slot] = below;
         self.set_fence(slot, fence);
         self.add_to_span(slot, span as i32);
         self.len += 1;
@@ -288,7 +303,8 @@ impl Lane {
     pub fn remove(&mut self, slot: usize) -> usize {
         let span = self.span(slot);
         self.add_to_span(slot, -(span as i32));
-        let (moved, total) = (slot..self.len(), self.total());
+        let moved = slot..self.len();
+        let total = self.total();
         self.set_fence(slot, Fence::before_key(NO_KEY));
         self.ends[slot] = total as u32;
         self.ends[moved.clone()].rotate_left(1);
@@ -300,7 +316,7 @@ impl Lane {
         span
     }
 
-    /// Moves entries to or from the next block, until this one has `len`.
+    /// Moves entries to or from the next block, until this block has `len` entries.
     pub fn share(&mut self, next: &mut Self, len: usize) {
         let lens = [self.len(), next.len()];
         let (mut spans, mut next_spans) = (self.spans(), next.spans());

@@ -9,8 +9,8 @@ use super::pool::{Id, Pool};
 use crate::{indexed, order};
 
 impl Skiplist {
-    /// Panics unless spans, links, sizes and keys are right. That fences lead to the right leaves
-    /// is shown by the caller, which asks for the rank of every member.
+    /// Panics unless spans, links, sizes and keys are right. The caller checks that fences lead to
+    /// the right leaves, by asking for the rank of every member.
     pub fn check(&self, table: &Table) {
         // The entries of the lane above: the first block of a run, its span and its fence.
         let mut entries = vec![(self.top, self.len, Fence::default())];
@@ -38,7 +38,8 @@ impl Skiplist {
                 }
             }
             check_links(&self.lanes, &level);
-            (lanes, entries) = (lanes + level.len(), below);
+            lanes += level.len();
+            entries = below;
         }
         for (id, span, _) in &entries {
             assert_eq!(self.leaves.get(*id).len(), *span, "a wrong span of a leaf");
@@ -82,7 +83,8 @@ mod tests {
         fn steps(&self, table: &Table) -> Vec<usize> {
             let steps_to = |handle| {
                 let (member, score) = indexed::entry(table.record(handle));
-                let (place, mut steps) = (Place::of(score, member), 1);
+                let place = Place::of(score, member);
+                let mut steps = 1;
                 let choose = |id, lane: &Lane, _| {
                     steps += 1;
                     self.slot_for(&place, id, lane)
@@ -100,7 +102,7 @@ mod tests {
         for id in 0..LEN + pops {
             let member = format!("{id:09}").into_bytes();
             set.insert(set.table.hash(&member), &member, score(id)).unwrap();
-            // From the front, and from anywhere.
+            // Removals alternate between the front and a scattered rank.
             let rank = if id % 2 == 0 { 0 } else { id * 7919 % set.list.len() };
             set.remove_range(rank..rank + usize::from(id >= LEN));
         }
@@ -119,9 +121,10 @@ mod tests {
                     set.remove_range(rank..rank + 1);
                 }
                 set.list.check(&set.table);
-                let (steps, bits) = (set.list.steps(&set.table), len.ilog2() as usize);
-                let (mean, most) =
-                    (steps.iter().sum::<usize>() / len, *steps.iter().max().unwrap());
+                let steps = set.list.steps(&set.table);
+                let bits = len.ilog2() as usize;
+                let mean = steps.iter().sum::<usize>() / len;
+                let most = *steps.iter().max().unwrap();
                 assert!(mean <= bits && most <= 3 * bits, "{mean} and {most} steps among {len}");
             }
         }

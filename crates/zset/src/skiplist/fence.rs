@@ -4,11 +4,12 @@ use shardis_heap::{Shared, SharedBytes};
 
 use crate::order::{HEAD_BYTES, Key, Place, head};
 
-/// A member's bytes, kept only when its head alone does not give them. That is rare, so a lane
-/// gives it one word.
+/// A fence's member bytes in full, stored only when its head does not determine them. That is rare,
+/// so a lane spends just one pointer per slot on it.
 pub(super) type Spelling = Option<Shared<SharedBytes>>;
 
-/// An owned [`Place`]. It names no record, so it outlives the member it was cut from.
+/// An owned [`Place`]. It refers to no record, so it stays valid after the member that it was made
+/// from is removed.
 #[derive(Clone, Default)]
 pub(super) struct Fence {
     pub key: Key,
@@ -22,11 +23,11 @@ impl Fence {
         Self { key, ..Self::default() }
     }
 
-    /// The shortest fence after `earlier` and not after `later`, members that both have `key`.
+    /// The shortest fence that is after `earlier` and not after `later`. Both members have `key`.
     pub fn between(key: Key, earlier: &[u8], later: &[u8]) -> Self {
         let common = earlier.iter().zip(later).take_while(|(a, b)| a == b).count();
         let prefix = &later[..=common];
-        // A head cannot tell a final zero from its own padding.
+        // In a head, a trailing zero byte looks the same as the padding.
         let head_suffices = prefix.len() <= HEAD_BYTES && prefix[common] != 0;
         let spelling = (!head_suffices).then(|| Shared::new(prefix.into()));
         Self { key, head: head(prefix), spelling }
@@ -39,7 +40,8 @@ impl Fence {
     }
 }
 
-/// Whether a fence with the key of `place` is at or before it.
+/// Whether the fence with this `head` and `spelling` is at or before `place`, given that their keys
+/// are equal.
 #[inline]
 pub(super) fn admits(head: u128, spelling: &Spelling, place: &Place<'_>) -> bool {
     if head == place.head {

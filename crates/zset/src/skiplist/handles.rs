@@ -17,7 +17,8 @@ pub(crate) struct Handles<'a> {
     back: End<'a>,
 }
 
-/// A leaf, and those of its handles that one end has yet to pass.
+/// A cursor at one end of the range: its current leaf, and the handles there that it has not yet
+/// yielded.
 #[derive(Clone, Default)]
 struct End<'a> {
     leaf: Option<Id>,
@@ -32,7 +33,8 @@ impl<'a> Handles<'a> {
 }
 
 impl Skiplist {
-    /// The handles from `rank` to the end of its leaf, which follows `passed` if there is one.
+    /// The handles from `rank` to the end of its leaf. `passed` is the leaf just before that one,
+    /// if the caller knows it, which saves a search.
     fn run_from(&self, rank: usize, passed: Option<Id>) -> End<'_> {
         let (id, slot) = match passed.and_then(|id| self.leaves.next(id)) {
             Some(id) => (id, 0),
@@ -41,7 +43,8 @@ impl Skiplist {
         End { leaf: Some(id), rest: self.leaves.get(id).handle_bits()[slot..].iter() }
     }
 
-    /// The handles from the start of its leaf to `rank`. The leaf precedes `passed` if there is one.
+    /// The handles from the start of a leaf up to and including `rank`. `passed` is the leaf just
+    /// after that one, if the caller knows it, which saves a search.
     fn run_to(&self, rank: usize, passed: Option<Id>) -> End<'_> {
         let (id, slot) = match passed.and_then(|id| self.leaves.previous(id)) {
             Some(id) => (id, self.leaves.get(id).len() - 1),

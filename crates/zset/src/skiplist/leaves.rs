@@ -1,7 +1,8 @@
 //! Keeping leaves between a third full and full.
 //!
-//! Halving a full leaf would leave them half full after ordered inserts and 69% full after random
-//! ones. So a full leaf first passes members to a neighbour, and splits only when neither has room.
+//! Always splitting a full leaf in two would leave the leaves half full after ordered inserts, and
+//! 69% full after random ones. So a full leaf first passes members to a neighbour, and splits only
+//! when neither neighbour has room.
 
 use shardis_table::Table;
 
@@ -10,23 +11,27 @@ use super::fence::Fence;
 use super::pool::Id;
 use super::{Path, Skiplist, Step};
 
-/// A neighbour with less room than this would be full again too soon to be worth the move.
+/// The fewest free slots that a neighbour needs to be given members. With fewer, it would be full
+/// again too soon to be worth the move.
 const USEFUL_ROOM: usize = 2;
 
 impl Skiplist {
-    /// Takes one step towards room in the full leaf at the end of `path`, which becomes stale.
+    /// Takes one step towards freeing a slot in the full leaf at the end of `path`: adds a lane,
+    /// moves members to a neighbour, or splits the leaf. `path` is stale afterwards, so the caller
+    /// must search again.
     #[inline(never)]
     pub(super) fn make_room(&mut self, table: &Table, path: &Path) {
         if self.needs_level() {
             return self.add_level();
         }
-        let (lane, slot) = (self.lanes.get(path[0].lane), path[0].slot as usize);
+        let lane = self.lanes.get(path[0].lane);
+        let slot = path[0].slot as usize;
         let neighbours = [slot.wrapping_sub(1), slot + 1].into_iter().filter(|&it| it < lane.len());
         match neighbours.map(|neighbour| (lane.span(neighbour), neighbour)).min() {
             Some((len, neighbour)) if len + USEFUL_ROOM <= WIDTH => {
                 let (mut left, mut right) = (*path, *path);
-                (left[0].slot, right[0].slot) =
-                    (slot.min(neighbour) as u32, slot.max(neighbour) as u32);
+                left[0].slot = slot.min(neighbour) as u32;
+                right[0].slot = slot.max(neighbour) as u32;
                 self.share(table, [&left, &right], (len + WIDTH) / 2);
             }
             _ => {
@@ -38,11 +43,13 @@ impl Skiplist {
         }
     }
 
-    /// Repairs the short leaf at the end of `path`. Its partner is chosen with no regard to heights, so
-    /// that the fences that remain have heights as random as ever.
+    /// Refills the underfull leaf at the end of `path` from a neighbour, or merges the two. The
+    /// neighbour is chosen regardless of tower heights, so that the heights of the remaining fences
+    /// stay unbiased.
     #[inline(never)]
     pub(super) fn refill(&mut self, table: &Table, path: &Path) {
-        let (len, mut other) = (self.leaves.get(self.leaf_of(path)).len(), Path::default());
+        let len = self.leaves.get(self.leaf_of(path)).len();
+        let mut other = Path::default();
         let last_before = self.members_before(path).checked_sub(1);
         let (partner, _) = self.seek(last_before.unwrap_or(len), |level, step| other[level] = step);
         let pair = if last_before.is_some() { [&other, path] } else { [path, &other] };
@@ -62,7 +69,8 @@ impl Skiplist {
         self.lanes.get(path[0].lane).below(path[0].slot as usize)
     }
 
-    /// Moves members between the neighbouring leaves at the ends of two paths, until the first has `len`.
+    /// Moves members between the neighbouring leaves at the ends of two paths, until the left leaf
+    /// has `len` members. Updates the spans and the fence in the lanes above.
     fn share(&mut self, table: &Table, [left, right]: [&Path; 2], len: usize) {
         let pair = [left, right].map(|path| self.leaf_of(path));
         let gain = len as i32 - self.leaves.get(pair[0]).len() as i32;
@@ -72,13 +80,15 @@ impl Skiplist {
         for level in 0..self.tower_height([left, right]) {
             let Step { lane, slot } = left[level];
             self.lanes.get_mut(lane).add_to_span(slot as usize, gain);
-            let (lane, slot) = (self.lanes.get_mut(right[level].lane), right[level].slot as usize);
+            let lane = self.lanes.get_mut(right[level].lane);
+            let slot = right[level].slot as usize;
             lane.add_to_span(slot, -gain);
             lane.set_fence(slot, fence.clone());
         }
     }
 
-    /// Changes only the leaves, and returns the fence that now lies between them.
+    /// Moves members between two neighbouring leaves until the first has `len`, and returns the new
+    /// fence between them. The caller must update the lanes.
     fn move_members(&mut self, table: &Table, pair: [Id; 2], len: usize) -> Fence {
         let fence = self.leaves.edit_pair(pair, |left, right| {
             left.share(right, len);

@@ -7,22 +7,26 @@
 //!            |        |             |                       |
 //! leaves  [ 1 2 2 ]-[ 3 4 ]   -   [ 5 5 6 6 ]      -      [ 7 8 8 9     ]
 //! ```
-//! A *leaf* holds up to 64 scores side by side, and the table's handles of their members. Before each
-//! leaf is a *fence*: a place at or before its first member, and after all earlier ones. A new fence gets
-//! a *tower* of random height: it is in the first lane, and rises to each further one with a chance of 1
-//! in 48. The coin is seeded at random for each set, so no input can choose the heights.
+//! A *leaf* holds an array of up to 64 scores, and the table's handles of their members. Before
+//! each leaf is a *fence*, its separator key: a place at or before the leaf's first member, and
+//! after all earlier members. A new fence gets a *tower* of random height: it is in the first lane,
+//! and rises to each further lane with a chance of 1 in 48. Each set has its own random seed, so no
+//! input can choose the heights.
 //!
-//! Each *lane* is a linked list of blocks. An entry has its fence, its *span* (in brackets: the members
-//! up to the next entry) and a link down. A fence that rises starts a block. It and the entries after it,
-//! up to the next that rises, are a *run*, and a run too long for a block overflows (`~>`) into the next.
-//! A search goes right along a run and then down, and the spans that it passes add up to a rank.
+//! A *lane* is a level above the leaves, stored as a linked list of blocks. Each entry has a fence,
+//! a link down and a *span* (in brackets): the number of members up to the next entry. A fence that
+//! rises to the lane above starts a new block. That fence and the entries after it, up to the next
+//! fence that rises, are a *run*. A run too long for one block overflows (`~>`) into the next. A
+//! search goes right along a run and then down, and the spans that it passes add up to a rank.
 //!
-//! With n members there are about log(n / 50) / log(48) lanes: three for a million. A search expects to
-//! read 1.4 blocks in each, and a leaf. One insert in 50 makes a leaf, and expects to link 1.02 entries.
-//! The top lane's fences toss for the next level only once they fill a block, so small sets stay low.
+//! With n members there are about log(n / 50) / log(48) lanes: three for a million. On average a
+//! search reads 1.4 blocks in each lane, and then a leaf. One insert in 50 makes a new leaf, which
+//! adds 1.02 lane entries on average. The fences in the top lane get their chance to rise only once
+//! they fill a block, so small sets have few lanes.
 //!
-//! A fence carries enough of its member to tell it from the one before, so equal scores are settled
-//! without reading a record until the leaf; and there, a member already present is found by its handle.
+//! A fence stores enough bytes to distinguish its leaf's first member from the member before. So a
+//! search among equal scores reads no record until it reaches the leaf. Within the leaf, a member
+//! that is already present is found by its handle.
 
 mod block;
 mod check;
@@ -43,7 +47,8 @@ pub(crate) use self::handles::Handles;
 use self::pool::{Id, Pool};
 use crate::order::Place;
 
-/// Enough lanes for 2^32 members. Past it, the top lane would only grow longer.
+/// Enough lanes for 2^32 members. At this height the top lane grows longer instead of getting a
+/// lane above it.
 const MAX_HEIGHT: usize = 6;
 
 /// From this many members on, records are unlikely to be in the processor's nearer caches.
@@ -69,7 +74,7 @@ struct Step {
     slot: u32,
 }
 
-/// The way down to a leaf. It has the entry at which each lane was left, from the lowest lane up.
+/// The route from the top to a leaf: the entry followed down from each lane, lowest lane first.
 type Path = [Step; MAX_HEIGHT];
 
 impl Skiplist {
@@ -103,7 +108,8 @@ impl Skiplist {
         Handles::new(self, ranks)
     }
 
-    /// As [`Self::handles`]. The records of a short range in a big list start loading all at once.
+    /// As [`Self::handles`], but also prefetches all the records if the range is short and the list
+    /// is big.
     #[inline]
     pub fn prefetched_handles(&self, table: &Table, ranks: Range<usize>) -> Handles<'_> {
         let is_worthwhile = self.len >= PREFETCH_FROM_LEN && (2..=32).contains(&ranks.len());
@@ -146,22 +152,25 @@ impl Skiplist {
         self.remove_slots(table, &path, id, slot..slot + 1);
     }
 
-    /// Removes members from `rank` on, from `table` too, stopping after `most` or at the end of
-    /// their leaf. Returns how many.
+    /// Removes members from the list and from `table`, starting at `rank`. Stops after `most`
+    /// members or at the end of the leaf, and returns how many it removed.
     pub fn remove_run(&mut self, table: &mut Table, rank: usize, most: usize) -> usize {
         let mut path = Path::default();
         let (id, slot) = self.seek(rank, |level, step| path[level] = step);
         let leaf = self.leaves.get(id);
         let slots = slot..leaf.len().min(slot + most);
         if self.len >= PREFETCH_FROM_LEN {
-            // Pops come in runs: load the record of one further in, and the bucket of a nearer one.
+            // A pop is usually followed by more at the same end. So prefetch the record of the
+            // member that is fourth in line, and the bucket of the one that is second.
             let further =
                 |by: usize| if slot == 0 { Some(slots.end + by) } else { slot.checked_sub(by + 1) };
             let handle = |by| further(by).filter(|&at| at < leaf.len()).map(|at| leaf.handle(at));
-            handle(3).into_iter().for_each(|far| table.prefetch_handle(far));
-            handle(1)
-                .into_iter()
-                .for_each(|near| table.prefetch(table.hash(table.record(near).key())));
+            if let Some(far) = handle(3) {
+                table.prefetch_handle(far);
+            }
+            if let Some(near) = handle(1) {
+                table.prefetch(table.hash(table.record(near).key()));
+            }
         }
         for handle in slots.clone().map(|slot| leaf.handle(slot)) {
             table.remove(table.hash(table.record(handle).key()), handle);
@@ -170,14 +179,17 @@ impl Skiplist {
         slots.len()
     }
 
-    /// Follows the move of the record of the member at `place`.
+    /// Updates the handle of the member at `place`, after the table has moved its record.
     pub fn replace_handle(&mut self, place: &Place<'_>, from: Handle, to: Handle) {
         let id = self.path_to(place, &mut Path::default());
         self.leaves.get_mut(id).replace_handle(from, to);
     }
 
-    /// Goes from the top to a leaf, and returns it with the number of members before it. `choose` gets a
-    /// block and the number of members before that, and gives the slot to go down from, or none to go right.
+    /// Goes from the top to a leaf, and returns the leaf and the number of members before it.
+    ///
+    /// `choose` gets a block and the number of members before that block. It returns the slot to go
+    /// down from, or `None` to go right. `passed` gets each level and the entry followed down from
+    /// it.
     #[inline(always)]
     fn descend(
         &self,
@@ -190,11 +202,12 @@ impl Skiplist {
                 let lane = self.lanes.get(id);
                 if let Some(slot) = choose(id, lane, before) {
                     passed(level, Step { lane: id, slot: slot as u32 });
-                    (id, before) = (lane.below(slot), before + lane.start(slot));
+                    id = lane.below(slot);
+                    before += lane.start(slot);
                     break;
                 }
-                (id, before) =
-                    (self.lanes.next(id).expect("the block overflows"), before + lane.total());
+                id = self.lanes.next(id).expect("the block overflows");
+                before += lane.total();
             }
         }
         (id, before)

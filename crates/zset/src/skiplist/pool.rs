@@ -1,8 +1,8 @@
-//! Blocks by number, with the links along their level.
+//! A pool of numbered blocks, each linked to its neighbours on the same level.
 //!
-//! Links are numbers so that a clone can share blocks that point at each other. Pages of pointers
-//! are shared as well as the blocks, so a clone costs one reference count for 32 blocks, and a write
-//! after it copies one page and one block.
+//! Links are numbers rather than pointers, so that a clone can share blocks that refer to each
+//! other. The pages of block pointers are shared too. So a clone costs one reference count per 32
+//! blocks, and a write after cloning copies one page and one block.
 
 use std::collections::HashMap;
 use std::{array, mem};
@@ -62,12 +62,14 @@ impl<B: Clone + Default> Pool<B> {
 
     #[inline]
     pub fn next(&self, id: Id) -> Option<Id> {
-        Some(self.node(id).next).filter(|&id| id != NONE)
+        let next = self.node(id).next;
+        (next != NONE).then_some(next)
     }
 
     #[inline]
     pub fn previous(&self, id: Id) -> Option<Id> {
-        Some(self.node(id).previous).filter(|&id| id != NONE)
+        let previous = self.node(id).previous;
+        (previous != NONE).then_some(previous)
     }
 
     pub fn edit_pair<R>(&mut self, [a, b]: [Id; 2], edit: impl FnOnce(&mut B, &mut B) -> R) -> R {
@@ -97,10 +99,13 @@ impl<B: Clone + Default> Pool<B> {
         self.len -= 1;
     }
 
-    /// Moves here the level of `old` that starts at `first`. In a pool that has never lost a block,
-    /// the new numbers count up from [`len`](Self::len). Returns them by the old ones.
+    /// Moves the level that starts at `first` out of `old` and into this pool. Returns a map from
+    /// the blocks' old numbers to their new ones. If no block has ever been removed from this pool,
+    /// the new numbers count up from [`len`](Self::len).
     pub fn adopt_level(&mut self, old: &mut Self, first: Id) -> HashMap<Id, Id> {
-        let (mut next, mut previous, mut numbers) = (first, None, HashMap::new());
+        let mut numbers = HashMap::new();
+        let mut previous = None;
+        let mut next = first;
         while next != NONE {
             let node = old.take(next);
             let old_id = mem::replace(&mut next, node.next);
@@ -116,8 +121,10 @@ impl<B: Clone + Default> Pool<B> {
         if id as usize == self.pages.len() * PAGE_BLOCKS {
             self.pages.push(Shared::new(array::from_fn(|_| None)));
         }
-        let next =
-            previous.map_or(NONE, |before| mem::replace(&mut self.node_mut(before).next, id));
+        let next = match previous {
+            Some(before) => mem::replace(&mut self.node_mut(before).next, id),
+            None => NONE,
+        };
         if next != NONE {
             self.node_mut(next).previous = id;
         }
