@@ -1,14 +1,15 @@
-//! A batch of commands, and the line before it, which Redis skips as a comment.
+//! A batch of commands and its header line, which Redis skips as a comment.
 //!
 //! ```text
 //! #S1 59 2591818239 127648 2007634637 CRLF
-//!   | |  |          |      CRC-32 of the line before this number, started from the line's own offset
-//!   | |  |          how much of this file was on disk for certain when the line was written
+//!   | |  |          |      CRC-32 of the line so far, seeded with the line's file offset
+//!   | |  |          how many bytes of this file had been synced when the line was written
 //!   | |  CRC-32 of the batch
-//!   | its length
+//!   | length of the batch
 //!   the format's version; `#E` in place of `#S` ends a file that was closed cleanly
 //! ```
-//! A line checks only at its own offset, so one inside a user's value does not pass for a real one.
+//! A header line's checksum is valid only at its own offset, so a copy of a line inside a user's
+//! value is not mistaken for a header.
 
 use std::io::{self, Write};
 
@@ -16,15 +17,16 @@ use shardis_keyspace::Insertion;
 
 pub(crate) const VERSION: u64 = 1;
 pub(crate) const MAX_LINE_BYTES: usize = 96;
-/// What a buffer keeps of its memory between batches.
+/// The most capacity that a buffer keeps between batches.
 const KEPT_BYTES: usize = 1 << 20;
 
-/// Commands, after room for their line.
+/// Encoded commands, preceded by `MAX_LINE_BYTES` reserved for the header line.
 pub(crate) struct Batch {
     pub bytes: Vec<u8>,
-    /// Long parts, by their offsets in `bytes`.
+    /// Long strings that are not copied into `bytes`, each with the offset in `bytes` where it
+    /// belongs.
     insertions: Vec<Insertion>,
-    /// The log's position after them.
+    /// The log position after the last of these commands.
     pub end: u64,
 }
 
@@ -43,7 +45,7 @@ impl Batch {
         self.bytes.shrink_to(KEPT_BYTES);
     }
 
-    /// Adds `bytes`, with `insertions` among them.
+    /// Appends `bytes` and the long strings that belong at offsets within them.
     #[inline]
     pub fn push(&mut self, bytes: &[u8], insertions: Vec<Insertion>) {
         let start = self.bytes.len();
@@ -51,7 +53,7 @@ impl Batch {
         self.bytes.extend_from_slice(bytes);
     }
 
-    /// Its contents in order, from this offset in `bytes`.
+    /// The slices that make up the batch, in order, starting at offset `from` in `bytes`.
     fn parts(&self, mut from: usize) -> impl Iterator<Item = &[u8]> {
         let last = self.insertions.last().map_or(from, |(at, _)| *at);
         let pairs = self.insertions.iter().flat_map(move |(at, long)| {
@@ -60,14 +62,16 @@ impl Batch {
         pairs.chain([&self.bytes[last..]])
     }
 
-    /// Writes the line and the commands to a file that has `offset` bytes, and returns how many that adds.
+    /// Appends the header line and the commands to a file that has `offset` bytes, of which
+    /// `synced` have been synced. Returns the number of bytes written.
     pub fn write_to(
         &mut self,
         file: &mut dyn Write,
         (offset, synced): (u64, u64),
         is_closing: bool,
     ) -> io::Result<u64> {
-        let (mut len, mut crc) = (0, crc32fast::Hasher::new());
+        let mut len = 0;
+        let mut crc = crc32fast::Hasher::new();
         for part in self.parts(MAX_LINE_BYTES) {
             len += part.len() as u64;
             crc.update(part);
@@ -80,7 +84,7 @@ impl Batch {
         Ok(line.len as u64 + len)
     }
 
-    /// Moves all of `later` to the end of this one.
+    /// Moves all of `later` to the end of this batch.
     pub fn take_from(&mut self, later: &mut Self) {
         if self.is_empty() {
             std::mem::swap(self, later);
@@ -129,7 +133,8 @@ fn line_checksum(text: &[u8], offset: u64) -> u32 {
 
 impl Header {
     fn line(self, offset: u64) -> Line {
-        let (mut line, mut digits) = (Line { bytes: [0; _], len: 0 }, itoa::Buffer::new());
+        let mut line = Line { bytes: [0; _], len: 0 };
+        let mut digits = itoa::Buffer::new();
         line.push(if self.is_closing { b"#E" } else { b"#S" });
         for number in [self.version, self.len, self.crc.into(), self.synced] {
             line.push(digits.format(number).as_bytes());
@@ -140,7 +145,8 @@ impl Header {
         line
     }
 
-    /// The header at the front of `bytes`, which lie at `offset`, and the length of its line.
+    /// Parses the header at the front of `bytes`, which start at `offset` in the file. Also returns
+    /// the length of the header line.
     pub fn parse(bytes: &[u8], offset: u64) -> Option<(Self, usize)> {
         let end = memchr::memchr(b'\n', &bytes[..bytes.len().min(MAX_LINE_BYTES)])?;
         let [b'#', kind @ (b'S' | b'E'), ref numbers @ .., b'\r'] = bytes[..end] else {
@@ -148,9 +154,9 @@ impl Header {
         };
         let mut numbers = numbers.split(|&byte| byte == b' ');
         let mut next = || u64::try_from(shardis_resp::parse_i64(numbers.next()?)?).ok();
-        let (version, len, crc, synced, own) = (next()?, next()?, next()?, next()?, next()?);
+        let (version, len, crc, synced, line_crc) = (next()?, next()?, next()?, next()?, next()?);
         let checked = &bytes[..=memchr::memrchr(b' ', &bytes[..end])?];
         let header = Self { version, is_closing: kind == b'E', len, crc: crc as u32, synced };
-        (own == line_checksum(checked, offset).into()).then_some((header, end + 1))
+        (line_crc == line_checksum(checked, offset).into()).then_some((header, end + 1))
     }
 }

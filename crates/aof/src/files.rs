@@ -1,4 +1,4 @@
-//! Whole files: written in one step, and read in one.
+//! Reading whole files, and replacing them atomically.
 
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -11,12 +11,13 @@ use shardis_rdb::{Fault, Input, Loaded, Skipped};
 use crate::fs::{Naming, Outcome, parent};
 use crate::{File, FileSystem};
 
-/// `redis-cli --rdb -` leaves the random hexadecimal digits with which a primary ends its transfer.
+/// The length of the random hexadecimal marker with which a primary ends its transfer. `redis-cli
+/// --rdb -` leaves that marker after the snapshot.
 const END_MARK_BYTES: u64 = 40;
 pub(crate) const TEMPORARY_PREFIX: &str = "temp-shardis-";
 
-/// Writes one instant of a keyspace to an RDB file, while writers go on. The path has the old file
-/// or the whole new one at every moment.
+/// Writes a point-in-time snapshot of a keyspace to an RDB file, while writers continue. At every
+/// moment, `path` has either the old file or the whole new one.
 pub fn save_rdb(keyspace: &Keyspace, fs: &dyn FileSystem, path: &Path) -> Result<()> {
     let snapshot = keyspace.snapshot_turn()?.cut(|| {})?;
     remove_abandoned(fs, parent(path));
@@ -24,7 +25,8 @@ pub fn save_rdb(keyspace: &Keyspace, fs: &dyn FileSystem, path: &Path) -> Result
     Ok(())
 }
 
-/// Removes the temporary files of writers that have died. An empty one may be about to be claimed.
+/// Removes the temporary files of writers that have died. An empty file is kept, since its writer
+/// may have just created it and not yet claimed it.
 fn remove_abandoned(fs: &dyn FileSystem, dir: &Path) {
     let is_temporary = |name: &String| {
         name.strip_prefix(TEMPORARY_PREFIX).is_some_and(|it| u64::from_str_radix(it, 16).is_ok())
@@ -39,8 +41,10 @@ fn remove_abandoned(fs: &dyn FileSystem, dir: &Path) {
     }
 }
 
-/// Adds the keys of an RDB file to a keyspace: in one step, or on an error none. Under a limit that
-/// evicts, it keeps as many as fit. With a list of the `skipped`, what shardis lacks is no error.
+/// Adds the keys of an RDB file to a keyspace in one step, or none on an error. Under a limit that
+/// evicts, it keeps as many as fit.
+///
+/// If `skipped` is given, unsupported data is listed there instead of causing an error.
 pub fn load_rdb(
     keyspace: &Keyspace,
     fs: &dyn FileSystem,
@@ -52,7 +56,7 @@ pub fn load_rdb(
     keyspace.absorb(staging).map_err(|error| blame(path, error))
 }
 
-/// Names the file whose data a limit has refused.
+/// If `error` says that the store is full, turns it into an error that names the file being loaded.
 pub(crate) fn blame(path: &Path, error: shardis_keyspace::Error) -> shardis_keyspace::Error {
     if error.is_full() {
         FileError::new(path, FileProblem::DoesNotFit(error)).into()
@@ -86,12 +90,13 @@ pub(crate) fn read_file<T>(
     read: impl FnOnce(&mut Input<'_>) -> Result<T, Fault>,
 ) -> Outcome<T> {
     let mut file = fs.read(path).naming(path)?;
-    let len =
-        file.seek(SeekFrom::End(0)).and_then(|len| file.rewind().map(|()| len)).naming(path)?;
+    let len = file.seek(SeekFrom::End(0)).naming(path)?;
+    file.rewind().naming(path)?;
     read(&mut Input::new(&mut file, len)).map_err(|fault| fault.in_file(path))
 }
 
-/// Returns the file's length. It gives up once `is_stopping`.
+/// Writes `snapshot` to `path` atomically, and returns the file's length. Fails as soon as
+/// `is_stopping` is set.
 pub(crate) fn write_snapshot(
     fs: &dyn FileSystem,
     path: &Path,

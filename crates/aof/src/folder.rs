@@ -1,4 +1,4 @@
-//! An open data folder, and the background work that tends it.
+//! An open data folder, and the background tasks that sync, rewrite and save it.
 
 use std::fmt;
 use std::io::ErrorKind;
@@ -21,25 +21,26 @@ use crate::{Disk, FileSystem, Lock, Replayer, TornTail};
 
 /// How often effects that no caller waits for are written, and a failed write is tried again.
 const TICK: Duration = Duration::from_millis(100);
-/// Leaves room for the sync itself within the second.
+/// The time between background syncs. It is under a second, to leave time for the sync itself.
 const SYNC_INTERVAL: Duration = Duration::from_millis(700);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(60);
 
-/// When the log is synced to disk. Under either, a write that returned survives the death of the process.
+/// When the log is synced to disk. In both modes, a write that has returned survives the death of
+/// the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fsync {
     /// Before each write returns, so that it survives a loss of power too. Concurrent writers share a sync.
     Always,
-    /// In the background. A loss of power can take about the last second of writes.
+    /// In the background. A loss of power can lose about the last second of writes.
     EverySecond,
 }
 
-/// How a folder is kept.
+/// The settings of a data folder.
 #[derive(Clone)]
 pub struct Settings {
-    /// Where its files are.
+    /// The file system that holds the folder.
     pub fs: Arc<dyn FileSystem>,
-    /// The log is rewritten once it is longer than this, and than its base.
+    /// The log is rewritten once it is longer than both this and its base snapshot.
     pub rewrite_after_bytes: u64,
 }
 
@@ -60,23 +61,23 @@ impl fmt::Debug for Settings {
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct LogStatus {
-    /// What was cut off when the folder was opened.
+    /// The unfinished end of the log that was cut off when the folder was opened, if any.
     pub torn_tail: Option<TornTail>,
-    /// Why writes are refused, while they are.
+    /// The log's current failure, if any. Writes are refused while there is one.
     pub failure: Option<FileError>,
     /// The size of the snapshot that the log starts from.
     pub base_bytes: u64,
-    /// The size of the log since.
+    /// The size of the commands logged since that snapshot.
     pub log_bytes: u64,
     /// How many rewrites have finished since the folder was opened.
     pub rewrites: u64,
-    /// Whether one is under way, or about to start.
+    /// Whether a rewrite is under way, or about to start.
     pub is_rewriting: bool,
-    /// Why the last one failed, if it did. It is tried again later.
+    /// Why the last rewrite failed, if it did. A failed rewrite is tried again later.
     pub rewrite_error: Option<Error>,
     /// Whether `dump.rdb` is being written in the background.
     pub is_saving: bool,
-    /// Why the last such save failed, if it did.
+    /// Why the last background save failed, if it did.
     pub save_error: Option<Error>,
     /// When `dump.rdb` was last written, or else the folder opened, in milliseconds since the Unix epoch.
     pub last_save_ms: u64,
@@ -85,13 +86,15 @@ pub struct LogStatus {
 /// A keyspace's data folder. Dropping it syncs the log and releases the folder.
 pub struct Folder {
     shared: Arc<Shared>,
-    /// Syncs have a task apart from rewrites and saves, which may take minutes.
+    /// Runs the periodic syncs. Rewrites and saves may take minutes, so they run on `worker`
+    /// instead.
     syncer: Arc<Task>,
     worker: Arc<Task>,
-    /// Syncs for futures.
+    /// Syncs the log on behalf of futures, which must not block.
     committer: Arc<Task>,
     process: Process,
-    /// The one owner, so that a child of `fork` can close its copy and leave all else alone.
+    /// The only strong reference to the lock. A child of `fork` can thus close its copy of the lock
+    /// while leaving `shared` untouched.
     _lock: Arc<dyn Lock>,
 }
 
@@ -103,7 +106,7 @@ struct Shared {
     lock: Arc<dyn Lock>,
     log: Arc<Log>,
     files: Mutex<Files>,
-    /// Its `log_bytes` leaves out the file being appended to.
+    /// Here `log_bytes` excludes the file being appended to, which `Shared::status` adds.
     status: Mutex<LogStatus>,
     plan: Mutex<Plan>,
     is_stopping: AtomicBool,
@@ -113,14 +116,15 @@ struct Shared {
 struct Plan {
     next_sync: Instant,
     is_rewrite_asked: bool,
-    /// Whether the last that was reported of the log was a failure.
+    /// Whether the latest report of the log's health was a failure.
     has_reported_failure: bool,
-    /// When a rewrite that nobody asked for may start, and the pause after it if it fails.
+    /// The earliest time at which an automatic rewrite may start.
     next_rewrite: Instant,
+    /// The backoff between rewrites, which doubles after each failure.
     pause: Duration,
 }
 
-/// A lock that someone else owns.
+/// A weak reference to the lock that `Folder` owns.
 struct Lent(std::sync::Weak<dyn Lock>);
 
 impl Lock for Lent {
@@ -138,13 +142,15 @@ impl Folder {
         replayer: &Replayer<'_>,
     ) -> Result<Self> {
         // The process may change its working directory later.
-        let (fs, dir) = (&settings.fs, std::path::absolute(dir).naming(dir)?);
+        let dir = std::path::absolute(dir).naming(dir)?;
+        let fs = &settings.fs;
         create_dirs(&**fs, &dir)?;
         let owned_lock = Arc::from(fs.lock(&dir).map_err(|error| match error.kind() {
             ErrorKind::WouldBlock => FileError::new(&dir, FileProblem::InUse),
             _ => FileError::new(&dir, error),
         })?);
-        let (lock, log) = (Arc::new(Lent(Arc::downgrade(&owned_lock))), Arc::new(Log::new(fsync)));
+        let lock = Arc::new(Lent(Arc::downgrade(&owned_lock)));
+        let log = Arc::new(Log::new(fsync));
         let (staging, mut found) =
             Reader { fs: &**fs, keyspace, replayer, skips: false }.read_folder(&dir)?;
         keyspace.resume(staging, log.clone()).map_err(|error| blame(&dir, error))?;
@@ -165,11 +171,20 @@ impl Folder {
             next_rewrite: now,
             pause: TICK,
         };
-        let (keyspace, status, plan, is_stopping) =
-            (keyspace.clone(), status.into(), plan.into(), false.into());
-        let shared =
-            Shared { keyspace, dir, fsync, settings, lock, log, files, status, plan, is_stopping };
-        // Now, since a short run would end before a rewrite in the background did. The status has any error.
+        let shared = Shared {
+            keyspace: keyspace.clone(),
+            dir,
+            fsync,
+            settings,
+            lock,
+            log,
+            files,
+            status: Mutex::new(status),
+            plan: Mutex::new(plan),
+            is_stopping: AtomicBool::new(false),
+        };
+        // Rewrite before returning, since a short-lived process would exit before a background
+        // rewrite finished. Any error is recorded in the status.
         if has_shrunk || shared.is_rewrite_due() {
             shared.report("a rewrite of the log has failed", shared.rewrite().err());
         }
@@ -182,7 +197,11 @@ impl Folder {
         let to_wake = worker.clone();
         let syncer = Arc::new(Task::new(move || for_syncer.keep_synced(&to_wake)));
         let to_wake = Arc::downgrade(&syncer);
-        let wake = move || _ = to_wake.upgrade().map(|task| task.run_by(Instant::now() + TICK));
+        let wake = move || {
+            if let Some(task) = to_wake.upgrade() {
+                let _ = task.run_by(Instant::now() + TICK);
+            }
+        };
         let _ = shared.log.wake.set(Box::new(wake));
         let log = shared.log.clone();
         let committer = Arc::new(Task::new(move || {
@@ -203,7 +222,7 @@ impl Folder {
         self.shared.fsync
     }
 
-    /// The state of its files.
+    /// The state of the folder's files.
     pub fn status(&self) -> LogStatus {
         self.shared.status()
     }
@@ -243,7 +262,8 @@ impl Folder {
 
 impl Shared {
     fn status(&self) -> LogStatus {
-        let (file_bytes, failure) = (self.log.file_bytes(), self.log.failure().map(|it| it.error));
+        let file_bytes = self.log.file_bytes();
+        let failure = self.log.failure().map(|it| it.error);
         let status = self.status.lock().clone();
         LogStatus { log_bytes: status.log_bytes + file_bytes, failure, ..status }
     }
@@ -272,7 +292,8 @@ impl Shared {
             Err(_) => {}
         }
         status.rewrites += u64::from(outcome.is_ok());
-        (status.is_rewriting, status.rewrite_error) = (false, outcome.clone().err());
+        status.is_rewriting = false;
+        status.rewrite_error = outcome.clone().err();
         outcome.map(drop)
     }
 
@@ -281,22 +302,28 @@ impl Shared {
         self.check_ours()?;
         write_snapshot(&*self.settings.fs, &self.dir.join(DUMP), snapshot, &self.is_stopping)?;
         let mut status = self.status.lock();
-        (status.last_save_ms, status.save_error) = (self.keyspace.now_ms(), None);
+        status.last_save_ms = self.keyspace.now_ms();
+        status.save_error = None;
         Ok(())
     }
 
-    /// Errors are left in the log, where the next write finds them. Returns when to call it again.
+    /// The `syncer` task: writes what is queued, syncs when due, and schedules any rewrite that is
+    /// due. Errors are recorded in `Log`, where the next write finds them. Returns when to run
+    /// again.
     fn keep_synced(&self, worker: &Task) -> Option<Instant> {
         if self.is_stopping.load(Relaxed) {
             return None;
         }
-        let (now, mut plan) = (Instant::now(), self.plan.lock());
-        let (is_sync_due, next_rewrite) = (now >= plan.next_sync, plan.next_rewrite);
+        let now = Instant::now();
+        let mut plan = self.plan.lock();
+        let is_sync_due = now >= plan.next_sync;
+        let next_rewrite = plan.next_rewrite;
         if is_sync_due {
             plan.next_sync = now + SYNC_INTERVAL;
         }
         drop(plan);
-        // Before too, or a failure that this call mends would go unreported.
+        // Report before the retry as well as after, or a failure that the retry clears would go
+        // unreported.
         self.report_health();
         let _ = if is_sync_due { self.sync() } else { self.log.flush() };
         let has_failed = self.report_health();
@@ -306,10 +333,12 @@ impl Shared {
         (!is_sync_due || has_failed || !self.log.try_idle()).then(|| Instant::now() + TICK)
     }
 
-    /// A subscriber is the user's code, so it is called here with no lock held, not where the log fails.
-    /// Returns whether it has failed.
+    /// Emits a `tracing` event if the log has failed or recovered since the last call, and returns
+    /// whether the log has a failure now. A subscriber is the user's code, so it is called here
+    /// with no lock held, rather than where the log fails.
     fn report_health(&self) -> bool {
-        let (failure, dir) = (self.log.failure(), self.dir.display());
+        let failure = self.log.failure();
+        let dir = self.dir.display();
         let had_failed =
             std::mem::replace(&mut self.plan.lock().has_reported_failure, failure.is_some());
         match (&failure, had_failed) {
@@ -322,23 +351,27 @@ impl Shared {
         failure.is_some()
     }
 
-    /// Saves and rewrites, where that was asked for or is due. Returns when to call it again.
+    /// The `worker` task: runs any save or rewrite that was requested or is due. Returns when to
+    /// run again.
     fn work(&self) -> Option<Instant> {
         if self.is_stopping.load(Relaxed) {
             return None;
         }
         if self.status.lock().is_saving {
-            let (error, mut status) = (self.save().err(), self.status.lock());
-            (status.is_saving, status.save_error) = (false, error.clone());
+            let error = self.save().err();
+            let mut status = self.status.lock();
+            status.is_saving = false;
+            status.save_error = error.clone();
             drop(status);
             self.report("a save has failed", error);
         }
         let mut plan = self.plan.lock();
-        let (is_asked, may_start) =
-            (std::mem::take(&mut plan.is_rewrite_asked), Instant::now() >= plan.next_rewrite);
+        let is_asked = std::mem::take(&mut plan.is_rewrite_asked);
+        let may_start = Instant::now() >= plan.next_rewrite;
         drop(plan);
         if is_asked || may_start && self.is_rewrite_due() {
-            let (outcome, mut plan) = (self.rewrite(), self.plan.lock());
+            let outcome = self.rewrite();
+            let mut plan = self.plan.lock();
             plan.pause = if outcome.is_ok() { TICK } else { (plan.pause * 2).min(MAX_RETRY_PAUSE) };
             plan.next_rewrite = Instant::now() + plan.pause;
             drop(plan);
@@ -347,9 +380,11 @@ impl Shared {
         self.is_rewrite_due().then(|| self.plan.lock().next_rewrite)
     }
 
-    /// Work that is cut short by closing the store is no fault.
+    /// Emits a warning for `error`, unless the store is closing, which interrupts work on purpose.
     fn report(&self, what: &str, error: Option<Error>) {
-        if let Some(error) = error.filter(|_| !self.is_stopping.load(Relaxed)) {
+        if let Some(error) = error
+            && !self.is_stopping.load(Relaxed)
+        {
             tracing::warn!(%error, "{what}");
         }
     }
@@ -364,7 +399,8 @@ impl Shared {
 impl Drop for Folder {
     fn drop(&mut self) {
         if !self.process.is_current() {
-            // The files are the parent's, and a thread that the child lacks may hold any of the locks.
+            // This is a forked child. The files belong to the parent, and any of the locks may be
+            // held by a thread that does not exist here, so leak the shared state.
             return std::mem::forget(self.shared.clone());
         }
         if self.shared.needs_repair() {

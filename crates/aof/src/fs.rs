@@ -16,10 +16,10 @@ pub trait FileSystem: Send + Sync + 'static {
     /// Opens a file to read.
     fn read(&self, path: &Path) -> io::Result<Box<dyn File>>;
 
-    /// Opens a file to write, and makes it if it is missing. Its contents stay.
+    /// Opens a file to write, creating it if it is missing. An existing file is not truncated.
     fn write(&self, path: &Path) -> io::Result<Box<dyn File>>;
 
-    /// Gives a file another name, in one step, in place of any that has it.
+    /// Renames a file atomically, replacing any file named `to`.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
     /// Removes a file.
@@ -31,11 +31,11 @@ pub trait FileSystem: Send + Sync + 'static {
     /// Makes a folder, whose parent exists.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
 
-    /// Makes a folder's names survive a loss of power.
+    /// Syncs a folder's entries, so that they survive a loss of power.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
 
-    /// Keeps others from locking a folder until the result is dropped or the process ends. Fails
-    /// with `WouldBlock` if another has.
+    /// Locks a folder exclusively until the result is dropped or the process ends. Fails with
+    /// `WouldBlock` if the folder is already locked.
     fn lock(&self, dir: &Path) -> io::Result<Box<dyn Lock>>;
 }
 
@@ -47,21 +47,22 @@ pub trait Lock: Send + Sync {
 
 /// An open file.
 pub trait File: Read + Write + Seek + Send + Sync {
-    /// Cuts it to a length.
+    /// Truncates the file to `len` bytes.
     fn set_len(&self, len: u64) -> io::Result<()>;
 
-    /// Makes its contents survive a loss of power.
+    /// Syncs the file's contents, so that they survive a loss of power.
     fn sync(&self) -> io::Result<()>;
 
-    /// Fails with `NotFound` if it has been deleted.
+    /// Fails with `NotFound` if the file has been deleted.
     fn check_linked(&self) -> io::Result<()> {
         Ok(())
     }
 
-    /// Shows other handles that it is being written, until this one closes.
+    /// Marks the file as being written until this handle closes, so that others do not take it for
+    /// an abandoned temporary file.
     fn claim(&self) {}
 
-    /// Whether another handle may have [claimed](Self::claim) it.
+    /// Whether another handle may have [claimed](Self::claim) the file.
     fn is_claimed(&self) -> bool {
         true
     }
@@ -98,7 +99,8 @@ impl FileSystem for Disk {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         match open_dir(dir)?.sync_all() {
-            // Some file systems have no such operation. Windows then says: invalid function, access denied or not supported.
+            // Some file systems cannot sync a folder. Windows then reports invalid function (1),
+            // access denied (5) or not supported (50).
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
             Err(error) if cfg!(windows) && matches!(error.raw_os_error(), Some(1 | 5 | 50)) => {
                 Ok(())
@@ -108,7 +110,8 @@ impl FileSystem for Disk {
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Box<dyn Lock>> {
-        let (path, folder) = (dir.join(LOCK_FILE), open_dir(dir)?);
+        let path = dir.join(LOCK_FILE);
+        let folder = open_dir(dir)?;
         // Where a folder cannot be locked, as on Windows, the file's lock is enough.
         if let Err(error @ fs::TryLockError::WouldBlock) = folder.try_lock() {
             return Err(error.into());
@@ -141,7 +144,8 @@ fn open_to_write(path: &Path) -> io::Result<fs::File> {
     options.write(true).create(true).truncate(false).open(path)
 }
 
-/// Only a regular file's lock holds across NFS clients, and only the folder's outlasts that file's deletion.
+/// Locks on both the lock file and its folder. Only a regular file's lock holds across NFS clients,
+/// and only the folder's lock still holds if the lock file is deleted.
 struct DiskLock {
     file: fs::File,
     folder: fs::File,
@@ -151,8 +155,8 @@ struct DiskLock {
 
 impl Lock for DiskLock {
     fn check(&self) -> io::Result<()> {
-        let (held, found) = (identity(&self.file.metadata()?), fs::metadata(&self.path));
-        match found.map(|found| identity(&found) == held) {
+        let held = identity(&self.file.metadata()?);
+        match fs::metadata(&self.path).map(|found| identity(&found) == held) {
             Ok(true) => Ok(()),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
             _ => {
@@ -162,7 +166,7 @@ impl Lock for DiskLock {
     }
 }
 
-/// What tells a file from another that has taken its name.
+/// A value that distinguishes a file from a later file with the same name.
 fn identity(file: &fs::Metadata) -> impl PartialEq + use<> {
     #[cfg(unix)]
     return (std::os::unix::fs::MetadataExt::dev(file), std::os::unix::fs::MetadataExt::ino(file));
@@ -170,11 +174,13 @@ fn identity(file: &fs::Metadata) -> impl PartialEq + use<> {
     return file.created().ok();
 }
 
-/// Closing is not enough while a child process has a copy of the handles. A child only closes its own.
+/// Unlocks explicitly, since closing does not release the locks while a forked child has copies of
+/// the handles. A child only closes its copies, so that the parent keeps the locks.
 impl Drop for DiskLock {
     fn drop(&mut self) {
         if self.process.is_current() {
-            let _ = (self.file.unlock(), self.folder.unlock());
+            let _ = self.file.unlock();
+            let _ = self.folder.unlock();
         }
     }
 }
@@ -207,7 +213,8 @@ impl File for fs::File {
 
 #[cfg(unix)]
 fn link_count(file: &fs::File) -> io::Result<u64> {
-    // Once a file's times have been asked for, Linux stamps the next write exactly, which triples its cost.
+    // Ask for the link count alone. Once a file's times have been queried, Linux gives the next
+    // write a fine-grained timestamp, which triples the cost of that write.
     #[cfg(target_os = "linux")]
     if let Ok(facts) =
         rustix::fs::statx(file, c"", rustix::fs::AtFlags::EMPTY_PATH, rustix::fs::StatxFlags::NLINK)
@@ -246,11 +253,12 @@ pub(crate) fn create_dirs(fs: &dyn FileSystem, dir: &Path) -> Outcome {
     }
 }
 
-/// Makes the way to a folder survive a loss of power, whoever made it.
+/// Syncs every ancestor of `dir`, so that the path survives a loss of power even if another process
+/// created it.
 pub(crate) fn sync_ancestors(fs: &dyn FileSystem, dir: &Path) -> Outcome {
     use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem};
     dir.ancestors().skip(1).try_for_each(|ancestor| match fs.sync_dir(ancestor) {
-        // Nothing was made in a folder that cannot be read or synced at all.
+        // An ancestor that is inaccessible or read-only cannot have gained a new entry.
         Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => Ok(()),
         outcome => outcome.naming(ancestor),
     })

@@ -1,7 +1,9 @@
-//! The log's three stages: queued under a shard's lock, written before the call returns, and synced.
+//! The log. A change is queued under its shard's lock, written before the call returns, and then
+//! synced.
 //!
-//! Whoever finds its position unwritten writes all that is queued, as one batch. Whoever finds it
-//! unsynced syncs all that is written, while the others wait for that sync or share the next.
+//! A caller whose position has not been written writes the whole queue as one batch. A caller whose
+//! position has not been synced syncs everything written so far, while other callers wait for that
+//! sync or share the next one (group commit).
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
@@ -26,42 +28,45 @@ pub(crate) struct Log {
     writer: Mutex<Writer>,
     is_syncing: Mutex<bool>,
     sync_ended: Condvar,
-    /// The system reports a lost write to one sync only, so syncs never overlap.
+    /// Held during each sync. The system reports a lost write to one sync only, so syncs must not
+    /// overlap.
     sync_turn: Mutex<()>,
     queue: Mutex<Queue>,
     failure: Mutex<Option<Failure>>,
     has_failed: AtomicBool,
-    /// Positions, which count the calls that have appended.
+    /// How far the log has been appended to, written and synced. A position counts calls of
+    /// `append`.
     appended: AtomicU64,
     written: AtomicU64,
     synced: AtomicU64,
     file_bytes: AtomicU64,
-    /// Called when the log, having been idle, has something to write, sync or mend.
+    /// Wakes the sync task when an idle log has something to write, sync or retry.
     pub wake: OnceLock<Box<dyn Fn() + Send + Sync>>,
     /// The futures that wait for a sync.
     awaiting: Mutex<Vec<Waker>>,
-    /// Sees to a call of [`Self::commit_awaited`] on another thread, and returns whether it could.
+    /// Schedules [`Self::commit_awaited`] on another thread, and returns whether that succeeded.
     pub start_commit: OnceLock<Box<dyn Fn() -> bool + Send + Sync>>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Failure {
     pub error: FileError,
-    /// After a failed sync the system may have dropped the data, and a second sync would not say so.
+    /// Whether only a rewrite can clear the failure. For example, after a failed sync the system
+    /// may have dropped the data, and a second sync would not report the loss.
     pub needs_rewrite: bool,
 }
 
 struct Queue {
     batch: Batch,
-    /// The database that a reader will have selected, if that is known.
+    /// The database that will be selected when replay reaches the end of the queue, if known.
     db: Option<usize>,
     is_idle: bool,
 }
 
 struct Writer {
-    /// Absent until the folder has been read, and once it is closed.
+    /// `None` before the folder has been read, and after the log is closed.
     file: Option<LogFile>,
-    /// Taken from the queue, and kept until it has been written.
+    /// Commands taken from the queue. They stay here until a write succeeds.
     unwritten: Batch,
 }
 
@@ -75,7 +80,8 @@ impl Journal for Log {
     }
 
     fn append(&self, effects: &mut Effects) -> u64 {
-        let (mut queue, (first_db, last_db)) = (self.queue.lock(), effects.dbs());
+        let mut queue = self.queue.lock();
+        let (first_db, last_db) = effects.dbs();
         let must_select = queue.db.replace(last_db) != Some(first_db);
         self.end_idleness(&mut queue);
         let batch = &mut queue.batch;
@@ -134,7 +140,8 @@ impl Journal for Log {
 }
 
 impl Log {
-    /// Commits for the futures that are waiting, with one sync, and wakes them. They find any error themselves.
+    /// Commits for all the waiting futures with one sync, and wakes them. Each future sees any
+    /// error when it is next polled.
     pub fn commit_awaited(&self) {
         let awaiting = std::mem::take(&mut *self.awaiting.lock());
         if !awaiting.is_empty() {
@@ -166,12 +173,15 @@ impl Log {
 
     #[inline]
     fn end_idleness(&self, queue: &mut Queue) {
-        if std::mem::take(&mut queue.is_idle) {
-            self.wake.get().into_iter().for_each(|wake| wake());
+        if std::mem::take(&mut queue.is_idle)
+            && let Some(wake) = self.wake.get()
+        {
+            wake();
         }
     }
 
-    /// Becomes idle if all is synced and nothing has failed, and returns whether it did.
+    /// Marks the log idle if everything is synced and nothing has failed. Returns whether it is
+    /// idle.
     pub fn try_idle(&self) -> bool {
         let mut queue = self.queue.lock();
         queue.is_idle =
@@ -185,15 +195,23 @@ impl Log {
     }
 
     fn check(&self) -> Outcome {
-        self.failure().map_or(Ok(()), |failure| Err(failure.error))
+        match self.failure() {
+            Some(failure) => Err(failure.error),
+            None => Ok(()),
+        }
     }
 
-    /// Passes if there is no failure, or one that writing again may mend.
+    /// Fails if the log needs a rewrite. A failure that retrying the write may clear does not
+    /// count.
     pub fn check_trusted(&self) -> Outcome {
-        self.failure().filter(|it| it.needs_rewrite).map_or(Ok(()), |failure| Err(failure.error))
+        match self.failure() {
+            Some(failure) if failure.needs_rewrite => Err(failure.error),
+            _ => Ok(()),
+        }
     }
 
-    /// Refuses writes until writing again has succeeded, or a rewrite if it `needs_rewrite`.
+    /// Records a failure. Writes are refused until a retry succeeds or, if `needs_rewrite`, until a
+    /// rewrite does.
     pub fn fail(&self, error: FileError, needs_rewrite: bool) -> FileError {
         let mut failure = self.failure.lock();
         let needs_rewrite = needs_rewrite || failure.as_ref().is_some_and(|it| it.needs_rewrite);
@@ -241,7 +259,7 @@ impl Log {
 
     fn write(&self, file: &mut LogFile, batch: &mut Batch, is_closing: bool) -> Outcome {
         file.append(batch, is_closing).map_err(|error| {
-            // Trying again cannot help a file that is as long as it may be, or has been deleted.
+            // A retry cannot succeed if the file has reached its size limit or has been deleted.
             let is_final = matches!(
                 error.problem,
                 FileProblem::Io { kind: ErrorKind::FileTooLarge | ErrorKind::NotFound, .. }
@@ -252,7 +270,7 @@ impl Log {
         Ok(())
     }
 
-    /// All before `position` must have been written.
+    /// Returns once the log is synced up to `position`, which must already have been written.
     fn sync_to(&self, position: u64) -> Outcome {
         let mut is_syncing = self.is_syncing.lock();
         let is_done = || self.synced.load(Acquire) >= position;
@@ -266,7 +284,10 @@ impl Log {
             let file = writer.file.as_ref().map(|file| (file.syncer.clone(), file.len));
             let written = self.written.load(Acquire);
             drop(writer);
-            file.map_or_else(|| self.check(), |(syncer, len)| self.sync(&syncer, len, written))
+            match file {
+                Some((syncer, len)) => self.sync(&syncer, len, written),
+                None => self.check(),
+            }
         });
         *is_syncing = false;
         self.sync_ended.notify_all();
@@ -291,11 +312,12 @@ impl Log {
         Ok(())
     }
 
-    /// Makes all that is queued survive a loss of power, and has the file say so.
+    /// Writes and syncs all that is queued, and then records the synced length in a header line.
     pub fn sync_all(&self) -> Outcome {
-        // What was written before a failure is still owed its sync.
+        // Sync even if the flush fails, since earlier writes still need their sync.
         self.flush().and(self.sync_to(self.written.load(Acquire)))?;
-        // Without this line the last batch could not be told from a torn one, but nothing is lost.
+        // An empty batch records the sync, so that later damage to the last batch is not mistaken
+        // for a torn tail. Failing to write it loses no data, so the error is ignored.
         let mut writer = self.writer.lock();
         let Some(file) = &mut writer.file else { return Ok(()) };
         if file.has_unclaimed() {
@@ -305,7 +327,7 @@ impl Log {
         file.syncer.check_linked().map_err(|error| self.fail(error, true))
     }
 
-    /// Cuts a snapshot, and takes what was queued before the cut out of the queue.
+    /// Starts a snapshot, and moves the commands queued before its instant to `writer.unwritten`.
     fn cut<'a>(&self, turn: SnapshotTurn<'a>, writer: &mut Writer) -> Result<Snapshot<'a>> {
         turn.cut(|| {
             let mut queue = self.queue.lock();
@@ -314,13 +336,14 @@ impl Log {
         })
     }
 
-    /// Cuts a snapshot, and moves on to `next` at that very point. `next` is left if that fails.
+    /// Starts a snapshot, and switches to the file `next` at the same instant. On failure, `next`
+    /// is left in place.
     pub fn rotate<'a>(
         &self,
         turn: SnapshotTurn<'a>,
         next: &mut Option<LogFile>,
     ) -> Result<Snapshot<'a>> {
-        // Writers wait for the sync below, so most of its work is done first.
+        // Writers are blocked during the sync in `finish_file`, so do most of its work first.
         self.sync_all()?;
         let mut writer = self.writer.lock();
         self.check()?;
@@ -342,13 +365,17 @@ impl Log {
         writer.file = file;
     }
 
-    /// Cuts a snapshot that will stand for all that a failed log holds or has queued.
+    /// Starts a snapshot that replaces everything that the log holds or has queued, as after a
+    /// failure. The queued commands are discarded.
     pub fn abandon<'a>(&self, turn: SnapshotTurn<'a>) -> Result<Snapshot<'a>> {
         let mut writer = self.writer.lock();
-        self.cut(turn, &mut writer).inspect(|_| writer.unwritten.clear())
+        let snapshot = self.cut(turn, &mut writer)?;
+        writer.unwritten.clear();
+        Ok(snapshot)
     }
 
-    /// Goes on in `file`, whose folder has everything from before the queue.
+    /// Continues the log in `file`, and clears any failure. Every change that is no longer in the
+    /// queue must already be synced in the folder's files.
     pub fn start(&self, file: LogFile) {
         let mut writer = self.writer.lock();
         self.set_file(&mut writer, Some(file));
@@ -361,7 +388,7 @@ impl Log {
     pub fn close(&self, dir: &Path) -> Outcome {
         let flushed = self.flush();
         let mut writer = self.writer.lock();
-        // Synced before the closing line too, so that it vouches for every byte before it.
+        // Sync before the closing line too, so that the line records every earlier byte as synced.
         let file = writer.file.as_ref().expect("it is closed only once");
         let synced = self.sync(&file.syncer, file.len, 0);
         let closed = flushed.and(synced).and_then(|()| self.finish_file(&mut writer));

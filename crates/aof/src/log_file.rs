@@ -11,16 +11,17 @@ use crate::batch::Batch;
 use crate::fs::{Naming, Outcome};
 use crate::{File, FileSystem};
 
-/// Asking whether the file still exists costs half as much as a write. Deleting a folder takes longer than this.
+/// The least time between a writer's checks that the file still exists. A check costs half as much
+/// as a write, and deleting a folder takes longer than this interval.
 const LINK_CHECK_INTERVAL: Duration = Duration::from_micros(20);
 
 pub(crate) struct LogFile {
     handle: Box<dyn File>,
     pub syncer: Arc<Syncer>,
     pub len: u64,
-    /// Where the last commands end.
+    /// The offset at which the last batch with commands ends.
     commands_end: u64,
-    /// How much its last line says was synced.
+    /// The synced length that the file's last header line records.
     claimed: u64,
     /// Whether a failed write may have left bytes past `len`.
     is_ragged: bool,
@@ -34,7 +35,8 @@ pub(crate) struct Syncer {
     synced_len: AtomicU64,
 }
 
-/// Cuts a file at the end of `unproven`, and makes sure that all before that is on disk.
+/// Truncates a file at `unproven.end`, and makes sure that all of it is on disk. `unproven` is the
+/// range that is not known to have been synced.
 pub(crate) fn settle(
     fs: &dyn FileSystem,
     path: &Path,
@@ -43,8 +45,10 @@ pub(crate) fn settle(
     let settle = || {
         let (mut handle, mut source) = (fs.write(path)?, fs.read(path)?);
         handle.set_len(unproven.end)?;
-        // After a sync has failed, the system shows these bytes and will never write them unasked.
-        handle.seek(SeekFrom::Start(source.seek(SeekFrom::Start(unproven.start))?))?;
+        // Write the range again. After a failed sync, the page cache still returns these bytes but
+        // treats them as clean, so another sync would not write them.
+        let start = source.seek(SeekFrom::Start(unproven.start))?;
+        handle.seek(SeekFrom::Start(start))?;
         io::copy(&mut source, &mut handle)?;
         handle.sync().map(|()| handle)
     };
@@ -52,8 +56,8 @@ pub(crate) fn settle(
 }
 
 impl LogFile {
-    /// Opens a file to append after `unproven`. It first gets a line of ours, which tells a reader that
-    /// whatever follows is checksummed.
+    /// Opens a file to append at `unproven.end`. An empty batch is written first, whose header line
+    /// tells a reader that what follows is checksummed.
     pub fn open(fs: &dyn FileSystem, path: &Path, unproven: Range<u64>) -> Outcome<Self> {
         let len = unproven.end;
         let syncer = Syncer {
@@ -61,10 +65,10 @@ impl LogFile {
             handle: settle(fs, path, unproven)?,
             synced_len: len.into(),
         };
-        let (handle, syncer) = (fs.write(path).naming(path)?, Arc::new(syncer));
+        let handle = fs.write(path).naming(path)?;
         let mut file = Self {
             handle,
-            syncer,
+            syncer: Arc::new(syncer),
             len,
             commands_end: 0,
             claimed: 0,
@@ -96,11 +100,12 @@ impl LogFile {
             self.handle.check_linked()?;
             self.next_link_check = now + LINK_CHECK_INTERVAL;
         }
-        (self.len, self.is_ragged) = (self.len + added, false);
+        self.len += added;
+        self.is_ragged = false;
         Ok(())
     }
 
-    /// Whether some commands have been synced, and no line says so yet.
+    /// Whether some commands have been synced that no header line records as synced yet.
     pub fn has_unclaimed(&self) -> bool {
         self.claimed < self.commands_end.min(self.syncer.synced_len.load(Relaxed))
     }
@@ -111,7 +116,7 @@ impl Syncer {
         self.handle.check_linked().naming(&self.path)
     }
 
-    /// The first `len` bytes must have been written.
+    /// Syncs the first `len` bytes, which must already have been written.
     pub fn sync(&self, len: u64) -> Outcome {
         self.check_linked()?;
         if self.synced_len.load(Relaxed) < len {

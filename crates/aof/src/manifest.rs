@@ -49,7 +49,7 @@ pub(crate) struct Manifest {
 }
 
 impl Manifest {
-    /// Also tells whether shardis wrote it.
+    /// Returns the manifest at `path`, and whether shardis wrote it.
     pub fn read(fs: &dyn FileSystem, path: &Path) -> Outcome<(Self, bool)> {
         read_file(fs, path, Self::parse)
     }
@@ -58,7 +58,9 @@ impl Manifest {
         if input.remaining() > MAX_BYTES {
             return Err(Fault::damaged(MAX_BYTES, "it is longer than 1 MiB"));
         }
-        let (mut manifest, mut offset, mut is_ours) = (Self::default(), 0, false);
+        let mut manifest = Self::default();
+        let mut offset = 0;
+        let mut is_ours = false;
         for line in input.take(input.remaining())?.split(|&byte| byte == b'\n') {
             let text = line.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(line).trim_ascii();
             let stored = text.strip_prefix(CHECKSUM_PREFIX.as_bytes());
@@ -78,8 +80,9 @@ impl Manifest {
     }
 
     fn add(&mut self, line: &[u8]) -> Option<()> {
-        // Its words are quoted as those of an inline command are.
-        let (line, mut plain) = ([line, b"\n"].concat(), Vec::new());
+        // A manifest line is quoted like an inline command, so the RESP parser can split it.
+        let line = [line, b"\n"].concat();
+        let mut plain = Vec::new();
         let words = match Parser::default().parse(&line, &mut plain).ok()? {
             Parsed::Owned { args, .. } => args,
             _ => plain.iter().map(|word| word.to_vec()).collect(),
@@ -99,7 +102,7 @@ impl Manifest {
         match value("type")? {
             "b" if self.base.is_none() => self.base = Some(listed),
             "i" if self.logs.last().is_none_or(|last| last.seq < seq) => self.logs.push(listed),
-            // History, which Redis was about to delete.
+            // A history file, which Redis was about to delete.
             "h" => {}
             _ => return None,
         }
@@ -130,7 +133,8 @@ impl Manifest {
         replace_file(fs, &dir.join(MANIFEST), |file| file.write_all(self.to_string().as_bytes()))
     }
 
-    /// Removes what earlier rewrites have left. This manifest must be on disk for certain.
+    /// Removes the data and temporary files that this manifest does not list, such as those left by
+    /// earlier rewrites. The manifest must already have been synced.
     pub fn remove_unlisted(&self, fs: &dyn FileSystem, dir: &Path) {
         for name in fs.list(dir).unwrap_or_default() {
             if is_data_file(&name) && self.files().all(|listed| listed.name != name) {

@@ -15,7 +15,7 @@ use crate::replay::{Replayed, replay};
 use crate::sources::{self, Form, Source};
 use crate::{Apply, FileSystem, TornTail};
 
-/// Makes the function that runs commands on the keyspace that it is given.
+/// Given a keyspace, makes the function that runs logged commands on that keyspace.
 pub type Replayer<'a> = dyn Fn(Keyspace) -> Box<Apply<'static>> + 'a;
 
 /// What a folder held.
@@ -23,16 +23,17 @@ pub type Replayer<'a> = dyn Fn(Keyspace) -> Box<Apply<'static>> + 'a;
 pub(crate) struct Found {
     /// Absent unless the data came from the usual manifest.
     pub manifest: Option<Manifest>,
-    /// For each log, the last of its whole commands, which may not be on disk.
+    /// For each log file, the byte range at its end that holds whole commands but is not known to
+    /// have been synced. The range ends where the last whole command does.
     pub log_ends: Vec<Range<u64>>,
-    /// Each log that a later one follows on from, with the length that was read.
+    /// Each log file that is followed by a file with commands, and its length when it was read.
     finished_logs: Vec<(PathBuf, u64)>,
     pub base_bytes: u64,
     pub torn_tail: Option<TornTail>,
     has_data: bool,
-    /// Whether shardis has written to it.
+    /// Whether shardis has written the manifest or any of the log files.
     is_ours: bool,
-    /// When its snapshot says that it was made, in seconds since the Unix epoch.
+    /// The creation time recorded in the snapshot, in seconds since the Unix epoch.
     made_at: Option<i64>,
     skipped: Option<Vec<Skipped>>,
 }
@@ -43,13 +44,15 @@ pub(crate) struct Reader<'a> {
     /// The keyspace that the data is for.
     pub keyspace: &'a Keyspace,
     pub replayer: &'a Replayer<'a>,
-    /// Whether what shardis lacks is left out and listed, rather than refused.
+    /// Whether unsupported data and commands are skipped and listed, rather than refused.
     pub skips: bool,
 }
 
-/// Adds the keys of a data folder to a keyspace: all in one step, or none. It changes no file, and
-/// passes over a torn tail. Another store may have the folder open. With a list of the `skipped`, what
-/// shardis lacks is no error.
+/// Adds all the keys of a data folder to a keyspace in one step, or none on an error. It changes no
+/// file and ignores a torn tail, so another store may have the folder open.
+///
+/// If `skipped` is given, unsupported data and commands are listed there instead of causing an
+/// error.
 pub fn load_folder(
     keyspace: &Keyspace,
     (fs, dir): (&dyn FileSystem, &Path),
@@ -65,10 +68,13 @@ pub fn load_folder(
     loop {
         let before = listing();
         match reader.read_folder(dir) {
-            // The writer added to a log after it was read, and then moved on to the next.
+            // Retry: the store that owns the folder appended to a log file after that file was
+            // read, and then switched to the next file.
             Ok((_, found)) if found.finished_logs.iter().any(has_changed) => {}
             Ok((staging, found)) if found.has_data => {
-                skipped.into_iter().zip(found.skipped).for_each(|(all, new)| all.extend(new));
+                if let (Some(all), Some(new)) = (skipped, found.skipped) {
+                    all.extend(new);
+                }
                 return keyspace.absorb(staging).map_err(|error| blame(dir, error));
             }
             Ok(_) => {
@@ -78,7 +84,7 @@ pub fn load_folder(
                 );
                 return Err(FileError::new(dir, error).into());
             }
-            // A rewrite has moved the files from under the reader.
+            // Retry: a rewrite replaced the files while they were being read.
             Err(_) if listing() != before => {}
             Err(error) => return Err(error),
         }
@@ -86,7 +92,8 @@ pub fn load_folder(
 }
 
 impl Reader<'_> {
-    /// Reads the folder's data into a staging keyspace, if its files settle which of them is the data.
+    /// Reads the folder's data into a staging keyspace. Fails if the folder has several sources
+    /// that disagree, and the files do not show which is current.
     pub fn read_folder(&self, dir: &Path) -> Result<(Keyspace, Found)> {
         let sources = sources::list(self.fs, dir)?;
         let Some((first, others)) = sources.split_first() else {
@@ -102,7 +109,8 @@ impl Reader<'_> {
             let is_superseded = first.form != Form::Snapshot
                 && other.form == Form::Snapshot
                 && found.made_at.zip(theirs.made_at).is_some_and(|(base, saved)| base > saved);
-            // The old log has times from now, so it cannot say when a key expires.
+            // The single log of Redis 6 and earlier has relative expiry times, so it gives no exact
+            // deadlines.
             let has_exact_deadlines = ![first.form, other.form].contains(&Form::SingleLog);
             let covers = |all, part| covers(all, part, self.keyspace.now_ms(), has_exact_deadlines);
             if !(is_superseded || covers(&staging, &rival)? && covers(&rival, &staging)?) {
@@ -148,7 +156,8 @@ impl Reader<'_> {
 /// Whether `all` has each key of `part` that lives past `now_ms`, with the same contents.
 fn covers(all: &Keyspace, part: &Keyspace, now_ms: u64, has_exact_deadlines: bool) -> Result<bool> {
     for db in 0..shardis_keyspace::DATABASES {
-        let (all, part, mut cursor) = (all.db(db)?, part.db(db)?, 0);
+        let (all, part) = (all.db(db)?, part.db(db)?);
+        let mut cursor = 0;
         loop {
             // Copied out, since one keyspace cannot be read under the other's lock.
             let mut page = Vec::new();
@@ -188,22 +197,30 @@ struct LogReader<'a> {
 
 impl LogReader<'_> {
     fn read_listed(&mut self, path: &Path) -> Outcome<Manifest> {
-        let ((manifest, is_ours), dir) = (Manifest::read(self.fs, path)?, parent(path));
+        let (manifest, is_ours) = Manifest::read(self.fs, path)?;
+        let dir = parent(path);
         self.found.is_ours = is_ours;
         if let Some(path) = manifest.base.as_ref().map(|base| dir.join(&base.name)) {
             let base = self.read(&path, true)?;
-            torn_tail(&path, &base).map_or(Ok(()), |torn| Err(misplaced(torn)))?;
+            if let Some(torn) = torn_tail(&path, &base) {
+                return Err(misplaced(torn));
+            }
             self.found.base_bytes = base.len;
         }
         let mut read_so_far = Vec::new();
         for path in manifest.logs.iter().map(|log| dir.join(&log.name)) {
-            let (log, found) = (self.read(&path, false)?, &mut *self.found);
-            // A rewrite lists its new log before it moves on to it, so the last but one may be torn.
-            found
-                .torn_tail
-                .take_if(|_| log.has_commands)
-                .map_or(Ok(()), |it| Err(misplaced(it)))?;
-            found.torn_tail = found.torn_tail.take().or_else(|| torn_tail(&path, &log));
+            let log = self.read(&path, false)?;
+            let found = &mut *self.found;
+            // A rewrite lists its new log file before switching to it. So a torn tail is allowed in
+            // an earlier file, provided that no later file has commands.
+            if log.has_commands
+                && let Some(torn) = found.torn_tail.take()
+            {
+                return Err(misplaced(torn));
+            }
+            if found.torn_tail.is_none() {
+                found.torn_tail = torn_tail(&path, &log);
+            }
             found.log_ends.push(log.unproven..log.end);
             if log.has_commands {
                 found.finished_logs.append(&mut read_so_far);
@@ -234,12 +251,15 @@ impl LogReader<'_> {
     }
 }
 
-/// Lists the commands that shardis lacks, once for each key. A later one may fail for want of that key.
+/// Wraps `apply` so that unsupported commands are listed in `skipped`, once for each key, instead
+/// of failing. Once anything has been skipped, commands that fail as damaged are listed too, since
+/// they may depend on a skipped key.
 fn skipping(
     apply: &mut Apply<'_>,
     skipped: &mut Vec<Skipped>,
 ) -> impl FnMut(&[&[u8]]) -> Result<(), FileProblem> {
-    let (mut db, mut listed) = (0, HashSet::new());
+    let mut db = 0;
+    let mut listed = HashSet::new();
     move |args| {
         let what = match apply(args) {
             Err(FileProblem::Unsupported(what)) => what,

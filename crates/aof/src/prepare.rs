@@ -25,13 +25,16 @@ impl Found {
         log: &Log,
     ) -> Result<Files> {
         let manifest = self.manifest.clone().unwrap_or_default();
-        let (next_seq, log_dir) = (manifest.next_seq(), dir.join(LOG_DIR));
+        let next_seq = manifest.next_seq();
+        let log_dir = dir.join(LOG_DIR);
         let mut files =
             Files { fs: fs.clone(), lock, dir: log_dir.clone(), manifest, next_seq, spare: None };
         let fs = &**fs;
-        // A process that died may have left any of this in the system's cache only.
+        // A process that died may have left these folders and files unsynced, in the page cache
+        // only.
         create_dirs(fs, &log_dir)?;
-        [dir, &log_dir].into_iter().try_for_each(|dir| fs.sync_dir(dir).naming(dir))?;
+        fs.sync_dir(dir).naming(dir)?;
+        fs.sync_dir(&log_dir).naming(&log_dir)?;
         let mut logs =
             files.manifest.logs.iter().map(|it| log_dir.join(&it.name)).zip(&self.log_ends);
         let last = logs.next_back();
@@ -42,7 +45,8 @@ impl Found {
             None => {
                 let (listed, file) = files.create_log()?;
                 files.manifest.logs.push(listed);
-                files.manifest.write(fs, &log_dir).map(|()| file)?
+                files.manifest.write(fs, &log_dir)?;
+                file
             }
         };
         log.start(file);
@@ -56,8 +60,11 @@ impl Found {
     }
 
     fn create(&mut self, files: &mut Files, keyspace: &Keyspace, log: &Log) -> Result<LogFile> {
-        let (fs, dir, base) = (files.fs.clone(), files.dir.clone(), Listed::base(files.next_seq));
-        let (first, base_path) = (dir.join(FIRST_MANIFEST), dir.join(&base.name));
+        let fs = files.fs.clone();
+        let dir = files.dir.clone();
+        let base = Listed::base(files.next_seq);
+        let first = dir.join(FIRST_MANIFEST);
+        let base_path = dir.join(&base.name);
         files.manifest = Manifest { logs: vec![Listed::log(base.seq)], base: Some(base) };
         let marked = fs.write(&first).and_then(|mut file| {
             file.write_all(files.manifest.to_string().as_bytes())?;

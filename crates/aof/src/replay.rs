@@ -1,8 +1,9 @@
 //! Reading a log, and telling a torn tail from damage.
 //!
-//! While a store has a file open, a loss of power can leave anything in the part not yet synced. So a
-//! bad batch there is a torn tail, unless a later line says that it had been synced. Redis appends
-//! commands with no checksums; among those, only a last one that stops short is a torn tail.
+//! While a store has a file open, a loss of power can leave arbitrary bytes in the part not yet
+//! synced. So a bad batch there is a torn tail, unless a later header line records it as synced.
+//! Redis appends bare commands, with no checksums. A bad bare command is a torn tail only if it is
+//! incomplete and ends the file.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -22,7 +23,7 @@ pub type Apply<'a> = dyn FnMut(&[&[u8]]) -> Result<(), FileProblem> + 'a;
 pub struct TornTail {
     /// The file.
     pub path: PathBuf,
-    /// Where it now ends.
+    /// The file's length after the cut.
     pub offset: u64,
     /// How many bytes were cut off.
     pub bytes: u64,
@@ -40,36 +41,38 @@ pub(crate) struct Replayed {
     /// Where the last whole batch, command or transaction ends.
     pub end: u64,
     pub len: u64,
-    /// Where our batches start that no line says were synced.
+    /// The offset from which shardis's batches are not recorded as synced by any header line.
     pub unproven: u64,
     pub has_commands: bool,
-    /// Whether shardis has written to it.
+    /// Whether shardis has written to the file.
     pub has_batches: bool,
 }
 
 struct Replay<'a, 'f> {
     apply: &'a mut Apply<'f>,
     parser: Parser,
-    /// Whether the last thing read was a batch of a file that was still open.
+    /// Whether the last thing read was a batch that does not close the file.
     is_ours: bool,
-    /// Redis's commands since its `MULTI`, with their offsets.
+    /// The bare commands since an unfinished `MULTI`, with their offsets.
     transaction: Option<Vec<(u64, Vec<Value>)>>,
     has_commands: bool,
     has_batches: bool,
-    /// What the last line says was synced, if only our batches follow it.
+    /// The synced length in the last header line, or `None` if a bare command has followed that
+    /// line.
     claimed: Option<u64>,
 }
 
 enum Step {
     Whole,
-    /// It might be the start of something whole.
+    /// The input ends part way through what may be a valid batch or command.
     Short,
     Bad(&'static str),
 }
 
 pub(crate) fn replay(input: &mut Input<'_>, apply: &mut Apply<'_>) -> Result<Replayed, Fault> {
     let parser = Parser::new(Limits { request_bytes: usize::MAX, ..Limits::default() });
-    let (mut end, len) = (input.offset(), input.offset() + input.remaining());
+    let mut end = input.offset();
+    let len = input.offset() + input.remaining();
     let mut replay = Replay {
         apply,
         parser,
@@ -128,7 +131,8 @@ impl Replay<'_, '_> {
         if self.transaction.is_some() {
             return Err(Fault::damaged(offset, "a transaction has no EXEC"));
         }
-        (self.is_ours, self.has_batches) = (true, true);
+        self.is_ours = true;
+        self.has_batches = true;
         if header.len > remaining - line_len as u64 {
             return Ok(Step::Short);
         }
@@ -137,28 +141,33 @@ impl Replay<'_, '_> {
         if crc32fast::hash(batch) != header.crc {
             return Ok(Step::Bad("a batch does not match its checksum"));
         }
-        let (mut at, mut args) = (0, Vec::new());
+        let mut at = 0;
+        let mut args = Vec::new();
         while at < batch.len() {
             let offset = offset + (line_len + at) as u64;
             args.clear();
             let Ok(Parsed::Borrowed { len }) = self.parser.parse(&batch[at..], &mut args) else {
                 return Err(Fault::damaged(offset, "a command is malformed"));
             };
-            // The batch is whole, so its transactions are.
+            // A complete batch holds only complete transactions, so `MULTI` and `EXEC` can be
+            // ignored.
             if !matches!(args[..], [] | [b"MULTI" | b"EXEC"]) {
                 self.has_commands = true;
                 self.run(offset, &args)?;
             }
             at += len;
         }
-        (self.is_ours, self.claimed) = (!header.is_closing, Some(header.synced));
+        self.is_ours = !header.is_closing;
+        self.claimed = Some(header.synced);
         input.take(len as u64).map(|_| Step::Whole)
     }
 
     fn bare_command(&mut self, input: &mut Input<'_>) -> Result<Step, Fault> {
-        let (offset, remaining, mut wanted) = (input.offset(), input.remaining(), 1);
+        let (offset, remaining) = (input.offset(), input.remaining());
+        let mut wanted = 1;
         let len = loop {
-            let (bytes, mut args) = (input.peek(wanted)?, Vec::with_capacity(8));
+            let bytes = input.peek(wanted)?;
+            let mut args = Vec::with_capacity(8);
             match self.parser.parse(bytes, &mut args) {
                 Ok(Parsed::Incomplete) if (bytes.len() as u64) < remaining => {
                     wanted = bytes.len() * 2
@@ -171,7 +180,9 @@ impl Replay<'_, '_> {
                 _ => return Ok(Step::Bad("a command is malformed")),
             }
         };
-        (self.is_ours, self.has_commands, self.claimed) = (false, true, None);
+        self.is_ours = false;
+        self.has_commands = true;
+        self.claimed = None;
         input.take(len as u64).map(|_| Step::Whole)
     }
 
@@ -202,7 +213,8 @@ fn timestamp_len(bytes: &[u8]) -> Option<usize> {
     rest[digits..].starts_with(b"\r\n").then_some(bytes.len() - rest.len() + digits + 2)
 }
 
-/// The parser skips line ends unread, as Redis does. Here a wrong one is the sign of a wrong length.
+/// Whether the command has arguments, each followed by CRLF. The parser skips line ends unread, as
+/// Redis does, but in a log a wrong line end reveals a damaged length.
 fn is_well_framed(command: &[u8], args: &[&[u8]]) -> bool {
     let ends_line = |arg: &&[u8]| {
         command[arg.as_ptr_range().end.addr() - command.as_ptr().addr()..].starts_with(b"\r\n")
@@ -210,17 +222,18 @@ fn is_well_framed(command: &[u8], args: &[&[u8]]) -> bool {
     !args.is_empty() && args.iter().all(ends_line)
 }
 
-/// Whether the rest is the start of one command or line, and then nothing but the zeros that a file
-/// system leaves where a write did not arrive.
+/// Whether the rest of the input is one incomplete command or header line, followed by nothing but
+/// the zeros that a file system leaves where a write did not reach the disk.
 fn stops_short(input: &mut Input<'_>) -> Result<bool, Fault> {
-    // Real data after the damage shows at once, so that a long file is not read into memory.
+    // Start small and double: real data after the damage then ends the search early, so a long file
+    // is not read into memory.
     let mut wanted = MAX_LINE_BYTES;
     loop {
         let remaining = input.remaining();
         let bytes = input.peek(wanted)?;
         let front = &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)];
         let is_start = match front {
-            // A line that spans two blocks may have lost either.
+            // A header line that spans two disk blocks may have lost either part.
             [b'#' | 0, ..] => {
                 let is_partial = front.contains(&0) || !front.contains(&b'\n');
                 is_partial && front.len() < MAX_LINE_BYTES && !front.contains(&b'$')
@@ -237,7 +250,7 @@ fn stops_short(input: &mut Input<'_>) -> Result<bool, Fault> {
     }
 }
 
-/// Whether any line further on says that the byte at `damaged` had been synced.
+/// Whether any later header line records the byte at offset `damaged` as synced.
 fn was_synced(input: &mut Input<'_>, damaged: u64) -> Result<bool, Fault> {
     while input.remaining() > 0 {
         let offset = input.offset();

@@ -1,8 +1,8 @@
 //! Replaces the log with a snapshot and a fresh log.
 //!
-//! A manifest is replaced in one step, but after an error it is not known whether that happened. So
-//! each step leaves both the old list and the new one complete, and nothing is deleted until a
-//! manifest that lacks it is on disk for certain.
+//! A manifest is replaced atomically, but after an error it is not known whether the replacement
+//! happened. So each step leaves the files of both the old and the new manifest complete, and no
+//! file is deleted until a manifest that omits it has been synced.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,14 +23,16 @@ pub(crate) struct Files {
     pub lock: Arc<dyn Lock>,
     pub dir: PathBuf,
     pub manifest: Manifest,
-    /// Higher than that of any file that a manifest on disk may list.
+    /// The next sequence number, higher than that of any file that a manifest on disk may list.
     pub next_seq: u64,
-    /// The manifest's last log, if a rewrite failed before moving on to it.
+    /// The manifest's last log file, if a rewrite failed before switching to it. The next rewrite
+    /// reuses it.
     pub spare: Option<LogFile>,
 }
 
 impl Files {
-    /// The folder may have been deleted and made again by another store, whose files have the same names.
+    /// Fails unless the folder is still the one that was locked. It may have been deleted and
+    /// created again by another store, whose files have the same names.
     fn check_ours(&self) -> Outcome {
         self.lock.check().naming(parent(&self.dir))
     }
@@ -47,10 +49,13 @@ impl Files {
         let path = self.dir.join(&listed.name);
         let file = LogFile::open(&*self.fs, &path, 0..0)
             .and_then(|file| self.fs.sync_dir(&self.dir).naming(&self.dir).map(|()| file));
-        file.inspect_err(|_| _ = self.fs.remove(&path)).map(|file| (listed, file))
+        if file.is_err() {
+            let _ = self.fs.remove(&path);
+        }
+        Ok((listed, file?))
     }
 
-    /// Returns the size of the new base. Writers go on meanwhile.
+    /// Rewrites the log while writers continue, and returns the size of the new base snapshot.
     pub fn rewrite(
         &mut self,
         keyspace: &Keyspace,
@@ -81,16 +86,18 @@ impl Files {
         self.switch_to(Manifest { base: Some(base), logs: vec![last] }).map(|()| bytes)
     }
 
-    /// For a log that cannot be trusted. Writes are refused until this has succeeded.
+    /// Replaces a log that may have lost data, without writing to it again. Writes are refused
+    /// until this has succeeded.
     fn start_afresh(
         &mut self,
         keyspace: &Keyspace,
         log: &Log,
         is_stopping: &AtomicBool,
     ) -> Result<u64> {
-        self.check_ours().and_then(|()| create_dirs(&*self.fs, &self.dir))?;
-        let (base, snapshot) =
-            (Listed::base(self.next_seq), log.abandon(keyspace.snapshot_turn()?)?);
+        self.check_ours()?;
+        create_dirs(&*self.fs, &self.dir)?;
+        let base = Listed::base(self.next_seq);
+        let snapshot = log.abandon(keyspace.snapshot_turn()?)?;
         let bytes = write_snapshot(&*self.fs, &self.dir.join(&base.name), snapshot, is_stopping)?;
         let (listed, file) = self.create_log()?;
         self.switch_to(Manifest { base: Some(base), logs: vec![listed] })?;

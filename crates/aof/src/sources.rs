@@ -1,6 +1,7 @@
-//! The sets of files in a folder that could each be its data.
+//! Finds a folder's sources: the files, or sets of files, that could each be its data.
 //!
-//! Redis's settings say which one it loads, under whatever name, and it leaves the others lying there.
+//! A folder from Redis can have several. Redis's settings choose which source it loads and what
+//! that source is called, and Redis leaves the others in place.
 
 use std::path::{Path, PathBuf};
 
@@ -19,10 +20,10 @@ pub(crate) struct Source {
     pub path: PathBuf,
 }
 
-/// In the order of preference among sources that agree.
+/// The kinds of source. Among sources with the same data, the earliest kind is preferred.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Form {
-    /// A manifest with the usual name, whose log a store goes on with.
+    /// A manifest with the default name. A store continues to append to this manifest's log.
     UsualManifest,
     OtherManifest,
     /// The log of Redis 6 and earlier.
@@ -30,7 +31,7 @@ pub(crate) enum Form {
     Snapshot,
 }
 
-/// The sources in `dir`, in order.
+/// The sources in `dir`, the most preferred first.
 pub(crate) fn list(fs: &dyn FileSystem, dir: &Path) -> Outcome<Vec<Source>> {
     let mut sources = Vec::new();
     for name in fs.list(dir).naming(dir)?.iter().filter(|name| !is_temporary(name)) {

@@ -1,7 +1,7 @@
 //! Builds a collection from elements that arrive one by one.
 //!
-//! They are gathered in runs. A small collection is then packed in one step, and a big one has its
-//! cache misses overlap.
+//! Elements are buffered in runs. A small collection fits in one run and is packed in one step. For
+//! a big collection, a run allows prefetching, so that the cache misses of its inserts overlap.
 
 use shardis_hash::{Deadline, Hash, MAX_DEADLINE_MS};
 use shardis_keyspace::{Data, Error, Kind, Thresholds};
@@ -16,19 +16,21 @@ const PREFETCH_AHEAD: usize = 12;
 
 pub(crate) struct Builder {
     limits: Thresholds,
-    /// Where the value starts.
+    /// The value's offset in the input, for error messages.
     pub offset: u64,
     kind: Kind,
-    /// How many elements there will be, as far as that can be believed.
+    /// The expected number of elements: the declared count capped by the input's size, or zero if
+    /// unknown.
     expected: usize,
-    /// Absent until the first run is added.
+    /// The collection so far. `None` until the first run is added.
     data: Option<Data>,
     bytes: Vec<u8>,
     rows: Vec<Row>,
     start: usize,
 }
 
-/// A name and a value in the builder's bytes.
+/// One buffered element. In `Builder::bytes`, its name is `start..middle` and its value is
+/// `middle..end`.
 #[derive(Clone, Copy)]
 struct Row {
     start: usize,
@@ -46,12 +48,21 @@ pub(crate) enum Extra {
 
 impl Builder {
     pub fn new(limits: Thresholds) -> Self {
-        let (offset, expected, data, bytes, rows, start) = Default::default();
-        Self { limits, offset, kind: Kind::Set, expected, data, bytes, rows, start }
+        Self {
+            limits,
+            offset: 0,
+            kind: Kind::Set,
+            expected: 0,
+            data: None,
+            bytes: Vec::new(),
+            rows: Vec::new(),
+            start: 0,
+        }
     }
 
     pub fn begin(&mut self, kind: Kind, expected: usize) {
-        (self.kind, self.expected) = (kind, expected);
+        self.kind = kind;
+        self.expected = expected;
     }
 
     /// Adds a name or a value to the element under way, and returns where it ends.
@@ -70,11 +81,14 @@ impl Builder {
     }
 
     pub fn finish(&mut self) -> Result<Data, Fault> {
-        if let Some(data) = self.data.is_none().then(|| self.pack()).flatten() {
+        if self.data.is_none()
+            && let Some(data) = self.pack()
+        {
             self.clear_run();
             return Ok(data);
         }
-        self.add_run().map(|()| self.data.take().expect("a run was added"))
+        self.add_run()?;
+        Ok(self.data.take().expect("a run was added"))
     }
 
     fn clear_run(&mut self) {
@@ -89,7 +103,8 @@ impl Builder {
     }
 
     fn pack(&self) -> Option<Data> {
-        let (rows, limits) = (self.rows.iter(), &self.limits);
+        let rows = self.rows.iter();
+        let limits = &self.limits;
         match self.kind {
             Kind::Hash if rows.clone().all(|row| row.extra == Extra::None) => {
                 Hash::pack(rows.map(|row| self.texts(row)), &limits.hash).map(Data::Hash)
@@ -128,7 +143,8 @@ impl Builder {
     }
 
     fn empty(&self) -> Data {
-        let (len, limits) = (self.expected.max(self.rows.len()), &self.limits);
+        let len = self.expected.max(self.rows.len());
+        let limits = &self.limits;
         match self.kind {
             Kind::Hash => Hash::for_len(len, &limits.hash).into(),
             Kind::Set => Set::for_len(len, &limits.set).into(),
@@ -139,7 +155,8 @@ impl Builder {
     /// Returns whether the element is new.
     #[inline(always)]
     fn add(&self, data: &mut Data, row: &Row) -> Result<bool, Error> {
-        let ([name, value], limits) = (self.texts(row), &self.limits);
+        let [name, value] = self.texts(row);
+        let limits = &self.limits;
         Ok(match (data, row.extra) {
             (Data::Hash(hash), Extra::Deadline(at)) => {
                 hash.update(name, Deadline::At(at.min(MAX_DEADLINE_MS)), &limits.hash, |_| {

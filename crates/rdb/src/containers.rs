@@ -6,7 +6,8 @@
 //! intset:   | width: u32 | count: u32 | integers of that width |
 //! zipmap:   | pairs: u8 | length, field, length, spare length: u8, value, spare | ... | 0xFF |
 //! ```
-//! Those numbers are little-endian. A count of 65,535, or of 254 in a zipmap, means that there may be more.
+//! The header fields are little-endian. A count of 65,535, or of 254 in a zipmap, means that there
+//! may be more.
 
 use shardis_set::Member;
 
@@ -20,11 +21,12 @@ pub(crate) enum Container {
     Zipmap,
 }
 
-/// The elements of a container. Follow the last with [`Self::was_whole`].
+/// An iterator over a container's elements. It also stops at malformed data, so check
+/// [`Self::was_whole`] after the last element.
 pub(crate) struct Elements<'a> {
     container: Container,
     rest: &'a [u8],
-    /// How many are left, if the header tells.
+    /// How many elements are left, if the header gives a count.
     count: Option<usize>,
     width: usize,
     /// Whether the last element of a zipmap was a field.
@@ -40,15 +42,22 @@ impl Container {
             _ => u32::from_le_bytes(array(&mut rest)?) as usize,
         };
         let count = if self == Self::Zipmap {
-            (rest.split_off_last() == Some(&END)).then_some(())?;
+            if rest.split_off_last() != Some(&END) {
+                return None;
+            }
             (first < 254).then_some(first * 2)
         } else if self == Self::Intset {
-            matches!(first, 2 | 4 | 8).then_some(())?;
+            if !matches!(first, 2 | 4 | 8) {
+                return None;
+            }
             Some(u32::from_le_bytes(array(&mut rest)?) as usize)
         } else {
-            (first == bytes.len() && rest.split_off_last() == Some(&END)).then_some(())?;
+            if first != bytes.len() || rest.split_off_last() != Some(&END) {
+                return None;
+            }
             rest.split_off(..if self == Self::Ziplist { 4 } else { 0 })?;
-            Some(u16::from_le_bytes(array(&mut rest)?)).filter(|&it| it < u16::MAX).map(Into::into)
+            let count = u16::from_le_bytes(array(&mut rest)?);
+            (count < u16::MAX).then_some(usize::from(count))
         };
         Some(Elements {
             container: self,
@@ -100,7 +109,7 @@ fn bytes<'a>(rest: &mut &'a [u8], len: impl TryInto<usize>) -> Option<Member<'a>
     rest.split_off(..len.try_into().ok()?).map(Member::Bytes)
 }
 
-/// Signed and little-endian.
+/// Takes a signed little-endian integer of `width` bytes.
 #[inline(always)]
 fn integer<'a>(rest: &mut &[u8], width: usize) -> Option<Member<'a>> {
     let mut word = [0; 8];
@@ -110,7 +119,8 @@ fn integer<'a>(rest: &mut &[u8], width: usize) -> Option<Member<'a>> {
 
 #[inline(always)]
 fn listpack_entry<'a>(rest: &mut &'a [u8]) -> Option<Member<'a>> {
-    let (before, [first]) = (rest.len(), array(rest)?);
+    let before = rest.len();
+    let [first] = array(rest)?;
     let with_next = |rest: &mut &[u8]| array(rest).map(|[low]| u16::from_be_bytes([first, low]));
     let element = match first {
         0x00..0x80 => Member::Integer(first.into()),

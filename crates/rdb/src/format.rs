@@ -1,4 +1,4 @@
-//! The format's numbers.
+//! The RDB format's versions, opcodes and type numbers.
 //!
 //! ```text
 //! file:    | "REDIS0011" | opcodes and entries | END | CRC-64 of all before: u64 LE |
@@ -12,9 +12,10 @@
 
 /// The newest version that both Redis and Valkey load.
 pub(crate) const COMMON_VERSION: u16 = 11;
-/// The first in which a hash field can have a deadline.
+/// The first version in which a hash field can have a deadline.
 pub(crate) const FIELD_DEADLINES_VERSION: u16 = 12;
-/// The first in which a stream can have released entries. It also has the names of producers.
+/// The first version in which a stream can have entries released by `XNACK`. This version also
+/// stores the names that idempotent producers have given to entries.
 pub(crate) const RELEASED_ENTRIES_VERSION: u16 = 14;
 pub(crate) const MAGIC_BYTES: usize = 9;
 
@@ -42,7 +43,7 @@ pub(crate) fn checksum() -> crc_fast::Digest {
 pub(crate) mod opcode {
     /// Redis Enterprise's note of how recently the next key was used.
     pub const RAM_RECENCY: u8 = 107;
-    /// In Valkey, a slot being imported.
+    /// In Valkey, this opcode instead marks a slot that is being imported.
     pub const KEY_METADATA: u8 = 243;
     pub const SLOT_INFO: u8 = 244;
     pub const FUNCTION: u8 = 245;
@@ -76,17 +77,18 @@ pub(crate) mod types {
     pub const ZSET_LISTPACK: u8 = 17;
     pub const LIST_OF_LISTPACKS: u8 = 18;
     pub const SET_LISTPACK: u8 = 20;
-    /// In Valkey, each field is followed by its deadline. In Redis, it is preceded by it.
+    /// A field's deadline comes after the field in Valkey, and before it in Redis.
     pub const HASH_ABSOLUTE_DEADLINES: u8 = 22;
     pub const HASH_EARLY_TIMED_LISTPACK: u8 = 23;
-    /// The earliest deadline, and then each field's as one more than its distance from that, or zero.
+    /// Starts with the earliest deadline. Each field's deadline is then stored as one more than its
+    /// distance from the earliest, or as zero if the field has none.
     pub const HASH_RELATIVE_DEADLINES: u8 = 24;
     pub const HASH_TIMED_LISTPACK: u8 = 25;
-    /// Each version of the stream adds to the one before.
+    /// The type numbers of stream versions 1 to 5. Each version extends the one before.
     pub const STREAMS: [u8; 5] = [15, 19, 21, 26, 27];
     pub const ARRAY: u8 = 28;
 
-    /// What to call a type that is not read.
+    /// Describes an unsupported type, for messages.
     pub fn describe(number: u8) -> String {
         match number {
             6 | MODULE => "a module's type".into(),

@@ -1,4 +1,4 @@
-//! A window that slides over a file.
+//! Buffered reading through a window that slides over a file, and the errors that reading reports.
 
 use std::io::Read;
 use std::path::Path;
@@ -27,7 +27,7 @@ impl Fault {
         Self::new(offset, FileProblem::Damaged(what.into()))
     }
 
-    /// Names the file that the input was.
+    /// Converts the fault to an error that names the file being read.
     pub fn in_file(self, path: &Path) -> FileError {
         let mut error = FileError::new(path, self.0.1);
         error.offset = self.0.0;
@@ -47,7 +47,7 @@ impl Fault {
     }
 }
 
-/// The keyspace would not take what was read.
+/// The keyspace refused a key or value that was read.
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         let problem = match error {
@@ -66,7 +66,7 @@ pub struct Input<'a> {
     /// The offset of the window's first byte.
     base: u64,
     at: usize,
-    /// Of what has been taken, up to a position in the window.
+    /// The running checksum of the bytes taken, and the position in the window that it has reached.
     sum: Option<(crc_fast::Digest, usize)>,
 }
 
@@ -76,14 +76,16 @@ impl<'a> Input<'a> {
         Self { source, len, window: Vec::new(), base: 0, at: 0, sum: None }
     }
 
-    /// Just these bytes.
+    /// An input over bytes that are already in memory. `nothing` stands in for the source.
     pub(crate) fn holding(bytes: Vec<u8>, nothing: &'a mut std::io::Empty) -> Self {
         Self { len: bytes.len() as u64, window: bytes, ..Self::new(nothing, 0) }
     }
 
-    /// Gives the next byte this offset.
+    /// Makes `offset` the offset of the next byte, so that faults give positions in the original
+    /// file.
     pub(crate) fn renumber(&mut self, offset: u64) {
-        (self.len, self.base) = (offset + self.remaining(), offset.wrapping_sub(self.at as u64));
+        self.len = offset + self.remaining();
+        self.base = offset.wrapping_sub(self.at as u64);
     }
 
     /// How many bytes have been taken.
@@ -92,13 +94,13 @@ impl<'a> Input<'a> {
         self.base.wrapping_add(self.at as u64)
     }
 
-    /// How many are left.
+    /// How many bytes are left.
     #[inline]
     pub fn remaining(&self) -> u64 {
         self.len - self.offset()
     }
 
-    /// At least the next `len` bytes, or all that are left.
+    /// Returns at least the next `len` bytes, or all that are left, without consuming them.
     #[inline]
     pub fn peek(&mut self, len: usize) -> Result<&[u8], Fault> {
         if self.window.len() - self.at < len {
@@ -107,7 +109,7 @@ impl<'a> Input<'a> {
         Ok(&self.window[self.at..])
     }
 
-    /// The next `len` bytes.
+    /// Consumes and returns the next `len` bytes.
     #[inline(always)]
     pub fn take(&mut self, len: u64) -> Result<&[u8], Fault> {
         if ((self.window.len() - self.at) as u64) < len {
@@ -141,7 +143,8 @@ impl<'a> Input<'a> {
         self.base = self.offset();
         self.window.drain(..std::mem::take(&mut self.at));
         let wanted = len.max(WINDOW_BYTES as u64).min(self.remaining()) as usize;
-        let (missing, offset) = (wanted - self.window.len(), self.offset());
+        let missing = wanted - self.window.len();
+        let offset = self.offset();
         let fail = |error| Fault::new(offset, error);
         self.window.shrink_to(wanted);
         self.window.try_reserve_exact(missing).map_err(|error| fail(error.into()))?;

@@ -9,7 +9,7 @@ pub(crate) struct Listpack {
 }
 
 impl Listpack {
-    /// Empties it, but for the room of a header.
+    /// Clears the listpack, and reserves space for its header.
     pub fn start(&mut self) {
         self.bytes.clear();
         self.bytes.resize(6, 0);
@@ -18,7 +18,8 @@ impl Listpack {
 
     pub fn finish(&mut self) {
         self.bytes.push(0xFF);
-        let (len, count) = (self.bytes.len() as u32, u16::try_from(self.count).unwrap_or(u16::MAX));
+        let len = self.bytes.len() as u32;
+        let count = u16::try_from(self.count).unwrap_or(u16::MAX);
         self.bytes[..4].copy_from_slice(&len.to_le_bytes());
         self.bytes[4..6].copy_from_slice(&count.to_le_bytes());
     }

@@ -1,4 +1,4 @@
-//! Reading a list. A long one is expanded on this thread, and built on another.
+//! Reading a list. A long list is decompressed on the calling thread and built on a second thread.
 
 use std::thread;
 
@@ -10,15 +10,16 @@ use crate::format::types;
 use crate::{Fault, Input};
 
 const SMALL_LIST_BYTES: usize = 512;
-/// Fewer containers take less time than starting a thread does.
+/// The fewest nodes for which a second thread is used. Fewer take less time to build than a thread
+/// takes to start.
 const MIN_SHARED_NODES: u64 = 128;
 const BATCH_BYTES: usize = 256 << 10;
 const QUEUED_BATCHES: usize = 2;
 
-/// A container's bytes, or with none a single element.
+/// A node's container format and its bytes. With no container, the bytes are a single element.
 type Node = (Option<Container>, Vec<u8>);
 
-/// Gives `None` if a node is malformed.
+/// Reads a list of RDB type `number`. Returns `None` if a node is malformed.
 pub(crate) fn read(
     input: &mut Input<'_>,
     number: u8,
@@ -47,7 +48,7 @@ pub(crate) fn read(
             batch.push((container, node.to_vec()));
             if bytes >= BATCH_BYTES || left == 0 {
                 bytes = 0;
-                // The builder stops at a malformed node.
+                // Sending fails if the builder has stopped at a malformed node.
                 let Ok(()) = sender.send(std::mem::take(&mut batch)) else { break };
             }
         }
@@ -71,7 +72,8 @@ fn read_alone(
     Ok(Some(list))
 }
 
-/// What the next node is packed in, if anything. The outer `None` is a malformed node.
+/// The container format of the next node: `Some(None)` for a plain element, and `None` if the node
+/// is malformed.
 #[inline]
 fn container(input: &mut Input<'_>, number: u8) -> Result<Option<Option<Container>>, Fault> {
     Ok(match number {

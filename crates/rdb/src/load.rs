@@ -9,16 +9,17 @@ use crate::unpack::{Entry, Unpacker, with_unpacker};
 use crate::values::Values;
 use crate::{Fault, Input, Skipped};
 
-/// What else reading a snapshot has shown.
+/// What [`load`] learned about a snapshot, apart from its keys.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Loaded {
-    /// When it says that it was made, in seconds since the Unix epoch.
+    /// The creation time recorded in the snapshot, in seconds since the Unix epoch.
     pub made_at: Option<i64>,
-    /// Whether it was read to its end.
+    /// Whether the snapshot was read to its end. Reading stops early at an unsupported item that
+    /// cannot be skipped.
     pub is_whole: bool,
 }
 
-/// Whether `input` goes on as an RDB file does.
+/// Whether the next bytes of `input` start an RDB file. No input is consumed.
 pub fn is_snapshot(input: &mut Input<'_>) -> Result<bool, Fault> {
     Ok(version_text(input.peek(MAGIC_BYTES)?).is_some())
 }
@@ -28,7 +29,9 @@ fn version_text(magic: &[u8]) -> Option<&[u8]> {
 }
 
 /// Reads a snapshot into a [staging](Keyspace::staging) keyspace, and leaves `input` just after it.
-/// Keys whose deadline is `now_ms` or earlier are left out. With a list of the `skipped`, so is what shardis lacks.
+/// Keys whose deadline is `now_ms` or earlier are left out.
+///
+/// If `skipped` is given, unsupported data is listed there instead of causing an error.
 pub fn load(
     input: &mut Input<'_>,
     staging: &Keyspace,
@@ -48,20 +51,23 @@ pub fn load(
     let mut loaded = Loaded::default();
     staging.load(|loader| {
         with_unpacker((staging, dialect), |unpacker| {
-            let (values, state) = (Values::new(dialect, loader.thresholds()), State::default());
+            let values = Values::new(dialect, loader.thresholds());
+            let state = State::default();
             Entries { loader, unpacker, values, dialect, now_ms, skipped, state }.read_all(input)
         })
         .map(|it| loaded = it)
     })?;
-    let (offset, computed) = (input.offset(), input.finish_checksum());
+    let offset = input.offset();
+    let computed = input.finish_checksum();
     if !loaded.is_whole {
         return Ok(loaded);
     }
     // Checksums came with version 5.
-    match if version < 5 { 0 } else { u64::from_le_bytes(input.array()?) } {
-        stored if stored == 0 || stored == computed => Ok(loaded),
-        _ => Err(Fault::damaged(offset, "the bytes before here do not match their checksum")),
+    let stored = if version < 5 { 0 } else { u64::from_le_bytes(input.array()?) };
+    if stored != 0 && stored != computed {
+        return Err(Fault::damaged(offset, "the bytes before here do not match their checksum"));
     }
+    Ok(loaded)
 }
 
 /// Reads what lies between a snapshot's magic and its checksum.
@@ -75,7 +81,7 @@ struct Entries<'r, 'l, 'k, 'u, 's> {
     state: State,
 }
 
-/// What opcodes have said so far, and the last key.
+/// The state set by the opcodes so far, and the last key read.
 #[derive(Default)]
 struct State {
     db: u64,
@@ -131,7 +137,9 @@ impl Entries<'_, '_, '_, '_, '_> {
             opcode::NOTE => {
                 input.string_into(key)?;
                 let text = input.string(&mut self.values.scratch)?;
-                *made_at = made_at.or(parse_i64(text).filter(|_| key == b"ctime"));
+                if made_at.is_none() && key == b"ctime" {
+                    *made_at = parse_i64(text);
+                }
             }
             opcode::FREQUENCY => _ = input.byte()?,
             // How long ago the next key was used.
@@ -148,7 +156,9 @@ impl Entries<'_, '_, '_, '_, '_> {
         let deadline = deadline.take().map(|at| at.max(0) as u64);
         if *db >= DATABASES as u64 || deadline.is_some_and(|at| at <= self.now_ms) {
             values.read(input, number).map_err(|fault| fault.naming(key))?;
-            if let Some(skipped) = self.skipped.as_mut().filter(|_| *db >= DATABASES as u64) {
+            if *db >= DATABASES as u64
+                && let Some(skipped) = self.skipped.as_mut()
+            {
                 skipped.push(Skipped::new(
                     Some((*db, key[..].into())),
                     "a database past the sixteenth",
@@ -173,7 +183,8 @@ impl Entries<'_, '_, '_, '_, '_> {
         Ok(loader.add((db, key), data, deadline)?)
     }
 
-    /// Lists what shardis lacks, if that is allowed and is the fault. Returns whether reading can go on.
+    /// Lists and skips an unsupported item, if `fault` reports one and skipping is allowed.
+    /// Otherwise fails with `fault`. Returns whether reading can continue.
     #[cold]
     fn pass_over(
         &mut self,
@@ -186,8 +197,8 @@ impl Entries<'_, '_, '_, '_, '_> {
         else {
             return Err(fault);
         };
-        let (passed, key) =
-            (input.skip(number)?, has_key.then(|| (self.state.db, self.state.key[..].into())));
+        let passed = input.skip(number)?;
+        let key = has_key.then(|| (self.state.db, self.state.key[..].into()));
         let ends_reading = passed.is_none();
         let what = passed.unwrap_or_else(|| if has_key { types::describe(number) } else { what });
         skipped.push(Skipped { key, what, ends_reading });

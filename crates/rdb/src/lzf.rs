@@ -1,16 +1,17 @@
-//! Expanding LZF, which is most of the work of loading a list. The crates for it copy each short run
-//! with a call, and take about 1.4 times as long.
+//! LZF decompression, which is most of the work of loading a list. The existing LZF crates make a
+//! function call to copy each short run, and take about 1.4 times as long.
 //!
 //! ```text
 //! literal:    | 000 + length - 1: 5 bits | bytes |
 //! back copy:  | length - 2: 3 bits + distance - 1: high 5 bits | if those 3 are all ones, more length | low 8 bits |
 //! ```
 
-/// Short runs are copied at a fixed length, so this much past the end is written to.
+/// Short runs are copied at a fixed length, which can write this many bytes past the output's end.
 const SLACK_BYTES: usize = 32;
 const SHORT_COPY_BYTES: usize = 16;
 
-/// Leaves in `out` the `len` bytes that `packed` stands for, if it is well formed and has that many.
+/// Decompresses `packed` into `out`. Returns `None` unless `packed` is well formed and expands to
+/// exactly `len` bytes.
 pub(crate) fn expand(mut packed: &[u8], len: usize, out: &mut Vec<u8>) -> Option<()> {
     out.resize(len + SLACK_BYTES, 0);
     let (bytes, mut at) = (&mut out[..], 0);
@@ -31,7 +32,8 @@ pub(crate) fn expand(mut packed: &[u8], len: usize, out: &mut Vec<u8>) -> Option
         let distance = ((control & 31) << 8 | usize::from(*packed.split_off_first()?)) + 1;
         let from = at.checked_sub(distance).filter(|_| count <= room)?;
         if distance < count {
-            // It repeats what it has just written.
+            // The source overlaps the destination, so the copy must reread bytes that it has just
+            // written.
             (0..count).for_each(|step| bytes[at + step] = bytes[from + step]);
         } else if count <= SHORT_COPY_BYTES {
             let run: [u8; SHORT_COPY_BYTES] = *bytes[from..].first_chunk()?;

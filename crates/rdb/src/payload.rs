@@ -13,7 +13,8 @@ fn checksum(bytes: &[u8]) -> u64 {
     sum.finalize()
 }
 
-/// The payload for a value. Redis restores it, and so does Valkey unless a field has a deadline.
+/// The `DUMP` payload for a value. Redis restores it. So does Valkey, unless a hash field has a
+/// deadline, or a stream has released entries or remembers its producers.
 pub fn dump(data: DataRef<'_>) -> Vec<u8> {
     let mut encoder = Encoder::new(Vec::with_capacity(128));
     encoder.out.push(type_of(data));
@@ -24,7 +25,7 @@ pub fn dump(data: DataRef<'_>) -> Vec<u8> {
     payload
 }
 
-/// What a payload says that it holds.
+/// The kind of value that a payload's type byte declares. The rest is not checked.
 pub fn kind_of(payload: &[u8]) -> Option<Kind> {
     use types::*;
     Some(match *payload.first()? {

@@ -1,7 +1,7 @@
 //! Writing values, and whole snapshots.
 //!
-//! Nearly always the plain types are written, uncompressed: they are the fastest to make, and every reader
-//! packs them by its own thresholds.
+//! Values are nearly always written as the plain (unpacked) types, uncompressed. Those are the
+//! fastest to produce, and every reader packs them according to its own thresholds.
 
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 
@@ -24,7 +24,8 @@ pub fn save(mut snapshot: Snapshot<'_>, file: &mut (impl Write + Seek + ?Sized))
     let mut encoder = Encoder::new(BufWriter::with_capacity(BUFFER_BYTES, body));
     encoder.note("shardis-ver", env!("CARGO_PKG_VERSION"))?;
     encoder.note("ctime", &(snapshot.taken_ms() / 1000).to_string())?;
-    let (mut selected, mut was_selected) = (None, [false; DATABASES]);
+    let mut selected = None;
+    let mut was_selected = [false; DATABASES];
     while let Some(records) = snapshot.next_records().map_err(io::Error::other)? {
         let db = records.db();
         // Shards are written in turn, so a database may come many times.
@@ -40,8 +41,10 @@ pub fn save(mut snapshot: Snapshot<'_>, file: &mut (impl Write + Seek + ?Sized))
     drop(snapshot);
     encoder.opcode(opcode::END, &[])?;
 
-    // The version is known only now, so the checksum is joined from those of the two parts.
-    let (magic, mut sum) = (magic(encoder.version), format::checksum());
+    // The version in the magic is known only now, so combine the checksums of the magic and the
+    // body.
+    let magic = magic(encoder.version);
+    let mut sum = format::checksum();
     sum.update(&magic);
     let Summed { file, sum: body } = encoder.out.into_inner().map_err(|it| it.into_error())?;
     sum.combine(&body);
@@ -67,7 +70,7 @@ impl<W: Write> Write for Summed<W> {
 
 pub(crate) struct Encoder<W> {
     pub out: W,
-    /// The oldest that has all that was written.
+    /// The oldest RDB version that can hold everything written so far.
     pub version: u16,
 }
 
@@ -128,7 +131,7 @@ impl<W: Write> Encoder<W> {
                 listpack.finish();
                 self.string(&listpack.bytes)
             }
-            // Highest first, which Redis's skiplist takes fastest.
+            // Highest score first, the order that Redis inserts into its skiplist fastest.
             DataRef::ZSet(zset) => {
                 self.length(zset.len() as u64)?;
                 zset.iter().rev().try_for_each(|(member, score)| {
@@ -172,7 +175,8 @@ impl<W: Write> Encoder<W> {
     }
 }
 
-/// Such a score can only have come from a file. Redis keeps its sign only if it is given the set packed.
+/// Whether a packed sorted set has a score of -0, which can only have come from a file. Redis keeps
+/// the sign only if the set is written as a listpack.
 fn has_negative_zero(zset: ZSetRef<'_>) -> bool {
     let is_packed = zset.table().is_none();
     is_packed
@@ -182,7 +186,8 @@ fn has_negative_zero(zset: ZSetRef<'_>) -> bool {
             .any(|(_, score)| score.to_bits() == (-0.0f64).to_bits())
 }
 
-/// Of the fields that show.
+/// The earliest deadline among the visible fields. `HashRef::earliest_deadline` also counts hidden
+/// fields, so it serves only as a quick check.
 fn earliest_deadline(hash: HashRef<'_>) -> Option<u64> {
     hash.earliest_deadline().and_then(|_| hash.iter().filter_map(|entry| entry.deadline).min())
 }

@@ -1,4 +1,4 @@
-//! Passing over what shardis lacks.
+//! Skipping data that shardis does not support.
 
 use std::fmt;
 
@@ -7,15 +7,15 @@ use shardis_keyspace::Value;
 use crate::format::{opcode, types};
 use crate::{Fault, Input};
 
-/// Something in a file that shardis lacks, and has left out.
+/// An item in a file that was left out because shardis does not support it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Skipped {
-    /// Its database and key, if it has them.
+    /// The item's database and key, if it has them.
     pub key: Option<(u64, Value)>,
-    /// What it is.
+    /// A description of the item.
     pub what: String,
-    /// Whether its end could not be found, so that the rest of the snapshot is left out too.
+    /// Whether the item's end could not be found, so that the rest of the snapshot is left out too.
     pub ends_reading: bool,
 }
 
@@ -41,7 +41,8 @@ impl fmt::Display for Skipped {
 }
 
 impl Input<'_> {
-    /// Passes over what follows an opcode, or a type and its key. Returns what that was, if its layout is known.
+    /// Skips the data that follows an opcode, or that follows a type and its key. Returns a
+    /// description of the data, or `None` if its layout is unknown and it cannot be skipped.
     pub(crate) fn skip(&mut self, number: u8) -> Result<Option<String>, Fault> {
         Ok(Some(match number {
             opcode::FUNCTION => self.skip_strings(1).map(|()| "a library of functions".into())?,
@@ -60,7 +61,8 @@ impl Input<'_> {
         (0..count).try_for_each(|_| self.string(&mut Vec::new()).map(drop))
     }
 
-    /// An id, and tagged items up to a tag of zero. Returns the name that the id spells.
+    /// Skips a module's data: an id, then tagged items up to a tag of zero. Returns the name that
+    /// is encoded in the id.
     fn skip_module(&mut self) -> Result<String, Fault> {
         const LETTERS: &[u8; 64] =
             b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
@@ -81,7 +83,8 @@ impl Input<'_> {
         }
     }
 
-    /// A length, perhaps a position to insert at, and each element's index, tag and value.
+    /// Skips an array: a length, an optional insert position, and each element's index, tag and
+    /// value.
     fn skip_array(&mut self) -> Result<(), Fault> {
         let (len, has_position) = (self.length()?, self.length()? != 0);
         self.skip_lengths(has_position.into())?;

@@ -4,7 +4,7 @@ use shardis_keyspace::{MAX_STRING_BYTES, check_len};
 
 use crate::{Fault, Input};
 
-/// Three bytes of LZF give at most 264.
+/// The greatest ratio by which LZF expands: three bytes give at most 264.
 const MAX_EXPANSION: u64 = 88;
 const MAX_LENGTH_BYTES: usize = 9;
 
@@ -41,7 +41,8 @@ impl Input<'_> {
         })
     }
 
-    /// A string, in `scratch` if it had to be decoded.
+    /// Reads a string. The result borrows `scratch` if it had to be decoded, and otherwise the
+    /// input.
     #[inline(always)]
     pub(crate) fn string<'s>(&'s mut self, scratch: &'s mut Vec<u8>) -> Result<&'s [u8], Fault> {
         match self.byte()? {
@@ -56,11 +57,12 @@ impl Input<'_> {
         }
     }
 
-    /// A string that must outlast the next read.
+    /// Reads a string into `kept`, for a caller that needs it after the next read.
     #[inline(always)]
     pub(crate) fn string_into(&mut self, kept: &mut Vec<u8>) -> Result<(), Fault> {
         if let [first @ 0xC0..=0xC3, ..] = *self.peek(1)? {
-            return self.byte().and_then(|_| self.decode(first, kept));
+            self.byte()?;
+            return self.decode(first, kept);
         }
         kept.clear();
         kept.extend_from_slice(self.string(&mut Vec::new())?);
@@ -80,7 +82,9 @@ impl Input<'_> {
     }
 
     fn decompress(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
-        let (offset, packed_len, len) = (self.offset(), self.length()?, self.length()?);
+        let offset = self.offset();
+        let packed_len = self.length()?;
+        let len = self.length()?;
         let malformed = || Fault::damaged(offset, "a compressed string is malformed");
         let packed = self.take(packed_len)?;
         if len > packed_len * MAX_EXPANSION {
@@ -90,7 +94,7 @@ impl Input<'_> {
         crate::lzf::expand(packed, len as usize, out).ok_or_else(malformed)
     }
 
-    /// How many bytes the string that lies `ahead` takes, as it is stored. Nothing is taken.
+    /// The stored size of the string that starts `ahead` bytes from here. No input is consumed.
     #[inline]
     pub(crate) fn stored_len(&mut self, ahead: usize) -> Result<Option<usize>, Fault> {
         let bytes = self.peek(ahead + 1 + 2 * MAX_LENGTH_BYTES)?;
@@ -99,7 +103,9 @@ impl Input<'_> {
             let body = match rest.first()? {
                 0xC3 => {
                     rest.split_off_first();
-                    split_length(&mut rest).zip(split_length(&mut rest))?.0
+                    let packed_len = split_length(&mut rest)?;
+                    let _full_len = split_length(&mut rest)?;
+                    packed_len
                 }
                 _ => split_length(&mut rest)?,
             };

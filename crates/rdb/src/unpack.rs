@@ -1,12 +1,13 @@
 //! Unpacking small collections on several threads.
 //!
-//! Expanding and repacking one takes many times as long as finding its end. So the reader sets such values
-//! aside as they are stored, and passes them to helpers by the batch.
+//! Decompressing and repacking a small collection takes many times as long as finding where it
+//! ends. So the reading thread copies such values undecoded, and passes them to helper threads in
+//! batches.
 
 use std::sync::OnceLock;
 use std::thread::{self, Scope};
 
-use crossbeam_channel::{Sender, TrySendError};
+use crossbeam_channel::Sender;
 use shardis_keyspace::{Keyspace, Loader};
 
 use crate::format::{Dialect, types};
@@ -24,7 +25,7 @@ struct Batch {
     entries: Vec<Entry>,
 }
 
-/// What a value needs beside its bytes.
+/// What is needed, beside its bytes, to decode a value and insert it.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
     pub db: usize,
@@ -39,7 +40,7 @@ pub(crate) struct Unpacker<'scope, 'a> {
     scope: &'scope Scope<'scope, 'a>,
     staging: &'a Keyspace,
     dialect: Dialect,
-    /// A helper's first.
+    /// The first fault that any helper thread has met.
     fault: &'a OnceLock<Fault>,
     batch: Batch,
     helpers: Option<Sender<Batch>>,
@@ -65,7 +66,8 @@ pub(crate) fn with_unpacker<T>(
 }
 
 impl Input<'_> {
-    /// How many bytes the next value takes, if it is of a packed type and is worth setting aside.
+    /// The stored size of the next value, if it is a single packed container and small enough to
+    /// pass to a helper thread.
     #[inline]
     pub(crate) fn packed_len(&mut self, number: u8) -> Result<Option<usize>, Fault> {
         use types::*;
@@ -95,22 +97,26 @@ impl Unpacker<'_, '_> {
         if self.batch.bytes.len() < BATCH_BYTES { Ok(()) } else { self.pass_on(own) }
     }
 
-    /// Gives the batch to a helper, or unpacks it here if they are behind.
+    /// Sends the batch to a helper thread, or unpacks it on this thread if no helper can take it.
     fn pass_on(&mut self, own: (&mut Loader<'_, '_>, &mut Values)) -> Result<(), Fault> {
-        self.fault.get().cloned().map_or(Ok(()), Err)?;
+        if let Some(fault) = self.fault.get() {
+            return Err(fault.clone());
+        }
         let empty = Batch { bytes: Vec::with_capacity(BATCH_BYTES * 9 / 8), entries: Vec::new() };
         let batch = std::mem::replace(&mut self.batch, empty);
         let helpers = self.helpers.take().unwrap_or_else(|| self.start_helpers());
-        let unsent = self.helpers.insert(helpers).try_send(batch).err();
-        unsent.map_or(Ok(()), |unsent| TrySendError::into_inner(unsent).unpack(own))
+        match self.helpers.insert(helpers).try_send(batch) {
+            Ok(()) => Ok(()),
+            Err(unsent) => unsent.into_inner().unpack(own),
+        }
     }
 
     fn start_helpers(&self) -> Sender<Batch> {
         let helpers = thread::available_parallelism().map_or(0, |it| it.get() - 1).min(MAX_HELPERS);
         let (sender, batches) = crossbeam_channel::bounded::<Batch>(2 * helpers);
         for _ in 0..helpers {
-            let (Self { staging, dialect, fault, .. }, batches) = (self, batches.clone());
-            let (staging, dialect, fault) = (*staging, *dialect, *fault);
+            let (staging, dialect, fault) = (self.staging, self.dialect, self.fault);
+            let batches = batches.clone();
             // Where no thread can start, the reader does all the work.
             let _ = thread::Builder::new().spawn_scoped(self.scope, move || {
                 let outcome = staging.load(|loader| {
@@ -118,13 +124,15 @@ impl Unpacker<'_, '_> {
                     loader.work_alone();
                     batches.iter().try_for_each(|batch| batch.unpack((loader, &mut values)))
                 });
-                let _ = outcome.map_err(|error| fault.set(error));
+                if let Err(error) = outcome {
+                    let _ = fault.set(error);
+                }
             });
         }
         sender
     }
 
-    /// Unpacks here what has not been passed on.
+    /// Closes the helpers' channel, and unpacks the last batch on this thread.
     pub fn flush(&mut self, own: (&mut Loader<'_, '_>, &mut Values)) -> Result<(), Fault> {
         self.helpers = None;
         std::mem::take(&mut self.batch).unpack(own)
@@ -133,7 +141,8 @@ impl Unpacker<'_, '_> {
 
 impl Batch {
     fn unpack(self, (loader, values): (&mut Loader<'_, '_>, &mut Values)) -> Result<(), Fault> {
-        let (mut nothing, mut key) = (std::io::empty(), Vec::new());
+        let mut nothing = std::io::empty();
+        let mut key = Vec::new();
         let mut input = Input::holding(self.bytes, &mut nothing);
         for Entry { db, deadline, number, key_len, offset } in self.entries {
             key.clear();

@@ -9,10 +9,11 @@ use crate::containers::{Container, Elements};
 use crate::format::{Dialect, types};
 use crate::{Fault, Input, lists, stream};
 
-/// What an index takes for an element. One sized ahead is no larger than the rest of the input.
+/// The bytes that a hash index needs for each element. This caps the capacity reserved for a
+/// declared length, so that the index is no larger than the rest of the input.
 const INDEX_BYTES: u64 = 10;
 
-/// Reads values, with buffers that serve one after another.
+/// Reads values, reusing its buffers from one value to the next.
 pub(crate) struct Values {
     dialect: Dialect,
     builder: Builder,
@@ -26,7 +27,8 @@ enum Layout {
     Score,
     TextScore,
     Value,
-    /// Also a deadline before the name, as one more than the distance from this instant.
+    /// A deadline, the name and a value. The deadline is stored as one more than its distance from
+    /// this base time, or as zero if there is none.
     ValueSince(u64),
     ValueThenDeadline,
 }
@@ -73,7 +75,7 @@ impl Values {
                 input.take(if number == types::HASH_TIMED_LISTPACK { 8 } else { 0 })?;
                 self.packed(input, (Kind::Hash, Listpack), true)
             }
-            // Valkey has only the first three.
+            // Valkey has only the first three versions of the stream.
             _ if let Some(index) = types::STREAMS.iter().position(|&it| it == number)
                 && (is_redis || index < 3) =>
             {
@@ -83,7 +85,8 @@ impl Values {
         }
     }
 
-    /// Reads a container, and has `step` take from its elements until there are none.
+    /// Reads a container, and calls `step` until no elements are left. Each call gets the next
+    /// element, and the iterator from which to take any that belong with it.
     #[inline(always)]
     fn unpack(
         &mut self,
@@ -91,7 +94,8 @@ impl Values {
         container: Container,
         mut step: impl FnMut(&mut Builder, Member<'_>, &mut Elements<'_>) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let (builder, bytes) = (&mut self.builder, input.string(&mut self.scratch)?);
+        let builder = &mut self.builder;
+        let bytes = input.string(&mut self.scratch)?;
         let mut elements = container.open(bytes).ok_or_else(|| malformed(builder))?;
         while let Some(first) = elements.next() {
             step(builder, first, &mut elements)?;
@@ -100,7 +104,8 @@ impl Values {
     }
 
     fn plain(&mut self, input: &mut Input<'_>, kind: Kind, layout: Layout) -> Result<Data, Fault> {
-        let (len, builder) = (input.length()?, &mut self.builder);
+        let len = input.length()?;
+        let builder = &mut self.builder;
         builder.begin(kind, len.min(input.remaining() / INDEX_BYTES) as usize);
         for _ in 0..len {
             let mut extra = Extra::None;
@@ -142,10 +147,12 @@ impl Values {
                     (_, Member::Bytes(text)) => extra = Extra::Score(score(text)),
                 }
             }
-            match has_deadlines.then(|| rest.next().and_then(Member::to_integer)) {
-                None | Some(Some(0)) => {}
-                Some(Some(deadline @ 1..)) => extra = Extra::Deadline(deadline as u64),
-                _ => return Err(malformed(builder)),
+            if has_deadlines {
+                match rest.next().and_then(Member::to_integer) {
+                    Some(0) => {}
+                    Some(deadline @ 1..) => extra = Extra::Deadline(deadline as u64),
+                    _ => return Err(malformed(builder)),
+                }
             }
             builder.end_element(name_end, extra)
         })?;

@@ -1,4 +1,5 @@
-//! Streams, in the five versions that Redis has had. A mark such as `2:` says which version brought a part.
+//! Streams, in the five versions that Redis has had. A mark such as `2:` gives the version that
+//! added a part.
 //!
 //! ```text
 //! stream:   | blocks | length | last id | 2: first id, greatest deleted id, entries added | groups | 4: producers |
@@ -8,7 +9,8 @@
 //! group:    | name | last id | 2: entries read | pending: (id, time, count) | consumers | 5: released ids |
 //! consumer: | name | seen time | 3: active time | ids |
 //! ```
-//! A list starts with its length. An id is two lengths, but 16 bytes BE among the pending ones. A time is 8 bytes LE.
+//! Each list starts with its length. An id is stored as two RDB lengths, except that the id of a
+//! pending entry is 16 bytes BE. A time is 8 bytes LE.
 
 mod read;
 mod write;
@@ -18,5 +20,5 @@ pub(crate) use write::{type_of, write};
 
 const DELETED: i64 = 1;
 const SAME_NAMES: i64 = 2;
-/// For a count or a time that is not known.
+/// Stored in place of a count or a time that is not known.
 const UNKNOWN: u64 = u64::MAX;

@@ -12,7 +12,7 @@ use super::{DELETED, SAME_NAMES, UNKNOWN};
 use crate::containers::{Container, Elements};
 use crate::{Fault, Input};
 
-/// Says what is wrong with a stream, unless `value` is there.
+/// Unwraps `value`, or fails with a fault that says `what` is wrong with the stream.
 fn require<T>(input: &Input<'_>, value: Option<T>, what: &str) -> Result<T, Fault> {
     value.ok_or_else(|| Fault::damaged(input.offset(), format!("a stream's {what}")))
 }
@@ -64,7 +64,7 @@ pub(crate) fn read(
     )?;
     let mut marks = Marks { last_id: id(input)?, entries_added: len, max_deleted_id: Id::MIN };
     if version >= 2 {
-        // The first id follows from the entries.
+        // Skip the first id, which can be derived from the entries.
         id(input)?;
         (marks.max_deleted_id, marks.entries_added) = (id(input)?, count(input)?);
     }
@@ -73,9 +73,10 @@ pub(crate) fn read(
         let (name, last_id) = (name(input)?, id(input)?);
         let entries_read = match version {
             1 => stream.added_up_to(last_id),
-            _ => {
-                Some(input.length()?).filter(|&it| it != UNKNOWN).map(|it| it.min(i64::MAX as u64))
-            }
+            _ => match input.length()? {
+                UNKNOWN => None,
+                entries => Some(entries.min(i64::MAX as u64)),
+            },
         };
         let group =
             read_group(input, Group::new(GroupPosition { last_id, entries_read }), version)?;
@@ -96,11 +97,17 @@ fn add_block(stream: &mut Stream, mut elements: Elements<'_>, base: Id) -> Optio
         element.with_bytes(|bytes| text.extend_from_slice(bytes));
         start..text.len()
     };
-    let (live, deleted, mut text) = (integer(&mut elements)?, integer(&mut elements)?, Vec::new());
+    let live = integer(&mut elements)?;
+    let deleted = integer(&mut elements)?;
+    let mut text = Vec::new();
     let names = (0..integer(&mut elements)?).map(|_| Some(append(&mut text, elements.next()?)));
     let names: Vec<_> = names.collect::<Option<_>>()?;
-    (integer(&mut elements)? == 0).then_some(())?;
-    let (names_len, old_len, mut spans) = (text.len(), stream.len(), Vec::new());
+    if integer(&mut elements)? != 0 {
+        return None;
+    }
+    let names_len = text.len();
+    let old_len = stream.len();
+    let mut spans = Vec::new();
     for _ in 0..live.checked_add(deleted)? {
         let [flags, ms, seq] =
             [integer(&mut elements)?, integer(&mut elements)?, integer(&mut elements)?];
@@ -125,7 +132,8 @@ fn add_block(stream: &mut Stream, mut elements: Elements<'_>, base: Id) -> Optio
                 .iter()
                 .map(|(name, value)| (&text[name.clone()], &text[value.clone()]))
                 .collect();
-            // A limit of one starts a new block where the file does.
+            // Keep the file's block boundaries: a limit of one starts a new block for the first
+            // entry, and zero (no limit) lets the other entries join it.
             let max_block_entries = usize::from(stream.len() == old_len);
             stream
                 .add(id, &fields, Limits { max_block_entries, max_block_bytes: 0 }, &mut ())
@@ -136,10 +144,15 @@ fn add_block(stream: &mut Stream, mut elements: Elements<'_>, base: Id) -> Optio
 }
 
 fn read_group(input: &mut Input<'_>, mut group: Group, version: usize) -> Result<Group, Fault> {
-    // Each pending entry's time, its count, and the number of its consumer.
-    let (mut pending, mut consumers) = (BTreeMap::new(), Vec::new());
+    // Each pending entry's delivery time, its delivery count, and its consumer's index in
+    // `consumers`.
+    let mut pending = BTreeMap::new();
+    let mut consumers = Vec::new();
     for _ in 0..input.length()? {
-        let old = pending.insert(raw_id(input)?, (time(input)?.unwrap_or(0), count(input)?, None));
+        let id = raw_id(input)?;
+        let delivered_ms = time(input)?.unwrap_or(0);
+        let deliveries = count(input)?;
+        let old = pending.insert(id, (delivered_ms, deliveries, None));
         require(input, old.is_none().then_some(()), "pending entry comes twice")?;
     }
     for number in 0..input.length()? {
@@ -149,20 +162,21 @@ fn read_group(input: &mut Input<'_>, mut group: Group, version: usize) -> Result
         require(input, is_new.then_some(()), "consumer comes twice")?;
         for _ in 0..input.length()? {
             let found = pending.get_mut(&raw_id(input)?).filter(|(.., owner)| owner.is_none());
-            require(input, found, "consumer has an entry that is not its own")?.2 =
-                Some(number as usize);
+            let (.., owner) = require(input, found, "consumer has an entry that is not its own")?;
+            *owner = Some(number as usize);
         }
         consumers.push(name);
     }
-    for _ in 0..if version >= 5 { input.length()? } else { 0 } {
+    let released = if version >= 5 { input.length()? } else { 0 };
+    for _ in 0..released {
         let id = raw_id(input)?;
         let found = pending.remove(&id).filter(|(.., owner)| owner.is_none());
         let (_, deliveries, _) = require(input, found, "released entry is not pending")?;
         group.set_pending(Pending { id, consumer: None, delivered_ms: 0, deliveries });
     }
     for (id, (delivered_ms, deliveries, owner)) in pending {
-        let consumer =
-            Some(&consumers[require(input, owner, "pending entry has no consumer")?][..]);
+        let owner: usize = require(input, owner, "pending entry has no consumer")?;
+        let consumer = Some(&consumers[owner][..]);
         group.set_pending(Pending { id, consumer, delivered_ms, deliveries });
     }
     Ok(group)

@@ -1,4 +1,4 @@
-//! Writing a stream, in the oldest version that has all of it.
+//! Writing a stream: in version 3, or in version 5 if the stream needs it.
 
 use std::io::{self, Write};
 
@@ -9,7 +9,8 @@ use crate::format::{RELEASED_ENTRIES_VERSION, types};
 use crate::listpack::Listpack;
 use crate::save::Encoder;
 
-/// Whether it has what only Redis's newest version holds, which Valkey does not read.
+/// Whether the stream has producers or released entries. Those are written in Redis's newest stream
+/// version, which Valkey does not read.
 fn needs_newest(stream: &Stream) -> bool {
     stream.idempotence().is_some() || stream.groups().any(|(_, group)| !group.released().is_empty())
 }
@@ -19,8 +20,9 @@ pub(crate) fn type_of(stream: &Stream) -> u8 {
 }
 
 pub(crate) fn write(encoder: &mut Encoder<impl Write>, stream: &Stream) -> io::Result<()> {
-    let (is_newest, marks, mut listpack) =
-        (needs_newest(stream), stream.marks(), Listpack::default());
+    let is_newest = needs_newest(stream);
+    let marks = stream.marks();
+    let mut listpack = Listpack::default();
     encoder.length(stream.blocks().len() as u64)?;
     for entries in stream.blocks() {
         let base = fill(&mut listpack, entries);
@@ -28,9 +30,9 @@ pub(crate) fn write(encoder: &mut Encoder<impl Write>, stream: &Stream) -> io::R
         encoder.string(&listpack.bytes)?;
     }
     encoder.length(stream.len() as u64)?;
-    [marks.last_id, stream.first_id(), marks.max_deleted_id]
-        .into_iter()
-        .try_for_each(|id| encoder.id(id))?;
+    encoder.id(marks.last_id)?;
+    encoder.id(stream.first_id())?;
+    encoder.id(marks.max_deleted_id)?;
     encoder.length(marks.entries_added)?;
     encoder.length(stream.group_count() as u64)?;
     for (name, group) in stream.groups() {
@@ -82,35 +84,37 @@ impl<W: Write> Encoder<W> {
     }
 
     fn producers(&mut self, idempotence: &Idempotence) -> io::Result<()> {
-        let (retention, producers) =
-            (idempotence.retention(), idempotence.producers(0).collect::<Vec<_>>());
-        [retention.seconds, retention.names, producers.len() as u64]
-            .into_iter()
-            .try_for_each(|it| self.length(it))?;
+        let retention = idempotence.retention();
+        let producers = idempotence.producers(0).collect::<Vec<_>>();
+        self.length(retention.seconds)?;
+        self.length(retention.names)?;
+        self.length(producers.len() as u64)?;
         for (producer, names) in producers {
             self.string(producer)?;
             self.length(names.len() as u64)?;
-            names
-                .into_iter()
-                .try_for_each(|(name, id)| self.string(name).and_then(|()| self.id(id)))?;
+            for (name, id) in names {
+                self.string(name)?;
+                self.id(id)?;
+            }
         }
         self.length(idempotence.added).and_then(|()| self.length(idempotence.duplicates))
     }
 }
 
-/// Makes `listpack` a block of these entries, and returns the first one's id.
+/// Encodes `entries` into `listpack` as one block, and returns the first entry's id.
 fn fill<'a>(listpack: &mut Listpack, entries: impl Iterator<Item = Entry<'a>> + Clone) -> Id {
     let first = entries.clone().next().expect("no block is empty");
     let names = || first.fields.clone().map(|(name, _)| name);
     listpack.start();
-    [entries.clone().count(), 0, names().len()]
-        .into_iter()
-        .for_each(|it| listpack.integer(it as i64));
+    let (live, deleted) = (entries.clone().count(), 0);
+    listpack.integer(live as i64);
+    listpack.integer(deleted);
+    listpack.integer(names().len() as i64);
     names().for_each(|name| name.with_bytes(|it| listpack.text(it)));
     listpack.integer(0);
     for Entry { id, fields } in entries {
-        let (start, has_same_names) =
-            (listpack.count, fields.clone().map(|(name, _)| name).eq(names()));
+        let start = listpack.count;
+        let has_same_names = fields.clone().map(|(name, _)| name).eq(names());
         listpack.integer(if has_same_names { SAME_NAMES } else { 0 });
         listpack.integer(id.ms.wrapping_sub(first.id.ms) as i64);
         listpack.integer(id.seq.wrapping_sub(first.id.seq) as i64);
