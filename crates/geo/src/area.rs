@@ -1,4 +1,5 @@
-//! A search by area: the cell of its centre, and those around that, in a grid coarse enough for them to cover it.
+//! A search by area reads the cell that holds its centre and the eight cells around it, in a grid
+//! that is coarse enough for those nine to cover the area.
 
 use std::ops::Range;
 
@@ -7,11 +8,12 @@ use crate::position::{EARTH_RADIUS, Position};
 
 /// Half of the equator in the Web Mercator projection.
 const HALF_WORLD: f64 = 20_037_726.37;
-/// Steps east and north from the middle cell. Results that are not sorted come in this order, as in Redis.
+/// The offsets (east, north) of the nine cells from the centre's cell. Unsorted results come in
+/// this order, as in Redis.
 const NEIGHBOURS: [(i32, i32); 9] =
     [(0, 0), (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)];
 
-/// What lies around the centre of a search, in metres.
+/// The shape of a search around its centre, with lengths in metres.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "the fields are lengths")]
 pub enum Shape {
@@ -22,7 +24,7 @@ pub enum Shape {
 }
 
 impl Shape {
-    /// How far it reaches east, north and in any direction.
+    /// How far the shape reaches from its centre: east, north, and at most in any direction.
     fn reach(self) -> [f64; 3] {
         match self {
             Self::Circle { radius } => [radius; 3],
@@ -45,21 +47,21 @@ pub struct Area {
     centre: Position,
     shape: Shape,
     cosine: f64,
-    /// No point in it is more degrees of latitude from the centre than this.
+    /// The most degrees of latitude by which a point in the area can differ from the centre.
     max_rise: f64,
 }
 
-/// One coordinate of a search.
+/// A search's extent along one axis, longitude or latitude.
 #[derive(Clone, Copy)]
 struct Extent {
     axis: Axis,
     centre: f64,
-    /// In degrees, to either side.
+    /// How far the search reaches to either side of the centre, in degrees.
     reach: f64,
 }
 
 impl Extent {
-    /// The part that lies `step` from the centre's, round the end of the axis.
+    /// The index of the part `step` parts away from the centre's, wrapping at the ends of the axis.
     fn part(self, step: i32, bits: u32) -> u32 {
         let middle = self.axis.part_of(self.centre, bits);
         if step == 0 { middle } else { middle.wrapping_add_signed(step) % (1 << bits) }
@@ -69,11 +71,13 @@ impl Extent {
         self.axis.edges(self.part(step, bits), bits)
     }
 
+    /// Whether the search reaches beyond the parts on either side of the centre's.
     fn passes_neighbours(self, bits: u32) -> bool {
         self.edges(1, bits)[1] < self.centre + self.reach
             || self.edges(-1, bits)[0] > self.centre - self.reach
     }
 
+    /// Whether the search must read the part `step` parts away from the centre's.
     fn needs(self, step: i32, bits: u32) -> bool {
         let [start, end] = self.edges(0, bits);
         let ends_within = step < 0 && start < self.centre - self.reach
@@ -85,7 +89,7 @@ impl Extent {
 impl Area {
     /// The shape around `centre`.
     pub fn new(centre: Position, shape: Shape) -> Self {
-        // With a margin for rounding, since it serves only to spare the exact test.
+        // `max_rise` only rejects points before the exact test, so it has a margin for rounding.
         let max_rise = (shape.reach()[1] / EARTH_RADIUS).to_degrees() * 1.000_001 + 1e-9;
         Self { centre, shape, cosine: centre.latitude.to_radians().cos(), max_rise }
     }
@@ -123,8 +127,8 @@ impl Area {
 
     /// Up to nine ranges of scores, which hold every point in the area.
     pub fn score_ranges(&self) -> impl Iterator<Item = Range<f64>> + use<> {
-        let ([east, north, _], Position { longitude, latitude }) =
-            (self.shape.reach(), self.centre);
+        let [east, north, _] = self.shape.reach();
+        let Position { longitude, latitude } = self.centre;
         let rise = (north / EARTH_RADIUS).to_degrees();
         let poleward = if latitude < 0.0 { latitude - rise } else { latitude + rise };
         let run = (east / EARTH_RADIUS / poleward.to_radians().cos()).to_degrees();
@@ -153,8 +157,8 @@ fn the_ranges_hold_each_point_of_the_area_once() {
     };
     let mut found = 0;
     for n in 0..20_000 {
-        let (centre, metres) =
-            (Position::new(spread(n, 180.0), spread(n * 3, 70.0)), 10_f64.powi(n as i32 % 7));
+        let centre = Position::new(spread(n, 180.0), spread(n * 3, 70.0));
+        let metres = 10_f64.powi(n as i32 % 7);
         let shape = if n % 2 == 0 {
             Shape::Circle { radius: metres }
         } else {

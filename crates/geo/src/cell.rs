@@ -1,18 +1,19 @@
-//! The grid that scores number.
+//! The grid of cells on the Earth. A score is the number of a cell in the finest grid.
 
 /// A score has this many bits for each coordinate.
 pub(crate) const FINEST: u32 = 26;
 
-/// A coordinate that runs from minus this to this.
+/// An axis whose coordinates run from `-self.0` to `self.0` degrees.
 #[derive(Clone, Copy)]
 pub(crate) struct Axis(pub f64);
 
 pub(crate) const LONGITUDE: Axis = Axis(180.0);
-/// As far as the Web Mercator projection goes.
+/// Latitude is limited to the range of the Web Mercator projection.
 pub(crate) const LATITUDE: Axis = Axis(85.051_128_78);
 
 impl Axis {
-    /// Which of two to the power of `bits` equal parts has this coordinate.
+    /// The index of the part that contains `degrees`, when the axis is cut into `2^bits` equal
+    /// parts.
     #[inline]
     pub fn part_of(self, degrees: f64, bits: u32) -> u32 {
         ((degrees + self.0) / (2.0 * self.0) * f64::from(1_u32 << bits)) as u32
@@ -36,7 +37,7 @@ const MASKS: [u64; 6] = [
     0x0000_0000_FFFF_FFFF,
 ];
 
-/// The bits of a column and a row in turn, with the column's as the higher of each pair.
+/// Interleaves the bits of a column and a row. The column's bit is the higher of each pair.
 #[inline]
 pub(crate) fn interleave(column: u32, row: u32) -> u64 {
     let spread = |part: u32| {

@@ -46,7 +46,7 @@ impl Position {
         Self::new(middle(LONGITUDE, column), middle(LATITUDE, row))
     }
 
-    /// Its usual geohash of eleven characters, of which the last is always `0`.
+    /// The standard geohash, in eleven characters of which the last is always `0`.
     pub fn geohash(self) -> String {
         const DIGITS: &[u8; 32] = b"0123456789bcdefghjkmnpqrstuvwxyz";
         let bits = self.bits(Axis(90.0));
@@ -66,7 +66,8 @@ impl Position {
         self.distance_given(self.latitude.to_radians().cos(), other)
     }
 
-    /// The haversine formula, for a caller that has the cosine of its own latitude.
+    /// As [`Self::distance_to`], given the cosine of `self.latitude`. It uses the haversine
+    /// formula.
     #[inline]
     pub(crate) fn distance_given(self, cosine: f64, other: Self) -> f64 {
         let across = ((other.longitude.to_radians() - self.longitude.to_radians()) / 2.0).sin();

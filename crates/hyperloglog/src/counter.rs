@@ -1,4 +1,4 @@
-//! A whole counter: its header, and what is done to either form of its registers.
+//! A whole counter: its header, and the operations on its registers in dense or sparse form.
 
 use std::ops::Range;
 
@@ -29,7 +29,7 @@ fn mark_stale(bytes: &mut [u8]) {
     bytes[CACHE.end - 1] |= STALE;
 }
 
-/// Keeps a count in a counter's header, until the next change.
+/// Caches a count in a counter's header. The next change marks the count as stale.
 pub fn cache(bytes: &mut [u8], count: u64) {
     bytes[CACHE].copy_from_slice(&count.to_le_bytes());
 }
@@ -45,10 +45,10 @@ impl<'a> Counter<'a> {
         let is_valid = bytes.len() >= HEADER_BYTES
             && bytes.starts_with(MAGIC)
             && (bytes[FORM_AT] == SPARSE || bytes[FORM_AT] == DENSE && bytes.len() == DENSE_BYTES);
-        is_valid.then_some(Self(bytes)).ok_or(Error::NotACounter)
+        if is_valid { Ok(Self(bytes)) } else { Err(Error::NotACounter) }
     }
 
-    /// Whether it has the dense form, whose length never changes.
+    /// Whether the counter has the dense form, whose length never changes.
     #[inline]
     pub fn is_dense(self) -> bool {
         self.0[FORM_AT] == DENSE
@@ -57,15 +57,15 @@ impl<'a> Counter<'a> {
     /// Whether adding the item would change nothing.
     #[inline]
     pub fn covers(self, Register { index, value }: Register) -> Result<bool, Error> {
-        Ok(value
-            <= if self.is_dense() {
-                dense::get(&self.0[HEADER_BYTES..], index)
-            } else {
-                sparse::find(self.0, index)?.run.value
-            })
+        let current = if self.is_dense() {
+            dense::get(&self.0[HEADER_BYTES..], index)
+        } else {
+            sparse::find(self.0, index)?.run.value
+        };
+        Ok(value <= current)
     }
 
-    /// The count in its header, unless that is stale.
+    /// The count cached in the header, unless it is stale.
     #[inline]
     pub fn cached_count(self) -> Option<u64> {
         let count = u64::from_le_bytes(self.0[CACHE].try_into().expect("it has eight bytes"));
@@ -89,13 +89,15 @@ impl<'a> Counter<'a> {
     }
 }
 
-/// Adds items to a counter, and returns whether that changed it. After an error it may have some of them.
+/// Adds items to a counter, and returns whether the counter changed. After an error, some of the
+/// items may have been added.
 pub fn add(
     bytes: &mut Vec<u8>,
     items: impl IntoIterator<Item = Register>,
     limits: Limits,
 ) -> Result<bool, Error> {
-    let (mut is_dense, mut has_changed) = (Counter::open(bytes)?.is_dense(), false);
+    let mut is_dense = Counter::open(bytes)?.is_dense();
+    let mut has_changed = false;
     for item in items {
         if !is_dense {
             if let Some(was_lower) = sparse::raise(bytes, item, limits.max_sparse_bytes)? {
@@ -115,11 +117,14 @@ pub fn add(
     Ok(has_changed)
 }
 
-/// Adds an item to a [dense](Counter::is_dense) counter in place. If that changed it, it returns where, but for the header.
+/// Adds an item to a [dense](Counter::is_dense) counter in place. If a register changed, returns
+/// the range of bytes that holds it. The header then changes too, outside that range.
 #[inline]
 pub fn add_to_dense(bytes: &mut [u8], item: Register) -> Option<Range<usize>> {
-    let Range { start, end } =
-        dense::raise(&mut bytes[HEADER_BYTES..], item).then(|| dense::span(item.index))?;
+    if !dense::raise(&mut bytes[HEADER_BYTES..], item) {
+        return None;
+    }
+    let Range { start, end } = dense::span(item.index);
     mark_stale(bytes);
     Some(HEADER_BYTES + start..HEADER_BYTES + end)
 }
@@ -167,7 +172,7 @@ impl Union {
         estimate(&histogram)
     }
 
-    /// Gives its items to a counter that is one of its parts, or is empty.
+    /// Writes the union into the counter in `bytes`, which must be empty or already in the union.
     pub fn write_to(&self, bytes: &mut Vec<u8>, limits: Limits) -> Result<(), Error> {
         if self.has_dense_part {
             self.write_dense(bytes);

@@ -1,4 +1,4 @@
-//! Registers of six bits, lowest bits first.
+//! The dense form: registers of six bits each, packed lowest bits first.
 
 use std::ops::Range;
 
@@ -23,7 +23,7 @@ pub(crate) fn get(bytes: &[u8], index: usize) -> u8 {
     (word(bytes, index) >> (index % 4 * 6)) as u8 & 63
 }
 
-/// Returns whether the register was lower.
+/// Raises a register to at least `value`, and returns whether it was lower.
 #[inline]
 pub(crate) fn raise(bytes: &mut [u8], Register { index, value }: Register) -> bool {
     let rise = value.saturating_sub(get(bytes, index));
@@ -32,7 +32,7 @@ pub(crate) fn raise(bytes: &mut [u8], Register { index, value }: Register) -> bo
     rise > 0
 }
 
-/// Eight registers at a time, each in a byte.
+/// Unpacks the registers eight at a time, one to a byte.
 #[inline]
 pub(crate) fn unpacked(bytes: &[u8]) -> impl Iterator<Item = [u8; 8]> {
     bytes.as_chunks::<6>().0.iter().map(|&[a, b, c, d, e, f]| {

@@ -5,7 +5,8 @@ use crate::register::{RANK_BITS, REGISTERS};
 /// How many registers hold each value.
 pub(crate) type Histogram = [u32; 64];
 
-/// With a table for each of eight neighbours, equal registers do not wait for each other's counts.
+/// Counts into eight tables, one for each position in a group of eight registers. Neighbours with
+/// equal values then increment different counters, and the increments do not stall each other.
 #[inline]
 pub(crate) fn histogram(registers: impl Iterator<Item = [u8; 8]>) -> Histogram {
     let mut tables = [[0_u32; 64]; 8];
@@ -17,7 +18,8 @@ pub(crate) fn histogram(registers: impl Iterator<Item = [u8; 8]>) -> Histogram {
 
 pub(crate) fn estimate(histogram: &Histogram) -> u64 {
     const ALPHA: f64 = 0.5 / std::f64::consts::LN_2;
-    let (m, count) = (REGISTERS as f64, |value: usize| f64::from(histogram[value]));
+    let m = REGISTERS as f64;
+    let count = |value: usize| f64::from(histogram[value]);
     let saturated = m * tau((m - count(RANK_BITS + 1)) / m);
     let sum = (1..=RANK_BITS).rev().fold(saturated, |sum, value| (sum + count(value)) * 0.5);
     let estimate = (ALPHA * m * m / (sum + m * sigma(count(0) / m))).round();

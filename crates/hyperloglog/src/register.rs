@@ -2,10 +2,10 @@
 
 const INDEX_BITS: u32 = 14;
 pub(crate) const REGISTERS: usize = 1 << INDEX_BITS;
-/// The bits of a hash that are searched for a one.
+/// How many bits of a hash remain after the index. Their trailing zeros give a register's value.
 pub(crate) const RANK_BITS: usize = 64 - INDEX_BITS as usize;
 
-/// A register, and the least that it holds once some item has been added.
+/// An item's effect on a counter: a register's index, and the value to raise that register to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Register {
     pub(crate) index: usize,
@@ -13,7 +13,7 @@ pub struct Register {
 }
 
 impl Register {
-    /// The one for this item.
+    /// The register and the value that this item hashes to.
     #[inline]
     pub fn of(item: &[u8]) -> Self {
         let hash = murmur_64a(item, 0xADC8_3B19);

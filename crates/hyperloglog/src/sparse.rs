@@ -1,4 +1,4 @@
-//! Registers as runs.
+//! The sparse form: registers as runs of equal values.
 //!
 //! ```text
 //! 00nnnnnn             n + 1 zeros
@@ -13,7 +13,8 @@ use crate::register::{REGISTERS, Register};
 const MAX_VALUE: u8 = 32;
 const MAX_VALUE_RUN: usize = 4;
 const MAX_SHORT_ZERO_RUN: usize = 64;
-/// How many runs are looked at for merging after a change. It decides the bytes, which are to be Redis's.
+/// How many runs are checked for merging after a change. The number affects the encoded bytes,
+/// which must match Redis's.
 const MERGED_RUNS: usize = 5;
 
 #[derive(Clone, Copy)]
@@ -23,7 +24,7 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    /// The run at the front of `bytes`, and how many of them it takes.
+    /// The run at the front of `bytes`, and its width in bytes.
     #[inline(always)]
     fn read(bytes: &[u8]) -> Option<(Self, usize)> {
         Some(match *bytes {
@@ -38,7 +39,7 @@ impl Run {
         })
     }
 
-    /// Its none, one or two bytes.
+    /// The run's encoding: one or two bytes, or none if the run is empty.
     pub fn bytes(self) -> impl Iterator<Item = u8> {
         let [high, low] = (self.len.saturating_sub(1) as u16).to_be_bytes();
         let (bytes, count) = match (self.value, self.len) {
@@ -58,12 +59,13 @@ pub(crate) fn for_each(mut bytes: &[u8], mut visit: impl FnMut(usize, Run)) -> R
     while let Some((run, width)) = Run::read(bytes).filter(|(run, _)| index + run.len <= REGISTERS)
     {
         visit(index, run);
-        (index, bytes) = (index + run.len, &bytes[width..]);
+        index += run.len;
+        bytes = &bytes[width..];
     }
     if index == REGISTERS && bytes.is_empty() { Ok(()) } else { Err(Error::Damaged) }
 }
 
-/// Where the run with some register lies.
+/// The run that contains a given register, and where that run lies in the counter.
 pub(crate) struct Found {
     pub run: Run,
     first_index: usize,
@@ -72,7 +74,7 @@ pub(crate) struct Found {
     previous_offset: usize,
 }
 
-/// How many registers each first byte of a run stands for, but for a second byte's part.
+/// A run's length, indexed by its first byte. For a two-byte run, add the second byte.
 const LENS: [u16; 256] = {
     let (mut lens, mut byte) = ([0; 256], 0);
     while byte < 256 {
@@ -86,11 +88,11 @@ const LENS: [u16; 256] = {
     lens
 };
 
-/// `bytes` is the whole counter.
+/// Finds the run that contains register `index`. `bytes` is the whole counter, with its header.
 #[inline]
 pub(crate) fn find(bytes: &[u8], index: usize) -> Result<Found, Error> {
     let (mut first_index, mut offset, mut previous_offset) = (0, HEADER_BYTES, HEADER_BYTES);
-    // Eight runs of one byte each are passed at a time, with no branch on their kinds.
+    // Skip eight one-byte runs at a time where possible, with no branch on their kinds.
     while let Some(&eight) = bytes.get(offset..).and_then(<[u8]>::first_chunk::<8>) {
         let word = u64::from_le_bytes(eight);
         let has_long_run = word << 1 & !word & 0x8080_8080_8080_8080 != 0;
@@ -106,14 +108,18 @@ pub(crate) fn find(bytes: &[u8], index: usize) -> Result<Found, Error> {
         if first_index + len > index {
             break;
         }
-        (first_index, previous_offset, offset) = (first_index + len, offset + last, offset + width);
+        first_index += len;
+        previous_offset = offset + last;
+        offset += width;
     }
     loop {
         let (run, width) = Run::read(&bytes[offset..]).ok_or(Error::Damaged)?;
         if first_index + run.len > index {
             return Ok(Found { run, first_index, offset, width, previous_offset });
         }
-        (first_index, previous_offset, offset) = (first_index + run.len, offset, offset + width);
+        first_index += run.len;
+        previous_offset = offset;
+        offset += width;
     }
 }
 
@@ -134,7 +140,10 @@ pub(crate) fn raise(
     let (before, after) = (index - first_index, first_index + run.len - index - 1);
     let (mut new, mut len) = ([0; 5], 0);
     for part in [Run { len: before, ..run }, Run { value, len: 1 }, Run { len: after, ..run }] {
-        part.bytes().for_each(|byte| (new[len], len) = (byte, len + 1));
+        for byte in part.bytes() {
+            new[len] = byte;
+            len += 1;
+        }
     }
     if len > width && bytes.len() + len - width > max_bytes {
         return Ok(None);

@@ -18,7 +18,7 @@ pub enum Topic {
     Channel,
     /// To the channels that match a glob pattern.
     Pattern,
-    /// To one shard channel. These have names of their own, which no pattern matches.
+    /// To one shard channel. Shard channels have their own namespace, which no pattern matches.
     Shard,
 }
 
@@ -32,8 +32,8 @@ impl Broker {
         Subscriber::new(self.clone())
     }
 
-    /// Publishes to a shard channel if `topic` says so, and otherwise to a channel and the patterns
-    /// that match it. Returns how many subscriptions it reached.
+    /// Publishes to a shard channel if `topic` is [`Topic::Shard`], and otherwise to a channel and
+    /// the patterns that match it. Returns how many subscriptions the message reached.
     pub fn publish(&self, topic: Topic, channel: &[u8], payload: &[u8]) -> usize {
         let mut wakers = Vec::new();
         let reached = self.deliver(topic, (channel, payload), &mut wakers);
@@ -41,7 +41,8 @@ impl Broker {
         reached
     }
 
-    /// A function that publishes a message on a channel, but runs nobody else's code: its caller wakes the wakers that it adds.
+    /// A function that publishes a message on a channel without running any subscriber's code. It
+    /// appends the subscribers' wakers to a vector, and its caller must wake them.
     pub fn publisher(self: &Arc<Self>) -> impl Fn(&[u8], &[u8], &mut Vec<Waker>) + use<> {
         let broker = self.clone();
         move |channel, payload, wakers| {

@@ -15,9 +15,9 @@ const MAX_BYTES: usize = 32 << 20;
 /// Something that was published.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
-    /// The kind of subscription that it came by.
+    /// The kind of subscription that delivered the message.
     pub topic: Topic,
-    /// The pattern that matched, if it came by one.
+    /// The pattern that matched, for a pattern subscription.
     pub pattern: Option<Value>,
     /// Where it was published.
     pub channel: Value,
@@ -29,7 +29,7 @@ pub struct Message {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the subscriber fell behind, and missed {missed} messages")]
 pub struct Lagged {
-    /// How many.
+    /// How many messages were missed.
     pub missed: u64,
 }
 
@@ -53,12 +53,13 @@ impl Message {
 }
 
 impl Inbox {
-    /// Returns the waker to wake, once no lock is held.
+    /// Queues a message, and returns the waker that the caller must wake once it holds no lock.
     pub fn deliver(&self, message: Message) -> Option<Waker> {
         self.add(Some(message))
     }
 
-    /// With no message, it notes that one was missed.
+    /// Queues a message. If `message` is `None` or the inbox is full, counts a missed message
+    /// instead.
     fn add(&self, message: Option<Message>) -> Option<Waker> {
         let mut queue = self.queue.lock();
         if let Some(message) = message.filter(|_| queue.bytes < MAX_BYTES) {
@@ -78,18 +79,20 @@ impl Inbox {
 pub struct Feeder(pub(crate) Arc<Inbox>);
 
 impl Feeder {
-    /// Passes on a message.
+    /// Queues a message for the subscriber.
     pub fn deliver(&self, message: Message) {
         self.add(Some(message));
     }
 
-    /// Says that messages may have been missed here.
+    /// Tells the subscriber that it may have missed messages at this point.
     pub fn note_gap(&self) {
         self.add(None);
     }
 
     fn add(&self, message: Option<Message>) {
-        self.0.add(message).into_iter().for_each(|waker| shardis_host::shielded(|| waker.wake()));
+        if let Some(waker) = self.0.add(message) {
+            shardis_host::shielded(|| waker.wake());
+        }
     }
 }
 

@@ -11,7 +11,8 @@ use shardis_types::Value;
 use crate::inbox::{Feeder, Inbox};
 use crate::{Broker, Lagged, Message, Topic};
 
-/// Some subscriptions, and the messages that have come by them. Dropping it ends them.
+/// A set of subscriptions, and the messages that they have received. Dropping it unsubscribes from
+/// all of them.
 pub struct Subscriber {
     broker: Arc<Broker>,
     inbox: Arc<Inbox>,
@@ -69,7 +70,7 @@ impl Subscriber {
         self.inbox.queue.lock().bytes
     }
 
-    /// A way to give it messages that its broker does not have.
+    /// A handle that gives this subscriber messages from a source other than its broker.
     #[doc(hidden)]
     pub fn feeder(&self) -> Feeder {
         Feeder(self.inbox.clone())
@@ -106,8 +107,10 @@ impl Subscriber {
     /// The next message, if one has come. Otherwise `waker` is woken when one does.
     #[doc(hidden)]
     pub fn poll_recv(&mut self, waker: &Waker) -> Poll<Result<Message, Lagged>> {
-        // Writers take this lock under their shards', so no waker is cloned or dropped under it.
-        let (mut waker, mut queue) = (Some(waker.clone()), self.inbox.queue.lock());
+        // A store's writers take this lock while they hold a shard's lock. Cloning or dropping a
+        // waker runs arbitrary code, so both happen outside this lock.
+        let mut waker = Some(waker.clone());
+        let mut queue = self.inbox.queue.lock();
         let next = queue.pop().transpose();
         if next.is_none() {
             std::mem::swap(&mut queue.waker, &mut waker);
@@ -116,7 +119,7 @@ impl Subscriber {
         next.map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// Has `waker` woken when the next message comes, whether or not others are waiting.
+    /// Registers `waker` to be woken by the next message, even if unread messages are queued.
     #[doc(hidden)]
     pub fn wake_on_arrival(&mut self, waker: &Waker) {
         let waker = waker.clone();

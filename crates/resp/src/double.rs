@@ -17,7 +17,7 @@ impl DoubleText {
     /// Formats `value`, without allocating.
     pub fn new(value: f64) -> Self {
         const PRINTED_AS_INTEGER_MAX: f64 = (1u64 << 62) as f64;
-        // Padding is then a matter of skipping.
+        // The buffer starts as all `0` digits, so padding with zeros only has to advance `len`.
         let mut text = Self { bytes: [b'0'; 31], len: 0 };
         if value.is_nan() {
             text.push(b"nan");

@@ -40,8 +40,9 @@ const fn round_to_high_half(wide: u128) -> u64 {
     ((wide + (1 << 63)) >> 64) as u64
 }
 
-/// A power of ten, and its decimal exponent, that leaves a number with this binary exponent 32 to
-/// 60 fraction bits. Two may qualify; the first guess decides between them as Redis's does.
+/// A power of ten and its decimal exponent. Scaling a number with this binary exponent by that
+/// power leaves 32 to 60 fraction bits. If two powers qualify, the first guess picks the one that
+/// Redis picks.
 fn scale_for(exponent: i32) -> (Binary, i32) {
     let guess = (f64::from(-(exponent + 87)) * std::f64::consts::LOG10_2) as i32;
     let mut index = (guess - FIRST_POWER) / POWER_STEP;
@@ -70,7 +71,7 @@ pub(crate) fn decimal(value: f64) -> (u64, i32) {
 
     let (power, power_exponent) = scale_for(exponent);
     let scaled = |bits: u64| round_to_high_half(u128::from(bits) * u128::from(power.bits));
-    // One unit in from each midpoint covers the error of scaling.
+    // Moving each midpoint inwards by one unit allows for the rounding error of scaling.
     let high = scaled(bits + half_gap) - 1;
     let mut window = high - (scaled(bits - half_gap_below) + 1);
     let mut to_value = high - scaled(bits);
@@ -91,7 +92,9 @@ pub(crate) fn decimal(value: f64) -> (u64, i32) {
         fraction *= 10;
         digits = digits * 10 + (fraction >> point);
         fraction &= one - 1;
-        (window, to_value, place) = (window * 10, to_value * 10, place - 1);
+        window *= 10;
+        to_value *= 10;
+        place -= 1;
     }
     (digits - steps_down(fraction, one, window, to_value), place - power_exponent)
 }

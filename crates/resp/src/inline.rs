@@ -34,7 +34,8 @@ pub(crate) fn quoted_words(line: &[u8]) -> Result<Vec<Vec<u8>>, ProtocolError> {
     Ok(words)
 }
 
-/// Appends to `word` up to the closing quote, and returns what follows that.
+/// Appends the unescaped text before the closing quote to `word`, and returns what follows the
+/// quote.
 fn unquote<'a>(
     quote: u8,
     mut rest: &'a [u8],

@@ -26,7 +26,7 @@ pub fn parse_f64_lenient(text: &[u8]) -> Option<f64> {
     parse_float(&text[spaces..]).map(|float| float.value)
 }
 
-/// Unlike `u8::is_ascii_whitespace`, C counts the vertical tab.
+/// C's `isspace`. Unlike `u8::is_ascii_whitespace`, it includes the vertical tab.
 pub(crate) fn is_c_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t'..=b'\r')
 }
@@ -78,7 +78,7 @@ fn parse_hex(text: &str) -> Option<f64> {
         if bits >> 60 == 0 {
             bits = bits << 4 | digit;
         } else {
-            // Digits this far down matter only to break a tie.
+            // Digits that no longer fit in `bits` matter only to break a tie in rounding.
             bits |= u64::from(digit != 0);
             exponent += 4;
         }

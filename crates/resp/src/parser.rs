@@ -4,8 +4,8 @@
 //! *2 CRLF  $3 CRLF GET CRLF  $1 CRLF k CRLF      an array of bulk strings
 //! GET "k" LF                                     an inline command: anything not starting with *
 //! ```
-//! The caller owns the buffer and offers a request's bytes again, with more behind them, until the
-//! request is whole. Between offers the parser keeps only how far it got, so the buffer may move.
+//! The caller owns the buffer, and passes a request's bytes again as more arrive, until the request
+//! is whole. Between calls the parser keeps only how far it got, so the buffer may move.
 //! Like Redis, it skips the byte after a CR and the two after an argument without looking at them.
 
 use crate::{inline, parse_i64};
@@ -72,7 +72,7 @@ pub enum ProtocolError {
 /// What lies at the front of the input.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Parsed {
-    /// The beginning of a request. Offer the same bytes again when there are more.
+    /// Only the beginning of a request. Pass the same bytes again when more have arrived.
     Incomplete,
     /// A request whose arguments were appended to the caller's vector. A blank line or an empty
     /// array has none, and gets no reply.
@@ -92,9 +92,9 @@ pub enum Parsed {
 /// Parses one connection's requests.
 #[derive(Clone, Debug, Default)]
 pub struct Parser {
-    /// May be changed at any time.
+    /// The limits on a request. They may be changed at any time.
     pub limits: Limits,
-    /// Set while an array is incomplete, so that its arguments so far are not read at every offer.
+    /// Where to resume in an incomplete array, so that each call need not reread earlier arguments.
     resume: Option<Progress>,
     /// How much of an unfinished line was already searched for its end, as an offset in the request.
     searched: usize,
@@ -136,7 +136,8 @@ impl Parser {
     /// Forgets an incomplete request, so that the next input may start anywhere.
     #[inline]
     pub fn reset(&mut self) {
-        (self.resume, self.searched) = (None, 0);
+        self.resume = None;
+        self.searched = 0;
     }
 
     #[inline]

@@ -1,5 +1,5 @@
-//! The reply writer. Callers say what a reply means (a map, a double, nothing), and the writer
-//! spells it for the connection's protocol.
+//! The reply writer. Callers say what a reply means (a map, a double, a null), and the writer
+//! encodes it for the connection's protocol.
 
 use crate::DoubleText;
 
@@ -41,13 +41,13 @@ impl Writer {
         Self { bytes: Vec::new(), protocol, limit_bytes: usize::MAX, overflowed: false }
     }
 
-    /// The protocol that replies are spelled in.
+    /// The protocol that replies are encoded in.
     #[inline]
     pub fn protocol(&self) -> Protocol {
         self.protocol
     }
 
-    /// Whether replies are spelled in RESP3.
+    /// Whether replies are encoded in RESP3.
     #[inline]
     pub fn is_resp3(&self) -> bool {
         self.protocol == Protocol::Resp3
@@ -106,7 +106,7 @@ impl Writer {
         self.overflowed = false;
     }
 
-    /// Moves what `header` writes back to `mark`: for an array whose length is known only once
+    /// Inserts what `header` writes at `mark`. This is for an array whose length is known only once
     /// its elements are written.
     pub fn insert_at(&mut self, mark: Mark, header: impl FnOnce(&mut Self)) {
         let end = self.bytes.len();
@@ -153,7 +153,7 @@ impl Writer {
         self.int(value as i64);
     }
 
-    /// A RESP3 boolean, or 0 or 1. Redis's core commands answer with [`Self::int`] in both.
+    /// A boolean in RESP3, or 0 or 1 in RESP2. Redis's core commands use [`Self::int`] in both.
     #[inline]
     pub fn boolean(&mut self, value: bool) {
         match self.protocol {
@@ -181,7 +181,7 @@ impl Writer {
         }
     }
 
-    /// An array of strings, which is also how a request is spelled.
+    /// An array of strings, which is also how a request is encoded.
     pub fn bulks<I>(&mut self, items: I)
     where
         I: IntoIterator<Item: AsRef<[u8]>, IntoIter: ExactSizeIterator>,
@@ -210,23 +210,25 @@ impl Writer {
         self.verbatim(b"txt", text.as_bytes());
     }
 
-    /// As [`Self::text`], in a format of three letters.
+    /// As [`Self::text`], with a three-letter format tag such as `txt`.
     pub fn verbatim(&mut self, format: &[u8], text: &[u8]) {
         if !self.is_resp3() {
             return self.bulk(text);
         }
         self.header(b'=', text.len() + 4);
         self.raw(&std::array::from_fn::<_, 3, _>(|at| format.get(at).copied().unwrap_or(b' ')));
-        [b":", text, b"\r\n"].into_iter().for_each(|part| self.raw(part));
+        self.raw(b":");
+        self.raw(text);
+        self.raw(b"\r\n");
     }
 
-    /// No string.
+    /// A null in place of a string.
     #[inline]
     pub fn null(&mut self) {
         if self.is_resp3() { self.raw(b"_\r\n") } else { self.raw(b"$-1\r\n") }
     }
 
-    /// No array.
+    /// A null in place of an array.
     #[inline]
     pub fn null_array(&mut self) {
         if self.is_resp3() { self.raw(b"_\r\n") } else { self.raw(b"*-1\r\n") }
@@ -310,7 +312,8 @@ impl Writer {
         self.bytes.extend_from_slice(b"\r\n");
     }
 
-    /// The limit is looked at only when the buffer must grow, so it costs the usual path nothing.
+    /// Makes capacity for `len` more bytes, and returns whether it could. The limit is checked only
+    /// when the buffer must grow, so it costs the usual path nothing.
     #[inline(always)]
     fn room_for(&mut self, len: usize) -> bool {
         self.bytes.capacity() - self.bytes.len() >= len || self.grow(len)

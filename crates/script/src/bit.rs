@@ -22,7 +22,8 @@ pub(crate) const FUNCTIONS: &[(&str, Native)] = &[
     }),
 ];
 
-/// An argument, rounded to the nearest integer and cut to 32 bits. Adding this much leaves those as the sum's lowest.
+/// An argument, rounded to the nearest integer and cut to 32 bits. Adding 2^52 + 2^51 leaves that
+/// integer in the lowest bits of the sum's mantissa.
 fn bits(args: &Args<'_>, at: usize) -> Outcome<i32> {
     Ok((args.number(at)? + (3_u64 << 51) as f64).to_bits() as i32)
 }

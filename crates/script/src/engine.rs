@@ -1,4 +1,4 @@
-//! The virtual machine, and the scripts that it knows.
+//! The Luau virtual machine, and its cache of scripts.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,15 +14,17 @@ use crate::server::{SERVER, Server};
 use crate::source::{Flags, split_shebang, translate};
 use crate::{bit, json, msgpack, number, packing, redis, stack};
 
-/// Compiling cannot be interrupted, and takes many times a script's size in memory.
+/// Source is limited, since compiling cannot be interrupted and takes many times a script's size in
+/// memory.
 const MAX_SOURCE_BYTES: usize = 4 << 20;
-/// How many scripts are kept that have only been run, and not loaded.
-const MAX_PASSING_SCRIPTS: usize = 500;
-/// About what a script takes beside its bytecode.
+/// The most scripts to cache that were only run by `EVAL`, and not loaded by `SCRIPT LOAD`.
+const MAX_EVICTABLE_SCRIPTS: usize = 500;
+/// About how much memory a cached script takes in addition to its bytecode.
 const SCRIPT_BYTES: usize = 256;
-/// The compiler's parser allows a thousand levels, and its frames are large in a debug build.
+/// The size of a new native stack. The compiler's parser allows a thousand levels of nesting, and
+/// its frames are large in a debug build.
 const STACK_BYTES: usize = 16 << 20;
-/// Enough for the 200 nested native calls that the machine allows.
+/// The native stack that a script needs: enough for the 200 nested native calls that Luau allows.
 const MIN_STACK_BYTES: usize = 768 << 10;
 
 /// The SHA-1 of a script's text, which names it. It is displayed in hexadecimal.
@@ -38,7 +40,7 @@ impl Sha {
         }))
     }
 
-    /// A name as a client gives it, in either case.
+    /// Reads a SHA-1 as a client sends it: 40 characters, in upper or lower case.
     pub fn parse(text: &[u8]) -> Option<Self> {
         text.try_into().ok().map(|digits: [u8; 40]| Self(digits.map(|it| it.to_ascii_lowercase())))
     }
@@ -56,22 +58,23 @@ type Failure = (Vec<u8>, Option<u32>);
 struct Script {
     flags: Flags,
     bytecode: Vec<u8>,
-    /// Made when it is first run.
+    /// Created from the bytecode when the script is first run.
     function: Option<Function>,
-    /// When it was last run, unless it has been loaded to stay.
+    /// The value of `Engine::uses` at the script's last use, or `None` if it is never evicted.
     last_use: Option<u64>,
 }
 
-/// A Luau machine with Redis's libraries, and a cache of scripts. An error is the text of a reply, without its `ERR`.
+/// A Luau virtual machine with Redis's libraries, and a cache of scripts. Its methods' errors are
+/// the text of an error reply, without the `ERR` prefix.
 pub struct Engine {
     lua: Lua,
     globals: Table,
     fields: Fields,
-    /// What the prelude returned.
+    /// The function that `prelude.luau` returns, which runs a script under an error handler.
     runner: Function,
     scripts: AHashMap<Sha, Script>,
-    /// The scripts that may be dropped, by their last use.
-    passing: BTreeMap<u64, Sha>,
+    /// The scripts that may be evicted, least recently used first.
+    evictable: BTreeMap<u64, Sha>,
     uses: u64,
     script_bytes: usize,
 }
@@ -80,7 +83,7 @@ fn compile(source: &[u8]) -> Result<Vec<u8>, String> {
     if source.len() > MAX_SOURCE_BYTES {
         return Err(format!("a script may have at most {MAX_SOURCE_BYTES} bytes"));
     }
-    // The prelude has its own `tostring`.
+    // The prelude replaces `tostring`, so calls to it must not compile to Luau's builtin.
     let compiler = Compiler::new().add_disabled_builtin("tostring");
     stacker::grow(STACK_BYTES, || compiler.compile(translate(source))).map_err(
         |error| match error {
@@ -90,7 +93,7 @@ fn compile(source: &[u8]) -> Result<Vec<u8>, String> {
     )
 }
 
-/// Only what [`compile`] has made is ever loaded.
+/// Loads bytecode as a function. The bytecode must come from [`compile`], never from a client.
 fn instantiate(lua: &Lua, bytecode: &[u8]) -> mlua::Result<Function> {
     lua.load(bytecode).set_name("=user_script").set_mode(ChunkMode::Binary).into_function()
 }
@@ -125,7 +128,7 @@ fn first_line(error: &mlua::Error) -> String {
 }
 
 impl Engine {
-    /// One whose machine, and whose cache of scripts, may each take `max_bytes`.
+    /// An engine whose virtual machine and script cache may each take up to `max_bytes`.
     pub fn new(max_bytes: usize) -> Result<Self, String> {
         Self::start(max_bytes).map_err(|error| first_line(&error))
     }
@@ -140,27 +143,36 @@ impl Engine {
         let lua = Lua::new_with(libraries, LuaOptions::new().catch_rust_panics(false))?;
         lua.set_app_data(MaxBytes(max_bytes));
         let prelude = lua.load(include_str!("prelude.luau")).set_name("=prelude");
-        let (runner, globals) = (prelude.call(natives(&lua)?)?, lua.globals());
+        let runner = prelude.call(natives(&lua)?)?;
+        let globals = lua.globals();
         globals.set_readonly(true);
         // In a "safe" environment Luau would look `KEYS` and `ARGV` up once, when a script is loaded.
         globals.set_safeenv(false);
         let fields = Fields::new(&lua)?;
         lua.set_memory_limit(max_bytes.max(1))?;
-        let (scripts, passing) = Default::default();
-        Ok(Self { lua, globals, fields, runner, scripts, passing, uses: 0, script_bytes: 0 })
+        Ok(Self {
+            lua,
+            globals,
+            fields,
+            runner,
+            scripts: AHashMap::default(),
+            evictable: BTreeMap::new(),
+            uses: 0,
+            script_bytes: 0,
+        })
     }
 
-    /// How many scripts it knows.
+    /// How many scripts are cached.
     pub fn script_count(&self) -> usize {
         self.scripts.len()
     }
 
-    /// The memory that its machine has taken from the system.
+    /// The memory that the virtual machine has taken from the system.
     pub fn machine_bytes(&self) -> usize {
         self.lua.used_memory()
     }
 
-    /// The bytes of the machine's own values and its scripts, once the garbage has been collected.
+    /// Collects garbage, and returns the bytes of the virtual machine's live values and scripts.
     pub fn live_bytes(&self) -> usize {
         let kib = self
             .lua
@@ -169,22 +181,24 @@ impl Engine {
         kib.map_or(self.machine_bytes(), |kib| kib << 10)
     }
 
-    /// The flags of a script, if it knows it.
+    /// The flags of a script, if it is cached.
     pub fn flags(&self, sha: Sha) -> Option<Flags> {
         self.scripts.get(&sha).map(|script| script.flags)
     }
 
-    /// Compiles a script, unless it knows it. One that is not `kept` is forgotten once 500 others have been run since.
+    /// Compiles and caches a script, unless it is cached already. Without `is_kept`, the script is
+    /// evicted once 500 others have been run since its last use.
     pub fn load(&mut self, text: &[u8], is_kept: bool) -> Result<Sha, String> {
         let sha = Sha::of(text);
         if !self.scripts.contains_key(&sha) {
             let (flags, body) = split_shebang(text)?;
             let bytecode = compile(body)
                 .map_err(|why| format!("Error compiling script (new function): {why}"))?;
-            let (bytes, max_bytes) = (bytecode.len() + SCRIPT_BYTES, MaxBytes::of(&self.lua).0);
-            while (!is_kept && self.passing.len() >= MAX_PASSING_SCRIPTS
+            let bytes = bytecode.len() + SCRIPT_BYTES;
+            let max_bytes = MaxBytes::of(&self.lua).0;
+            while (!is_kept && self.evictable.len() >= MAX_EVICTABLE_SCRIPTS
                 || self.script_bytes + bytes > max_bytes)
-                && let Some((_, oldest)) = self.passing.pop_first()
+                && let Some((_, oldest)) = self.evictable.pop_first()
             {
                 self.script_bytes -=
                     self.scripts.remove(&oldest).map_or(0, |it| it.bytecode.len() + SCRIPT_BYTES);
@@ -192,20 +206,23 @@ impl Engine {
             if self.script_bytes + bytes > max_bytes {
                 return Err("the cache of scripts is full: SCRIPT FLUSH empties it".into());
             }
-            (self.script_bytes, self.uses) = (self.script_bytes + bytes, self.uses + 1);
-            self.passing.insert(self.uses, sha);
+            self.script_bytes += bytes;
+            self.uses += 1;
+            self.evictable.insert(self.uses, sha);
             self.scripts
                 .insert(sha, Script { flags, bytecode, function: None, last_use: Some(self.uses) });
         }
-        if let Some(last_use) =
-            self.scripts.get_mut(&sha).filter(|_| is_kept).and_then(|it| it.last_use.take())
+        if is_kept
+            && let Some(script) = self.scripts.get_mut(&sha)
+            && let Some(last_use) = script.last_use.take()
         {
-            self.passing.remove(&last_use);
+            self.evictable.remove(&last_use);
         }
         Ok(sha)
     }
 
-    /// Runs a script that it knows, and writes one reply to `out`: its result or its error.
+    /// Runs a script, which must be cached, and writes one reply to `out`: its result or its error.
+    /// `arguments` is `[KEYS, ARGV]`.
     pub fn run(
         &mut self,
         sha: Sha,
@@ -221,14 +238,9 @@ impl Engine {
             (Ok(Ok(result)), _) => {
                 let max_bytes =
                     MaxBytes(out.as_bytes().len().saturating_add(MaxBytes::of(&self.lua).0));
-                match (Replier {
-                    out,
-                    fields: &self.fields,
-                    protocol: *server.protocol(),
-                    max_bytes,
-                })
-                .value(&result, 0)
-                {
+                let protocol = *server.protocol();
+                let mut replier = Replier { out, fields: &self.fields, protocol, max_bytes };
+                match replier.value(&result, 0) {
                     Ok(()) => return,
                     Err(Problem::Message(why)) => (format!("ERR {why}").into(), None),
                     Err(Problem::Lua(error)) => {
@@ -243,7 +255,7 @@ impl Engine {
         out.rewind(start);
         let place = line.map_or(String::new(), |line| format!(", on @user_script:{line}"));
         out.error([text, format!(" script: {sha}{place}.").into()].concat());
-        // Luau does not collect when an allocation fails.
+        // Luau does not collect garbage when an allocation fails, so collect after a failed script.
         if self.lua.used_memory() > MaxBytes::of(&self.lua).0 / 4 {
             let _ = self.lua.gc_collect();
         }
@@ -254,8 +266,8 @@ impl Engine {
         let script = self.scripts.get_mut(&sha).expect("the caller has checked");
         if let Some(last_use) = script.last_use.as_mut().filter(|it| **it != self.uses) {
             self.uses += 1;
-            self.passing.remove(&std::mem::replace(last_use, self.uses));
-            self.passing.insert(self.uses, sha);
+            self.evictable.remove(&std::mem::replace(last_use, self.uses));
+            self.evictable.insert(self.uses, sha);
         }
         let function = match &mut script.function {
             Some(function) => function,
@@ -267,13 +279,14 @@ impl Engine {
                 let text = failure.raw_get::<LuaString>(1)?.as_bytes().to_vec();
                 Err((in_redis_words(text), failure.raw_get(2)?))
             }
-            // The handler is not called when memory has run out.
+            // The prelude's error handler, which builds that table, is not called when memory runs
+            // out.
             _ => Err((b"ERR not enough memory".into(), None)),
         })
     }
 }
 
-/// Redis's own change to Lua starts this message with a capital.
+/// Capitalises the error about a read-only table, as Redis's patched Lua does.
 fn in_redis_words(mut text: Vec<u8>) -> Vec<u8> {
     const READ_ONLY: &[u8] = b"attempt to modify a readonly table";
     if text.ends_with(READ_ONLY) {

@@ -28,7 +28,7 @@ pub(crate) fn one(lua: &Lua, value: impl IntoLua) -> Outcome {
     Ok(lua.pack_multi(value)?)
 }
 
-/// The most memory that a script has, which also bounds what is built for it outside the machine.
+/// A script's memory limit. It also bounds the buffers that Rust builds for the script.
 #[derive(Clone, Copy)]
 pub(crate) struct MaxBytes(pub usize);
 
@@ -48,7 +48,7 @@ pub(crate) fn deeper<T>(step: impl FnOnce() -> T) -> T {
     stacker::maybe_grow(64 << 10, 1 << 20, step)
 }
 
-/// The number that a value is. A string is not converted.
+/// The value as a number, if it is a number. A string is not converted.
 pub(crate) fn as_number(value: &Value) -> Option<f64> {
     match *value {
         Value::Integer(integer) => Some(integer as f64),
@@ -78,19 +78,14 @@ impl Args<'_> {
         fail(format!("bad argument #{at} to '{}' ({why})", self.name))
     }
 
-    /// Nil counts as absent.
+    /// The argument at position `at`. Nil counts as absent.
     pub fn get(&self, at: usize) -> Option<&Value> {
         self.values.get(at - 1).filter(|value| !value.is_nil())
     }
 
     fn expected<T>(&self, at: usize, wanted: &str) -> Outcome<T> {
-        self.bad(
-            at,
-            &format!(
-                "{wanted} expected, got {}",
-                self.values.get(at - 1).map_or("no value", type_name)
-            ),
-        )
+        let found = self.values.get(at - 1).map_or("no value", type_name);
+        self.bad(at, &format!("{wanted} expected, got {found}"))
     }
 
     pub fn number(&self, at: usize) -> Outcome<f64> {
@@ -113,7 +108,8 @@ impl Args<'_> {
     }
 }
 
-/// A function for the prelude to wrap.
+/// Makes a Lua function that returns `true` and its results, or `false` and a message, for the
+/// prelude to wrap.
 pub(crate) fn function(
     lua: &Lua,
     name: &'static str,
@@ -128,7 +124,7 @@ pub(crate) fn function(
 
 pub(crate) type Native = fn(Args<'_>) -> Outcome;
 
-/// A table of such functions.
+/// A table of functions, each made by [`function`].
 pub(crate) fn library(
     lua: &Lua,
     functions: &[(&'static str, Native)],

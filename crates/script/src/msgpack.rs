@@ -4,10 +4,10 @@ use mlua::{Lua, MultiValue, Table, Value};
 
 use crate::library::{Args, MaxBytes, Native, Outcome, as_number, deeper, fail, one};
 
-/// A table that lies deeper is packed as nil, which ends a cycle.
+/// A table that is nested deeper than this is packed as nil, which ends a cycle.
 const MAX_PACKED_DEPTH: usize = 16;
 const MAX_UNPACKED_DEPTH: usize = 4000;
-/// As many as a function can return.
+/// The most values that a Lua function can return.
 const MAX_RESULTS: usize = 7990;
 
 pub(crate) const FUNCTIONS: &[(&str, Native)] = &[
@@ -30,13 +30,14 @@ struct Packer {
 }
 
 impl Packer {
-    /// A tag, and the last `width` bytes of `bits`.
+    /// Writes a tag, and then the lowest `width` bytes of `bits` in big-endian order.
     fn tagged(&mut self, tag: u8, bits: u64, width: usize) {
         self.out.push(tag);
         self.out.extend_from_slice(&bits.to_be_bytes()[8 - width..]);
     }
 
-    /// The length of an array or a map. `small` is the tag for none, and `wide` that for 16 bits.
+    /// Writes the length of an array, a map or a long string. `small` is the tag that holds a
+    /// length under 16 in its own bits, and `wide` is the tag for a 16-bit length.
     fn header(&mut self, len: usize, [small, wide]: [u8; 2]) {
         match len {
             ..16 => self.out.push(small | len as u8),
@@ -87,10 +88,13 @@ impl Packer {
     }
 
     fn table(&mut self, table: &Table, depth: usize) -> Outcome<()> {
-        let (mut len, mut last) = (0, Some(0));
+        let mut len = 0;
+        // The greatest key, or `None` once any key is not a positive integer.
+        let mut last = Some(0);
         for pair in table.pairs::<Value, Value>() {
             let index = pair?.0.as_usize().filter(|&index| index > 0);
-            (len, last) = (len + 1, last.zip(index).map(|(last, index)| index.max(last)));
+            len += 1;
+            last = last.zip(index).map(|(last, index)| index.max(last));
         }
         if last == Some(len) {
             self.header(len, [0x90, 0xDC]);
@@ -104,9 +108,11 @@ impl Packer {
     }
 }
 
-/// With a limit or an offset, the results start with the offset of what is left, or -1.
+/// With a limit or an offset, the first result is the offset of the first unread byte, or -1 if all
+/// were read.
 fn unpack(args: &Args<'_>, limit: i64, offset: i64) -> Outcome {
-    let (bytes, is_whole) = (args.string(1)?.as_bytes(), (limit, offset) == (0, 0));
+    let bytes = args.string(1)?.as_bytes();
+    let is_whole = limit == 0 && offset == 0;
     if limit < 0 || offset < 0 {
         return fail(format!(
             "Invalid request to unpack with offset of {offset} and limit of {}.",

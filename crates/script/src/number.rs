@@ -1,9 +1,9 @@
 //! Numbers as Lua 5.1 has them.
 
-/// How many digits Lua 5.1 writes.
+/// How many significant digits Lua 5.1 writes.
 pub(crate) const DIGITS: usize = 14;
 
-/// What C's `%.*g` writes.
+/// Formats a number as C's `%.*g` does.
 pub(crate) fn text(number: f64, digits: usize) -> String {
     if !number.is_finite() {
         let sign = if number.is_sign_negative() { "-" } else { "" };
@@ -23,7 +23,7 @@ pub(crate) fn text(number: f64, digits: usize) -> String {
     }
 }
 
-/// What a cast in C gives on x86-64, where anything out of range becomes the least integer.
+/// Converts to an integer as a C cast does on x86-64: anything out of range becomes `i64::MIN`.
 pub(crate) fn truncated(number: f64) -> i64 {
     if number < -(i64::MIN as f64) { number as i64 } else { i64::MIN }
 }

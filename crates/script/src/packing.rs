@@ -6,7 +6,7 @@ use crate::library::{Args, MaxBytes, Native, Outcome, as_number, fail, one};
 
 const MAX_INTEGER_BYTES: usize = 32;
 const NATIVE_ALIGNMENT: usize = 8;
-/// As many as a function can return.
+/// The most values that a Lua function can return.
 const MAX_RESULTS: usize = 7990;
 
 pub(crate) const FUNCTIONS: &[(&str, Native)] =
@@ -18,7 +18,8 @@ enum Kind {
     Unsigned,
     Float,
     Padding,
-    /// With a size of zero, its length is that of the argument, or the number unpacked before it.
+    /// A string of fixed size. With a size of zero, `pack` uses the argument's length, and `unpack`
+    /// uses the number that it has just unpacked.
     Chars,
     ZeroEnded,
 }
@@ -32,7 +33,7 @@ struct Field {
 }
 
 impl Field {
-    /// Turns little-endian bytes into its own order, or back.
+    /// Converts between little-endian order and the field's byte order.
     fn reorder(self, bytes: &mut [u8]) {
         if self.is_big_endian {
             bytes.reverse();
@@ -43,7 +44,9 @@ impl Field {
 /// Gives `visit` each field of the format in the first argument.
 fn for_each_field(args: &Args<'_>, mut visit: impl FnMut(Field) -> Outcome<()>) -> Outcome<()> {
     let format = args.string(1)?.as_bytes();
-    let (mut rest, mut is_big_endian, mut max_alignment) = (&format[..], false, 1);
+    let mut rest = &format[..];
+    let mut is_big_endian = false;
+    let mut max_alignment = 1;
     while let Some(&option) = rest.split_off_first().filter(|&&it| it != 0) {
         let mut number = |default| {
             let digits = rest
@@ -99,7 +102,9 @@ fn for_each_field(args: &Args<'_>, mut visit: impl FnMut(Field) -> Outcome<()>) 
 }
 
 fn pack(args: Args<'_>) -> Outcome {
-    let (mut out, mut at, max_bytes) = (Vec::new(), 1, MaxBytes::of(args.lua));
+    let mut out = Vec::new();
+    let mut at = 1;
+    let max_bytes = MaxBytes::of(args.lua);
     for_each_field(&args, |field| {
         out.resize(out.len().next_multiple_of(field.alignment), 0);
         let start = out.len();
@@ -121,7 +126,9 @@ fn pack(args: Args<'_>) -> Outcome {
                 out.extend(
                     bytes.get(..len).map_or_else(|| args.bad(at + 1, "string too short"), Ok)?,
                 );
-                out.extend((field.kind == Kind::ZeroEnded).then_some(0));
+                if field.kind == Kind::ZeroEnded {
+                    out.push(0);
+                }
                 return max_bytes.check(out.len());
             }
         }
@@ -147,9 +154,10 @@ fn read_number(field: Field, bytes: &[u8]) -> f64 {
     }
 }
 
-/// The results end with the position of what is left.
+/// The last result is the position of the first unread byte, counted from 1.
 fn unpack(args: Args<'_>) -> Outcome {
-    let (data, mut results) = (args.string(2)?.as_bytes(), MultiValue::new());
+    let data = args.string(2)?.as_bytes();
+    let mut results = MultiValue::new();
     let Some(mut at) =
         usize::try_from(args.integer_or(3, 1)?).ok().and_then(|it| it.checked_sub(1))
     else {
@@ -157,19 +165,19 @@ fn unpack(args: Args<'_>) -> Outcome {
     };
     for_each_field(&args, |field| {
         at = at.next_multiple_of(field.alignment);
-        let rest = data.get(at..).map_or_else(|| args.bad(2, "data string too short"), Ok)?;
+        let Some(rest) = data.get(at..) else { return args.bad(2, "data string too short") };
         let len = match (field.kind, field.size) {
-            (Kind::ZeroEnded, _) => rest
-                .iter()
-                .position(|&it| it == 0)
-                .map_or_else(|| fail("unfinished string in data"), Ok)?,
+            (Kind::ZeroEnded, _) => match rest.iter().position(|&it| it == 0) {
+                Some(len) => len,
+                None => return fail("unfinished string in data"),
+            },
             (Kind::Chars, 0) => match results.pop_back().as_ref().and_then(as_number) {
                 Some(len) => crate::number::truncated(len) as usize,
                 None => return fail("format 'c0' needs a previous size"),
             },
             (_, size) => size,
         };
-        let bytes = rest.get(..len).map_or_else(|| args.bad(2, "data string too short"), Ok)?;
+        let Some(bytes) = rest.get(..len) else { return args.bad(2, "data string too short") };
         at += len + usize::from(field.kind == Kind::ZeroEnded);
         match field.kind {
             Kind::Padding => {}

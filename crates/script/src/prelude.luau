@@ -6,7 +6,8 @@ local info, freeze, concat, format, collectgarbage = debug.info, table.freeze, t
 
 -- Numbers as text --------------------------------------------------------------------------------------------------
 
--- A number that Luau and Lua 5.1 write alike is left as it is, and so is any other value.
+-- Formats a number as Lua 5.1 does. Other values, and numbers that Luau formats the same way, are
+-- returned unchanged.
 local function as_text(value)
 	if type(value) == "number" and not (value % 1 == 0 and value < 1e14 and value > -1e14) then
 		return native.number_text(value)
@@ -24,7 +25,8 @@ local function operand(value)
 	return value
 end
 
--- `a .. __joint .. b` runs from the right: the joint keeps `b`, and leaves `holder` to be joined to `a`.
+-- `a .. __joint .. b` is evaluated from the right. `__joint .. b` saves `b` in `held` and gives
+-- `holder`. Then `a .. holder` gives the result.
 local held
 local holder = freeze(setmetatable({}, freeze({
 	__concat = function(left)
@@ -102,7 +104,8 @@ local function raise_unless(succeeded, ...)
 	return ...
 end
 
--- Wraps a table of the functions that `library.rs` describes.
+-- Wraps a library's native functions (see `library.rs`), so that a `false, message` result is
+-- raised as an error.
 local function raising(library)
 	for name, call in next, library do
 		library[name] = function(...)
@@ -135,7 +138,7 @@ function _G.load(reader)
 	return native.compile(concat(parts))
 end
 
--- A script may not stop the collector for those that follow it.
+-- Only "count" does anything, so that a script cannot stop the collector for later scripts.
 function _G.collectgarbage(option)
 	if option == "count" then
 		return collectgarbage("count")
@@ -212,7 +215,7 @@ function redis.replicate_commands()
 	return true
 end
 
--- The one user may run any command.
+-- There is only one user, who may run any command.
 function redis.acl_check_cmd(...)
 	require_that(native.knows(...), "Invalid command passed to redis.acl_check_cmd()")
 	return true
@@ -237,7 +240,7 @@ for name, value in next, table.clone(_G) do
 		freeze(value)
 	end
 end
--- Each run sets these two.
+-- `stack.rs` sets these two before each run.
 _G.KEYS, _G.ARGV = {}, {}
 freeze(getmetatable(""))
 setmetatable(_G, freeze({
@@ -246,7 +249,7 @@ setmetatable(_G, freeze({
 	end,
 }))
 
--- Gives the reply's text, and the line of the script that was running.
+-- The error handler. Returns the error reply's text, and the line of the script that was running.
 local function describe(problem)
 	local text = if type(problem) == "table" then rawget(problem, "err") else "ERR " .. tostring(as_text(problem))
 	local level, source, line = 1, nil, nil

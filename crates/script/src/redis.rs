@@ -1,4 +1,4 @@
-//! What the prelude builds the `redis` table on.
+//! The native functions from which `prelude.luau` builds the `redis` table.
 
 use mlua::{Lua, LuaString, Table};
 use shardis_resp::Protocol;

@@ -6,14 +6,14 @@ use shardis_resp::{Protocol, Writer};
 use crate::library::{MaxBytes, Outcome, as_number, deeper, fail};
 use crate::number;
 
-/// A table that lies deeper, as in a cycle, becomes an error.
+/// A table that is nested deeper than this, as in a cycle, becomes an error reply.
 const MAX_DEPTH: usize = 1000;
 
 /// The fields that make a table stand for another kind of reply than an array, in order of precedence.
 const SPECIAL_FIELDS: [&str; 7] =
     ["err", "ok", "double", "big_number", "verbatim_string", "map", "set"];
 
-/// Those names as Lua strings, which are made once.
+/// The names in `SPECIAL_FIELDS` as Lua strings, which are created once.
 pub(crate) struct Fields(Vec<LuaString>);
 
 impl Fields {
@@ -36,7 +36,7 @@ pub(crate) struct Replier<'a> {
     pub max_bytes: MaxBytes,
 }
 
-/// What C reads of a string, as one line.
+/// The string up to its first NUL byte, as C would read it, with line breaks turned into spaces.
 fn line(text: &LuaString) -> Vec<u8> {
     let bytes = text.as_bytes();
     bytes
@@ -105,7 +105,9 @@ impl Replier<'_> {
         for pair in items.pairs() {
             let (key, value) = pair?;
             self.value(&key, depth)?;
-            is_map.then(|| self.value(&value, depth)).transpose()?;
+            if is_map {
+                self.value(&value, depth)?;
+            }
             len += 1;
         }
         self.out.insert_at(start, |out| if is_map { out.map(len) } else { out.set(len) });

@@ -1,4 +1,4 @@
-//! What a running script reaches outside itself.
+//! The interface through which a running script calls the server.
 
 use scoped_tls_hkt::scoped_thread_local;
 use shardis_resp::Protocol;
@@ -14,7 +14,8 @@ pub trait Server {
     /// The protocol that the script has asked for. It starts as RESP2.
     fn protocol(&mut self) -> &mut Protocol;
 
-    /// Called at each loop and call. Once it has given a reason for the script to stop, it must go on doing so.
+    /// Returns the reason why the script must stop, if any. It is called at each loop iteration and
+    /// function call. Once it has returned a reason, it must keep returning one.
     fn interruption(&mut self) -> Option<&'static str>;
 }
 

@@ -1,13 +1,15 @@
 //! A script's text: its shebang, and the changes that make Luau read it as Lua 5.1 would.
 //!
-//! The virtual machine itself turns a number into text for `..`, so each `a .. b` becomes `a .. __joint .. b`. The
-//! prelude gives the joint a metamethod that converts both sides.
+//! For `..`, Luau's virtual machine formats numbers itself, and not as Lua 5.1 does. So each
+//! `a .. b` becomes `a .. __joint .. b`, where `__joint` is a table from the prelude whose
+//! `__concat` metamethod formats both operands.
 
 /// What a script's first line, such as `#!lua flags=no-writes`, says of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Flags {
-    /// Whether it has such a line. One that has none is judged by each command that it runs.
+    /// Whether the script has such a line. A script without one is checked at each command that it
+    /// runs.
     pub has_shebang: bool,
     /// `no-writes`.
     pub is_read_only: bool,
@@ -15,14 +17,14 @@ pub struct Flags {
     pub runs_when_full: bool,
 }
 
-/// The flags, and the rest of the script from the end of their line.
+/// The flags in the shebang line, and the rest of the script from that line's newline on.
 pub(crate) fn split_shebang(script: &[u8]) -> Result<(Flags, &[u8]), String> {
     let mut flags = Flags::default();
     if !script.starts_with(b"#!") {
         return Ok((flags, script));
     }
-    let (line, body) =
-        script.split_at(script.iter().position(|&it| it == b'\n').ok_or("Invalid script shebang")?);
+    let line_end = script.iter().position(|&it| it == b'\n').ok_or("Invalid script shebang")?;
+    let (line, body) = script.split_at(line_end);
     let line = String::from_utf8_lossy(line);
     let mut words = line.split_ascii_whitespace();
     if let Some(engine) = words.next().filter(|&it| it != "#!lua") {
@@ -48,7 +50,9 @@ pub(crate) fn split_shebang(script: &[u8]) -> Result<(Flags, &[u8]), String> {
 /// The length of the long string, such as `[==[text]==]`, that `text` starts with.
 fn long_string_len(text: &[u8]) -> Option<usize> {
     let level = text.strip_prefix(b"[")?.iter().take_while(|&&it| it == b'=').count();
-    (text.get(level + 1) == Some(&b'[')).then_some(())?;
+    if text.get(level + 1) != Some(&b'[') {
+        return None;
+    }
     let closes = |at: &usize| {
         text[*at] == b']'
             && text[at + 1..].iter().take_while(|&&it| it == b'=').count() == level
@@ -66,9 +70,9 @@ fn copy_quoted(text: &[u8], out: &mut Vec<u8>) -> usize {
         at += 1;
         match (byte, text.get(at)) {
             (b'\\', Some(&next)) => {
-                out.extend(
-                    (next.is_ascii_digit() || b"abfnrtv\\\"'\r\n".contains(&next)).then_some(byte),
-                );
+                if next.is_ascii_digit() || b"abfnrtv\\\"'\r\n".contains(&next) {
+                    out.push(byte);
+                }
                 out.push(next);
                 at += 1;
             }
@@ -81,9 +85,10 @@ fn copy_quoted(text: &[u8], out: &mut Vec<u8>) -> usize {
     at
 }
 
-/// The same program for Luau, line for line.
+/// Rewrites Lua 5.1 source for Luau, and keeps its line numbers.
 pub(crate) fn translate(mut text: &[u8]) -> Vec<u8> {
-    // A script's own metamethod would be given the joint.
+    // Leave `..` alone if the script may define `__concat`, which would get `__joint` as an
+    // operand.
     let joins = !text.windows(8).any(|it| it == b"__concat");
     let mut out = Vec::with_capacity(text.len() + text.len() / 8);
     loop {
@@ -93,7 +98,7 @@ pub(crate) fn translate(mut text: &[u8]) -> Vec<u8> {
                 text = &text[copy_quoted(text, &mut out)..];
                 continue;
             }
-            // Luau takes a comment that starts with `!` as an order to its compiler.
+            // Strip comments, since Luau takes one that starts with `!` as a compiler directive.
             [b'-', b'-', rest @ ..] => {
                 let len = long_string_len(rest)
                     .unwrap_or_else(|| rest.iter().take_while(|&&it| it != b'\n').count());

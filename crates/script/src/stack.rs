@@ -1,7 +1,8 @@
 //! The steps that every script takes, on Luau's own stack: starting it, running its commands, and asking whether it must stop.
 //!
-//! Through mlua's safe calls these took twice as long as all of Redis's work for a short script, since with a memory limit mlua
-//! protects each push by a call of its own. Here one protected call covers them all.
+//! Through mlua's safe API, these steps took twice as long as all of Redis's work for a short
+//! script, since with a memory limit mlua wraps each push in its own protected call. Here one
+//! protected call covers them all.
 //!
 //! A Lua error is a C++ exception, which unwinds through these functions. A Rust panic must not reach Luau, so `guarded` stops it.
 
@@ -17,33 +18,34 @@ use crate::server::{SERVER, Server};
 
 const PANICKED: &str = "the server panicked";
 
-/// The stack of the Luau thread that is calling Rust. Invariant: it is valid, and in a protected call. Each method checks that
-/// there is room for what it pushes, and pops only what has been pushed through it.
+/// The stack of the Luau thread that is calling Rust. Invariant: the pointer is valid, and the
+/// thread is in a protected call. Each method reserves a slot for what it pushes, and pops only
+/// what was pushed through this type.
 #[derive(Clone, Copy)]
 struct Stack(*mut lua_State);
 
 impl Stack {
-    /// Makes room for one more value, and returns the state to push it on.
+    /// Reserves a stack slot for one more value, and returns the state to push it on.
     #[inline]
     fn with_room(self) -> *mut lua_State {
-        // SAFETY: the invariant.
+        // SAFETY: by `Stack`'s invariant, the state is valid and in a protected call.
         unsafe { ffi::lua_rawcheckstack(self.0, 1) };
         self.0
     }
 
     fn push_bytes(self, bytes: &[u8]) {
-        // SAFETY: there is room, and Luau copies the bytes.
+        // SAFETY: `with_room` reserves a slot, and Luau copies the bytes.
         unsafe { ffi::lua_pushlstring_(self.with_room(), bytes.as_ptr().cast(), bytes.len()) }
     }
 
     fn push_number(self, number: f64) {
-        // SAFETY: there is room.
+        // SAFETY: `with_room` reserves a slot.
         unsafe { ffi::lua_pushnumber(self.with_room(), number) }
     }
 
-    /// `None` is `nil`.
+    /// Pushes a boolean, or `nil` for `None`.
     fn push_flag(self, flag: Option<bool>) {
-        // SAFETY: there is room.
+        // SAFETY: `with_room` reserves a slot.
         unsafe {
             match flag {
                 Some(flag) => ffi::lua_pushboolean(self.with_room(), flag.into()),
@@ -54,9 +56,9 @@ impl Stack {
 
     /// Pushes an array. `push_item` must push one value.
     fn push_array(self, len: usize, mut push_item: impl FnMut(usize)) {
-        // Luau raises an error for a table of this many.
+        // Saturating is harmless, since Luau raises an error for a table of `c_int::MAX` items.
         let len = c_int::try_from(len).unwrap_or(c_int::MAX);
-        // SAFETY: there is room, and each item lies just above the new table.
+        // SAFETY: `with_room` reserves a slot, and each item is pushed just above the new table.
         unsafe {
             ffi::lua_createtable(self.with_room(), len, 0);
             for index in 0..len {
@@ -68,7 +70,7 @@ impl Stack {
 
     /// Pushes a table of `len` pairs. `push_pair` must push a key and then its value.
     fn push_map(self, len: usize, mut push_pair: impl FnMut(usize)) {
-        // SAFETY: there is room, and each pair lies just above the new table.
+        // SAFETY: `with_room` reserves a slot, and each pair is pushed just above the new table.
         unsafe {
             ffi::lua_createtable(self.with_room(), 0, 0);
             for index in 0..len {
@@ -124,8 +126,8 @@ impl Stack {
         }
     }
 
-    /// Lends the running function's arguments as a command's words, or gives the error reply for them. A number has all the
-    /// digits that it takes to read back the same.
+    /// Calls `run` with the running function's arguments as a command's words, or returns an error
+    /// reply if they are invalid. A number is written with enough digits to read back the same.
     fn with_words<T>(self, run: impl FnOnce(&[&[u8]]) -> T) -> Result<T, &'static [u8]> {
         // SAFETY: each index is that of an argument. A string stays on the stack, and so alive, until the function returns.
         unsafe {
@@ -151,7 +153,8 @@ impl Stack {
         }
     }
 
-    /// Runs the command that the arguments make, and pushes its reply. Returns whether that is an error.
+    /// Runs the command in the arguments, and pushes its reply. Returns whether the reply is an
+    /// error.
     fn run_command(self) -> bool {
         let call = |words: &[&[u8]]| guarded(|server| std::ptr::from_ref(server.call(words)));
         let mut reply = match self.with_words(call) {
@@ -179,7 +182,8 @@ fn take<'a>(reply: &mut &'a [u8], len: usize) -> &'a [u8] {
     bytes
 }
 
-/// Lends the running script's server. Gives `None` if that panics, which the panic hook has then reported.
+/// Calls `work` with the running script's server. Gives `None` after a panic, which the panic hook
+/// has already reported.
 fn guarded<T>(work: impl FnOnce(&mut dyn Server) -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(|| SERVER.with(|server| work(server)))).ok()
 }
@@ -203,7 +207,8 @@ unsafe extern "C-unwind" fn knows(state: *mut lua_State) -> c_int {
     1
 }
 
-/// The collector calls this too, with its phase, and must not be given an error.
+/// Raises an error if the server says that the script must stop. The garbage collector calls this
+/// too, with a phase of zero or more, and no error may be raised then.
 unsafe extern "C-unwind" fn interrupt(state: *mut lua_State, collector_phase: c_int) {
     if collector_phase < 0
         && SERVER.is_set()
@@ -213,11 +218,12 @@ unsafe extern "C-unwind" fn interrupt(state: *mut lua_State, collector_phase: c_
     }
 }
 
-/// Gives the prelude `call`, `pcall` and `knows`, and has the machine ask the server at each loop and call whether to stop.
+/// Adds `call`, `pcall` and `knows` to `native` for the prelude. Also makes Luau ask the server, at
+/// each loop iteration and function call, whether to stop.
 pub(crate) fn install(lua: &Lua, native: &Table) -> mlua::Result<()> {
     let functions: [(_, ffi::lua_CFunction); 3] =
         [("call", call), ("pcall", pcall), ("knows", knows)];
-    // SAFETY: each function pushes the one result that it counts, and none lets a panic out.
+    // SAFETY: each function pushes one result and returns 1, and none lets a panic escape.
     unsafe {
         functions
             .into_iter()

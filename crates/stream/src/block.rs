@@ -1,12 +1,13 @@
 //! A run of entries that share field names.
 //!
 //! ```text
-//! names:  | text | text | ..                            those of the first entry
+//! names:  | text | text | ..                            the first entry's field names
 //! bytes:  | entry | entry | ..                          `starts` has the offset of each
 //! entry:  | head: varint | ms: varint | seq: varint | values, or names and values in turn |
 //! head:   | how many fields, or 0 if it has the block's names | is deleted: 1 bit |
 //! ```
-//! `ms` is the distance from the first entry's, and so is `seq` while that distance is zero.
+//! `ms` is stored as a delta from the first entry's `ms`. `seq` is a delta from the first entry's
+//! `seq` if the `ms` delta is zero, and is absolute otherwise.
 
 use shardis_heap::{Defragment, HeapVec, Shared};
 
@@ -14,7 +15,7 @@ use crate::id::Id;
 use crate::text::{MAX_VARINT_BYTES, Text, take_varint, write_varint};
 
 const DELETED: u8 = 1;
-/// Each entry's offset must fit in `starts`.
+/// The greatest offset at which an entry can start, since `Block::starts` holds `u16`s.
 pub(crate) const MAX_START: usize = u16::MAX as usize;
 
 pub(crate) type Pair<'a> = (&'a [u8], &'a [u8]);
@@ -31,7 +32,8 @@ pub struct Entry<'a> {
 /// The names and values of an entry's fields, in the order that they were given.
 #[derive(Clone, Debug, Default)]
 pub struct Fields<'a> {
-    /// Empty if each name lies before its value.
+    /// The block's shared field names. Empty if the entry stores its own names in `rest`, each
+    /// before its value.
     names: &'a [u8],
     rest: &'a [u8],
     len: usize,
@@ -60,7 +62,7 @@ pub(crate) struct Block {
     /// The ids of its first and last entries, deleted or not.
     pub first: Id,
     pub last: Id,
-    /// The names, and then the entries.
+    /// The shared field names, and then the entries.
     bytes: HeapVec<u8>,
     starts: HeapVec<u16>,
     names_len: usize,
@@ -70,13 +72,12 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    /// An empty block for an entry such as this one. It has room for a little more than the block before it held, so that it need not move.
+    /// An empty block whose first entry will have this id and these field names. It reserves a
+    /// little more than the previous block used, so that it is unlikely to reallocate.
     pub fn new(id: Id, fields: &[Pair<'_>], previous: Option<&Self>) -> Self {
         let (len, entries) = previous.map_or((0, 0), |it| (it.bytes.len(), it.starts.len()));
-        let (mut bytes, starts) = (
-            HeapVec::with_capacity((len + len / 16).min(MAX_START)),
-            HeapVec::with_capacity(entries),
-        );
+        let mut bytes = HeapVec::with_capacity((len + len / 16).min(MAX_START));
+        let starts = HeapVec::with_capacity(entries);
         fields.iter().for_each(|(name, _)| Text::new(name).write(&mut bytes));
         let (names_len, name_count) = (bytes.len(), fields.len());
         Self { first: id, last: id, bytes, starts, names_len, name_count, live: 0 }
@@ -98,13 +99,13 @@ impl Block {
         self.bytes.len()
     }
 
-    /// Gives back its spare room, once it will get no more entries.
+    /// Frees the spare capacity of a block that will get no more entries.
     pub fn seal(&mut self) {
         self.bytes.shrink_to_fit();
         self.starts.shrink_to_fit();
     }
 
-    /// `text_bytes` is the length of the names and values together.
+    /// Appends an entry. `text_bytes` is the total length of its field names and values.
     #[inline]
     pub fn push(&mut self, id: Id, fields: &[Pair<'_>], text_bytes: usize) {
         let mut names = &self.bytes[..self.names_len];
@@ -112,9 +113,10 @@ impl Block {
             && fields.iter().all(|(name, _)| Text::take(&mut names) == Some(Text::new(name)));
         let start = u16::try_from(self.bytes.len() - self.names_len);
         self.starts.push(start.expect("a block that is too long gets no more entries"));
-        let (ms, out) = (id.ms - self.first.ms, &mut self.bytes);
+        let ms = id.ms - self.first.ms;
+        let out = &mut self.bytes;
         if text_bytes > MAX_START {
-            // Doubling would leave as much again unused.
+            // Growing by doubling could leave as many bytes unused as this large entry takes.
             out.reserve_exact(text_bytes + (3 + 2 * fields.len()) * MAX_VARINT_BYTES);
         }
         write_varint(out, if has_same_names { 0 } else { fields.len() as u64 * 2 });
@@ -126,10 +128,11 @@ impl Block {
             }
             Text::new(value).write(out);
         }
-        (self.last, self.live) = (id, self.live + 1);
+        self.last = id;
+        self.live += 1;
     }
 
-    /// The entry that starts there, and whether it is live.
+    /// The entry at offset `start`, and whether it is live (not deleted).
     #[inline(always)]
     fn read(&self, start: u16) -> (Entry<'_>, bool) {
         let (names, entries) = self.bytes.split_at(self.names_len);
@@ -161,7 +164,7 @@ impl Block {
         }
     }
 
-    /// The entry at `index` must be live.
+    /// Marks the entry at `index` as deleted. The entry must be live.
     #[inline]
     pub fn delete(&mut self, index: usize) {
         self.bytes[self.names_len + usize::from(self.starts[index])] |= DELETED;

@@ -1,4 +1,4 @@
-//! A stream's entries: a deque of blocks, each of which has a live entry.
+//! A stream's entries: a deque of blocks. Every block has at least one live (undeleted) entry.
 
 use std::ops::RangeBounds;
 
@@ -26,16 +26,17 @@ impl Default for Limits {
 impl Limits {
     #[inline]
     fn leave_room(self, block: &Block, text_bytes: usize) -> bool {
+        // A limit of zero wraps around, and so becomes the most that a block can address.
         let max_bytes = self.max_block_bytes.wrapping_sub(1).min(MAX_START);
         block.len() <= self.max_block_entries.wrapping_sub(1).min(MAX_START)
             && block.used_bytes() + text_bytes <= max_bytes
     }
 }
 
-/// A block, with the id that searches compare beside the pointer to it.
+/// A block's first id and the pointer to the block, so that a search need not follow pointers.
 type Listed = (Id, Shared<Block>);
 
-/// The number of a block, and of an entry in it.
+/// The index of a block, and the index of an entry within that block.
 pub(crate) type Position = (usize, usize);
 
 #[derive(Clone, Default)]
@@ -81,14 +82,15 @@ impl Blocks {
         self.block_bytes += block.heap_bytes();
     }
 
-    /// `id` must be greater than that of any live entry.
+    /// Appends an entry. `id` must be greater than the id of every live entry.
     #[inline]
     pub fn push(&mut self, id: Id, fields: &[Pair<'_>], limits: Limits) {
         let text_bytes = fields.iter().map(|(name, value)| name.len() + value.len()).sum();
         let last = self.deque.last().map(|(_, block)| &**block);
-        // The last id may have been set back to before an entry that was deleted.
+        // `id` can be at or below `block.last` if that entry was deleted and `XSETID` then lowered
+        // the stream's last id.
         if !last.is_some_and(|block| block.last < id && limits.leave_room(block, text_bytes)) {
-            // Sealed first, so that the new block can take the room that it gives back.
+            // Seal the old block first, so that the new block can reuse the memory that this frees.
             if let Some(last) = self.count().checked_sub(1) {
                 self.edit(last, Block::seal);
             }
@@ -101,7 +103,7 @@ impl Blocks {
         self.front.get_or_insert((id, 0));
     }
 
-    /// Where the first entry from `id` on is, or would be.
+    /// The position of the first entry at or after `id`, or where such an entry would go.
     #[inline]
     fn locate(&self, id: Id) -> Position {
         let index = match &self.deque[..] {
@@ -135,7 +137,7 @@ impl Blocks {
         Entries { blocks: &self.deque, next: self.locate(first), end }
     }
 
-    /// Deletes a live entry, and returns whether its block went with it.
+    /// Deletes a live entry. Returns true if that emptied its block, which is then removed.
     #[inline]
     pub fn delete(&mut self, (index, at): Position) -> bool {
         if self.deque[index].1.live == 1 {

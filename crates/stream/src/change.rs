@@ -1,16 +1,16 @@
-//! What a stream says of its own changes.
+//! The changes that a stream reports to an observer.
 
 use crate::block::Pair;
 use crate::group::{GroupPosition, Pending};
 use crate::id::Id;
 use crate::idempotence::Retention;
 
-/// What a stream knows of entries that it may no longer have.
+/// A stream's ids and counter that outlast its entries. `XSETID` sets them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Marks {
     /// Each new id must be greater than this.
     pub last_id: Id,
-    /// How many entries it has ever been given.
+    /// How many entries have ever been added to the stream.
     pub entries_added: u64,
     /// The greatest id that has been deleted, other than by trimming.
     pub max_deleted_id: Id,
@@ -19,16 +19,17 @@ pub struct Marks {
 /// What a deletion or a trim does about the groups that still need an entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum References {
-    /// `KEEPREF`: the entry goes, and stays pending where it is.
+    /// `KEEPREF`: the entry is removed, but stays in the groups' pending lists.
     #[default]
     Keep,
-    /// `DELREF`: the entry goes, and is no longer pending.
+    /// `DELREF`: the entry is removed from the stream and from every group's pending list.
     Delete,
     /// `ACKED`: the entry stays unless every group has read and acknowledged it.
     Respect,
 }
 
-/// One step of a change. Taking the same steps makes the same stream, but for when its consumers were last seen.
+/// One step of a change. Replaying the same steps rebuilds the same stream, except for the times
+/// when its consumers were last seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the fields are named as in the methods that make these")]
 pub enum Change<'a> {
@@ -38,7 +39,7 @@ pub enum Change<'a> {
     Deleted(Id),
     /// The entries up to and including `last` are trimmed.
     Trimmed { last: Id, references: References },
-    /// The marks are set. A `max_deleted_id` of `0-0` leaves that as it is.
+    /// The marks are set. A `max_deleted_id` of `0-0` keeps the current `max_deleted_id`.
     Marked(Marks),
     /// A group is made.
     GroupCreated { group: &'a [u8], position: GroupPosition },
@@ -50,17 +51,17 @@ pub enum Change<'a> {
     ConsumerCreated { group: &'a [u8], consumer: &'a [u8] },
     /// A consumer is removed, with its pending entries.
     ConsumerDeleted { group: &'a [u8], consumer: &'a [u8] },
-    /// An entry is pending in this way now.
+    /// An entry becomes pending, or its pending state is replaced by this one.
     Pending { group: &'a [u8], pending: Pending<'a> },
     /// An entry is no longer pending.
     Acknowledged { group: &'a [u8], id: Id },
-    /// A producer has named an entry.
+    /// A producer has given an entry a name (an idempotent id), by which duplicates are detected.
     Named { producer: &'a [u8], name: &'a [u8], id: Id },
-    /// The retention is set, and all names are forgotten.
+    /// The retention is set, and all the producers' entry names are forgotten.
     Retained(Retention),
 }
 
-/// Hears of each change to a stream.
+/// Is notified of each change to a stream.
 pub trait Observer {
     /// Called for each step, in order.
     fn see(&mut self, change: Change<'_>);

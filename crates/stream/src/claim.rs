@@ -10,24 +10,25 @@ use crate::group::{Group, GroupPosition, Pending};
 use crate::id::Id;
 use crate::stream::{State, Stream};
 
-/// A scan looks at this many pending entries for each that it may claim.
+/// `auto_claim` looks at up to this many pending entries for each entry that it may claim.
 const SCANNED_PER_CLAIM: usize = 10;
 
-/// How entries are claimed. The default takes any that is pending, and counts that as a delivery.
+/// How entries are claimed. The default takes any pending entry, and counts the claim as a
+/// delivery.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ClaimOptions {
-    /// Leave an entry with a consumer that has had it for less than this.
+    /// Skip an entry that was delivered to its current consumer less than this long ago.
     pub min_idle: Duration,
     /// `JUSTID`: do not count a delivery, since only the ids are wanted.
     pub just_id: bool,
     /// `FORCE`: also take an entry that is not pending.
     pub force: bool,
-    /// `TIME`: when it counts as delivered, if not now, in milliseconds since the Unix epoch.
+    /// `TIME`: the delivery time to record instead of now, in milliseconds since the Unix epoch.
     pub delivered_ms: Option<u64>,
-    /// `RETRYCOUNT`: its new count of deliveries.
+    /// `RETRYCOUNT`: the entry's new delivery count.
     pub deliveries: Option<u64>,
-    /// `LASTID`: move the group on to this id, unless it is past it.
+    /// `LASTID`: advance the group's last id to this id, unless the group is already past it.
     pub last_id: Id,
 }
 
@@ -42,11 +43,11 @@ impl ClaimOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AutoClaim {
-    /// Leave an entry with a consumer that has had it for less than this.
+    /// Skip an entry that was delivered to its current consumer less than this long ago.
     pub min_idle: Duration,
     /// The first id to look at.
     pub start: Id,
-    /// `COUNT`: the most entries to claim. It looks at no more than ten times as many.
+    /// `COUNT`: the most entries to claim. The scan looks at no more than ten times as many.
     pub count: usize,
     /// `JUSTID`: do not count a delivery, since only the ids are wanted.
     pub just_id: bool,
@@ -59,23 +60,23 @@ impl AutoClaim {
     }
 }
 
-/// What becomes of the count of deliveries when an entry is given back.
+/// What happens to an entry's delivery count when the entry is released.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Release {
     /// `SILENT`: the last delivery no longer counts.
     Silent,
-    /// `FAIL`: it stays.
+    /// `FAIL`: the count is unchanged.
     #[default]
     Fail,
-    /// `FATAL`: it becomes `i64::MAX`.
+    /// `FATAL`: the count becomes `i64::MAX`.
     Fatal,
-    /// `RETRYCOUNT`: it becomes this.
+    /// `RETRYCOUNT`: the count becomes this value.
     Count(u64),
 }
 
 enum Claimed<'a> {
     Taken(Entry<'a>),
-    /// It was pending, but is no longer in the stream.
+    /// The entry was pending, but is no longer in the stream.
     Gone,
     Left,
 }
@@ -112,7 +113,8 @@ impl<'a, O: Observer> Turn<'a, O> {
 }
 
 impl Stream {
-    /// Gives these pending entries to the consumer, and to `visit`. Any that has been deleted is no longer pending.
+    /// Transfers these pending entries to the consumer, and calls `visit` with each. An id whose
+    /// entry has been deleted is removed from the pending list instead.
     pub fn claim(
         &mut self,
         reader: Reader<'_>,
@@ -134,8 +136,8 @@ impl Stream {
         })
     }
 
-    /// As [`Self::claim`], for the entries that a scan finds. Returns where the next step starts, which is `0-0` at the
-    /// end, and the ids that it found to be deleted.
+    /// As [`Self::claim`], for the entries that a scan finds. Returns the cursor for the next step
+    /// (`0-0` at the end), and the pending ids whose entries turned out to be deleted.
     pub fn auto_claim(
         &mut self,
         reader: Reader<'_>,
@@ -148,8 +150,9 @@ impl Stream {
         let first_from =
             |group: &Group, id: Option<Id>| group.pending_from(id?).next().map(|it| it.id);
         self.take_turn(reader, observer, |turn| {
-            let (mut next, mut left, mut deleted) =
-                (first_from(turn.group, Some(scan.start)), scan.count, Vec::new());
+            let mut next = first_from(turn.group, Some(scan.start));
+            let mut left = scan.count;
+            let mut deleted = Vec::new();
             for _ in 0..scan.count.saturating_mul(SCANNED_PER_CLAIM) {
                 let Some(id) = next.filter(|_| left > 0) else { break };
                 next = first_from(turn.group, id.next());
@@ -164,8 +167,8 @@ impl Stream {
         })
     }
 
-    /// Takes pending entries from their consumers, for any to claim at once, and returns how many. With `force`, an
-    /// entry that is not pending becomes so.
+    /// Takes pending entries from their consumers, so that any consumer can claim them at once, and
+    /// returns how many. With `force`, an entry that is not pending is made pending.
     pub fn release(
         &mut self,
         group: &[u8],

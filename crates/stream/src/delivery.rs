@@ -10,7 +10,8 @@ use crate::group::{Group, GroupPosition, Pending};
 use crate::id::Id;
 use crate::stream::{History, State, Stream};
 
-/// A consumer at one instant. It is added to its group when it first reads or claims.
+/// The consumer that is making a call, and the time of the call. A consumer is added to its group
+/// when it first reads or claims.
 #[derive(Clone, Copy, Debug)]
 pub struct Reader<'a> {
     /// The group's name.
@@ -58,7 +59,7 @@ impl ReadOptions {
     }
 }
 
-/// The greatest count of deliveries, as Redis's protocol has only signed numbers.
+/// The greatest delivery count, since Redis's protocol has only signed integers.
 pub(crate) const MAX_DELIVERIES: u64 = i64::MAX as u64;
 
 pub(crate) fn one_more(deliveries: u64) -> u64 {
@@ -69,18 +70,19 @@ pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }
 
-/// A reader at work in its group.
+/// The state that one read or claim by one consumer works on.
 pub(crate) struct Turn<'a, O> {
     pub reader: Reader<'a>,
     pub history: &'a History,
     pub group: &'a mut Group,
     pub observer: &'a mut O,
-    /// Whether the consumer has been given an entry that it did not ask to see again.
+    /// Whether the consumer got a new pending entry or claimed one, which updates its `active_ms`.
+    /// Rereading its own pending entries does not count.
     pub is_active: bool,
 }
 
 impl<O: Observer> Turn<'_, O> {
-    /// Makes an entry the consumer's.
+    /// Makes an entry pending for this consumer, and tells the observer.
     #[inline]
     pub fn deliver(&mut self, id: Id, delivered_ms: u64, deliveries: u64) {
         let pending =
@@ -119,7 +121,7 @@ impl<O: Observer> Turn<'_, O> {
 }
 
 impl History {
-    /// Where a group at `position` is once it has read `id`, the next entry.
+    /// A group's new position after it reads its next entry, `id`.
     #[inline]
     fn advance(
         &self,
@@ -140,23 +142,27 @@ impl Stream {
         observer: &mut O,
         work: impl FnOnce(&mut Turn<'_, O>) -> T,
     ) -> Result<T, Error> {
-        let (State { history, groups, .. }, Reader { consumer, now_ms, .. }) =
-            (self.0.make_mut(), reader);
+        let State { history, groups, .. } = self.0.make_mut();
+        let Reader { consumer, now_ms, .. } = reader;
         groups.edit(reader.group, |group| {
             if group.add_consumer(consumer, now_ms, None) {
                 observer.see(Change::ConsumerCreated { group: reader.group, consumer });
             }
             let mut turn = Turn { reader, history, group, observer, is_active: false };
-            let (result, is_active) = (work(&mut turn), turn.is_active);
+            let result = work(&mut turn);
+            let is_active = turn.is_active;
             group.edit_consumer(consumer, |_, consumer| {
                 consumer.seen_ms = now_ms;
-                consumer.active_ms = is_active.then_some(now_ms).or(consumer.active_ms);
+                if is_active {
+                    consumer.active_ms = Some(now_ms);
+                }
             });
             result
         })
     }
 
-    /// Gives `visit` the entries that the group has not read. One that is claimed comes with how it was pending.
+    /// Gives `visit` the entries that the group has not read. An entry that is claimed through
+    /// `claim_after` comes with its pending state from before the claim.
     #[inline]
     pub fn read_new(
         &mut self,
@@ -166,8 +172,8 @@ impl Stream {
         mut visit: impl FnMut(Entry<'_>, Option<Pending<'_>>),
     ) -> Result<(), Error> {
         self.take_turn(reader, observer, |turn| {
-            let (mut count, mut position) =
-                (options.count.unwrap_or(usize::MAX), turn.group.position);
+            let mut count = options.count.unwrap_or(usize::MAX);
+            let mut position = turn.group.position;
             if let Some(idle) = options.claim_after {
                 count -= turn.claim_idle(idle, count, &mut visit);
             }
@@ -185,8 +191,8 @@ impl Stream {
         })
     }
 
-    /// Delivers up to `count` of the consumer's own pending entries again, from after `after`. One that has been deleted
-    /// has no fields.
+    /// Redelivers up to `count` of the consumer's own pending entries with ids above `after`. An
+    /// entry that has been deleted is visited with no fields.
     pub fn read_pending(
         &mut self,
         reader: Reader<'_>,
@@ -195,12 +201,10 @@ impl Stream {
         mut visit: impl FnMut(Entry<'_>),
     ) -> Result<(), Error> {
         self.take_turn(reader, observer, |turn| {
-            let own = turn.group.consumer(reader.consumer).zip(after.next());
-            let ids: Vec<_> = own
-                .into_iter()
-                .flat_map(|(own, first)| own.pending_from(first))
-                .take(count)
-                .collect();
+            let ids: Vec<_> = match (turn.group.consumer(reader.consumer), after.next()) {
+                (Some(consumer), Some(first)) => consumer.pending_from(first).take(count).collect(),
+                _ => Vec::new(),
+            };
             for id in ids {
                 let Some(((_, entry), pending)) =
                     turn.history.blocks.find(id).zip(turn.group.pending(id))
@@ -214,12 +218,18 @@ impl Stream {
         })
     }
 
-    /// Ends the deliveries of these entries, and returns how many were pending.
+    /// Removes these entries from the group's pending list, and returns how many were pending.
     #[inline]
     pub fn acknowledge(&mut self, group: &[u8], ids: &[Id], observer: &mut impl Observer) -> usize {
         let acknowledge = |it: &mut Group| {
-            let removed = ids.iter().filter(|&&id| it.remove_pending(id));
-            removed.map(|&id| observer.see(Change::Acknowledged { group, id })).count()
+            let mut count = 0;
+            for &id in ids {
+                if it.remove_pending(id) {
+                    observer.see(Change::Acknowledged { group, id });
+                    count += 1;
+                }
+            }
+            count
         };
         self.0.make_mut().groups.edit(group, acknowledge).unwrap_or(0)
     }
@@ -238,7 +248,7 @@ impl Stream {
         Ok(is_new)
     }
 
-    /// Removes a consumer with its pending entries, and returns how many those were.
+    /// Removes a consumer and its pending entries, and returns how many entries it had.
     pub fn delete_consumer(
         &mut self,
         group: &[u8],
@@ -246,8 +256,9 @@ impl Stream {
         observer: &mut impl Observer,
     ) -> Result<usize, Error> {
         let removed = self.0.make_mut().groups.edit(group, |it| it.remove_consumer(consumer))?;
-        Ok(removed
-            .inspect(|_| observer.see(Change::ConsumerDeleted { group, consumer }))
-            .unwrap_or(0))
+        if removed.is_some() {
+            observer.see(Change::ConsumerDeleted { group, consumer });
+        }
+        Ok(removed.unwrap_or(0))
     }
 }

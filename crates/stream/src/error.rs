@@ -1,6 +1,6 @@
 //! Why a stream refuses a change.
 
-/// Why a stream refuses a change. It is then as it was.
+/// Why a stream refuses a change. A refused change leaves the stream unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]

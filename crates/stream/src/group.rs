@@ -9,9 +9,9 @@ use crate::sorted::Sorted;
 /// How far a group has read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct GroupPosition {
-    /// The last id that it has delivered.
+    /// The last id that the group has delivered.
     pub last_id: Id,
-    /// How many entries the stream had been given by then, if that is known.
+    /// How many entries had been added to the stream up to `last_id`, if that is known.
     pub entries_read: Option<u64>,
 }
 
@@ -27,11 +27,11 @@ impl GroupPosition {
 pub struct Pending<'a> {
     /// The entry's id.
     pub id: Id,
-    /// The consumer that has it, unless it has been released.
+    /// The consumer that owns the entry, or `None` if the entry has been released.
     pub consumer: Option<&'a [u8]>,
-    /// When it was last delivered. It is zero once the entry has been released.
+    /// When the entry was last delivered, or zero once it has been released.
     pub delivered_ms: u64,
-    /// How often it has been delivered.
+    /// How many times the entry has been delivered.
     pub deliveries: u64,
 }
 
@@ -39,7 +39,7 @@ pub struct Pending<'a> {
 struct Delivery {
     consumer: Option<Name>,
     delivered_ms: u64,
-    /// Orders those of the same millisecond.
+    /// Orders deliveries that were made in the same millisecond.
     serial: u64,
     count: u64,
 }
@@ -59,9 +59,9 @@ impl Delivery {
 /// A reader in a group.
 #[derive(Clone)]
 pub struct Consumer {
-    /// When it last tried to read or claim.
+    /// When the consumer last tried to read or claim.
     pub seen_ms: u64,
-    /// When it last got an entry by doing so.
+    /// When a read or a claim last gave the consumer an entry.
     pub active_ms: Option<u64>,
     pending: Sorted<Id, ()>,
 }
@@ -81,14 +81,14 @@ impl Consumer {
 /// Consumers that share out a stream's entries.
 #[derive(Clone, Default)]
 pub struct Group {
-    /// How far it has read.
+    /// How far the group has read.
     pub position: GroupPosition,
     pending: Sorted<Id, Delivery>,
-    /// The pending ids, longest idle first. It is made when it is first needed.
+    /// An index of the pending ids, longest idle first. It is built on first use.
     by_age: Option<Sorted<(u64, u64), Id>>,
     next_serial: u64,
     consumers: Sorted<Name, Consumer>,
-    /// What the consumers' names and lists take.
+    /// The heap bytes of the consumers' names and pending lists.
     consumer_bytes: usize,
 }
 
@@ -129,9 +129,8 @@ impl Group {
 
     /// The pending entries that no consumer has, in the order that they were released.
     pub fn released(&self) -> Vec<Pending<'_>> {
-        if self.consumers.iter().map(|(_, it)| it.pending.len()).sum::<usize>()
-            == self.pending.len()
-        {
+        let owned: usize = self.consumers.iter().map(|(_, it)| it.pending.len()).sum();
+        if owned == self.pending.len() {
             return Vec::new();
         }
         let mut released: Vec<_> =
@@ -167,7 +166,7 @@ impl Group {
         true
     }
 
-    /// Removes a consumer with its pending entries, and returns how many those were.
+    /// Removes a consumer and its pending entries, and returns how many entries it had.
     pub(crate) fn remove_consumer(&mut self, name: &[u8]) -> Option<usize> {
         let consumer = self.consumers.remove(name)?;
         self.consumer_bytes -= Name::heap_bytes_for(name) + consumer.pending.heap_bytes();
@@ -187,7 +186,8 @@ impl Group {
         Some(result)
     }
 
-    /// Makes an entry pending, in place of any delivery of it. If the group lacks the consumer, none has the entry.
+    /// Makes an entry pending, replacing any earlier delivery of it. If the group has no such
+    /// consumer, the entry is pending with no owner.
     #[inline]
     pub fn set_pending(&mut self, Pending { id, consumer, delivered_ms, deliveries }: Pending<'_>) {
         let give = |name: &Name, consumer: &mut Consumer| {
@@ -202,6 +202,7 @@ impl Group {
             by_age.insert(delivery.age(), id);
         }
         if let Some(mut old) = self.pending.insert(id, delivery) {
+            // If the owner is unchanged, the id must stay in that consumer's list.
             old.consumer.take_if(|name| Some(&**name) == consumer);
             self.unlist(id, &old);
         }
@@ -209,10 +210,12 @@ impl Group {
 
     #[inline]
     pub(crate) fn remove_pending(&mut self, id: Id) -> bool {
-        self.pending.remove(&id).map(|delivery| self.unlist(id, &delivery)).is_some()
+        let Some(delivery) = self.pending.remove(&id) else { return false };
+        self.unlist(id, &delivery);
+        true
     }
 
-    /// Takes a delivery that has ended out of the lists that point at it.
+    /// Removes an ended delivery from the `by_age` index and from its consumer's pending list.
     #[inline]
     fn unlist(&mut self, id: Id, delivery: &Delivery) {
         if let Some(by_age) = &mut self.by_age {
@@ -223,7 +226,7 @@ impl Group {
         }
     }
 
-    /// The pending ids that were delivered by `latest_ms`, longest idle first.
+    /// The pending ids that were last delivered at or before `latest_ms`, longest idle first.
     pub(crate) fn delivered_by(&mut self, latest_ms: u64) -> impl Iterator<Item = Id> {
         let by_age = self.by_age.get_or_insert_with(|| {
             let mut by_age = Sorted::default();

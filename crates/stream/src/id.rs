@@ -9,9 +9,9 @@ use crate::error::Error;
 /// An entry's place in its stream, written as `1700000000000-0`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id {
-    /// Usually when it was added, in milliseconds since the Unix epoch.
+    /// Usually the time when the entry was added, in milliseconds since the Unix epoch.
     pub ms: u64,
-    /// Its number within that millisecond.
+    /// The entry's sequence number within that millisecond.
     pub seq: u64,
 }
 
@@ -49,7 +49,7 @@ impl Id {
         u128::from(self).checked_sub(1).map(Self::from)
     }
 
-    /// The first and the last id in `range`. The first is the greater if there are none.
+    /// The first and the last id in `range`. If the range is empty, the first is the greater.
     #[inline]
     pub fn span(range: impl RangeBounds<Self>) -> RangeInclusive<Self> {
         let end = |bound: Bound<&Self>, step: fn(Self) -> Option<Self>, limit| match bound {
@@ -64,12 +64,13 @@ impl Id {
         }
     }
 
-    /// Lends its text.
+    /// Calls `read` with the id as `ms-seq` text, without allocating.
     #[inline]
     pub fn with_text<T>(self, read: impl FnOnce(&[u8]) -> T) -> T {
         let (mut ms, mut seq) = (itoa::Buffer::new(), itoa::Buffer::new());
         let (ms, seq) = (ms.format(self.ms).as_bytes(), seq.format(self.seq).as_bytes());
-        let (mut text, len) = ([b'-'; 41], ms.len() + 1 + seq.len());
+        let len = ms.len() + 1 + seq.len();
+        let mut text = [b'-'; 41];
         text[..ms.len()].copy_from_slice(ms);
         text[ms.len() + 1..len].copy_from_slice(seq);
         read(&text[..len])
@@ -113,12 +114,12 @@ impl fmt::Debug for Id {
 /// How a new entry gets its id.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum NewId {
-    /// `*`: from the clock, or just after the last id if the clock is behind that.
+    /// `*`: from the clock, or just after the last id if the clock is behind the last id.
     #[default]
     Auto,
-    /// `ms-*`: the next in this millisecond.
+    /// `ms-*`: the next sequence number in this millisecond.
     InMs(u64),
-    /// This one.
+    /// Exactly this id.
     Exact(Id),
 }
 

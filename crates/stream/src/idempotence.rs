@@ -1,4 +1,5 @@
-//! The names that producers have lately given their entries, so that one which is sent twice is added once.
+//! Duplicate detection. A producer gives each entry a name (Redis's idempotent id), and the stream
+//! remembers recent names, so that an entry which is sent twice is added once.
 
 use std::fmt;
 
@@ -14,20 +15,20 @@ const SWEEP_EVERY_MS: u64 = 1000;
 /// How long, and how many of, each producer's names are kept. The defaults are Redis's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retention {
-    /// From the time in the entry's id: 1 to 86,400.
+    /// How long a name is kept, counted from the time in its entry's id: 1 to 86,400.
     pub seconds: u64,
-    /// 1 to 10,000.
+    /// How many names are kept for each producer: 1 to 10,000.
     pub names: u64,
 }
 
 impl Retention {
-    /// The most that either may be.
+    /// The greatest value that each field may have.
     pub const MAX: Self = Self { seconds: 86_400, names: 10_000 };
 
     pub(crate) fn check(self) -> Result<Self, Error> {
         let is_valid = (1..=Self::MAX.seconds).contains(&self.seconds)
             && (1..=Self::MAX.names).contains(&self.names);
-        is_valid.then_some(self).ok_or(Error::InvalidRetention)
+        if is_valid { Ok(self) } else { Err(Error::InvalidRetention) }
     }
 
     fn keeps(self, id: Id, now_ms: u64) -> bool {
@@ -48,12 +49,12 @@ struct Producer {
     order: Deque<Name>,
 }
 
-/// What a stream remembers of its producers.
+/// The names that a stream's producers recently gave their entries, for detecting duplicates.
 #[derive(Clone, Default)]
 pub struct Idempotence {
-    /// How many names it has ever been given.
+    /// How many names have ever been recorded.
     pub added: u64,
-    /// How many entries it has turned away.
+    /// How many entries have been rejected as duplicates.
     pub duplicates: u64,
     retention: Retention,
     producers: Sorted<Name, Producer>,
@@ -61,18 +62,18 @@ pub struct Idempotence {
     next_sweep_ms: u64,
 }
 
-/// What a producer or one of its names takes, with its places in the maps.
+/// The estimated heap bytes of a producer or of one entry name, including its slots in the maps.
 fn bytes_for(name: &[u8]) -> usize {
     Name::heap_bytes_for(name) + 96
 }
 
 impl Idempotence {
-    /// One that remembers nothing yet.
+    /// An empty set of names with this retention.
     pub fn new(retention: Retention) -> Result<Self, Error> {
         Ok(Self { retention: retention.check()?, ..Self::default() })
     }
 
-    /// How much it keeps.
+    /// How long, and how many of, each producer's names are kept.
     pub fn retention(&self) -> Retention {
         self.retention
     }
@@ -81,7 +82,7 @@ impl Idempotence {
         self.producers.heap_bytes() + self.bytes
     }
 
-    /// The entry that `producer` has lately given this name.
+    /// The id of the entry that `producer` gave this name, unless the name has expired.
     pub fn find(&self, producer: &[u8], name: &[u8], now_ms: u64) -> Option<Id> {
         self.producers
             .get(producer)?
@@ -103,7 +104,7 @@ impl Idempotence {
         all.filter(|(_, names)| !names.is_empty())
     }
 
-    /// Notes a name, in place of any older use of it.
+    /// Records a name, replacing any older use of it by this producer.
     pub fn insert(&mut self, producer: &[u8], name: &[u8], id: Id) {
         if self.producers.get(producer).is_none() {
             self.producers.insert(Name::new(producer), Producer::default());
@@ -124,7 +125,7 @@ impl Idempotence {
         }
     }
 
-    /// Forgets the producers whose names have all lapsed, at most once a second.
+    /// Removes the producers whose names have all expired. It does so at most once a second.
     pub(crate) fn sweep(&mut self, now_ms: u64) {
         if now_ms < self.next_sweep_ms {
             return;

@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use shardis_heap::SharedBytes;
 
-/// Clones share the bytes.
+/// An immutable name. Clones share its bytes.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Name(SharedBytes);
 

@@ -11,17 +11,17 @@ use crate::stream::Stream;
 const STAND_IN: &[Pair<'_>] = &[(b"", b"")];
 
 impl Stream {
-    /// Tells `observer` of steps that make this stream from nothing.
+    /// Gives `observer` the steps that rebuild this stream from nothing.
     ///
-    /// Only an entry that exists can be made pending. So those that are pending and have been removed get
-    /// stand-ins, which are then removed as they were.
+    /// Only an entry that exists can be made pending. So each id that is pending but no longer in
+    /// the stream gets a placeholder entry, which is later trimmed or deleted as the original was.
     pub fn rebuild(&self, observer: &mut impl Observer) {
         let pending =
             self.groups().flat_map(|(_, group)| group.pending_from(Id::MIN)).map(|it| it.id);
         let mut absent: BTreeSet<_> =
             pending.filter(|&id| id > Id::MIN && self.get(id).is_none()).collect();
         if self.is_empty() && absent.is_empty() {
-            // Something has to make the key.
+            // An empty stream needs a placeholder too, since adding an entry creates the key.
             absent.insert(Id::new(0, 1));
         }
         let mut stand_ins = absent.iter().peekable();
@@ -46,7 +46,7 @@ impl Stream {
         }
         deleted.into_iter().for_each(|id| observer.see(Change::Deleted(id)));
         observer.see(Change::Marked(self.marks()));
-        // Only now, since a group's count is bounded by the stream's.
+        // Positions come after the marks, since `entries_added` caps a group's `entries_read`.
         for (group, it) in self.groups() {
             observer.see(Change::GroupMoved { group, position: it.position });
         }
@@ -55,12 +55,13 @@ impl Stream {
     fn rebuild_pending(&self, observer: &mut impl Observer) {
         for (group, it) in self.groups() {
             observer.see(Change::GroupCreated { group, position: Default::default() });
-            it.consumers().for_each(|(consumer, _)| {
-                observer.see(Change::ConsumerCreated { group, consumer })
-            });
+            for (consumer, _) in it.consumers() {
+                observer.see(Change::ConsumerCreated { group, consumer });
+            }
             let held = it.pending_from(Id::MIN).filter(|pending| pending.consumer.is_some());
-            held.chain(it.released())
-                .for_each(|pending| observer.see(Change::Pending { group, pending }));
+            for pending in held.chain(it.released()) {
+                observer.see(Change::Pending { group, pending });
+            }
         }
     }
 

@@ -1,14 +1,14 @@
-//! A sorted map in the heap, whose clones share their chunks.
+//! A sorted map that is allocated from `shardis_heap`. Clones share their chunks until written.
 //!
-//! Pending entries come at the back and mostly leave at the front, and both are cheap here. `BTreeMap` cannot
-//! use the heap, and a snapshot would have to copy all of it.
+//! Pending entries are added at the back and mostly removed at the front, and both are cheap here.
+//! `BTreeMap` cannot allocate from `shardis_heap`, and a snapshot would have to copy all of it.
 
 use std::borrow::Borrow;
 
 use shardis_heap::{Deque, HeapVec, Shared};
 
 const CHUNK_ITEMS: usize = 64;
-/// A chunk's header, its place in the deque, and the rounding of its block.
+/// A chunk's header, its slot in the deque, and the rounding up of its allocation.
 const CHUNK_OVERHEAD_BYTES: usize = 96;
 
 type Chunk<K, V> = Shared<HeapVec<(K, V)>>;
@@ -26,7 +26,7 @@ impl<K, V> Default for Sorted<K, V> {
     }
 }
 
-/// Removes an item by moving those on its shorter side.
+/// Removes the item at `index` by shifting the items before or after it, whichever are fewer.
 pub(crate) fn remove_at<T>(deque: &mut Deque<T>, index: usize) -> Option<T> {
     if index < deque.len() / 2 {
         deque[..=index].rotate_right(1);
@@ -43,13 +43,14 @@ impl<K: Ord + Clone, V: Clone> Sorted<K, V> {
         self.len
     }
 
-    /// An estimate from the contents alone, since a clone's chunks have other capacities.
+    /// Estimated from lengths alone, since a clone's chunks have different capacities.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.len * size_of::<(K, V)>() * 5 / 4 + self.chunks.len() * CHUNK_OVERHEAD_BYTES
     }
 
-    /// The chunk that `key` belongs in, and where in that it is or would go.
+    /// The index of the chunk that `key` belongs in, and the result of a binary search of that
+    /// chunk.
     #[inline]
     fn locate<Q: Ord + ?Sized>(&self, key: &Q) -> (usize, Result<usize, usize>)
     where
@@ -86,7 +87,7 @@ impl<K: Ord + Clone, V: Clone> Sorted<K, V> {
         Some((key, value))
     }
 
-    /// Returns the value that it replaces.
+    /// Inserts an item, and returns the key's previous value, if any.
     #[inline]
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
         let (index, at) = match self.last() {
@@ -128,14 +129,15 @@ impl<K: Ord + Clone, V: Clone> Sorted<K, V> {
         K: Borrow<Q>,
     {
         let (index, at) = self.locate(key);
-        let (at, is_only) = (at.ok()?, self.chunks.len() == 1);
+        let at = at.ok()?;
+        let is_only = self.chunks.len() == 1;
         let chunk = self.chunks[index].make_mut();
         let (_, value) = chunk.remove(at);
         self.len -= 1;
         if chunk.is_empty() && !is_only {
             remove_at(&mut self.chunks, index);
         } else if index > 0 {
-            // The first chunk is usually about to go.
+            // The first chunk is not worth shrinking, since it is usually about to be removed.
             chunk.shrink_if_sparse();
         }
         Some(value)

@@ -26,7 +26,7 @@ pub(crate) struct State {
     idempotence: Option<HeapBox<Idempotence>>,
 }
 
-/// The entries, and what is known of those that have gone.
+/// The entries, and the marks that outlast them.
 #[derive(Clone, Default)]
 pub(crate) struct History {
     pub blocks: Blocks,
@@ -36,7 +36,7 @@ pub(crate) struct History {
 #[derive(Clone, Default)]
 pub(crate) struct Groups {
     pub by_name: Sorted<Name, Group>,
-    /// What the groups and their names take.
+    /// The heap bytes of the groups and their names.
     bytes: usize,
 }
 
@@ -63,11 +63,11 @@ impl History {
         self.blocks.len() > 0 && self.marks.max_deleted_id >= id.max(Id::new(0, 1))
     }
 
-    /// How many entries were added up to and including `id`, where that follows from the marks.
+    /// How many entries were added up to and including `id`, if the marks determine that count.
     pub fn added_up_to(&self, id: Id) -> Option<u64> {
         let Marks { last_id, entries_added, max_deleted_id } = self.marks;
-        let (gone, first) =
-            (entries_added.saturating_sub(self.blocks.len() as u64), self.first_id());
+        let gone = entries_added.saturating_sub(self.blocks.len() as u64);
+        let first = self.first_id();
         if entries_added == 0 || self.blocks.len() == 0 && id <= last_id {
             Some(entries_added)
         } else if id != Id::MIN && id < max_deleted_id || id > last_id {
@@ -79,7 +79,7 @@ impl History {
         }
     }
 
-    /// No group can have read more than was added.
+    /// Caps `entries_read`, since no group can have read more entries than were added.
     fn bound(&self, position: GroupPosition) -> GroupPosition {
         GroupPosition {
             entries_read: position.entries_read.map(|it| it.min(self.marks.entries_added)),
@@ -89,7 +89,8 @@ impl History {
 }
 
 impl Stream {
-    /// The address at which its counts and its lists of blocks and groups end, for an owner to prefetch.
+    /// The end address of the stream's state (its counts and its lists of blocks and groups), for
+    /// the stream's owner to prefetch.
     #[doc(hidden)]
     #[inline]
     pub fn state_end(&self) -> usize {
@@ -113,7 +114,7 @@ impl Stream {
         self.len() == 0
     }
 
-    /// The memory that it holds. That of its groups is an estimate.
+    /// The heap memory that the stream holds. The groups' share is an estimate.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         let State { history, groups, idempotence } = &*self.0;
@@ -125,7 +126,7 @@ impl Stream {
             + names
     }
 
-    /// What it knows of entries that it may no longer have.
+    /// The stream's last id, count of entries ever added, and greatest deleted id.
     #[inline]
     pub fn marks(&self) -> Marks {
         self.0.history.marks
@@ -172,12 +173,13 @@ impl Stream {
         }
         let History { blocks, marks } = &mut self.0.make_mut().history;
         blocks.push(id, fields, limits);
-        (marks.last_id, marks.entries_added) = (id, marks.entries_added.saturating_add(1));
+        marks.last_id = id;
+        marks.entries_added = marks.entries_added.saturating_add(1);
         observer.see(Change::Added { id, fields });
         Ok(())
     }
 
-    /// Sets the marks. A `max_deleted_id` of `0-0` leaves that as it is.
+    /// Sets the marks. A `max_deleted_id` of `0-0` keeps the current `max_deleted_id`.
     pub fn set_marks(
         &mut self,
         mut marks: Marks,
@@ -215,14 +217,17 @@ impl Stream {
         self.0.groups.by_name.iter().map(|(name, group)| (&**name, group))
     }
 
-    /// How many entries were added up to and including `id`, if deletions have not hidden that.
+    /// How many entries were added up to and including `id`, or `None` if that is unknown, as it
+    /// can be after deletions.
     pub fn added_up_to(&self, id: Id) -> Option<u64> {
         self.0.history.added_up_to(id)
     }
 
-    /// How many entries a group has yet to read, if deletions have not hidden that.
+    /// How many entries a group has yet to read, or `None` if that is unknown, as it can be after
+    /// deletions.
     pub fn lag(&self, group: &Group) -> Option<u64> {
-        let (history, GroupPosition { last_id, entries_read }) = (&self.0.history, group.position);
+        let history = &self.0.history;
+        let GroupPosition { last_id, entries_read } = group.position;
         if self.is_empty() || last_id.max(history.marks.max_deleted_id) < history.first_id() {
             return Some(self.len() as u64);
         }
@@ -231,7 +236,7 @@ impl Stream {
             .map(|read| history.marks.entries_added.wrapping_sub(read))
     }
 
-    /// Adds a group that was built apart, as when a file is read.
+    /// Adds a group that was built separately, as when a file is read.
     pub fn insert_group(&mut self, name: &[u8], group: Group) -> Result<(), Error> {
         if self.group(name).is_some() {
             return Err(Error::GroupExists);
@@ -277,17 +282,19 @@ impl Stream {
         true
     }
 
-    /// What it remembers of its producers, if any has named an entry or the retention has been set.
+    /// The state that detects duplicate entries. It is `None` until a producer names an entry or
+    /// the retention is set.
     pub fn idempotence(&self) -> Option<&Idempotence> {
         self.0.idempotence.as_deref()
     }
 
-    /// The same, to change without an observer.
+    /// As [`Self::idempotence`], but mutable and created if absent. No observer sees these changes.
     pub fn idempotence_mut(&mut self) -> &mut Idempotence {
         self.0.make_mut().idempotence.get_or_insert_default()
     }
 
-    /// Changes how much it remembers of its producers. A new value makes it forget all.
+    /// Sets how long, and how many of, each producer's entry names are kept. A retention that
+    /// differs from the current one drops all the names.
     pub fn set_retention(
         &mut self,
         retention: Retention,
@@ -303,7 +310,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Notes the name that a producer gave an entry.
+    /// Records the name (the idempotent id) that a producer gave an entry.
     pub fn name_entry(
         &mut self,
         id: Id,
@@ -333,7 +340,8 @@ impl Default for Stream {
     }
 }
 
-/// Compares entries, last ids, groups and pending entries. Times, counts of what has gone and producers' names are left out.
+/// Compares entries, last ids, groups and pending entries. It ignores times, the counts of entries
+/// added and read, the greatest deleted id, and producers' entry names.
 impl PartialEq for Stream {
     fn eq(&self, other: &Self) -> bool {
         let same_group = |(a_name, a): (&[u8], &Group), (b_name, b): (&[u8], &Group)| {

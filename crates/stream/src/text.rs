@@ -1,4 +1,4 @@
-//! Field names and values, and how a block spells them.
+//! Field names and values, and how a block encodes them.
 //!
 //! ```text
 //! varint:  seven bits a byte, lowest first; the top bit says that more follow
@@ -11,7 +11,8 @@ use shardis_heap::HeapVec;
 
 pub(crate) const MAX_VARINT_BYTES: usize = 10;
 
-/// A field's name or value. A whole number is kept as one, and reads back as the digits that it was.
+/// A field's name or value. Text that is an integer is stored as an integer, and reads back as the
+/// same digits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Text<'a>(Form<'a>);
 
@@ -29,7 +30,7 @@ impl<'a> Text<'a> {
         Self(number.map_or(Form::Bytes(bytes), Form::Integer))
     }
 
-    /// Lends its bytes.
+    /// Calls `read` with the text's bytes, without allocating.
     #[inline]
     pub fn with_bytes<T>(self, read: impl FnOnce(&[u8]) -> T) -> T {
         let mut digits;
@@ -58,7 +59,8 @@ impl<'a> Text<'a> {
         }
     }
 
-    /// Takes one from the front of `bytes`, unless they are empty.
+    /// Decodes a text from the front of `bytes` and advances past it. Gives `None` if `bytes` is
+    /// empty.
     #[inline]
     pub(crate) fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let tag = take_varint(bytes)?;

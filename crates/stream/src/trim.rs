@@ -1,4 +1,4 @@
-//! Removing entries: by id, or the oldest.
+//! Removing entries: deleting by id, and trimming the oldest.
 
 use crate::blocks::Limits;
 use crate::change::{Change, Observer, References};
@@ -10,7 +10,7 @@ use crate::stream::{Groups, State, Stream};
 pub enum Threshold {
     /// `MAXLEN`: this many of the newest.
     MaxLen(u64),
-    /// `MINID`: those from this id on.
+    /// `MINID`: the entries from this id on.
     MinId(Id),
 }
 
@@ -18,11 +18,12 @@ pub enum Threshold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Trim {
-    /// Which to keep.
+    /// Which entries to keep.
     pub threshold: Threshold,
     /// `~`: remove only whole blocks, and no more entries than `limit`.
     pub is_approximate: bool,
-    /// `LIMIT`, for an approximate trim. Zero means none, and the default is the entries of 100 blocks.
+    /// `LIMIT`: the most entries that an approximate trim removes. Zero means no limit, and the
+    /// default is the entries of 100 blocks.
     pub limit: Option<u64>,
     /// What to do about entries that a group still needs.
     pub references: References,
@@ -65,7 +66,8 @@ impl Trim {
         }
     }
 
-    /// Whether `count` entries that end with `last` are too old for a stream of `len`.
+    /// Whether the threshold removes all of `count` entries, the newest of which is `last`, from a
+    /// stream of `len` entries.
     #[inline]
     fn removes(self, (count, last): (usize, Id), len: usize) -> bool {
         match self.threshold {
@@ -80,15 +82,15 @@ impl Trim {
 pub enum Deletion {
     /// There is no such entry.
     Missing,
-    /// It has gone.
+    /// The entry was deleted.
     Deleted,
-    /// It stays, since a group has yet to read or acknowledge it.
+    /// The entry stays, since a group has yet to read or acknowledge it.
     StillNeeded,
 }
 
 impl Groups {
-    /// Does what `references` asks for an entry that is to go, and returns whether it may. `forgotten` gets
-    /// the name of each group in which it is no longer pending.
+    /// Applies `references` to an entry that is about to be removed, and returns whether removal is
+    /// allowed. `forgotten` gets the name of each group whose pending list loses the entry.
     #[inline]
     fn let_go(&mut self, id: Id, references: References, mut forgotten: impl FnMut(&[u8])) -> bool {
         let mut groups = self.by_name.iter();
@@ -134,9 +136,12 @@ impl Stream {
     #[inline]
     pub fn trim(&mut self, trim: Trim, limits: Limits, observer: &mut impl Observer) -> usize {
         let State { history, groups, .. } = self.0.make_mut();
-        let (blocks, references) = (&mut history.blocks, trim.references);
-        let (old_len, most, mut index, mut last) =
-            (blocks.len(), trim.most_entries(limits), 0, Id::MIN);
+        let blocks = &mut history.blocks;
+        let references = trim.references;
+        let old_len = blocks.len();
+        let most = trim.most_entries(limits);
+        let mut index = 0;
+        let mut last = Id::MIN;
         while let Some(block) = blocks.block(index)
             && (old_len - blocks.len() + block.live) as u64 <= most
         {
@@ -149,7 +154,7 @@ impl Stream {
                 break;
             }
             let first = blocks.front().filter(|_| index == 0).map_or(0, |(_, at)| at);
-            let mut has_gone = false;
+            let mut is_block_removed = false;
             for at in first..block.len() {
                 let Some(id) = blocks.block(index).and_then(|it| it.get(at)).map(|it| it.id) else {
                     continue;
@@ -158,16 +163,17 @@ impl Stream {
                     break;
                 }
                 if groups.let_go(id, references, |_| {}) {
-                    (last, has_gone) = (id, blocks.delete((index, at)));
+                    last = id;
+                    is_block_removed = blocks.delete((index, at));
                 }
-                if has_gone {
+                if is_block_removed {
                     break;
                 }
             }
             if !is_all_old {
                 break;
             }
-            index += usize::from(!has_gone);
+            index += usize::from(!is_block_removed);
         }
         if blocks.len() < old_len {
             observer.see(Change::Trimmed { last, references });

@@ -2,9 +2,10 @@
 
 use crate::{Error, Result};
 
-/// Redis matches nothing with a pattern that has more stars in play than this.
+/// As in Redis, a match fails once it has passed more runs of stars than this.
 const MAX_STARS: usize = 1000;
-/// Matching takes at worst the pattern's length times the text's. This much takes some milliseconds.
+/// The limit on backtracking, which takes some milliseconds to reach. Without it, matching takes at
+/// worst the pattern's length times the text's.
 const MAX_STEPS: usize = 1 << 22;
 
 /// A glob pattern. It reads malformed ones, such as an unclosed `[`, as Redis does.
@@ -19,8 +20,11 @@ impl Pattern<'_> {
         if pattern == b"*" || text.is_empty() {
             return Ok(pattern == b"*" || pattern.is_empty());
         }
-        // Only the last star is ever retried: whatever an earlier one could take, it can too.
-        let (mut retry, mut stars, mut wasted) = (None, 0, 0);
+        // Only the last star is ever retried, since it can absorb any text that an earlier star
+        // could.
+        let mut retry = None;
+        let mut stars = 0;
+        let mut wasted = 0;
         while let Some((&byte, after)) = rest.split_first() {
             if pattern.first() == Some(&b'*') {
                 pattern = skip_stars(pattern);
@@ -40,7 +44,7 @@ impl Pattern<'_> {
             if wasted > MAX_STEPS {
                 return Err(Error::PatternTooCostly);
             }
-            // What follows a star is mostly a plain byte, and only its places need trying.
+            // A star is usually followed by a literal byte, so skip to that byte's next occurrence.
             let from = match again[0] {
                 b'?' | b'[' | b'\\' => from,
                 plain => &from[from.iter().position(|&it| it == plain).unwrap_or(from.len())..],
@@ -56,7 +60,8 @@ fn skip_stars(pattern: &[u8]) -> &[u8] {
     &pattern[pattern.iter().take_while(|&&byte| byte == b'*').count()..]
 }
 
-/// Matches the pattern's first item, which is no star, and returns the rest of the pattern.
+/// Matches `byte` against the pattern's first item, which must not be a star. Returns whether it
+/// matched, and the rest of the pattern.
 #[inline]
 fn match_one(pattern: &[u8], byte: u8) -> (bool, &[u8]) {
     match pattern {

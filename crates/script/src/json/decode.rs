@@ -7,7 +7,7 @@ use super::{ARRAY_MARK, MAX_DEPTH, Settings};
 use crate::library::{Outcome, deeper, fail};
 
 enum Token {
-    /// With cjson's name for its kind.
+    /// A scalar, with cjson's name for its token type.
     Value(Value, &'static str),
     Sign(u8),
     End,
@@ -63,7 +63,8 @@ impl Decoder<'_> {
     }
 
     fn table(&mut self, is_array: bool, depth: i64) -> Outcome<Value> {
-        let (table, close) = (self.lua.create_table()?, if is_array { b']' } else { b'}' });
+        let table = self.lua.create_table()?;
+        let close = if is_array { b']' } else { b'}' };
         if is_array && self.settings.marks_arrays {
             table.set_metatable(Some(self.lua.create_table_from([(ARRAY_MARK, true)])?))?;
         }
@@ -118,12 +119,11 @@ impl Decoder<'_> {
 
     /// The longest number at the front of `text`, as C reads one.
     fn number(&self, text: &[u8]) -> (Token, usize) {
-        /// How much may follow a number within one word, for the number still to be found.
+        /// How many prefixes of a word are tried as a number, longest first.
         const MAX_TAIL: usize = 8;
-        let word = &text[..text
-            .iter()
-            .take_while(|it| it.is_ascii_alphanumeric() || b"+-.".contains(it))
-            .count()];
+        let word_len =
+            text.iter().take_while(|it| it.is_ascii_alphanumeric() || b"+-.".contains(it)).count();
+        let word = &text[..word_len];
         let unsigned = word.strip_prefix(b"-").unwrap_or(word);
         let is_strict = !matches!(
             unsigned,

@@ -39,7 +39,7 @@ impl Encoder<'_> {
         self.max_bytes.check(self.out.len())
     }
 
-    /// `otherwise` is the complaint if it is no number.
+    /// Writes a number. `otherwise` is the error's reason if `value` is not a number.
     fn number(&mut self, value: &Value, otherwise: &str) -> Outcome<()> {
         let Some(number) = as_number(value) else { return refuse(value, otherwise) };
         match self.settings.non_finite {
@@ -70,7 +70,8 @@ impl Encoder<'_> {
         Ok(())
     }
 
-    /// The length of the array that a table is, if it is one. An empty table is an object.
+    /// The table's length, if it is to be encoded as an array. An empty table is an object, unless
+    /// it is marked as an array.
     fn array_len(&self, table: &Table) -> Outcome<Option<i64>> {
         if table.metatable().map(|it| it.raw_get::<bool>(ARRAY_MARK)).transpose()? == Some(true) {
             return Ok(Some(table.raw_len() as i64));
@@ -78,7 +79,8 @@ impl Encoder<'_> {
         let (mut last, mut items) = (0, 0_i64);
         for pair in table.pairs::<Value, Value>() {
             let Value::Integer(index @ 1..) = pair?.0 else { return Ok(None) };
-            (last, items) = (index.max(last), items + 1);
+            last = index.max(last);
+            items += 1;
         }
         let Settings { sparse_ratio, sparse_safe, converts_sparse, .. } = *self.settings;
         match sparse_ratio > 0 && last > items.saturating_mul(sparse_ratio).max(sparse_safe) {
@@ -92,7 +94,9 @@ impl Encoder<'_> {
         if let Some(len) = self.array_len(table)? {
             self.out.push(b'[');
             for index in 1..=len {
-                self.out.extend((index > 1).then_some(b','));
+                if index > 1 {
+                    self.out.push(b',');
+                }
                 self.value(&table.raw_get(index)?, depth)?;
             }
             self.out.push(b']');
@@ -101,7 +105,9 @@ impl Encoder<'_> {
         self.out.push(b'{');
         for (at, pair) in table.pairs::<Value, Value>().enumerate() {
             let (key, value) = pair?;
-            self.out.extend((at > 0).then_some(b','));
+            if at > 0 {
+                self.out.push(b',');
+            }
             if let Value::String(text) = &key {
                 self.string(&text.as_bytes())?;
             } else {

@@ -1,4 +1,5 @@
-//! `cjson`. Its strings are any bytes, and it takes numbers such as `0x10` and `nan`, so serde_json cannot stand in.
+//! `cjson`. Its strings may hold any bytes, and it accepts numbers such as `0x10` and `nan`, so
+//! serde_json cannot be used instead.
 
 mod decode;
 mod encode;
@@ -14,7 +15,7 @@ use crate::number;
 
 /// The field of a metatable that marks its table as an array, even when it is empty.
 const ARRAY_MARK: &str = "__is_cjson_array";
-/// However much a script asks for.
+/// The limit on nesting, even if a script sets a greater depth.
 const MAX_DEPTH: i64 = 10_000;
 
 /// What becomes of NaN and the infinities.
@@ -29,7 +30,8 @@ enum NonFinite {
 struct Settings {
     /// Whether an array that is too sparse becomes an object, rather than an error.
     converts_sparse: bool,
-    /// An array is too sparse if its last index is more than `sparse_safe`, and than this many times its items.
+    /// An array is too sparse if its last index exceeds both `sparse_safe` and this many times its
+    /// number of items.
     sparse_ratio: i64,
     sparse_safe: i64,
     encode_depth: i64,
@@ -59,7 +61,8 @@ const DEPTHS: RangeInclusive<i64> = 1..=i32::MAX as i64;
 
 type Method = fn(&mut Settings, &Args<'_>) -> Outcome;
 
-/// Each setting's function changes it if it is given an argument, and returns it.
+/// cjson's functions. A setting's function changes the setting if it is given an argument, and
+/// returns the setting's value.
 const METHODS: &[(&str, Method)] = &[
     ("encode", |settings, args| one(args.lua, encode::encode(args.lua, only(args)?, settings)?)),
     ("decode", |settings, args| {
@@ -76,10 +79,8 @@ const METHODS: &[(&str, Method)] = &[
     ("decode_array_with_array_mt", |it, args| one(args.lua, switch(args, &mut it.marks_arrays)?)),
     ("encode_sparse_array", |it, args| {
         let converts = switch(args, &mut it.converts_sparse)?;
-        let (ratio, safe) = (
-            integer(args, 2, &mut it.sparse_ratio, COUNTS)?,
-            integer(args, 3, &mut it.sparse_safe, COUNTS)?,
-        );
+        let ratio = integer(args, 2, &mut it.sparse_ratio, COUNTS)?;
+        let safe = integer(args, 3, &mut it.sparse_safe, COUNTS)?;
         Ok(args.lua.pack_multi((converts, ratio, safe))?)
     }),
     ("encode_invalid_numbers", |it, args| {
@@ -124,7 +125,8 @@ fn switch(args: &Args<'_>, setting: &mut bool) -> Outcome<bool> {
 
 /// The functions of one instance of the library, which has settings of its own.
 pub(crate) fn new(lua: &Lua, (): ()) -> mlua::Result<Table> {
-    let (table, settings) = (lua.create_table()?, Arc::new(Mutex::new(DEFAULTS)));
+    let table = lua.create_table()?;
+    let settings = Arc::new(Mutex::new(DEFAULTS));
     for &(name, method) in METHODS {
         let settings = settings.clone();
         table

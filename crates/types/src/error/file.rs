@@ -12,7 +12,7 @@ use crate::Error;
 pub struct FileError {
     /// The file or folder.
     pub path: PathBuf,
-    /// How many bytes in, if the problem has a place.
+    /// The byte offset in the file, if the problem is at a particular place.
     pub offset: Option<u64>,
     /// What is wrong.
     pub problem: FileProblem,
@@ -37,7 +37,7 @@ pub enum FileProblem {
     InUse,
 }
 
-/// An [`io::Error`] that can be cloned. It is the `source` of the error that has it.
+/// An [`io::Error`] that can be cloned. It is the `source` of the [`FileError`] that contains it.
 #[derive(Clone, Debug)]
 pub struct IoError(pub Arc<io::Error>);
 
@@ -71,7 +71,9 @@ impl FileError {
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.path.display())?;
-        self.offset.map_or(Ok(()), |offset| write!(f, ", at offset {offset}"))?;
+        if let Some(offset) = self.offset {
+            write!(f, ", at offset {offset}")?;
+        }
         write!(f, ": {}", self.problem)
     }
 }

@@ -18,7 +18,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// [`RemoteError::OutcomeUnknown`], a call that fails changes nothing.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
-// With a tag of one byte, the compiler moves the values of results in pieces.
+// With a one-byte tag, the compiler would move the `Ok` value of a `Result` in small pieces.
 #[repr(usize)]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
@@ -80,7 +80,7 @@ pub enum Error {
         "the store belongs to the process that this one was forked from: drop it, and open one here"
     )]
     Forked,
-    /// With no key, the command uses a whole database.
+    /// `key` is `None` if the command uses a whole database.
     #[error("the command uses {} that the transaction did not name", some_key(key.as_deref()))]
     UndeclaredKey { key: Option<Box<Value>> },
     #[error("the transaction read a key after queuing a write to it")]

@@ -1,4 +1,4 @@
-//! Redis's words for errors. The server says them, and `Remote` reads them back.
+//! Redis's messages for errors. The server sends them, and `Remote` parses them back into errors.
 
 use shardis_bloom::Error as BloomError;
 use shardis_hyperloglog::Error as CounterError;
@@ -6,7 +6,8 @@ use shardis_stream::Error as StreamError;
 
 use super::Error;
 
-/// An error, Redis's usual words for it, and the words that some commands have instead.
+/// An error, Redis's usual message for it, and (command, message) pairs for the commands that
+/// differ.
 type Wording = (Error, &'static str, &'static [(&'static str, &'static str)]);
 
 const NOT_A_NUMBER_TO_SORT: &str = "ERR One or more scores can't be converted into double";
@@ -47,7 +48,8 @@ static WORDINGS: &[Wording] = &[
 ];
 
 impl Error {
-    /// What Redis replies for it in `command`, which is in lower case, if that is always the same.
+    /// Redis's message for this error in `command`, which is in lower case. Gives `None` if the
+    /// error has no fixed message.
     #[doc(hidden)]
     pub fn redis_text(&self, command: &str) -> Option<&'static str> {
         let (_, usual, others) = WORDINGS.iter().find(|(error, ..)| error == self)?;

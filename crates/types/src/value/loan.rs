@@ -1,9 +1,11 @@
 //! Buffers that a thread lends to the values that it reads.
 //!
-//! Most values are dropped before their thread reads another, so one buffer serves them all, with no
-//! allocator and no atomic instruction. A thread that holds several at once gets a few more. When all of
-//! those are held, values get allocations of their own size. A buffer that is held for long is *retired*
-//! and replaced, so rarely that it adds a few bytes to the average value that is kept.
+//! Most values are dropped before their thread reads another, so one buffer serves them all, with
+//! no allocator call and no atomic instruction. A thread that holds several values at once gets a
+//! few more buffers. When all its buffers are in use, values get allocations of their own size. A
+//! buffer that stays in use for long is *retired*: the thread replaces it, and it is freed after
+//! its last value is dropped. That is so rare that it adds only a few bytes to the average value
+//! that is kept.
 
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::collections::VecDeque;
@@ -18,7 +20,7 @@ use shardis_host::PerProcess;
 
 pub(super) const BUFFER_BYTES: usize = 1536;
 const MAX_BUFFERS: usize = 32;
-/// A buffer is retired once it has been found held this many times in a row.
+/// A buffer is retired once it has been found still in use this many times in a row.
 const MAX_REFUSALS: u32 = 256;
 
 /// Invariant: only the thread whose pool has the buffer raises `loans` from zero, and only that thread
@@ -29,7 +31,8 @@ struct Buffer {
     loans: AtomicUsize,
 }
 
-// SAFETY: the invariant.
+// SAFETY: by `Buffer`'s invariant, one thread writes `bytes`, and only while no loan can read them.
+// `loans` is atomic.
 unsafe impl Sync for Buffer {}
 
 impl Buffer {
@@ -43,14 +46,14 @@ impl Buffer {
     }
 }
 
-/// Stands in for a buffer before a thread's first read and after its last.
+/// A placeholder for `CURRENT` before a thread's first read and after its pool is dropped.
 static NEVER_FREE: Buffer = Buffer::with_loans(1);
-/// Buffers that no thread lends any more, until their last values are dropped.
+/// Retired buffers, which wait here until their last values are dropped.
 static RETIRED: PerProcess<Mutex<VecDeque<Owned>>> = PerProcess::new(Mutex::default);
 
 thread_local! {
-    /// One of the pool's buffers, or `NEVER_FREE`. It is apart from the pool, since a thread-local
-    /// with no destructor is read with no check.
+    /// The buffer to try first: one of the pool's, or `NEVER_FREE`. It is separate from `POOL`,
+    /// since a thread-local with no destructor is read with no check of its state.
     static CURRENT: Cell<NonNull<Buffer>> = const { Cell::new(NonNull::from_ref(&NEVER_FREE)) };
     static POOL: RefCell<Pool> = const { RefCell::new(Pool(VecDeque::new())) };
 }
@@ -58,7 +61,7 @@ thread_local! {
 /// A boxed buffer, which loans may point at. It is freed only by [`Self::retire`].
 struct Owned(NonNull<Buffer>);
 
-// SAFETY: as for a `Box<Buffer>`.
+// SAFETY: `Owned` owns its buffer as a `Box<Buffer>` would, and such a box is `Send`.
 unsafe impl Send for Owned {}
 
 impl Owned {
@@ -67,16 +70,18 @@ impl Owned {
     }
 
     fn is_free(&self) -> bool {
-        // SAFETY: it has not been freed.
+        // SAFETY: the buffer is alive, since only `retire` frees one, and it consumes the `Owned`.
         unsafe { self.0.as_ref() }.is_free()
     }
 
-    /// Frees it once its loans have ended. Each call also looks at two that were retired earlier.
+    /// Frees the buffer if it has no loans, and otherwise queues it in `RETIRED`. Each call also
+    /// rechecks two buffers that were retired earlier.
     fn retire(self) {
         let mut retired = RETIRED.get().lock();
         for buffer in [Some(self), retired.pop_front(), retired.pop_front()].into_iter().flatten() {
             if buffer.is_free() {
-                // SAFETY: it is from a box, no loan points at it, and no thread will lend it again.
+                // SAFETY: the buffer came from a `Box`, no loan points at it, and no thread will
+                // lend it again.
                 drop(unsafe { Box::from_raw(buffer.0.as_ptr()) });
             } else {
                 retired.push_back(buffer);
@@ -85,7 +90,8 @@ impl Owned {
     }
 }
 
-/// A thread's buffers, lent longest ago first, and how many times in a row each was found held.
+/// A thread's buffers, least recently tried first. Each has a count of how many times in a row it
+/// was found still in use.
 struct Pool(VecDeque<(Owned, u32)>);
 
 impl Pool {
@@ -120,7 +126,8 @@ fn another_buffer() -> Option<NonNull<Buffer>> {
     POOL.try_with(|pool| pool.try_borrow_mut().ok()?.next_free()).ok()?
 }
 
-/// Bytes in a thread's buffer. Invariant: the buffer's `loans` counts it, and `len` is within the buffer.
+/// Bytes in a thread's buffer. Invariant: the buffer's `loans` counts this loan, and `len` is
+/// within the buffer.
 pub(super) struct Loan {
     buffer: NonNull<Buffer>,
     len: usize,
@@ -128,7 +135,7 @@ pub(super) struct Loan {
 
 // SAFETY: the bytes do not change while a loan exists, and the count is atomic.
 unsafe impl Send for Loan {}
-// SAFETY: as above.
+// SAFETY: a shared `Loan` only reads the bytes and updates the atomic count.
 unsafe impl Sync for Loan {}
 // The bytes do not change, so a panic can leave them in no other state.
 impl std::panic::UnwindSafe for Loan {}
@@ -142,7 +149,8 @@ impl Loan {
             return None;
         }
         let current = CURRENT.get();
-        // SAFETY: the buffer is this thread's, and a free one is written under its invariant.
+        // SAFETY: `CURRENT` points at a live buffer. The buffer that is written is in this thread's
+        // pool and has no loans, as `Buffer`'s invariant requires.
         unsafe {
             let buffer = if current.as_ref().is_free() { current } else { another_buffer()? };
             copy_to_blocks(&mut *buffer.as_ref().bytes.get(), source);
@@ -163,7 +171,8 @@ impl Deref for Loan {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: both invariants, and the bytes come first.
+        // SAFETY: by `Loan`'s invariant the buffer is alive and `len` is within it. By `Buffer`'s,
+        // nothing writes the bytes during a loan. `bytes` is the first field of a `repr(C)` struct.
         unsafe { std::slice::from_raw_parts(self.buffer.as_ptr().cast(), self.len) }
     }
 }
@@ -179,7 +188,8 @@ impl Clone for Loan {
 impl Drop for Loan {
     #[inline(always)]
     fn drop(&mut self) {
-        // Nobody else can change a count of one, so a plain store ends the usual loan.
+        // No other thread can change a count of one, so a plain store is enough to end the last
+        // loan.
         if self.loans().load(Acquire) == 1 {
             self.loans().store(0, Release);
         } else {

@@ -17,8 +17,8 @@ const INLINE_BYTES: usize = 32;
 
 /// Bytes read from a store. It derefs to `[u8]`, and compares with text and bytes.
 ///
-/// It takes 40 bytes, and a clone is cheap. It is independent of the store: keeping one blocks no writer,
-/// and retains about its own bytes.
+/// It takes 40 bytes, and a clone is cheap. It is independent of the store: keeping a value blocks
+/// no writer, and retains about as much memory as the value's own bytes.
 #[derive(Clone)]
 pub struct Value(Repr);
 
@@ -29,7 +29,8 @@ enum Repr {
     Counted(Counted),
 }
 
-/// Apart from [`Repr`], since a fourth variant there would cost each use an indirect jump.
+/// The reference-counted forms. They are nested in [`Repr`], since a fourth variant there would
+/// cost each use an indirect jump.
 #[derive(Clone)]
 enum Counted {
     Copied(Arc<[u8]>),
@@ -44,8 +45,8 @@ const _: () = assert!(size_of::<crate::Result<Option<Value>>>() <= 40);
 struct InlineBytes([[u8; 16]; 2]);
 
 impl InlineBytes {
-    /// Built by shifts, in registers. A store at an offset that depends on the length would hold up
-    /// every later read until the record had arrived from memory.
+    /// Packs up to 32 bytes into two words by shifts, in registers. A store at an offset that
+    /// depends on the length would stall every later load until the record had arrived from memory.
     #[inline(always)]
     fn halves(source: &[u8]) -> (u128, u128) {
         // The bits to drop from the last `width` bytes, so that they follow the first `width`.
@@ -65,7 +66,8 @@ impl InlineBytes {
 }
 
 impl Value {
-    /// The longest string that is copied for its readers. A store shares longer ones with them.
+    /// The longest string that a store copies for a reader. Longer strings are shared with the
+    /// reader.
     #[doc(hidden)]
     pub const MAX_COPIED_BYTES: usize = loan::BUFFER_BYTES;
 
@@ -98,8 +100,8 @@ impl Value {
     #[doc(hidden)]
     #[inline(always)]
     pub fn single(source: &[u8]) -> Self {
-        /// Returns only a part of the value. A call that wrote a whole one would keep the usual
-        /// result out of registers too.
+        /// Runs `make` out of line. `make` returns only a part of the `Value`: a call that wrote a
+        /// whole `Value` would keep the fast path's result out of registers too.
         #[cold]
         #[inline(never)]
         fn rarely<T>(make: impl FnOnce() -> T) -> T {
