@@ -1,5 +1,6 @@
-//! Copying, comparing and prefetching short byte strings. A call to `memcpy` or `memcmp` costs more
-//! than doing either to a typical key. Also reading an integer, and counting bits.
+//! Copying, comparing and prefetching short byte strings. For a typical key, calling `memcpy` or
+//! `memcmp` costs more than the copy or comparison itself. The crate also parses integers and
+//! counts bits.
 
 /// Asks the processor to start loading the cache line at `address`, which need not be valid.
 #[inline(always)]
@@ -12,11 +13,12 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// As [`prefetch`], for a line that is about to be written, so that it is taken from other cores at once.
+/// As [`prefetch`], for a line that is about to be written. The processor takes exclusive ownership
+/// of the line now, rather than at the write.
 #[inline(always)]
 pub fn prefetch_to_write<T>(address: *const T) {
     #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
-    // SAFETY: it never faults, and processors that lack it skip it.
+    // SAFETY: `prefetchw` never faults, and processors that lack it treat it as a no-op.
     unsafe {
         let address = address.addr();
         std::arch::asm!("prefetchw [{}]", in(reg) address, options(nomem, nostack, preserves_flags));
@@ -24,7 +26,8 @@ pub fn prefetch_to_write<T>(address: *const T) {
     let _ = address;
 }
 
-/// How many bits are set. A plain build may not assume the instructions that count them.
+/// How many bits are set. The implementation is chosen at run time, because a default build cannot
+/// assume that the processor has population-count instructions.
 #[multiversion::multiversion(targets("x86_64+avx512f+avx512vpopcntdq", "x86_64+avx2+popcnt"))]
 pub fn count_ones(bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks();
@@ -55,18 +58,19 @@ pub fn parse_i64(text: &[u8]) -> Option<i64> {
     if negative { 0i64.checked_sub_unsigned(magnitude) } else { i64::try_from(magnitude).ok() }
 }
 
-/// Where three runs of 16 bytes start that cover a string of 16 to 48. Keys of one store often lie on
-/// both sides of 32 bytes, where a branch would be mispredicted.
+/// The offsets of three 16-byte runs, which may overlap, that cover a string of 16 to 48 bytes.
+/// Always using three avoids a branch at 32 bytes. Key lengths in one store often fall on both
+/// sides of 32, so that branch would be mispredicted.
 #[inline(always)]
 pub const fn thirds(len: usize) -> [usize; 3] {
     [0, (len - 16) / 2, len - 16]
 }
 
-/// The runs that [`thirds`] gives.
+/// Reads the three runs at the offsets that [`thirds`] gives.
 #[inline(always)]
 pub fn read_thirds(bytes: &[u8]) -> [[u8; 16]; 3] {
     assert!(bytes.len() >= 16);
-    // SAFETY: none starts after the last 16 bytes do.
+    // SAFETY: every run starts at or before `len - 16`, so it lies within `bytes`.
     let read = |start| unsafe { bytes.as_ptr().add(start).cast::<[u8; 16]>().read() };
     let [first, middle, last] = thirds(bytes.len());
     [read(first), read(middle), read(last)]
@@ -103,19 +107,21 @@ pub fn copy_bytes(target: &mut [u8], source: &[u8]) {
 pub fn copy_varied(target: &mut [u8], source: &[u8]) {
     assert!(target.len() == source.len());
     let len @ 16..=BLOCK_BYTES = source.len() else { return copy_bytes(target, source) };
-    // The runs that would pass the end repeat the last one.
+    // A run that would pass the end copies the last 16 bytes instead.
     for start in (0..BLOCK_BYTES / 16).map(|run| (16 * run).min(len - 16)) {
-        // SAFETY: the run lies within both.
+        // SAFETY: the run lies within both slices, which have the same length.
         unsafe {
             target.as_mut_ptr().add(start).copy_from_nonoverlapping(source.as_ptr().add(start), 16)
         };
     }
 }
 
-/// Copies `source` to the start of `target`, and may fill the rest of its first block with anything.
+/// Copies `source` to the start of `target`. The rest of the first block of `target` may be
+/// overwritten with arbitrary bytes.
 ///
-/// `memcpy` branches on the length, and ends with a store whose address depends on it. While that length
-/// is on its way from memory, both hold up the caller's next lookup.
+/// `memcpy` branches on the length, and ends with a store whose address depends on the length.
+/// While the length is still being loaded from memory, that branch and that store delay the
+/// caller's next lookup.
 #[inline(always)]
 pub fn copy_to_blocks(target: &mut [[u8; BLOCK_BYTES]], source: &[u8]) {
     #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
@@ -125,19 +131,21 @@ pub fn copy_to_blocks(target: &mut [[u8; BLOCK_BYTES]], source: &[u8]) {
     target.as_flattened_mut()[..source.len()].copy_from_slice(source);
 }
 
-/// Copies 1 to 128 bytes as one run of 32 or as four, of which those past the end repeat the last.
-/// Returns whether it could.
+/// Copies 1 to 128 bytes as either one or four 32-byte runs. Runs that would start past the end
+/// repeat the last run. Returns false, and copies nothing, if the length is out of range or the
+/// last run crosses a page boundary.
 #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
 #[inline(always)]
 fn fill_block(target: &mut [u8; BLOCK_BYTES], source: &[u8]) -> bool {
     use std::arch::x86_64::__m128i;
     const PAGE_BYTES: usize = 4096;
-    let (runs, last_byte) = (target.as_chunks_mut::<32>().0, source.len().wrapping_sub(1));
+    let runs = target.as_chunks_mut::<32>().0;
+    let last_byte = source.len().wrapping_sub(1);
     let is_in_one_page = |start| (source.as_ptr().addr() + start) % PAGE_BYTES <= PAGE_BYTES - 32;
     let copy_run = |start: usize, to: &mut [u8; 32]| {
         let (low, high): (__m128i, __m128i);
-        // SAFETY: each run starts in `source`. The last may pass its end, which only assembly may do, but
-        // stays in a page that `source` is in.
+        // SAFETY: each run starts in `source`. The last run may read past the end of `source`,
+        // which only assembly may do, but it stays within a page that holds part of `source`.
         unsafe {
             std::arch::asm!(
                 "movups {low}, [{from}]",
@@ -158,7 +166,7 @@ fn fill_block(target: &mut [u8; BLOCK_BYTES], source: &[u8]) -> bool {
     true
 }
 
-/// What [`copy_to_blocks`] writes at a time.
+/// The size of the blocks that [`copy_to_blocks`] writes.
 pub const BLOCK_BYTES: usize = 128;
 
 /// As `==`.
@@ -181,7 +189,7 @@ pub fn same_bytes(a: &[u8], b: &[u8]) -> bool {
 #[inline(always)]
 fn same_runs(a: [[u8; 16]; 3], b: [[u8; 16]; 3]) -> bool {
     use std::arch::x86_64::{_mm_and_si128, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8};
-    // SAFETY: SSE2 is part of x86-64, and each load is of one run.
+    // SAFETY: SSE2 is part of x86-64, and each load reads exactly one 16-byte run.
     unsafe {
         let load = |run: &[u8; 16]| _mm_loadu_si128(run.as_ptr().cast());
         let same = |at: usize| _mm_cmpeq_epi8(load(&a[at]), load(&b[at]));
@@ -202,7 +210,8 @@ mod tests {
     #[test]
     fn every_byte_of_every_length_is_copied_and_compared() {
         for len in 0..200 {
-            let (source, mut copy) = ((1..=len).collect::<Vec<u8>>(), vec![0; len.into()]);
+            let source = (1..=len).collect::<Vec<u8>>();
+            let mut copy = vec![0; len.into()];
             let mut padded = [0; 400];
             copy_varied(&mut padded[100..][..source.len()], &source);
             assert!(padded[..] == [&[0; 100], &source[..], &[0; 300][source.len()..]].concat());

@@ -1,4 +1,5 @@
-//! `Vec` and `Box` in the heap, with the constructors that a custom allocator takes from them.
+//! `Vec` and `Box` in the heap, with the usual constructors, which the standard types offer only
+//! for the global allocator.
 
 use std::alloc::Layout;
 use std::ops::{Deref, DerefMut};
@@ -30,7 +31,8 @@ impl<T> HeapVec<T> {
         std::iter::repeat_n(item, len).collect()
     }
 
-    /// Appends `item`, growing by a quarter rather than doubling, for vectors that are counted.
+    /// Appends `item`, growing by a quarter rather than doubling. It is for vectors whose capacity
+    /// counts toward reported memory use.
     #[inline]
     pub fn push_frugally(&mut self, item: T) {
         if self.0.len() == self.0.capacity() {
@@ -39,7 +41,7 @@ impl<T> HeapVec<T> {
         self.0.push(item);
     }
 
-    /// Gives back half of its room once only a quarter is in use.
+    /// Shrinks the capacity to twice the length once at most a quarter of it is in use.
     #[inline]
     pub fn shrink_if_sparse(&mut self) {
         if self.0.len() * 4 <= self.0.capacity() {
@@ -47,7 +49,7 @@ impl<T> HeapVec<T> {
         }
     }
 
-    /// The memory that it takes.
+    /// The heap memory that the buffer takes.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         crate::block_bytes(self.0.capacity() * size_of::<T>())
@@ -111,7 +113,8 @@ impl<T> HeapBox<T> {
         *self.0
     }
 
-    /// Moves the box itself, but nothing that its value points at, as [`Defragment`] does.
+    /// As [`Defragment`], but moves only the box's own block, and nothing that its value points at.
+    /// Returns whether the block moved.
     pub fn relocate(&mut self) -> bool {
         // SAFETY: the box is the only owner of its block, and is put back before anything can panic.
         unsafe {
@@ -130,7 +133,8 @@ impl<T> HeapBox<T> {
     /// # Safety
     /// `value` came from [`Self::into_raw`], and has no other owner.
     pub unsafe fn from_raw(value: NonNull<T>) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `value` is a leaked box of this heap with no other
+        // owner.
         Self(unsafe { Box::from_raw_in(value.as_ptr(), Heap) })
     }
 }
@@ -164,7 +168,7 @@ impl<T> DerefMut for HeapBox<T> {
     }
 }
 
-/// Moves only its own block, and not its items'.
+/// Moves only the vector's buffer, and no block that an item owns.
 impl<T> Defragment for HeapVec<T> {
     fn defragment(&mut self) -> bool {
         let (start, len, capacity, Heap) = std::mem::take(self).0.into_raw_parts_with_allocator();

@@ -13,17 +13,20 @@ pub fn is_fragmented() -> bool {
 
 /// A value that can move its own blocks. Its contents and its size do not change.
 pub trait Defragment {
-    /// Moves each block whose place is worth freeing, unless a clone shares it. Returns whether any moved.
+    /// Moves each block whose move would reduce fragmentation, unless a clone shares the block.
+    /// Returns whether any moved.
     fn defragment(&mut self) -> bool;
 }
 
-/// Moves the block at `start`, if that is worth it, and returns whether it did.
+/// Moves the block at `start` if that would reduce fragmentation, and updates `start`. Returns
+/// whether the block moved.
 ///
 /// # Safety
 /// The block came from this heap with this layout, and `start` is the only pointer to it that is used again.
 #[inline]
 pub unsafe fn relocate<T>(start: &mut NonNull<T>, layout: Layout) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the block is this heap's with this layout, and that no
+    // other pointer to it is used again.
     let moved = (layout.size() > 0).then(|| unsafe { source::relocate(start.cast(), layout) });
     moved.flatten().map(|moved| *start = moved.cast()).is_some()
 }

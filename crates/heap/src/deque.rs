@@ -3,8 +3,8 @@
 //! ```text
 //! | room | items | room |
 //! ```
-//! When the room at an end runs out, the items move to the middle of a buffer half as long again as
-//! they are. So pushes and pops take constant time on average.
+//! When either end runs out of room, the items move to the middle of a new buffer of about 1.5
+//! times their length. So pushes and pops take amortised constant time.
 
 use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut, Range};
@@ -19,7 +19,7 @@ pub struct Deque<T> {
 }
 
 impl<T> Deque<T> {
-    /// The memory that it takes.
+    /// The heap memory that the buffer takes.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.slots.heap_bytes()
@@ -43,7 +43,7 @@ impl<T> Deque<T> {
         self.items.end += 1;
     }
 
-    /// Adds an item so that it is at `index`.
+    /// Inserts an item at `index`.
     pub fn insert(&mut self, index: usize, item: T) {
         self.push_back(item);
         self[index..].rotate_right(1);
@@ -66,7 +66,8 @@ impl<T> Deque<T> {
     /// # Safety
     /// The slot is initialised, and not among `items`.
     unsafe fn take(&mut self, slot: usize) -> T {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the slot is initialised. It is outside `items`, so it
+        // is not read or dropped again.
         let item = unsafe { self.slots[slot].assume_init_read() };
         if self.slots.len() > (self.items.len() + 2) * 4 {
             self.recentre();
@@ -76,10 +77,12 @@ impl<T> Deque<T> {
 
     #[cold]
     fn recentre(&mut self) {
-        let (len, room) = (self.items.len(), self.items.len() / 4 + 1);
+        let len = self.items.len();
+        let room = len / 4 + 1;
         let mut slots: HeapVec<_> = (0..len + 2 * room).map(|_| MaybeUninit::uninit()).collect();
         slots[room..room + len].swap_with_slice(&mut self.slots[self.items.clone()]);
-        (self.slots, self.items) = (slots, room..room + len);
+        self.slots = slots;
+        self.items = room..room + len;
     }
 }
 
@@ -100,7 +103,7 @@ impl<T> Deref for Deque<T> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        // SAFETY: the invariant.
+        // SAFETY: `items` is the range of initialised slots.
         unsafe { self.slots.get_unchecked(self.items.clone()).assume_init_ref() }
     }
 }
@@ -108,7 +111,7 @@ impl<T> Deref for Deque<T> {
 impl<T> DerefMut for Deque<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: the invariant.
+        // SAFETY: `items` is the range of initialised slots.
         unsafe { self.slots.get_unchecked_mut(self.items.clone()).assume_init_mut() }
     }
 }

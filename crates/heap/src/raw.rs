@@ -12,9 +12,9 @@ pub struct Heap;
 /// The memory that this process holds outside the global allocator.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
-    /// What the system provides, with free blocks that have not gone back to it.
+    /// The bytes that are resident, including free blocks that have not gone back to the system.
     pub resident_bytes: usize,
-    /// What was asked for and has not been freed.
+    /// The bytes that have been allocated and not yet freed, before rounding.
     pub used_bytes: usize,
 }
 
@@ -24,14 +24,14 @@ pub fn usage() -> Usage {
     Usage { resident_bytes, used_bytes }
 }
 
-/// What an allocation of `bytes` takes.
+/// The memory that an allocation of `bytes` takes, after rounding.
 #[inline(always)]
 pub const fn block_bytes(bytes: usize) -> usize {
     bytes.next_multiple_of(32)
 }
 
 impl Heap {
-    /// Allocates bytes that are initialised, but to nothing in particular.
+    /// Allocates a block whose bytes are initialised but arbitrary.
     #[inline]
     pub fn allocate_or_abort(layout: Layout) -> NonNull<u8> {
         Self.allocate(layout).unwrap_or_else(|_| handle_alloc_error(layout)).cast()
@@ -41,7 +41,7 @@ impl Heap {
     /// `start` came from this heap with this layout, and is not used again.
     #[inline]
     pub unsafe fn free(start: NonNull<u8>, layout: Layout) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `start` is a live block of this heap with this layout.
         unsafe { Self.deallocate(start, layout) }
     }
 
@@ -52,7 +52,8 @@ impl Heap {
         old: Layout,
         new: Layout,
     ) -> Result<NonNull<[u8]>, AllocError> {
-        // SAFETY: the caller's promise, and neither size is zero where `source` is asked.
+        // SAFETY: the caller guarantees that `start` is a live block with layout `old`.
+        // `source::resize` is called only when neither size is zero.
         unsafe {
             if old.size().min(new.size()) > 0
                 && old.align() == new.align()
@@ -68,7 +69,8 @@ impl Heap {
     }
 }
 
-// SAFETY: `source` lends each block to one owner until it is freed, and all `Heap`s are one.
+// SAFETY: `source` lends each block to one owner until it is freed, and every `Heap` value refers
+// to the same heap.
 unsafe impl Allocator for Heap {
     #[inline]
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
@@ -83,7 +85,8 @@ unsafe impl Allocator for Heap {
     #[inline]
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
         if layout.size() > 0 {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that `start` is a live block of this heap with this
+            // layout. Its size is not zero, so it came from `source`.
             unsafe { source::free(start, layout) }
         }
     }
@@ -94,7 +97,7 @@ unsafe impl Allocator for Heap {
         old: Layout,
         new: Layout,
     ) -> Result<NonNull<[u8]>, AllocError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets the contract of `grow`, which implies that of `resize`.
         unsafe { Self::resize(start, old, new) }
     }
 
@@ -104,7 +107,7 @@ unsafe impl Allocator for Heap {
         old: Layout,
         new: Layout,
     ) -> Result<NonNull<[u8]>, AllocError> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller meets the contract of `shrink`, which implies that of `resize`.
         unsafe { Self::resize(start, old, new) }
     }
 }
@@ -115,13 +118,14 @@ pub struct RawBytes {
     len: usize,
 }
 
-// SAFETY: it gives out only a raw pointer, whose users answer for what they do with it.
+// SAFETY: `RawBytes` gives out only a raw pointer, so code that dereferences the pointer is
+// responsible for synchronisation.
 unsafe impl Send for RawBytes {}
 // SAFETY: as above.
 unsafe impl Sync for RawBytes {}
 
 impl RawBytes {
-    /// `len` bytes that are initialised, but to nothing in particular.
+    /// Allocates `len` bytes that are initialised but arbitrary.
     pub fn new(len: usize) -> Self {
         Self { start: Heap::allocate_or_abort(Self::layout(len)), len }
     }
@@ -130,7 +134,7 @@ impl RawBytes {
         Layout::from_size_align(len, 8).expect("capacity overflow")
     }
 
-    /// The first byte, which stays where it is until the drop or [`Defragment::defragment`].
+    /// A pointer to the first byte. It is valid until the drop or [`Defragment::defragment`].
     #[inline(always)]
     pub fn start(&self) -> NonNull<u8> {
         self.start
@@ -152,7 +156,8 @@ impl Drop for RawBytes {
 
 impl Defragment for RawBytes {
     fn defragment(&mut self) -> bool {
-        // SAFETY: `new` allocated it with this layout, and its owner takes its start anew.
+        // SAFETY: `new` allocated the block with this layout, and the owner calls `start` again
+        // rather than reusing an old pointer.
         unsafe { relocate(&mut self.start, Self::layout(self.len)) }
     }
 }

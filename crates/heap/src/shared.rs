@@ -1,4 +1,4 @@
-//! A counted value in the heap, copied on write.
+//! A reference-counted value in the heap, copied on write.
 
 use std::alloc::Layout;
 use std::marker::PhantomData;
@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crate::{Defragment, HeapBox, relocate};
 
-/// How many share an allocation. It has no weak half, so checking it is a plain load.
+/// A reference count. There is no weak count, so checking for a sole owner is a single load.
 pub(crate) struct Owners(AtomicUsize);
 
 impl Owners {
@@ -22,13 +22,13 @@ impl Owners {
         self.0.load(Acquire) == 1
     }
 
-    /// Counting to an overflow of 64 bits would take centuries.
+    /// Adds an owner. Overflow is not checked, since reaching it with 64 bits would take centuries.
     #[inline]
     pub fn add(&self) {
         self.0.fetch_add(1, Relaxed);
     }
 
-    /// Returns whether that was the last.
+    /// Removes an owner, and returns whether it was the last.
     #[inline]
     pub fn remove(&self) -> bool {
         self.0.fetch_sub(1, AcqRel) == 1
@@ -43,7 +43,7 @@ struct Counted<T> {
 
 /// As an `Arc`, in the heap.
 pub struct Shared<T> {
-    /// Invariant: it points at a boxed value whose count includes this owner.
+    /// Invariant: points at a boxed value whose reference count includes this owner.
     counted: NonNull<Counted<T>>,
     owns: PhantomData<T>,
 }
@@ -54,7 +54,7 @@ unsafe impl<T: Send + Sync> Send for Shared<T> {}
 unsafe impl<T: Send + Sync> Sync for Shared<T> {}
 
 impl<T> Shared<T> {
-    /// The memory that one takes.
+    /// The heap memory that the value and its reference count take.
     pub const HEAP_BYTES: usize = crate::block_bytes(size_of::<Counted<T>>());
 
     /// Moves `value` to the heap.
@@ -65,7 +65,7 @@ impl<T> Shared<T> {
 
     #[inline(always)]
     fn counted(&self) -> &Counted<T> {
-        // SAFETY: the invariant.
+        // SAFETY: the count includes this owner, so the box is alive.
         unsafe { self.counted.as_ref() }
     }
 }
@@ -82,11 +82,11 @@ impl<T: Clone> Shared<T> {
         if !self.counted().owners.is_one() {
             self.unshare();
         }
-        // SAFETY: the invariant, and the only owner is borrowed.
+        // SAFETY: the box is alive, and `self` is its only owner and is borrowed mutably.
         unsafe { &mut self.counted.as_mut().value }
     }
 
-    /// Apart, to keep the copy's large stack frame out of the caller.
+    /// Out of line, to keep the copy's large stack frame out of the caller.
     #[cold]
     #[inline(never)]
     fn unshare(&mut self) {
@@ -114,7 +114,7 @@ impl<T> Clone for Shared<T> {
 impl<T> Drop for Shared<T> {
     fn drop(&mut self) {
         if self.counted().owners.remove() {
-            // SAFETY: the invariant, and this was the last owner.
+            // SAFETY: the pointer came from a `HeapBox`, and this was its last owner.
             drop(unsafe { HeapBox::from_raw(self.counted) });
         }
     }

@@ -1,4 +1,4 @@
-//! Counted bytes in the heap, copied on write.
+//! Reference-counted bytes in the heap, copied on write.
 //!
 //! ```text
 //! | owners | capacity | bytes .. | room |
@@ -20,7 +20,8 @@ struct Header {
 
 /// As an `Arc<[u8]>` in the heap, but its only owner may change its length.
 pub struct SharedBytes {
-    /// Invariant: its count includes this owner, and `len` initialised bytes follow it.
+    /// Invariant: the header's count includes this owner, and `len` initialised bytes follow the
+    /// header.
     header: NonNull<Header>,
     len: usize,
 }
@@ -36,7 +37,7 @@ fn layout(capacity: usize) -> Layout {
 }
 
 impl SharedBytes {
-    /// The memory that one with this capacity takes.
+    /// The heap memory that a `SharedBytes` with this capacity takes.
     #[inline]
     pub const fn heap_bytes_for(capacity: usize) -> usize {
         crate::block_bytes(size_of::<Header>() + capacity)
@@ -74,7 +75,7 @@ impl SharedBytes {
 
     #[inline(always)]
     fn header(&self) -> &Header {
-        // SAFETY: the invariant.
+        // SAFETY: the count includes this owner, so the header is alive.
         unsafe { self.header.as_ref() }
     }
 
@@ -89,7 +90,7 @@ impl SharedBytes {
         self.header().capacity
     }
 
-    /// The memory that it takes.
+    /// The heap memory that the header and the buffer take.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         Self::heap_bytes_for(self.capacity())
@@ -101,13 +102,14 @@ impl SharedBytes {
         self.header().owners.is_one()
     }
 
-    /// The bytes, after copying them if they have another owner. The capacity stays.
+    /// The bytes, after copying them if they have another owner. The capacity does not change.
     #[inline(always)]
     pub fn make_mut(&mut self) -> &mut [u8] {
         if !self.is_unique() {
             self.unshare(self.capacity());
         }
-        // SAFETY: the invariant, and the only owner is borrowed.
+        // SAFETY: `len` initialised bytes follow the header, and `self` is their only owner and is
+        // borrowed mutably.
         unsafe { slice::from_raw_parts_mut(self.start(), self.len) }
     }
 
@@ -119,11 +121,12 @@ impl SharedBytes {
     /// Adds zeros until it has `len` bytes, with a capacity of at least `capacity`. Other owners
     /// keep what they had.
     pub fn extend_with_zeros(&mut self, len: usize, capacity: usize) {
-        let (old, capacity) = (self.capacity(), capacity.max(len).max(self.capacity()));
+        let old = self.capacity();
+        let capacity = capacity.max(len).max(old);
         if !self.is_unique() {
             self.unshare(capacity);
         } else if capacity > old {
-            // SAFETY: it was allocated with that layout, and has no other owner to see it move.
+            // SAFETY: the block was allocated with `layout(old)`, and no other owner points at it.
             unsafe {
                 let grown = Heap.grow(self.header.cast(), layout(old), layout(capacity));
                 self.header = grown.unwrap_or_else(|_| handle_alloc_error(layout(capacity))).cast();
@@ -137,7 +140,8 @@ impl SharedBytes {
         }
     }
 
-    /// Gives up its count, until [`Self::from_raw`].
+    /// Turns this owner into raw parts. It stays in the reference count, and [`Self::from_raw`]
+    /// turns it back.
     #[inline]
     pub fn into_raw(self) -> (NonNull<u8>, usize) {
         let this = std::mem::ManuallyDrop::new(self);
@@ -145,8 +149,8 @@ impl SharedBytes {
     }
 
     /// # Safety
-    /// The parts came from [`Self::into_raw`]. Only one value made from them is dropped or changed,
-    /// and then no other is used.
+    /// The parts came from [`Self::into_raw`]. They may be turned into several values, but only one
+    /// of those may be dropped or changed, and after that the others must not be used.
     #[inline(always)]
     pub unsafe fn from_raw((header, len): (NonNull<u8>, usize)) -> Self {
         Self { header: header.cast(), len }
@@ -164,7 +168,8 @@ impl Deref for SharedBytes {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the invariant. Only a sole owner writes, and through `&mut self`.
+        // SAFETY: `len` initialised bytes follow the header. Only a sole owner writes to them, and
+        // only through `&mut self`.
         unsafe { slice::from_raw_parts(self.start(), self.len) }
     }
 }
@@ -193,7 +198,7 @@ impl Drop for SharedBytes {
     #[inline]
     fn drop(&mut self) {
         if self.header().owners.remove() {
-            // SAFETY: the invariant, and this was the last owner.
+            // SAFETY: the block was allocated with this layout, and this was its last owner.
             unsafe { Heap.deallocate(self.header.cast(), layout(self.capacity())) }
         }
     }

@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 static HOLDERS: AtomicUsize = AtomicUsize::new(0);
 
-/// While one of these lives, the heap gives back free pages as they arise, as a memory limit needs. Otherwise
-/// a small heap keeps those of large blocks for a second, since taking a page again costs several times as much as filling it.
+/// A guard that makes the heap give free pages back to the system without delay, as a memory limit
+/// needs. While no guard exists, a small heap keeps the pages of freed large blocks for a second,
+/// because faulting a page in again costs several times as much as filling it.
 #[derive(Debug)]
 pub struct Strictness(());
 
 impl Strictness {
-    /// Makes the heap strict.
+    /// Makes the heap strict until the guard is dropped.
     pub fn require() -> Self {
         HOLDERS.fetch_add(1, Relaxed);
         Self(())

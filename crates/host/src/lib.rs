@@ -13,8 +13,8 @@ pub use pool::Task;
 pub use process::{PerProcess, Process};
 pub use random::{rng, seed_thread};
 
-/// Runs someone else's code, such as a waker, whose panic is no fault of the caller's. The panic
-/// hook reports it as usual.
+/// Runs foreign code, such as a waker, and stops its panic from unwinding into the caller. The
+/// panic hook still reports the panic.
 pub fn shielded(run: impl FnOnce()) {
     if let Err(payload) = catch_unwind(AssertUnwindSafe(run)) {
         // Dropping the payload could panic again, and so on for ever.

@@ -1,5 +1,6 @@
-//! Threads for calls that block, on behalf of futures. They are apart from those of tasks, which a thousand
-//! such calls would otherwise hold up, and a child of `fork` starts its own.
+//! A thread pool that runs blocking calls for futures. It is separate from the pool that runs
+//! background tasks, so that a thousand blocked calls cannot delay those tasks. A child of `fork`
+//! starts its own pool.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -31,7 +32,8 @@ struct State {
     idle_threads: usize,
 }
 
-/// Starts `job` on another thread, or runs it here if there can be none. It goes on if the future is dropped.
+/// Starts `job` on another thread, or runs it on this one if the pool has no thread and cannot
+/// start one. Dropping the future does not cancel the job.
 pub fn offload<T, F>(job: F) -> impl Future<Output = T> + Send + use<T, F>
 where
     T: Send + 'static,
@@ -42,14 +44,18 @@ where
     POOL.get().add(Box::new(move || {
         let outcome = catch_unwind(AssertUnwindSafe(job));
         let (_, waker) = std::mem::replace(&mut *for_job.lock(), (Some(outcome), None));
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            waker.wake();
+        }
     }));
     poll_fn(move |context| {
         let (outcome, _old_waker) =
             std::mem::replace(&mut *shared.lock(), (None, Some(context.waker().clone())));
-        outcome.map_or(Poll::Pending, |it| {
-            Poll::Ready(it.unwrap_or_else(|panic| resume_unwind(panic)))
-        })
+        match outcome {
+            None => Poll::Pending,
+            Some(Ok(value)) => Poll::Ready(value),
+            Some(Err(panic)) => resume_unwind(panic),
+        }
     })
 }
 
@@ -59,8 +65,8 @@ impl Pool {
         if state.jobs.len() >= state.idle_threads && state.threads < MAX_THREADS {
             match thread::Builder::new().name("shardis-calls".into()).spawn(|| self.serve()) {
                 Ok(_) => {
-                    (state.threads, state.idle_threads) =
-                        (state.threads + 1, state.idle_threads + 1)
+                    state.threads += 1;
+                    state.idle_threads += 1;
                 }
                 Err(_) if state.threads == 0 => return MutexGuard::unlocked(&mut state, job),
                 Err(_) => {}

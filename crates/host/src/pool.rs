@@ -1,8 +1,8 @@
 //! Background threads, which all the stores of a process share.
 //!
-//! One thread sleeps until the next task is due. A task may block, on a shard's lock or on a disk, so a
-//! thread that takes one first sees to it that another is idle. Spare threads end after a second, and
-//! the last one with the last task.
+//! One thread sleeps until the next task is due. A task may block on a shard's lock or on a disk,
+//! so before a thread runs a task it makes sure that another thread is idle to serve the queue.
+//! Spare threads exit after a second idle. The last thread exits once no task is left.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -32,7 +32,7 @@ struct Pool {
 #[derive(Default)]
 struct State {
     tasks: BTreeMap<u64, Entry>,
-    /// The tasks that are due and not running, by time and id.
+    /// The tasks that are scheduled and not running, ordered by due time and then by id.
     queue: BTreeSet<(Instant, u64)>,
     threads: usize,
     idle_threads: usize,
@@ -52,7 +52,7 @@ pub struct Task {
 }
 
 impl Task {
-    /// A task that is not due yet. `work` returns when it is due again, if it is.
+    /// A task that is not scheduled yet. `work` returns the time of its next run, if it wants one.
     pub fn new(work: impl Fn() -> Option<Instant> + Send + Sync + 'static) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self {
@@ -62,9 +62,12 @@ impl Task {
         }
     }
 
-    /// Has it start by `at`, or as soon after a run that is under way as it can. If no thread can be started,
-    /// it fails, and the task stays due until some later call starts one. From the first call that
-    /// succeeds there is a thread for as long as the task lives.
+    /// Schedules the task to start no later than `at`. If it is running then, it starts again as
+    /// soon as possible after that run.
+    ///
+    /// Fails if the pool has no thread and cannot start one. The task then stays scheduled until a
+    /// later call starts a thread. Once a call has succeeded, the pool keeps a thread until the
+    /// task is cancelled or dropped.
     pub fn run_by(&self, at: Instant) -> io::Result<()> {
         if !self.process.is_current() {
             return Err(io::Error::other("the process has forked"));
@@ -79,12 +82,14 @@ impl Task {
         pool.keep_a_thread_idle(&mut state)
     }
 
-    /// Makes it no longer due, and waits for a run that another thread has under way.
+    /// Unschedules the task. If another thread is running it, waits for that run to end.
     pub fn cancel(&self) {
         if self.process.is_current() {
-            let (pool, this) = (POOL.get(), thread::current().id());
+            let pool = POOL.get();
+            let this_thread = thread::current().id();
             let mut state = pool.state.lock();
-            let is_running = |entry: &Entry| entry.runner.is_some_and(|runner| runner != this);
+            let is_running =
+                |entry: &Entry| entry.runner.is_some_and(|runner| runner != this_thread);
             pool.run_ended
                 .wait_while(&mut state, |it| it.tasks.get(&self.id).is_some_and(is_running));
             pool.remove(&mut state, self.id);
@@ -92,7 +97,7 @@ impl Task {
     }
 }
 
-/// A run that is under way goes on.
+/// Unschedules the task, but neither stops nor waits for a run in progress.
 impl Drop for Task {
     fn drop(&mut self) {
         if self.process.is_current() {
@@ -102,7 +107,8 @@ impl Drop for Task {
 }
 
 impl State {
-    /// Returns whether the task has become the first in the queue.
+    /// Makes the task due at `at`, unless it is already due by then. Returns whether that put it
+    /// first in the queue.
     fn bring_forward(&mut self, id: u64, at: Instant) -> bool {
         let Some(entry) = self.tasks.get_mut(&id).filter(|it| it.due.is_none_or(|due| at < due))
         else {
@@ -129,13 +135,16 @@ impl Pool {
         }
     }
 
-    /// Fails only if there is no thread at all.
+    /// Starts a thread if none is idle. Fails only if the pool is left with no thread at all.
     fn keep_a_thread_idle(&'static self, state: &mut State) -> io::Result<()> {
         if state.idle_threads > 0 || state.threads == MAX_THREADS {
             return Ok(());
         }
         match thread::Builder::new().name("shardis".into()).spawn(|| self.serve()) {
-            Ok(_) => (state.threads, state.idle_threads) = (state.threads + 1, 1),
+            Ok(_) => {
+                state.threads += 1;
+                state.idle_threads = 1;
+            }
             Err(error) if state.threads == 0 => return Err(error),
             Err(_) => {}
         }
@@ -143,9 +152,11 @@ impl Pool {
     }
 
     fn serve(&'static self) {
-        let (mut state, mut idle_since) = (self.state.lock(), Instant::now());
+        let mut state = self.state.lock();
+        let mut idle_since = Instant::now();
         loop {
-            let (now, next) = (Instant::now(), state.queue.first().copied());
+            let now = Instant::now();
+            let next = state.queue.first().copied();
             if let Some((_, id)) = next.filter(|&(due, _)| due <= now) {
                 self.run(&mut state, id);
                 idle_since = Instant::now();
@@ -153,13 +164,15 @@ impl Pool {
             }
             let is_spare = state.idle_threads > 1 || state.tasks.is_empty();
             if is_spare && now >= idle_since + LINGER {
-                (state.threads, state.idle_threads) = (state.threads - 1, state.idle_threads - 1);
-                // Whoever stays may be asleep until a later time than the first task's.
+                state.threads -= 1;
+                state.idle_threads -= 1;
+                // The remaining threads may be sleeping until after the first task is due.
                 self.changed.notify_one();
                 return;
             }
-            let end = is_spare.then_some(idle_since + LINGER);
-            match next.map(|(due, _)| due).into_iter().chain(end).min() {
+            let exit_at = is_spare.then_some(idle_since + LINGER);
+            let next_due = next.map(|(due, _)| due);
+            match next_due.into_iter().chain(exit_at).min() {
                 Some(at) => _ = self.changed.wait_until(&mut state, at),
                 None => self.changed.wait(&mut state),
             }
@@ -170,8 +183,11 @@ impl Pool {
     fn run(&'static self, state: &mut MutexGuard<'_, State>, id: u64) {
         state.queue.pop_first();
         let entry = state.tasks.get_mut(&id).expect("a queued task is listed");
-        (entry.due, entry.runner) = (None, Some(thread::current().id()));
-        let (work, mut again) = (entry.work.clone(), Some(Instant::now() + RETRY_AFTER_PANIC));
+        entry.due = None;
+        entry.runner = Some(thread::current().id());
+        let work = entry.work.clone();
+        // This value survives only if the task panics.
+        let mut again = Some(Instant::now() + RETRY_AFTER_PANIC);
         state.idle_threads -= 1;
         if !state.queue.is_empty() {
             let _ = self.keep_a_thread_idle(state);
@@ -198,7 +214,8 @@ mod tests {
 
     #[test]
     fn a_task_that_blocks_or_panics_holds_up_no_other() {
-        let ((release, released), (report, reports)) = (channel::<()>(), channel());
+        let (release, released) = channel::<()>();
+        let (report, reports) = channel();
         let released = Mutex::new(released);
         let blocked = Task::new(move || released.lock().recv().ok().and(None));
         let runs = AtomicU64::new(0);

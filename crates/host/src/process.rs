@@ -1,13 +1,14 @@
 //! Telling a child of `fork` from its parent.
 //!
-//! The child has a copy of the parent's memory but only one of its threads. So a lock may stay locked
-//! for ever there, and what it guards may be half changed. Nothing here is inherited: it is made afresh.
+//! The child has a copy of the parent's memory but only one of its threads. So in the child a lock
+//! may stay locked for ever, and the data that it guards may be half changed. A [`PerProcess`]
+//! value is therefore never inherited: the child makes its own.
 
 use std::ptr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-/// How many forks lie between this process and the first.
+/// How many forks separate this process from the original one.
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
 /// The process in which something was made.
@@ -15,11 +16,12 @@ static FORKS: AtomicUsize = AtomicUsize::new(0);
 pub struct Process(usize);
 
 impl Process {
-    /// This one.
+    /// The running process.
     #[inline]
     pub fn current() -> Self {
         static IS_COUNTING: AtomicBool = AtomicBool::new(false);
-        // Racing threads may each add a handler. That does no harm, where a `Once` could be left locked.
+        // Racing threads may each register a handler, which is harmless. A `Once` is not used
+        // because a fork could leave it locked.
         if !IS_COUNTING.load(Acquire) {
             count_forks();
             IS_COUNTING.store(true, Release);
@@ -27,7 +29,7 @@ impl Process {
         Self(FORKS.load(Relaxed))
     }
 
-    /// Whether it is this one, rather than one that this one was forked from.
+    /// Whether `self` is the running process, rather than one that it was forked from.
     #[inline(always)]
     pub fn is_current(self) -> bool {
         self.0 == FORKS.load(Relaxed)
@@ -41,24 +43,24 @@ fn count_forks() {
         extern "C" fn in_child() {
             FORKS.fetch_add(1, Relaxed);
         }
-        // SAFETY: the handler is safe to run just after a fork.
+        // SAFETY: the handler only increments an atomic, which is safe just after a fork.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
 }
 
-/// A `static` of which each process has its own. A child leaks the one that it inherits.
+/// A `static` with a separate value in each process. A child of `fork` leaks its parent's value.
 pub struct PerProcess<T: 'static> {
     value: AtomicPtr<(Process, T)>,
     make: fn() -> T,
 }
 
 impl<T: Send + Sync> PerProcess<T> {
-    /// `make` is called at each process's first use, and maybe more than once.
+    /// `make` is called on the first use in each process. Racing threads may each call it.
     pub const fn new(make: fn() -> T) -> Self {
         Self { value: AtomicPtr::new(ptr::null_mut()), make }
     }
 
-    /// This process's.
+    /// The value for the running process.
     #[inline]
     pub fn get(&self) -> &'static T {
         let seen = self.value.load(Acquire);

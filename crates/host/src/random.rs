@@ -1,4 +1,5 @@
-//! Random numbers. `rand::rng` panics in a thread-local's destructor, and repeats itself after a fork.
+//! Random numbers. `rand::rng` is unsuitable: it panics in a thread-local's destructor, and gives a
+//! child of `fork` the same numbers as its parent.
 
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
@@ -9,11 +10,11 @@ use rand::rngs::SmallRng;
 use crate::Process;
 
 thread_local! {
-    /// It has no destructor, so it lasts as long as its thread.
+    /// Seeds this thread's generators. It has no destructor, so it is usable until the thread ends.
     static SOURCE: Cell<Option<(Process, SmallRng)>> = const { Cell::new(None) };
 }
 
-/// A generator of its own for the caller. It is not for secrets.
+/// A new generator for the caller to own. It is not cryptographically secure.
 #[inline]
 pub fn rng() -> SmallRng {
     let kept = SOURCE.take().filter(|(process, _)| process.is_current());
@@ -23,14 +24,15 @@ pub fn rng() -> SmallRng {
     rng
 }
 
-/// Makes the generators that this thread gets from now on repeat, so that a test can replay them.
+/// Makes this thread's later calls of [`rng`] deterministic, so that a test can replay them.
 pub fn seed_thread(seed: u64) {
     SOURCE.set(Some((Process::current(), SmallRng::seed_from_u64(seed))));
 }
 
 #[cold]
 fn new_source() -> (Process, SmallRng) {
-    // Children inherit the standard library's keys, and a later child may get an earlier one's id.
+    // A child of `fork` inherits the keys of `RandomState`, so the process id is mixed in. A later
+    // child may reuse that id, so the time is too.
     let seed = RandomState::new().hash_one((std::process::id(), std::time::SystemTime::now()));
     (Process::current(), SmallRng::seed_from_u64(seed))
 }

@@ -13,7 +13,8 @@ use crate::view::{ListpackRef, Position};
 
 /// A buffer up to this size is never shrunk, so an owner can reuse one for many small listpacks.
 const KEPT_CAPACITY: usize = 2048;
-/// Small listpacks are the numerous ones, so their slack matters more than their reallocations.
+/// How much a small buffer grows at a time. Most listpacks are small, so their unused capacity
+/// costs more than their reallocations do.
 const SMALL_STEP: usize = 64;
 
 /// A listpack whose rows have `N` strings. If `KEYED`, the first string of a row is its key.
@@ -53,7 +54,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         &self.bytes
     }
 
-    /// The view that has all the readers.
+    /// A borrowed view, which has all the methods for reading.
     #[inline]
     pub fn view(&self) -> ListpackRef<'_, N, KEYED> {
         ListpackRef::from_bytes(&self.bytes)
@@ -71,7 +72,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         self.bytes.is_empty()
     }
 
-    /// The memory of the buffer.
+    /// The heap memory that the buffer takes.
     #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.bytes.heap_bytes()
@@ -87,7 +88,8 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         self.insert_all(index, iter::once(row));
     }
 
-    /// Adds rows before `index`, moving what follows once. Keys are not checked for duplicates.
+    /// Adds rows before `index`, moving the later rows only once. Keys are not checked for
+    /// duplicates.
     ///
     /// # Panics
     /// If `index` passes the end, or on exceeding [`MAX_ROWS`] or [`MAX_STRING_BYTES`].
@@ -120,7 +122,8 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
             0 => 0,
             _ => self.view().offset(index),
         };
-        let (old_tag, old_length) = (old.tags + index * Self::TAG_BYTES, old.length_at(index * N));
+        let old_tag = old.tags + index * Self::TAG_BYTES;
+        let old_length = old.length_at(index * N);
         let old_end = old.length_at(old.rows * N);
 
         // Open a gap in each of the three parts, starting from the back.
@@ -186,7 +189,8 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
     /// If the range is reversed or passes the end.
     #[inline]
     pub fn remove_range(&mut self, range: Range<usize>) {
-        let (old, strings) = (self.view().layout(), self.view().span(range.clone()));
+        let old = self.view().layout();
+        let strings = self.view().span(range.clone());
         let lengths = old.length_at(range.start * N)..old.length_at(range.end * N);
         let mut end = strings.start;
         if KEYED {
@@ -200,7 +204,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         self.release_slack();
     }
 
-    /// Keeps the rows for which `keep` is true, asking from front to back.
+    /// Keeps the rows for which `keep` returns true. It is called on each row from front to back.
     pub fn retain(&mut self, mut keep: impl FnMut([&[u8]; N]) -> bool) {
         let old = self.view().layout();
         let (mut offset, mut end, mut kept) = (0, 0, 0);
@@ -227,10 +231,11 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
         self.release_slack();
     }
 
-    /// Makes the `string`th string, now at `old`, `length` bytes long.
+    /// Resizes string number `string`, which now occupies the bytes `old`, to `length` bytes.
     fn resize_string(&mut self, string: usize, old: Range<usize>, length: usize) {
         self.allow_length(length);
-        let (layout, old_total) = (self.view().layout(), self.bytes.len());
+        let layout = self.view().layout();
+        let old_total = self.bytes.len();
         write_length(&mut self.bytes, layout.length_at(string), layout.wide, length);
         if length > old.len() {
             self.grow_to(old_total + length - old.len());
@@ -298,7 +303,7 @@ impl<const N: usize, const KEYED: bool> Listpack<N, KEYED> {
     }
 }
 
-/// Moves `source` to `to`, and returns where it then ends.
+/// Moves the bytes in `source` to offset `to`, and returns the offset of their new end.
 #[inline(always)]
 fn shift(bytes: &mut [u8], source: Range<usize>, to: usize) -> usize {
     let end = to + source.len();
@@ -309,13 +314,13 @@ fn shift(bytes: &mut [u8], source: Range<usize>, to: usize) -> usize {
 }
 
 impl<const N: usize> Listpack<N, true> {
-    /// The listpack of these rows, unless two have the same key. It panics as
+    /// Packs these rows, or returns `None` if two have the same key. It panics as
     /// [`insert_all`](Self::insert_all) does.
     pub fn of_distinct<'r>(rows: impl Iterator<Item = [&'r [u8]; N]> + Clone) -> Option<Self> {
         let mut packed = Self::new();
         packed.insert_all(0, rows.clone());
         let (view, layout) = (packed.view(), packed.view().layout());
-        // Only a row whose tag has come before can be a repeat.
+        // A row can be a duplicate only if an earlier row has the same tag.
         let mut seen = [false; 256];
         let tags = packed.bytes[layout.tags..][..layout.rows].iter();
         let is_first = |(index, (&tag, row)): (usize, (&u8, [&[u8]; N]))| {

@@ -4,8 +4,8 @@
 //! slots:  | 0 | 3 | 0 | 1 | 2 | 0 |..   row number + 1, by linear probing; at most half are in use
 //! starts: | 0 | 231 | 470 |..           where the strings of rows 0, 16, 32.. begin
 //! ```
-//! Slots name rows rather than offsets, so resizing a value touches only `starts`. The offset of a
-//! row is its group's start plus one vector sum of lengths.
+//! Slots hold row numbers rather than offsets, so resizing a value changes only `starts`. Rows form
+//! groups of 16, and a row's offset is its group's start plus one vector sum of lengths.
 
 use shardis_heap::{Defragment, HeapVec};
 
@@ -48,7 +48,8 @@ impl IndexedPairs {
     /// The row whose key is `key`.
     #[inline]
     pub fn find(&self, key: &[u8]) -> Option<(Position, [&[u8]; 2])> {
-        let (view, hash) = (self.view(), layout::hash(key));
+        let view = self.view();
+        let hash = layout::hash(key);
         let tags = &view.as_bytes()[view.layout().tags..];
         let mut slot = self.wrap(hash as usize);
         loop {
@@ -66,7 +67,8 @@ impl IndexedPairs {
 
     /// Adds a row at the back. `key` must be absent. It panics as [`Pairs::push`] does.
     pub fn push(&mut self, key: &[u8], value: &[u8]) {
-        let (index, offset) = (self.pairs.len(), self.view().string_bytes());
+        let index = self.pairs.len();
+        let offset = self.view().string_bytes();
         self.pairs.push([key, value]);
         if index % GROUP_ROWS == 0 {
             self.starts.push(offset);
@@ -115,7 +117,7 @@ impl IndexedPairs {
         Position { index, offset: self.starts[index / GROUP_ROWS] + in_group }
     }
 
-    /// The slot where the search for an occupant starts.
+    /// The slot where probing starts for the key of `occupant`, which is a row number plus one.
     fn home(&self, occupant: u16) -> usize {
         let [key, _] = self.view().row(self.position(usize::from(occupant - 1)));
         self.wrap(layout::hash(key) as usize)

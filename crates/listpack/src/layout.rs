@@ -3,8 +3,8 @@
 //! | "a" "xy" "bc" "z"      | 9f 31       | 01 02 02 01       | 02 00           |  = a: xy, bc: z
 //! ```
 //! A tag is one byte of the hash of a row's key; listpacks without keys have none. Tags and lengths
-//! are kept apart from the strings so that vector instructions can search and add them, and behind
-//! the strings so that an append moves only them.
+//! are kept apart from the strings so that vector instructions can search and add them. They come
+//! after the strings so that an append moves only tags and lengths.
 //!
 //! The trailer is the row count. Its top bit says that lengths are `u32` LE rather than one byte.
 
@@ -12,8 +12,8 @@ use std::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::FixedState;
 
-/// The most rows in a listpack. It keeps the last byte from ever being `0xFF`, so an owner can use
-/// that byte to mark a format of its own.
+/// The most rows in a listpack. With this limit the last byte is never `0xFF`, so an owner can use
+/// that value to mark a format of its own.
 pub const MAX_ROWS: usize = 32_000;
 
 /// The longest string in a listpack.
@@ -39,12 +39,13 @@ impl Layout {
             return Self { rows: 0, tags: 0, lengths: 0, wide: false };
         };
         let trailer = u16::from_le_bytes(*trailer);
-        let (rows, wide) = (usize::from(trailer & !WIDE_FLAG), trailer & WIDE_FLAG != 0);
+        let rows = usize::from(trailer & !WIDE_FLAG);
+        let wide = trailer & WIDE_FLAG != 0;
         let lengths = body.len() - rows * N * width(wide);
         Self { rows, tags: lengths - rows * usize::from(KEYED), lengths, wide }
     }
 
-    /// Where the length of the `string`th string is.
+    /// The offset at which the length of string number `string` is stored.
     #[inline(always)]
     pub fn length_at(self, string: usize) -> usize {
         self.lengths + string * width(self.wide)
@@ -62,7 +63,7 @@ pub(crate) fn trailer(rows: usize, wide: bool) -> [u8; TRAILER_BYTES] {
     (rows as u16 | if wide { WIDE_FLAG } else { 0 }).to_le_bytes()
 }
 
-/// The length that starts at `at`.
+/// Reads the length stored at offset `at`.
 #[inline(always)]
 pub fn read_length(bytes: &[u8], at: usize, wide: bool) -> usize {
     if wide { read_wide_length(bytes, at) } else { usize::from(bytes[at]) }
@@ -83,8 +84,8 @@ pub fn write_length(bytes: &mut [u8], at: usize, wide: bool, length: usize) {
     }
 }
 
-/// The seed is fixed so that the bytes stand alone. Chosen collisions can do no worse than a linear
-/// search of a collection that is small by definition.
+/// The seed is fixed so that the packed bytes can be read with no other state. Deliberate
+/// collisions can at worst force a linear search, and a listpack is always small.
 #[inline(always)]
 pub(crate) fn hash(key: &[u8]) -> u64 {
     let mut hasher = FixedState::default().build_hasher();

@@ -1,7 +1,8 @@
 //! Searching and adding bytes a block at a time.
 //!
-//! A run that is not a whole number of blocks starts with a short step. That step loads the block
-//! which *ends* where it does and ignores the bytes in front, so it needs neither a loop nor padding.
+//! When a range is not a whole number of blocks, its remainder is handled first. That step loads
+//! the block that *ends* where the remainder ends, and ignores the bytes in front of the remainder.
+//! So it needs neither a loop nor padding.
 
 use std::ops::Range;
 

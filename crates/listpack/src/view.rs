@@ -156,7 +156,8 @@ impl<'a, const N: usize> ListpackRef<'a, N, true> {
     /// The first row whose key is `key`.
     #[inline(always)]
     pub fn find(self, key: &[u8]) -> Option<(Position, [&'a [u8]; N])> {
-        // The commonest shape gets its own copy of the search, with no loops over blocks.
+        // The most common case, with one-byte lengths that fit in one block, gets its own inlined
+        // copy of the search. That copy needs no loop over blocks.
         let layout = self.layout();
         if !layout.wide && layout.rows * N < BLOCK && layout.tags >= BLOCK {
             self.search(Layout { wide: false, ..layout }, key)
@@ -166,11 +167,12 @@ impl<'a, const N: usize> ListpackRef<'a, N, true> {
         }
     }
 
-    /// Up to two blocks of rows are searched with no loop whose length depends on the key, which
-    /// would be mispredicted.
+    /// Searches up to two blocks of rows without any loop whose iteration count depends on the key,
+    /// since such a loop would be mispredicted. Other listpacks go to `search_any`.
     #[inline(never)]
     fn search_longer(self, key: &[u8]) -> Option<Position> {
-        let (layout, window) = (self.layout(), 2 * N * BLOCK);
+        let layout = self.layout();
+        let window = 2 * N * BLOCK;
         if N > 2
             || layout.wide
             || !(1..=2 * BLOCK).contains(&layout.rows)

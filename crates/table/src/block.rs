@@ -16,7 +16,7 @@ pub(crate) const PAGE_BYTES: usize = 16 << 10;
 /// Every bit pattern is a value, and the type has neither padding nor zero size.
 pub(crate) unsafe trait Plain: Copy + Send + Sync {}
 
-// SAFETY: a byte.
+// SAFETY: `u8` is one byte, and every bit pattern is valid.
 unsafe impl Plain for u8 {}
 
 /// Invariant: `start` points at `len` initialised items, unless `len` is zero. `owners` is null, or
@@ -47,7 +47,8 @@ impl<T: Plain> Block<T> {
         block_bytes(self.len * size_of::<T>())
     }
 
-    /// May be written through only after [`Self::unshare`], and until the next clone.
+    /// A pointer to the first item. It may be written through only after [`Self::unshare`], and
+    /// only until the next clone.
     #[inline]
     pub fn start(&self) -> NonNull<T> {
         self.start
@@ -55,14 +56,15 @@ impl<T: Plain> Block<T> {
 
     #[inline]
     pub fn as_slice(&self) -> &[T] {
-        // SAFETY: the invariant; no other owner writes while this one exists.
+        // SAFETY: `start` points at `len` initialised items, and no other owner writes to them
+        // while this one exists.
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 
     #[inline]
     pub fn as_mut_slice(&mut self) -> &mut [T] {
         self.unshare();
-        // SAFETY: the invariant, and this is now the only owner.
+        // SAFETY: `start` points at `len` initialised items, and this is now their only owner.
         unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 
@@ -83,7 +85,8 @@ impl<T: Plain> Block<T> {
     #[cold]
     fn leave_owners(&mut self) {
         let owners = *self.owners.get_mut();
-        // SAFETY: this block is counted, so the count is alive. At one, nobody else can reach it.
+        // SAFETY: the count includes this block, so it is alive. If it is one, no other block can
+        // reach it.
         unsafe {
             if (*owners).load(Ordering::Acquire) == 1 {
                 drop(HeapBox::from_raw(NonNull::new_unchecked(owners)));
@@ -116,7 +119,7 @@ impl<T: Plain> Clone for Block<T> {
                 }
             };
         }
-        // SAFETY: `self` is counted, so the count is alive.
+        // SAFETY: the count includes `self`, so it is alive.
         unsafe { &*owners }.fetch_add(1, Ordering::Relaxed);
         Self { start: self.start, len: self.len, owners: AtomicPtr::new(owners) }
     }
@@ -124,7 +127,8 @@ impl<T: Plain> Clone for Block<T> {
 
 impl<T: Plain> Drop for Block<T> {
     fn drop(&mut self) {
-        let (owners, layout) = (*self.owners.get_mut(), Self::layout(self.len));
+        let owners = *self.owners.get_mut();
+        let layout = Self::layout(self.len);
         // SAFETY: the count is alive until its last owner frees it, and only that owner frees the items.
         unsafe {
             if !owners.is_null() {
@@ -140,7 +144,8 @@ impl<T: Plain> Drop for Block<T> {
 
 impl<T: Plain> Defragment for Block<T> {
     fn defragment(&mut self) -> bool {
-        // SAFETY: `new` allocated it with this layout, and no clone has it. Its owner takes its start anew.
+        // SAFETY: `new` allocated the items with this layout, and no clone shares them. The block's
+        // owner refreshes its copies of `start` after a move.
         !self.is_shared()
             && unsafe { shardis_heap::relocate(&mut self.start, Self::layout(self.len)) }
     }

@@ -3,8 +3,9 @@
 //! ```text
 //! | 12 tags, 0 where empty | 8 four-bit counts | 12 handles |
 //! ```
-//! An entry whose bucket is full goes to the next one, and raises a count, chosen by its tag, in each bucket
-//! that it passes. A search stops at the first bucket where its count is zero. So removal leaves no tombstone.
+//! An entry whose bucket is full overflows into the next one. In each full bucket that it passes,
+//! it increments the overflow count that its tag selects. A search stops at the first bucket where
+//! the count for its tag is zero, so removal needs no tombstone.
 
 use crate::Handle;
 use crate::block::Plain;
@@ -21,7 +22,7 @@ pub(crate) struct Bucket {
     handles: [Handle; SLOTS],
 }
 
-// SAFETY: 64 bytes of integers.
+// SAFETY: a bucket is 64 bytes of integers, with no padding.
 unsafe impl Plain for Bucket {}
 
 impl Bucket {
@@ -114,7 +115,7 @@ fn count_shift(tag: u8) -> u32 {
     u32::from(tag & 0b1_1100)
 }
 
-/// Slot numbers, as a bit each.
+/// A set of slot numbers, as a bit mask.
 pub(crate) struct Slots(u32);
 
 impl Iterator for Slots {
@@ -124,7 +125,7 @@ impl Iterator for Slots {
     fn next(&mut self) -> Option<usize> {
         let slot = std::num::NonZeroU32::new(self.0)?.trailing_zeros() as usize;
         self.0 &= self.0 - 1;
-        // SAFETY: only the bits of slots are ever set.
+        // SAFETY: every `Slots` is masked to its low `SLOTS` bits when it is made.
         unsafe { std::hint::assert_unchecked(slot < SLOTS) };
         Some(slot)
     }

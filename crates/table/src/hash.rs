@@ -3,9 +3,10 @@
 //! ```text
 //! | position: 24 bits | tag: 8 bits, never 0 |
 //! ```
-//! Positions are deliberately uneven: low ones are twice as likely as high ones. With even positions
-//! every segment would fill and split at the same moment, and the index would swing between 40% and 80%
-//! full. This way splits are spread over each doubling, and it stays near 58%.
+//! Positions are deliberately not uniform: low ones are twice as likely as high ones. With uniform
+//! positions every segment would fill and split at the same moment, and the index would swing
+//! between 40% and 80% full. The skew spreads the splits over each doubling of the table, so the
+//! index stays near 58% full.
 
 use std::fmt;
 use std::hash::{BuildHasher, Hasher};
@@ -18,7 +19,8 @@ use shardis_bytes::read_thirds;
 pub struct KeyHash(pub(crate) u32);
 
 impl Default for KeyHash {
-    /// The lowest. Not zero, since that tag would match empty slots, whose handles name no record.
+    /// The lowest hash. It is not zero, since tag 0 would match empty slots, whose handles name no
+    /// record.
     #[inline]
     fn default() -> Self {
         Self(1)
@@ -45,8 +47,9 @@ pub(crate) fn share_below(position: u64) -> f64 {
 
 /// A seeded hash function. Tables that share one agree on every [`KeyHash`].
 ///
-/// It is `ahash`, but for keys of 8 to 48 bytes. Those are mixed by the same folded multiplication
-/// with a third of the instructions, which lets the processor overlap one lookup with the next.
+/// It uses `ahash`, except for keys of 8 to 48 bytes. Those keys are mixed by the same folded
+/// multiplication in a third of the instructions, which lets the processor overlap one lookup with
+/// the next.
 #[derive(Clone)]
 pub struct KeyHasher([u64; 4]);
 
@@ -80,7 +83,7 @@ impl KeyHasher {
         Self::default()
     }
 
-    /// A hasher that repeats itself from run to run.
+    /// A hasher that gives the same hashes in every run with the same `seed`.
     pub fn seeded(seed: u64) -> Self {
         Self::drawn_from(RandomState::with_seeds(seed, !seed, seed.rotate_left(32), 0))
     }
@@ -100,7 +103,8 @@ impl KeyHasher {
 
     #[inline(always)]
     fn mix(&self, key: &[u8]) -> u64 {
-        let (Self([a, b, c, d]), len) = (self, key.len() as u64);
+        let Self([a, b, c, d]) = self;
+        let len = key.len() as u64;
         if let 17..=48 = len {
             let of_run = |run: [u8; 16], low_secret: &u64, high_secret: &u64| {
                 let run = u128::from_le_bytes(run);
@@ -125,14 +129,16 @@ impl KeyHasher {
 mod tests {
     use super::*;
 
-    /// Keys that differ only in a counter, wherever it lies, are what a weak mix would crowd together.
+    /// A weak mix would cluster keys that differ only in a counter, so this tries a counter at
+    /// offsets throughout the key.
     #[test]
     fn counted_keys_of_any_length_spread_over_positions_and_tags() {
         const BINS: usize = 256;
         const KEYS: usize = 16 * BINS;
         for (len, at) in (4..=52).flat_map(|len| (0..=len - 4).step_by(3).map(move |at| (len, at)))
         {
-            let (hasher, mut key) = (KeyHasher::seeded((len * 64 + at) as u64), vec![b'k'; len]);
+            let hasher = KeyHasher::seeded((len * 64 + at) as u64);
+            let mut key = vec![b'k'; len];
             let (mut positions, mut tags) = ([0.0; BINS], [0.0; BINS]);
             for count in 0..KEYS {
                 key[at..at + 4].copy_from_slice(format!("{count:04}").as_bytes());

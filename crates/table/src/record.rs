@@ -1,4 +1,4 @@
-//! The bytes of one record, or of the place where one was.
+//! The byte layout of a record, and of the free slot that a removed record leaves.
 //!
 //! ```text
 //! short: | mark | key length < 254 | flags: 4 bits, value length: 12 bits | key | value |
@@ -6,8 +6,9 @@
 //! long:  | mark | 255 | flags: 4 bits, 0 | key length: u32 | value length: u32 | key | value |
 //! free:  | mark | 254 | a number for the table: u16 |
 //! ```
-//! Readers update the mark atomically, so no slice that is lent out covers it. A record that is not *marked*
-//! never touches that byte, which may be the last of the record before.
+//! The *mark* is a byte for the eviction policy. Readers update it atomically, so no slice that is
+//! lent out covers it. An unmarked record (`MARKED` is false) never touches that byte, which may be
+//! the last byte of the previous record.
 
 use std::marker::PhantomData;
 use std::ptr::NonNull;
@@ -29,14 +30,15 @@ const VALUE_LEN_MASK: u16 = (1 << VALUE_LEN_BITS) - 1;
 /// A key with its value, borrowed from a table.
 #[derive(Clone, Copy)]
 pub struct Record<'a, const MARKED: bool = false> {
-    /// Invariant: a live record with this layout starts here, and for `'a` only its mark changes.
+    /// Invariant: a live record with this layout starts here, and during `'a` nothing but its mark
+    /// changes.
     slot: NonNull<u8>,
     layout: Layout,
     flags: u8,
     table: PhantomData<&'a [u8]>,
 }
 
-// SAFETY: a record stands for two shared slices and a shared atomic.
+// SAFETY: a `Record` is equivalent to two shared slices and a shared reference to an atomic.
 unsafe impl<const MARKED: bool> Send for Record<'_, MARKED> {}
 // SAFETY: as above.
 unsafe impl<const MARKED: bool> Sync for Record<'_, MARKED> {}
@@ -51,15 +53,17 @@ pub(crate) enum Header {
 }
 
 impl Header {
-    /// Where the key starts, and the flags with the value's length.
+    /// Returns the key's offset, and the 16 bits that pack the flags and the value's length. For a
+    /// long record, only the flags in the result are valid.
     ///
     /// # Safety
-    /// A record or a free slot of the table is at `slot`. What it gives for a long record is true of its flags.
+    /// A record or a free slot of the table is at `slot`.
     #[inline(always)]
     unsafe fn read(self, slot: NonNull<u8>) -> (u32, u16) {
         match self {
             Self::Short => {
-                // SAFETY: the caller's promise.
+                // SAFETY: the caller guarantees a record or a free slot here, and in this table
+                // both have at least four bytes of header.
                 (SHORT_HEADER as u32, u16::from_le_bytes(unsafe { slot.add(2).cast().read() }))
             }
             Self::Bare(value_len) => (BARE_HEADER as u32, value_len.into()),
@@ -89,7 +93,7 @@ impl Layout {
         })
     }
 
-    /// The same record in a table with this `header`.
+    /// The layout of the same record in a table that uses `header`.
     #[inline(always)]
     pub fn under(self, header: Header, flags: u8) -> Self {
         let Header::Bare(value_len) = header else { return self };
@@ -142,7 +146,7 @@ impl Layout {
     ) -> Record<'a, MARKED> {
         let flags = flags & 0xF;
         let mut header = u32::from(mark) | u32::from(flags) << (16 + VALUE_LEN_BITS);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees exclusive use of a slot with room for this layout.
         unsafe {
             if !MARKED && self.key_start() == BARE_HEADER {
                 slot.add(MARK_BYTES).write(self.key_len as u8);
@@ -176,13 +180,13 @@ pub(crate) fn free_number([_, _, low, high]: [u8; SHORT_HEADER]) -> u16 {
 }
 
 impl<'a, const MARKED: bool> Record<'a, MARKED> {
-    /// Reads a slot, which may be free.
+    /// Reads the record in a slot, or returns `None` if the slot is free.
     ///
     /// # Safety
     /// The slot's header was written by this module, and for `'a` only its mark changes.
     #[inline(always)]
     pub(crate) unsafe fn read(slot: NonNull<u8>) -> Option<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees a valid header, as `read_under` requires.
         unsafe { Self::read_under(Header::Short, slot) }
     }
 
@@ -192,7 +196,8 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
     /// As for [`Self::read`].
     #[inline(always)]
     pub(crate) unsafe fn read_under(header: Header, slot: NonNull<u8>) -> Option<Self> {
-        // SAFETY: each read lies in the header that the bytes before it announce.
+        // SAFETY: the caller guarantees a valid header. The long lengths are read only after the
+        // key-length byte has shown that the header is long.
         unsafe {
             let (key_start, packed) = header.read(slot);
             let long_len = |at| u32::from_le_bytes(slot.add(at).cast().read());
@@ -218,7 +223,8 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
         }
     }
 
-    /// Reads a slot if it holds `key` and is not long, as with nearly every hit.
+    /// Returns the slot's record if it has this key and its header is not long. This fast path
+    /// serves nearly every hit.
     ///
     /// # Safety
     /// As for [`Self::read`].
@@ -228,7 +234,8 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
         slot: NonNull<u8>,
         key: &[u8],
     ) -> Option<Self> {
-        // SAFETY: every slot has at least this header.
+        // SAFETY: every slot, even a free or long one, has at least as many bytes as `header`
+        // reads.
         let (key_len, (key_start, packed)) = unsafe { (slot.add(1).read(), header.read(slot)) };
         if usize::from(key_len) != key.len() || key.len() >= FREE.into() {
             return None;
@@ -243,7 +250,7 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
     /// The key.
     #[inline(always)]
     pub fn key(&self) -> &'a [u8] {
-        // SAFETY: the invariant.
+        // SAFETY: `slot` starts a live record with this layout, and its key is unchanged for `'a`.
         unsafe {
             slice::from_raw_parts(
                 self.slot.add(self.layout.key_start()).as_ptr(),
@@ -255,7 +262,8 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
     /// The value.
     #[inline(always)]
     pub fn value(&self) -> &'a [u8] {
-        // SAFETY: the invariant.
+        // SAFETY: `slot` starts a live record with this layout, and its value is unchanged for
+        // `'a`.
         unsafe {
             slice::from_raw_parts(
                 self.slot.add(self.layout.value_start()).as_ptr(),
@@ -291,7 +299,8 @@ impl<'a, const MARKED: bool> Record<'a, MARKED> {
     /// The record's page is not shared, and nothing else uses its value for `'b`.
     #[inline(always)]
     pub(crate) unsafe fn value_unchecked_mut<'b>(self) -> &'b mut [u8] {
-        // SAFETY: the invariant, and the caller's promise.
+        // SAFETY: `slot` starts a live record with this layout, and the caller guarantees exclusive
+        // access to its value.
         unsafe {
             slice::from_raw_parts_mut(
                 self.slot.add(self.layout.value_start()).as_ptr(),
@@ -310,8 +319,8 @@ impl<'a> Record<'a, true> {
     /// A byte that readers may update, as an eviction policy needs. It moves with the record.
     #[inline(always)]
     pub fn mark(&self) -> &'a AtomicU8 {
-        // SAFETY: only a `FifoTable` lends marked records. Its pages are its own, and it reads or writes
-        // marks plainly only through `&mut self`, which `'a` rules out.
+        // SAFETY: only a `FifoTable` lends marked records, and it never shares its pages. It
+        // accesses marks non-atomically only through `&mut self`, which cannot exist during `'a`.
         unsafe { AtomicU8::from_ptr(self.slot.as_ptr()) }
     }
 }

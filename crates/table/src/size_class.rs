@@ -1,7 +1,8 @@
 //! Slot sizes, and the size of the next page for each.
 //!
-//! There is a slot of each size up to 32, and from there 16 to a doubling. A larger record has a page to itself.
-//! A small table of many sizes uses only some of the classes, since each costs it more than rounding does.
+//! There is a size class for each size up to 32 bytes, and above that 16 classes for each doubling.
+//! A record over 2 KiB has a page to itself. A small table with many record sizes uses only some of
+//! the classes, since each class in use costs more memory than coarser rounding does.
 
 use crate::block::PAGE_BYTES;
 use crate::record::MARK_BYTES;
@@ -9,16 +10,19 @@ use crate::record::MARK_BYTES;
 const MAX_SLOT_BYTES: usize = 2048;
 pub(crate) const SLOT_BITS: u32 = 10;
 const MIN_PAGE_BYTES: usize = 256;
-/// Up to this size a class doubles, so that a small table makes few allocations.
+/// Up to this size, a new page doubles its class's memory, so that a small table makes few
+/// allocations.
 const DOUBLING_PAGE_BYTES: usize = 1024;
-/// Beyond that a page adds at most this fraction to its class, so many classes waste no more than that.
+/// Past that size, a new page holds at most its class's bytes divided by this. That bounds the
+/// share of memory left unused, however many classes there are.
 const GROWTH_DIVISOR: usize = 16;
 
 const FEW_CLASSES: usize = 6;
 /// Stands for the class of a record that has a page to itself.
 pub(crate) const NO_CLASS: u8 = u8::MAX;
 
-/// By how coarse a table is, and by a record's length less one.
+/// Size classes, indexed first by coarseness (0 is the finest) and then by a record's length minus
+/// one.
 static CLASSES: [[u8; MAX_SLOT_BYTES]; 3] = {
     let mut classes = [[0; MAX_SLOT_BYTES]; 3];
     let mut at = 0;
@@ -47,7 +51,7 @@ pub(crate) fn class_of(len: usize, table_bytes: usize, classes_in_use: usize) ->
     CLASSES[coarser].get(len - 1).copied().unwrap_or(NO_CLASS)
 }
 
-/// The slot of a record of `len` in `class`.
+/// The slot size for a record of `len` bytes in `class`.
 pub(crate) fn slot_bytes(class: u8, len: usize) -> usize {
     match usize::from(class) {
         _ if class == NO_CLASS => len,
@@ -56,7 +60,7 @@ pub(crate) fn slot_bytes(class: u8, len: usize) -> usize {
     }
 }
 
-/// The slots and bytes of the next page, for a class that has `live` records.
+/// The slot count and byte size of the next page, for a class that has `live` records.
 #[inline]
 pub(crate) fn next_page(
     slot_bytes: usize,
@@ -65,7 +69,8 @@ pub(crate) fn next_page(
     classes_in_use: usize,
 ) -> (usize, usize) {
     let class_bytes = live * slot_bytes;
-    // Fewer pages make for fewer allocations, so a table takes full ones once it can afford the slack.
+    // Larger pages mean fewer allocations, so a table takes full-size pages once it is big enough
+    // to afford their unused slots.
     let is_affordable = table_bytes >= (classes_in_use * 16 * PAGE_BYTES).max(1 << 20)
         && class_bytes >= PAGE_BYTES / 2;
     let least = if is_affordable {
@@ -76,8 +81,7 @@ pub(crate) fn next_page(
     let wanted = (class_bytes / GROWTH_DIVISOR).clamp(least, PAGE_BYTES);
     let slots_in = |bytes: usize| (bytes - MARK_BYTES) / slot_bytes;
     let slots = slots_in(wanted).clamp(1, 1 << SLOT_BITS);
-    (
-        slots,
-        if slots == slots_in(PAGE_BYTES) { PAGE_BYTES } else { slots * slot_bytes + MARK_BYTES },
-    )
+    let is_full_size = slots == slots_in(PAGE_BYTES);
+    let bytes = if is_full_size { PAGE_BYTES } else { slots * slot_bytes + MARK_BYTES };
+    (slots, bytes)
 }

@@ -32,7 +32,7 @@ impl Table {
         Self::default()
     }
 
-    /// An empty table whose index is as `len` records will make it, so that adding them rehashes little.
+    /// An empty table whose index is sized for `len` records, so that adding them rehashes little.
     pub fn for_len(len: usize) -> Self {
         Self { index: Index::for_len(len), ..Self::default() }
     }
@@ -60,7 +60,7 @@ impl fmt::Debug for Table {
 }
 
 impl Table {
-    /// An empty table whose hashes the caller can compute without it.
+    /// An empty table that uses `hasher`, so that the caller can hash keys without the table.
     pub fn with_hasher(hasher: KeyHasher) -> Self {
         Self { index: Index::default(), arena: Arena::default(), hasher, len: 0 }
     }
@@ -164,7 +164,7 @@ impl Table {
     /// Replaces a record's four flag bits.
     #[inline]
     pub fn set_flags(&mut self, handle: Handle, flags: u8) {
-        // SAFETY: the record is read just before its one use.
+        // SAFETY: `old` comes straight from `own_record`, and is used only in the `reshape` call.
         let same = unsafe {
             let old = self.arena.own_record(handle);
             self.arena.reshape((handle, old), flags, (old.value().len(), 0), true)
@@ -172,8 +172,8 @@ impl Table {
         debug_assert!(same.is_ok_and(|(same, _)| same == handle));
     }
 
-    /// Gives a value a new length, and returns the record's handle from now on. At least its first
-    /// `kept` bytes stay, if it has that many; the rest are arbitrary.
+    /// Gives a value a new length, and returns the record's handle, which may have changed. The
+    /// first `kept` bytes are preserved, as far as both lengths allow. The rest are arbitrary.
     #[inline]
     pub fn resize(
         &mut self,
@@ -182,7 +182,7 @@ impl Table {
         value_len: usize,
         kept: usize,
     ) -> Result<Handle, Full> {
-        // SAFETY: the record is read just before its one use.
+        // SAFETY: `old` comes straight from `own_record`, and is used only in the `reshape` call.
         let (moved, _) = unsafe {
             let old = self.arena.own_record(handle);
             self.arena.reshape((handle, old), old.flags(), (value_len, kept), true)
@@ -207,12 +207,14 @@ impl Table {
 
     #[cold]
     fn clear(&mut self) {
-        (self.index, self.arena) = (Index::default(), Arena::new(self.arena.header()));
+        self.index = Index::default();
+        self.arena = Arena::new(self.arena.header());
     }
 
-    /// If half of the arena is holes, or more of a small one, frees one page by moving its records. Call it after removing or resizing.
+    /// Frees one page by moving its records, if over half of the arena is free slots. A small arena
+    /// tolerates a larger share. Call it after removing or resizing.
     ///
-    /// `moved` gets each record's old and new handle. During that call both can be read.
+    /// `moved` gets each record's old and new handle. Both handles are valid during that call.
     #[inline(always)]
     pub fn compact(&mut self, moved: impl FnMut(&Self, Handle, Handle)) {
         let (free, live) = (self.arena.free_bytes(), self.arena.live_bytes());
@@ -230,7 +232,7 @@ impl Table {
         for group in records.chunks(16) {
             group.iter().for_each(|&(_, hash)| self.index.prefetch(hash));
             for &(from, hash) in group {
-                // SAFETY: the record is read just before its one use.
+                // SAFETY: `old` comes straight from `own_record`, and is not used after `reshape`.
                 let copy = unsafe {
                     let old = self.arena.own_record(from);
                     let len = old.value().len();
@@ -260,7 +262,10 @@ impl Table {
 
     /// A record drawn uniformly.
     pub fn random(&self, rng: &mut impl Rng) -> Option<(Handle, Record<'_>)> {
-        let handle = (!self.is_empty()).then(|| self.index.random(rng))?;
+        if self.is_empty() {
+            return None;
+        }
+        let handle = self.index.random(rng);
         Some((handle, self.record(handle)))
     }
 }

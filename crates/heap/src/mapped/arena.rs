@@ -1,4 +1,7 @@
-//! Cuts blocks from chunks, joins them again when freed, and gives free pages back to the system.
+//! Cuts blocks from chunks, coalesces them when freed, and gives free pages back to the system.
+//!
+//! A block is *listed* while it is in the free lists. *Slack* is memory that is resident but not in
+//! use. A *sliver* is free space in a partly used page, which cannot be given back.
 
 use std::alloc::Layout;
 use std::ops::Range;
@@ -9,23 +12,29 @@ use super::free_lists::{FreeLists, KEPT_BYTES};
 use super::system::pointer;
 use crate::{Strictness, block_bytes};
 
-/// Free pages stay resident up to this much, and this share of what is in use.
+/// Free pages stay resident up to `SPARE_BYTES` plus the bytes in use divided by `SPARE_DIVISOR`.
 const SPARE_BYTES: usize = 256 << 10;
 const SPARE_DIVISOR: usize = 64;
-/// An arena that need not be strict puts off giving back the pages of large blocks, up to its being this big.
+/// Unless the heap is strict, an arena with at most this much resident delays giving back the pages
+/// of freed large blocks.
 const LENIENT_BYTES: usize = 32 << 20;
 const LARGE_BLOCK_BYTES: usize = 32 << 10;
-/// An arena is fragmented while its slivers are more than the spare bytes and this share of what is in use.
+/// An arena is fragmented while its slivers exceed `SPARE_BYTES` plus the bytes in use divided by
+/// this.
 const SLIVER_DIVISOR: usize = 40;
-/// A run of live blocks that is shorter than this wastes too much at its ends.
+/// A shorter run of adjacent live blocks wastes too much in the partly used pages at its ends, so
+/// its blocks are worth moving.
 const SHORT_RUN_BYTES: usize = 64 << 10;
-/// One system call for this much costs a fraction of a fault for each page.
+/// How much to prefault past a new block. One system call for this much costs a fraction of taking
+/// a fault on each page.
 const FAULTED_AHEAD_BYTES: usize = 64 << 10;
-/// More would keep the arena locked for too long.
+/// A block that needs more fresh memory than this is not prefaulted, since that would keep the
+/// arena locked for too long.
 const MAX_POPULATED_BYTES: usize = 256 << 10;
 /// Bounds the system calls that one `free` makes.
 const RELEASES_PER_CALL: usize = 16;
-/// A huge page is resident from its first byte on, which would burden a smaller arena.
+/// An arena with this much in use asks for huge pages ahead of need. A huge page becomes resident
+/// all at once, which would be too much overhead for a smaller arena.
 const HUGE_AHEAD_FROM_BYTES: usize = 128 << 20;
 
 /// How many arenas are fragmented.
@@ -38,12 +47,12 @@ const _: () = assert!(block_bytes(1) == GRANULE);
 pub(super) struct Arena {
     used_bytes: usize,
     resident_bytes: usize,
-    /// The part of the slack that releasing cannot lower: slivers, and huge pages ahead of need.
+    /// The slack that releasing pages cannot lower: slivers, and huge pages taken ahead of need.
     fixed_slack: usize,
     is_fragmented: bool,
-    /// The part of the slack that large blocks have left, which may stay until `trim`.
+    /// The slack left by freed large blocks, which may stay resident until `trim`.
     kept_bytes: usize,
-    /// Whether a call of `trim` is on its way.
+    /// Whether a call of `trim` is scheduled.
     is_trim_due: bool,
     trim_soon: fn() -> bool,
     chunks: usize,
@@ -51,7 +60,7 @@ pub(super) struct Arena {
 }
 
 impl Arena {
-    /// `trim_soon` sees to a later call of [`Self::trim`], and returns whether it could.
+    /// `trim_soon` schedules a later call of [`Self::trim`], and returns whether it could.
     pub const fn new(trim_soon: fn() -> bool) -> Self {
         Self {
             used_bytes: 0,
@@ -70,7 +79,7 @@ impl Arena {
         self.used_bytes
     }
 
-    /// With the bitmaps, which have a bit a granule.
+    /// The resident bytes, including the chunks' bitmaps at one bit for each granule.
     pub fn resident_bytes(&self) -> usize {
         self.resident_bytes + self.resident_bytes / GRANULE / 8
     }
@@ -79,14 +88,19 @@ impl Arena {
         self.resident_bytes - self.used_bytes
     }
 
-    /// `number` is this arena's. The size is from one byte to a quarter of a chunk.
+    /// Returns the address of a new block. `number` is this arena's index, which a new chunk
+    /// records. The size must be from one byte to a quarter of a chunk.
     pub fn allocate(&mut self, layout: Layout, number: usize) -> Option<usize> {
         let (block, is_dirty) = match self.free.find(block_bytes(layout.size()), layout.align()) {
-            // SAFETY: the lists have just named it.
+            // SAFETY: `find` has just returned `start`, so a listed block starts there.
             Some(start) => unsafe { self.free.remove(start) },
-            None => (Chunk::map(number).inspect(|_| self.chunks += 1)?, false),
+            None => {
+                let block = Chunk::map(number)?;
+                self.chunks += 1;
+                (block, false)
+            }
         };
-        // SAFETY: it has just been unlisted or mapped.
+        // SAFETY: the block has just been unlisted or mapped, and has room for `layout`.
         Some(unsafe { self.cut(block, is_dirty, layout) })
     }
 
@@ -96,7 +110,8 @@ impl Arena {
         let (start, bytes) =
             (block.start.next_multiple_of(layout.align()), block_bytes(layout.size()));
         self.used_bytes += layout.size();
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the block is this arena's, unused and unlisted, so
+        // each of its parts is too.
         unsafe {
             if start > block.start {
                 self.free.insert(block.start..start, false);
@@ -106,14 +121,15 @@ impl Arena {
         start
     }
 
-    /// Moves a block that borders on free ones into a smaller hole than it leaves. Holes then become
-    /// fewer and larger, and large ones go back to the system.
+    /// Moves a block that has a free neighbour into a hole smaller than the one that it leaves
+    /// behind. Holes then become fewer and larger, and large ones go back to the system.
     ///
     /// # Safety
     /// A live block of this arena with this layout is at `start`. If it moves, the old one is not used again.
     pub unsafe fn relocate(&mut self, start: usize, layout: Layout) -> Option<usize> {
         let bytes = block_bytes(layout.size());
-        // SAFETY: the caller's promise. An edge beside a live block belongs to a listed one.
+        // SAFETY: the caller guarantees a live block with this layout at `start`. An edge bit
+        // beside a live block belongs to a listed block.
         unsafe {
             let (chunk, end) = (Chunk::of(start), start + bytes);
             let from =
@@ -127,7 +143,7 @@ impl Arena {
             };
             let mut hole = self.free.find(bytes, layout.align())?;
             if (from..to).contains(&hole) {
-                // Its own neighbour fits best, so the next larger hole is tried.
+                // The best fit is the block's own neighbour, so try the next larger hole.
                 hole = self.free.find(self.free.size_at(hole) + GRANULE, layout.align())?;
             }
             let hole_bytes = self.free.size_at(hole);
@@ -143,31 +159,33 @@ impl Arena {
             let moved = self.cut(block, is_dirty, layout);
             pointer::<u8>(moved).copy_from_nonoverlapping(pointer(start), layout.size());
             self.free(start, layout.size());
-            // The slivers that have just joined may cover whole pages.
+            // The free space that has just been coalesced may cover whole pages.
             self.release_down_to(0);
             Some(moved)
         }
     }
 
-    /// Notes how much of the slack is slivers, and huge pages ahead of need.
+    /// Sets `fixed_slack`, and updates whether this arena counts as fragmented.
     #[inline]
     fn set_fixed_slack(&mut self, bytes: usize) {
         self.fixed_slack = bytes;
         let ahead = if self.used_bytes >= HUGE_AHEAD_FROM_BYTES { REGION_BYTES } else { 0 };
         let is_fragmented = bytes > SPARE_BYTES + ahead + self.used_bytes / SLIVER_DIVISOR;
-        match (std::mem::replace(&mut self.is_fragmented, is_fragmented), is_fragmented) {
+        let was_fragmented = std::mem::replace(&mut self.is_fragmented, is_fragmented);
+        match (was_fragmented, is_fragmented) {
             (false, true) => _ = FRAGMENTED.fetch_add(1, Relaxed),
             (true, false) => _ = FRAGMENTED.fetch_sub(1, Relaxed),
             _ => {}
         }
     }
 
-    /// Puts a block to use up to `end`, and lists the rest.
+    /// Allocates the part of a block before `end`, and returns the rest to the free lists.
     ///
     /// # Safety
     /// The block is this arena's, and from `end` on it is unused and unlisted.
     unsafe fn take_front(&mut self, block: Range<usize>, end: usize, mut is_dirty: bool) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the block is this arena's, and `&mut self` means that
+        // the arena is locked.
         let chunk = unsafe { Chunk::of(block.start) };
         let needed = block.start..block.end.min(end + KEPT_BYTES);
         let fresh_bytes = chunk.set_resident(needed.clone());
@@ -189,7 +207,7 @@ impl Arena {
             self.fixed_slack += ahead;
         }
         if end < block.end {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that the block is unused and unlisted from `end` on.
             unsafe { self.free.insert(end..block.end, is_dirty) };
         }
         self.kept_bytes = self.kept_bytes.min(self.slack());
@@ -203,7 +221,8 @@ impl Arena {
         if size >= LARGE_BLOCK_BYTES {
             self.kept_bytes += size;
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that this was a live block of this arena, so it is
+        // unlisted, and that it is not used again.
         unsafe { self.join_and_list(start..start + block_bytes(size)) };
     }
 
@@ -213,7 +232,8 @@ impl Arena {
     /// A live block of this arena with size `old` is at `start`. `new` is not zero.
     pub unsafe fn resize(&mut self, start: usize, old: usize, new: usize) -> Option<usize> {
         let [old_end, new_end] = [old, new].map(|size| start + block_bytes(size));
-        // SAFETY: the caller's promise. An edge just after a live block starts a listed one.
+        // SAFETY: the caller guarantees a live block of size `old` at `start`. An edge bit just
+        // after a live block marks the start of a listed block.
         unsafe {
             if new_end <= old_end {
                 self.used_bytes = self.used_bytes - old + new;
@@ -237,7 +257,8 @@ impl Arena {
     /// # Safety
     /// The block is this arena's, and is unused and unlisted.
     unsafe fn join_and_list(&mut self, mut block: Range<usize>) {
-        // SAFETY: the caller's promise. An edge beside an unlisted block belongs to a listed one.
+        // SAFETY: the caller guarantees that the block is this arena's, unused and unlisted. An
+        // edge bit beside an unlisted block belongs to a listed block.
         unsafe {
             let chunk = Chunk::of(block.start);
             let (whole, is_before_free, is_after_free) =
@@ -256,7 +277,8 @@ impl Arena {
                 self.free.insert(block, true);
             }
         }
-        // Slivers are freed with their neighbours, so they cannot stay many times what is in use.
+        // A sliver disappears when its live neighbours are freed, so the estimate is capped at the
+        // bytes in use.
         self.set_fixed_slack(self.fixed_slack.min(self.used_bytes));
         if self.slack() > self.fixed_slack + self.spare() && !self.put_off_release() {
             self.release_down_to(self.fixed_slack + self.spare() / 2);
@@ -267,13 +289,15 @@ impl Arena {
         SPARE_BYTES + self.used_bytes / SPARE_DIVISOR
     }
 
-    /// Returns whether it did.
+    /// Tries to leave the release of free pages to a later `trim`, and returns whether it could.
     #[inline]
     fn put_off_release(&mut self) -> bool {
         let may_wait = self.slack() <= self.fixed_slack + self.spare() + self.kept_bytes
             && self.resident_bytes <= LENIENT_BYTES
             && !Strictness::is_required();
-        self.is_trim_due = self.is_trim_due || may_wait && (self.trim_soon)();
+        if may_wait && !self.is_trim_due {
+            self.is_trim_due = (self.trim_soon)();
+        }
         may_wait && self.is_trim_due
     }
 

@@ -3,8 +3,9 @@
 //! ```text
 //! | arena | a bit a page: resident | a bit a granule: the edge of a free block | blocks .. |
 //! ```
-//! The edge bits tell a freed block whether its neighbours are free, so live blocks need no header.
-//! A *region* is the 2 MiB that one huge page covers.
+//! A *granule* is the 32-byte unit of block sizes. An edge bit marks the first or last granule of a
+//! free block. These bits show whether a freed block's neighbours are free, so live blocks need no
+//! header. A *region* is the 2 MiB that one huge page covers.
 
 use std::ops::Range;
 
@@ -15,13 +16,13 @@ use super::system;
 pub(super) const CHUNK_BYTES: usize = 32 << 20;
 pub(super) const GRANULE: usize = 32;
 pub(super) const REGION_BYTES: usize = 2 << 20;
-/// What a bit of `resident` stands for. The system's pages are a multiple of it.
+/// The bytes that one bit of `resident` covers. The system's page size is a multiple of this.
 pub(super) const PAGE_BYTES: usize = 4 << 10;
 const REGION_WORDS: usize = REGION_BYTES / PAGE_BYTES / 64;
 
 #[repr(C, align(64))]
 struct Header {
-    /// Never changed, so it is read before the arena is locked.
+    /// The owning process and arena. It never changes, so it can be read without the arena's lock.
     arena: (Process, usize),
     maps: Chunk,
 }
@@ -31,7 +32,7 @@ pub(super) struct Chunk {
     start: usize,
     /// A bit for each region that the kernel may give a huge page.
     huge: u32,
-    /// A bit for each region that has been given one before.
+    /// A bit for each region that has ever been given a huge page.
     was_huge: u32,
     resident: [u64; CHUNK_BYTES / PAGE_BYTES / 64],
     edges: [u64; CHUNK_BYTES / GRANULE / 64],
@@ -42,21 +43,25 @@ impl Chunk {
     pub fn map(arena: usize) -> Option<Range<usize>> {
         let start = system::map_aligned(CHUNK_BYTES)?;
         system::allow_huge_pages(start..start + CHUNK_BYTES, false);
-        // SAFETY: zeros make a header, and nobody else knows of this one.
+        // SAFETY: all zeros is a valid `Header`, and nothing else refers to the new mapping.
         let header = unsafe { &mut *system::pointer::<Header>(start) };
-        (header.arena, header.maps.start) = ((Process::current(), arena), start);
-        // Not counted, since the bitmaps take memory only where they are written.
+        header.arena = (Process::current(), arena);
+        header.maps.start = start;
+        // The header is left out of the arena's resident bytes, since its bitmaps take memory only
+        // where they are written.
         header.maps.set_resident(start..start + size_of::<Header>());
         Some(header.maps.blocks())
     }
 
-    /// The number of its arena, if that is this process's.
+    /// The number of the arena that owns `address`, or `None` if the chunk was inherited through
+    /// `fork`.
     ///
     /// # Safety
     /// The address is in a chunk.
     #[inline]
     pub unsafe fn arena_of(address: usize) -> Option<usize> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the address is in a chunk. Chunks are aligned, so
+        // masking gives the header.
         let (process, number) =
             unsafe { (*system::pointer::<Header>(address & !(CHUNK_BYTES - 1))).arena };
         process.is_current().then_some(number)
@@ -66,7 +71,8 @@ impl Chunk {
     /// The address is in a chunk whose arena is locked, and nothing else borrows that chunk for `'a`.
     #[inline(always)]
     pub unsafe fn of<'a>(address: usize) -> &'a mut Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the address is in a chunk, and exclusive access to
+        // that chunk.
         unsafe { &mut (*system::pointer::<Header>(address & !(CHUNK_BYTES - 1))).maps }
     }
 
@@ -83,7 +89,8 @@ impl Chunk {
         self.edges.get(granule / 64).is_some_and(|word| word >> (granule % 64) & 1 != 0)
     }
 
-    /// Whether a free block starts or ends in `bytes`, or near enough.
+    /// Whether a free block starts or ends in `bytes`. The answer is approximate, since the bounds
+    /// are rounded down to whole words of the bitmap.
     pub fn has_edge_in(&self, bytes: Range<usize>) -> bool {
         let word =
             |address: usize| address.saturating_sub(self.start).min(CHUNK_BYTES) / GRANULE / 64;
@@ -99,7 +106,8 @@ impl Chunk {
         }
     }
 
-    /// The words of `resident` that cover `bytes`, each with a mask of the pages that it touches.
+    /// The indices of the words of `resident` that cover `bytes`, each with a mask of the pages
+    /// that `bytes` touches.
     #[inline]
     fn words(&self, bytes: Range<usize>) -> impl Iterator<Item = (usize, u64)> + use<> {
         let [first, last] = [bytes.start, bytes.end - 1].map(|at| (at - self.start) / PAGE_BYTES);
@@ -124,7 +132,7 @@ impl Chunk {
         pages * PAGE_BYTES
     }
 
-    /// As [`Self::set_resident`], and has the system provide the pages now.
+    /// As [`Self::set_resident`], and also prefaults the pages.
     pub fn populate(&mut self, bytes: Range<usize>) -> usize {
         system::populate(bytes.start / system::page_bytes() * system::page_bytes()..bytes.end);
         self.set_resident(bytes)
@@ -135,7 +143,8 @@ impl Chunk {
         (start..start + REGION_BYTES, &self.resident[number * REGION_WORDS..][..REGION_WORDS])
     }
 
-    /// A region that empties and fills again and again is copied only the first time.
+    /// Allows a huge page for a region once all of it is resident. Collapsing the region into a
+    /// huge page copies it, so that is requested only the first time that it fills.
     #[cold]
     fn make_huge_if_full(&mut self, number: usize) {
         let (region, words) = self.region(number);
@@ -180,24 +189,25 @@ impl Chunk {
             self.resident[word] &= !mask;
             let number = word / REGION_WORDS;
             if self.huge & 1 << number != 0 {
-                // Or the kernel would fill the gap again, to make a huge page.
+                // Otherwise the kernel would make the released pages resident again, to form a huge
+                // page.
                 system::allow_huge_pages(self.region(number).0, false);
                 self.huge &= !(1 << number);
             }
         }
         if pages > 0 {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that nothing needs the contents of these pages.
             unsafe { system::release(whole) };
         }
         pages * PAGE_BYTES
     }
 
-    /// Returns how much of it was resident.
+    /// Unmaps the chunk at `address`, and returns how many of its bytes were resident.
     ///
     /// # Safety
     /// No block in the chunk at `address` is in use or listed.
     pub unsafe fn unmap(address: usize) -> usize {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that no block of the chunk is in use or listed.
         unsafe {
             let chunk = Self::of(address);
             let (start, words) = (chunk.start, chunk.words(chunk.blocks()));

@@ -3,8 +3,8 @@
 //! ```text
 //! | size | links in its bin | links among the dirty, in a block of a page or more | .. | size |
 //! ```
-//! The size at the end serves the block that follows, so the last block of a chunk has none. A block
-//! is *dirty* while it may cover whole pages that are resident.
+//! The size at the end lets the following block find this block's start, so the last block of a
+//! chunk omits it. A block is *dirty* while it may cover whole pages that are resident.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ const STEPS: usize = 32;
 const DOUBLINGS: usize = (CHUNK_BYTES / GRANULE / STEPS).ilog2() as usize + 1;
 const NONE: usize = 0;
 
-/// Where a block keeps each of its words.
+/// The index of each bookkeeping word within a free block.
 const SIZE: usize = 0;
 const BIN_LINKS: usize = 1;
 const IS_DIRTY: usize = 3;
@@ -26,7 +26,8 @@ pub(super) const KEPT_BYTES: usize = 2 * GRANULE;
 
 /// Invariant: the blocks in these lists are free, and lie in chunks of the arena that owns the lists.
 pub(super) struct FreeLists {
-    /// A bit for each doubling that has a block, and for each bin within it.
+    /// A bit for each doubling of the size that has a free block. `steps` has a bit for each
+    /// non-empty bin within a doubling.
     doublings: u32,
     steps: [u32; DOUBLINGS],
     bins: [Ring<BIN_LINKS>; DOUBLINGS * STEPS],
@@ -34,14 +35,15 @@ pub(super) struct FreeLists {
 }
 
 /// # Safety
-/// A free block that has this word starts at `block`, and its arena is locked.
+/// A free block starts at `block` and is long enough to hold word `index`. Its arena is locked.
 #[inline(always)]
 unsafe fn word<'a>(block: usize, index: usize) -> &'a mut usize {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that the word is in a free block, and holds the arena's lock.
     unsafe { &mut *pointer::<usize>(block).add(index) }
 }
 
-/// The newest of some blocks, which words `AT` and `AT + 1` link to older and to newer ones.
+/// A circular doubly linked list of free blocks, held by the address of the newest. In each block,
+/// word `AT` links to the next older block and word `AT + 1` to the next newer.
 #[derive(Clone, Copy)]
 struct Ring<const AT: usize>(usize);
 
@@ -50,7 +52,8 @@ impl<const AT: usize> Ring<AT> {
     /// As for [`word`], for this block and those in the ring.
     #[inline]
     unsafe fn push(&mut self, block: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that this block and those in the ring are free and have
+        // both link words.
         unsafe {
             let (older, oldest) = match std::mem::replace(&mut self.0, block) {
                 NONE => (block, block),
@@ -67,7 +70,8 @@ impl<const AT: usize> Ring<AT> {
     /// As for [`Self::push`], and the block is in the ring.
     #[inline]
     unsafe fn remove(&mut self, block: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the block is in the ring, so it and its neighbours
+        // have both link words.
         unsafe {
             let older = *word(block, AT);
             let newer = *word(block, AT + 1);
@@ -96,12 +100,13 @@ impl FreeLists {
     /// The start of a block in which `bytes` fit at a multiple of `align`.
     #[inline]
     pub fn find(&self, bytes: usize, align: usize) -> Option<usize> {
-        // A block that was freed by another of the same size is in this bin, among some too small.
-        let like = self.bins.get(bin_of(bytes))?.0;
-        // SAFETY: the invariant.
+        // A freed block of exactly this size goes to this bin, so the bin's newest block is tried
+        // first. Its size must be checked, since the bin also holds smaller blocks.
+        let newest = self.bins.get(bin_of(bytes))?.0;
+        // SAFETY: the closure is called only on a block from these lists.
         let end_of = |block| block + unsafe { self.size_at(block) };
-        if like != NONE && like.next_multiple_of(align) + bytes <= end_of(like) {
-            return Some(like);
+        if newest != NONE && newest.next_multiple_of(align) + bytes <= end_of(newest) {
+            return Some(newest);
         }
         let padded = bytes + align.saturating_sub(GRANULE);
         let least = bin_of(padded - GRANULE) + 1;
@@ -110,27 +115,26 @@ impl FreeLists {
             let larger = std::num::NonZero::new(self.doublings & u32::MAX << (doubling + 1))?;
             (doubling, steps) = (larger.trailing_zeros() as usize, u32::MAX);
         }
-        Some(
-            self.bins[doubling * STEPS + (self.steps[doubling] & steps).trailing_zeros() as usize]
-                .0,
-        )
+        let step = (self.steps[doubling] & steps).trailing_zeros() as usize;
+        Some(self.bins[doubling * STEPS + step].0)
     }
 
     /// # Safety
     /// One of these lists' blocks starts at `start`.
     #[inline]
     pub unsafe fn size_at(&self, start: usize) -> usize {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that a listed block starts at `start`.
         unsafe { *word(start, SIZE) }
     }
 
     /// The start of the free block that ends at `address`.
     ///
     /// # Safety
-    /// One of these lists' blocks does.
+    /// One of these lists' blocks ends at `address`.
     #[inline]
     pub unsafe fn start_before(&self, address: usize) -> usize {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that a listed block ends at `address`. Its last word is its
+        // size.
         address - unsafe { *word(address - size_of::<usize>(), 0) }
     }
 
@@ -141,7 +145,8 @@ impl FreeLists {
         let (start, bytes, bin) = (block.start, block.len(), bin_of(block.len()));
         self.doublings |= 1 << (bin / STEPS);
         self.steps[bin / STEPS] |= 1 << (bin % STEPS);
-        // SAFETY: the caller's promise, and the invariant. A granule has room for four words.
+        // SAFETY: the caller guarantees that the block is unused and in this arena, as listed
+        // blocks are. Even a block of one granule has room for four words: two sizes and two links.
         unsafe {
             Chunk::of(start).set_edges(&block, true);
             *word(start, SIZE) = bytes;
@@ -164,7 +169,8 @@ impl FreeLists {
     /// One of these lists' blocks starts at `start`.
     #[inline]
     pub unsafe fn remove(&mut self, start: usize) -> (Range<usize>, bool) {
-        // SAFETY: the caller's promise, and the invariant.
+        // SAFETY: the caller guarantees that the block is listed, so it and the blocks that it
+        // links to are free and in this arena.
         unsafe {
             let block = start..start + *word(start, SIZE);
             let bin = bin_of(block.len());
@@ -182,10 +188,13 @@ impl FreeLists {
         }
     }
 
-    /// The block that has been dirty for longest, which counts as clean from now on.
+    /// Returns the block that has been dirty for longest, and marks it clean. It stays in its bin.
     pub fn take_dirty(&mut self) -> Option<Range<usize>> {
-        let newest = Some(self.dirty.0).filter(|&newest| newest != NONE)?;
-        // SAFETY: the invariant, and a dirty block has these words.
+        let newest = self.dirty.0;
+        if newest == NONE {
+            return None;
+        }
+        // SAFETY: dirty blocks are listed, and are at least a page long, so they have these words.
         unsafe {
             let oldest = *word(newest, DIRTY_LINKS + 1);
             self.dirty.remove(oldest);

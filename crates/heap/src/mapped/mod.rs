@@ -1,4 +1,4 @@
-//! The heap on Linux: arenas of mapped memory, and a mapping apiece for the largest blocks.
+//! The heap on Linux: arenas of mapped memory, and a separate mapping for each very large block.
 
 mod arena;
 mod chunk;
@@ -18,29 +18,33 @@ use shardis_host::PerProcess;
 
 const MAX_ARENAS: usize = 8;
 const MAX_ARENA_BLOCK_BYTES: usize = CHUNK_BYTES / 4;
-/// A bigger block wastes little beside its own size, wherever it is.
+/// Defragmentation leaves larger blocks in place, since they waste little relative to their size.
 const MAX_MOVED_BYTES: usize = 64 << 10;
 const TRIM_AFTER: Duration = Duration::from_secs(1);
 
 #[repr(align(128))]
 struct Locked(Mutex<Arena>);
 
-/// A child of `fork` may inherit an arena that is half changed. So it starts its own, and never frees
-/// or resizes a block of its parent's.
+/// A child of `fork` may inherit an arena that is half changed. So the child starts its own arenas,
+/// and never frees or resizes a block in its parent's.
 static ARENAS: PerProcess<[Locked; MAX_ARENAS]> =
     PerProcess::new(|| [const { Locked(Mutex::new(Arena::new(trim_soon))) }; MAX_ARENAS]);
 /// The bytes of the blocks that have a mapping of their own.
 static LARGE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// The arena that this thread moved to. Until it has had to wait, it uses the first.
+    /// This thread's arena. It is `None`, meaning the first, until the thread finds that one
+    /// locked.
     static HOME: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
+/// Starts a thread that trims every arena after [`TRIM_AFTER`]. Returns whether it started.
 fn trim_soon() -> bool {
     let trim = || {
         std::thread::sleep(TRIM_AFTER);
-        ARENAS.get().iter().for_each(|arena| while arena.0.lock().trim() {});
+        for arena in ARENAS.get() {
+            while arena.0.lock().trim() {}
+        }
     };
     std::thread::Builder::new().name("shardis-pages".into()).spawn(trim).is_ok()
 }
@@ -65,12 +69,12 @@ fn choose_home() -> usize {
     home
 }
 
-/// The block's arena, unless that is another process's.
+/// Locks the arena that owns the block. Returns `None` if the block was inherited through `fork`.
 ///
 /// # Safety
 /// `start` is a live block of an arena.
 unsafe fn lock_owner(start: NonNull<u8>) -> Option<MutexGuard<'static, Arena>> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `start` is a live block of an arena, so it is in a chunk.
     Some(ARENAS.get()[unsafe { Chunk::arena_of(start.addr().get()) }?].0.lock())
 }
 
@@ -93,7 +97,8 @@ pub(crate) unsafe fn allocate(layout: Layout) -> Option<NonNull<u8>> {
 /// # Safety
 /// `start` came from this module with this layout, and is not used again.
 pub(crate) unsafe fn free(start: NonNull<u8>, layout: Layout) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `start` was allocated here with this layout, and is not
+    // used again. The size tells whether it has its own mapping.
     unsafe {
         if layout.size() > MAX_ARENA_BLOCK_BYTES {
             system::unmap(start.addr().get(), layout.size());
@@ -104,12 +109,13 @@ pub(crate) unsafe fn free(start: NonNull<u8>, layout: Layout) {
     }
 }
 
-/// Resizes a block if that takes no copy.
+/// Resizes a block without copying it, or returns `None` if that is not possible.
 ///
 /// # Safety
 /// As for [`free`], if it succeeds. `size` is not zero.
 pub(crate) unsafe fn resize(start: NonNull<u8>, old: Layout, size: usize) -> Option<NonNull<u8>> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `start` is a live block with layout `old`, and uses only
+    // the returned pointer after a success.
     let address = unsafe {
         match [old.size(), size].map(|size| size > MAX_ARENA_BLOCK_BYTES) {
             [true, true] => system::remap(start.addr().get(), old.size(), size)
@@ -134,7 +140,8 @@ pub(crate) unsafe fn relocate(start: NonNull<u8>, layout: Layout) -> Option<NonN
     if layout.size() > MAX_MOVED_BYTES {
         return None;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees that `start` is a live block with this layout, and uses only
+    // the returned pointer after a move.
     NonNull::new(system::pointer(unsafe {
         lock_owner(start)?.relocate(start.addr().get(), layout)
     }?))

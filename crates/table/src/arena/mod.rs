@@ -1,7 +1,8 @@
 //! Stores records in pages of equal slots, and names each by a four-byte handle.
 //!
-//! A freed slot joins its page's free list and serves the next record of that size. When sizes shift and
-//! holes stay, the table empties a page by moving its records into other pages' holes.
+//! A freed slot joins its page's free list and serves the next record of that size. When record
+//! sizes change and free slots go unused, the table *evacuates* a page: it moves the page's records
+//! into free slots of other pages, and frees the page.
 
 mod pages;
 
@@ -16,7 +17,7 @@ use crate::record::{self, Header, Layout, MARK_BYTES, Record};
 use crate::size_class::{self, NO_CLASS, SLOT_BITS};
 use crate::{Full, Handle};
 
-/// What a free slot needs for its header.
+/// The smallest slot that can hold the header of a free slot.
 const MIN_SLOT_BYTES: usize = 3;
 const NO_SLOT: u16 = u16::MAX;
 const NO_PAGE: u32 = u32::MAX;
@@ -43,9 +44,9 @@ impl Handle {
 
 /// All that reading, allocating and freeing need to know of a page, in half a cache line.
 ///
-/// Invariant: `start` is that of the page's block, which has `slots` slots, and whose first
-/// `formatted` slots each have a header. Records here have no mark, so each slot's first byte is the last of
-/// the one before, and the block has one byte more than its slots.
+/// Invariant: `start` points at the page's block, which has `slots` slots. The first `formatted`
+/// slots each have a header. Records here have no mark, so each slot's mark byte overlaps the last
+/// byte of the previous slot, and the block is one byte longer than its slots.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Page {
@@ -56,14 +57,15 @@ struct Page {
     live: u16,
     first_free: u16,
     class: u8,
-    /// The class's pages that have a free slot form a ring. Others have no `next`.
+    /// Links in the ring of this class's *open* pages, which are those with a free slot. A page
+    /// outside the ring has `NO_PAGE` in `next`.
     previous: u32,
     next: u32,
 }
 
 const _: () = assert!(size_of::<Page>() <= 32);
 
-// SAFETY: `start` is only a copy of what a `Block` in the same arena owns.
+// SAFETY: `start` only points into a `Block` that the same arena owns.
 unsafe impl Send for Page {}
 // SAFETY: as above.
 unsafe impl Sync for Page {}
@@ -83,7 +85,8 @@ impl Page {
 
 #[derive(Clone, Copy)]
 struct Class {
-    /// The page that is filled first: the last to have had a slot freed while full.
+    /// The page to fill first: the one most recently added, or most recently given a free slot
+    /// after being full.
     open: u32,
     live: u32,
     free: u32,
@@ -106,7 +109,8 @@ struct Counts {
 pub(crate) struct Arena {
     pages: HeapVec<Page>,
     header: Header,
-    /// Until it is set, no block is shared, and a write need not look at its block.
+    /// Whether this arena has been cloned or is a clone. While it is false no block is shared, so a
+    /// write can skip checking its block.
     was_cloned: AtomicBool,
     classes: HeapVec<Class>,
     counts: Counts,
@@ -167,7 +171,7 @@ impl Arena {
     pub fn get(&self, handle: Handle) -> Option<Record<'_>> {
         let page =
             self.pages.get(handle.page()).filter(|it| handle.slot() < it.formatted.into())?;
-        // SAFETY: the page's invariant, and `&self` keeps the page alive and unchanged.
+        // SAFETY: a formatted slot has a header, and `&self` keeps the page alive and unchanged.
         unsafe { Record::read_under(self.header, NonNull::new_unchecked(page.slot(handle.slot()))) }
     }
 
@@ -183,11 +187,13 @@ impl Arena {
     #[inline(always)]
     pub unsafe fn get_if_short(&self, handle: Handle, key: &[u8]) -> Option<Record<'_>> {
         debug_assert!(self.get(handle).is_some());
-        // SAFETY: the caller's promise, and as in `get`.
+        // SAFETY: the caller guarantees that the handle names a record, so its page exists and its
+        // slot is formatted. `&self` keeps the page alive and unchanged.
         unsafe {
             let page = self.pages.get_unchecked(handle.page());
             let slot = page.slot(handle.slot());
-            // Where the value ends is known only from the header, which would make its miss wait.
+            // Prefetch the end of the slot. The value's exact end is known only from the header,
+            // and waiting for that would make the two cache misses sequential.
             prefetch(page.slot_end(slot));
             Record::read_if_short(self.header, NonNull::new_unchecked(slot), key)
         }
@@ -225,7 +231,7 @@ impl Arena {
         size_class::class_of(len, self.live_bytes(), self.counts.classes_in_use)
     }
 
-    /// A page that no clone shares.
+    /// Returns a page for writing, after copying it if a clone shares it.
     #[inline(always)]
     fn own_page(&mut self, number: usize) -> &mut Page {
         if *self.was_cloned.get_mut() {
@@ -240,20 +246,20 @@ impl Arena {
         self.pages[number].start = self.blocks[number].start();
     }
 
-    /// A record that may be written to.
+    /// Returns a record for writing, after copying its page if a clone shares it.
     ///
     /// # Safety
-    /// It is used only until the arena next changes.
+    /// The record is used only until the arena next changes.
     #[inline(always)]
     pub unsafe fn own_record<'a>(&mut self, handle: Handle) -> Record<'a> {
         self.own_page(handle.page());
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees not to use the record after the arena changes.
         unsafe { self.record(handle).detach() }
     }
 
     #[inline(always)]
     pub fn value_mut(&mut self, handle: Handle) -> &mut [u8] {
-        // SAFETY: the record is this arena's alone, and `&mut self` is held.
+        // SAFETY: `own_record` unshares the page, and the result borrows `self` mutably.
         unsafe { self.own_record(handle).value_unchecked_mut() }
     }
 
@@ -274,18 +280,19 @@ impl Arena {
         let open = self.classes.get(usize::from(class)).map_or(NO_PAGE, |class| class.open);
         let number = if open == NO_PAGE { self.add_page(class, len)? } else { open as usize };
         let page = self.own_page(number);
-        // A page with room and no free slot has one that is not formatted yet.
+        // The page has room, so if its free list is empty it has an unformatted slot.
         let is_fresh = page.first_free == NO_SLOT;
         let index = usize::from(if is_fresh { page.formatted } else { page.first_free });
         let slot = page.slot(index);
         if is_fresh {
             page.formatted += 1;
         } else {
-            // SAFETY: a free slot is a formatted one.
+            // SAFETY: a slot in the free list has a free slot's header.
             page.first_free = record::free_number(unsafe { slot.cast::<[u8; 4]>().read() });
         }
         page.live += 1;
-        let (slot_bytes, is_full) = (page.slot_bytes as usize, page.live == page.slots);
+        let slot_bytes = page.slot_bytes as usize;
+        let is_full = page.live == page.slots;
         self.counts.live_bytes += slot_bytes;
         self.counts.free_bytes -= slot_bytes;
         if let Some(class) = self.classes.get_mut(usize::from(class)) {
@@ -310,9 +317,10 @@ impl Arena {
         }
     }
 
-    /// Gives a record new flags and a value of `value_len` that starts with up to `kept` old bytes.
-    /// It stays in its slot if that is not much too large, and `may_stay`. Otherwise
-    /// the result is a copy, and the caller frees the old slot.
+    /// Gives a record new flags and a value of `value_len` bytes, of which up to `kept` are carried
+    /// over from the old value. The record stays in its slot if `may_stay` is set, it still fits,
+    /// and the slot is not much too large. Otherwise the result is a copy, and the caller frees the
+    /// old slot.
     ///
     /// # Safety
     /// `old` is what [`Self::own_record`] would now give for `handle`.
@@ -324,16 +332,16 @@ impl Arena {
         (value_len, kept): (usize, usize),
         may_stay: bool,
     ) -> Result<(Handle, Record<'a>), Full> {
-        let (new, page) = (
-            Layout::checked(old.key().len(), value_len)?.under(self.header, flags),
-            &self.pages[handle.page()],
-        );
-        let (len, slot_bytes, slot) =
-            (new.len() - MARK_BYTES, page.slot_bytes as usize, page.slot(handle.slot()));
-        // A record that shrinks by steps moves only now and then.
+        let new = Layout::checked(old.key().len(), value_len)?.under(self.header, flags);
+        let page = &self.pages[handle.page()];
+        let len = new.len() - MARK_BYTES;
+        let slot_bytes = page.slot_bytes as usize;
+        let slot = page.slot(handle.slot());
+        // The slack lets a record that shrinks gradually move only now and then.
         let slack = if page.class == NO_CLASS { len / 16 } else { len / 2 };
         let is_snug = value_len == old.value().len() || slot_bytes <= len + slack + 4;
-        // SAFETY: the caller's promise. Adding a record moves no other, since this page is unshared.
+        // SAFETY: the caller guarantees that `old` is current and its page unshared. So `insert`
+        // does not move that page, and `old` stays valid.
         unsafe {
             if may_stay
                 && len <= slot_bytes
@@ -359,7 +367,8 @@ impl Arena {
         assert!(handle.slot() < page.formatted.into());
         let next = std::mem::replace(&mut page.first_free, handle.slot() as u16);
         let [_, header @ ..] = record::free_header(next);
-        // SAFETY: the page's invariant; it is this arena's alone, and `&mut self` is held.
+        // SAFETY: the slot is formatted, so it has room for a header. `own_page` has unshared the
+        // page, and `&mut self` is held.
         unsafe { page.slot(handle.slot()).add(MARK_BYTES).cast::<[u8; 3]>().write(header) };
         let (page, counts) = (&mut self.pages[number], &mut self.counts);
         counts.live_bytes -= page.slot_bytes as usize;
@@ -375,8 +384,9 @@ impl Arena {
         if class.free >= slots || class.live * 4 <= slots {
             counts.loose_classes |= 1 << page.class;
         }
-        // An empty page is kept while it is small or the only one with room, or else a record that
-        // comes and goes would take a page with it each time. Compaction takes it if need be.
+        // An empty page is kept if it is small, or if it is the only page with room in a class that
+        // still has records. Otherwise adding and removing one record would allocate and free a
+        // page each time. Compaction frees the page later if need be.
         let is_full_size = usize::from(page.slots + 1) * page.slot_bytes as usize > PAGE_BYTES / 2;
         if page.live == 0 && is_full_size && (class.free > slots || class.live == 0) {
             self.release(number);

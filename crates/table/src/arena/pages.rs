@@ -12,7 +12,7 @@ use crate::size_class::{self, NO_CLASS, SLOT_BITS};
 const MAX_PAGES: usize = (1 << (32 - SLOT_BITS)) - 1;
 
 impl Arena {
-    /// The slots and bytes of the next page for a class that has `live` records.
+    /// The slot count and byte size of the next page, for a class that has `live` records.
     fn next_page(&self, slot_bytes: usize, live: u32) -> (usize, usize) {
         size_class::next_page(
             slot_bytes,
@@ -108,10 +108,11 @@ impl Arena {
         }
         self.counts.free_bytes -= usize::from(page.slots) * page.slot_bytes as usize;
         (page.formatted, page.slots) = (0, 0);
-        self.counts.block_bytes -=
-            std::mem::replace(&mut self.blocks[number], Block::new(0)).bytes();
+        self.counts.block_bytes -= self.blocks[number].bytes();
+        self.blocks[number] = Block::new(0);
         self.unused_pages.push_frugally(number as u32);
-        // A record that grew through many sizes and left would otherwise cost a tiny table for ever.
+        // Trim the list of classes. Otherwise one record that grew through many sizes would leave a
+        // tiny table with a long list for ever, even after its removal.
         if self.live_bytes() < PAGE_BYTES / 8 {
             let kept = self
                 .classes
@@ -136,7 +137,8 @@ impl Arena {
     /// Picks a page that is worth emptying and closes it. Follow with [`Self::finish_evacuation`].
     pub fn start_evacuation(&mut self) -> Option<usize> {
         const SAMPLES: usize = 8;
-        // Moving records may take a few small pages before it frees one.
+        // Keep some page numbers in reserve: an evacuation may add a few small pages before it
+        // frees one.
         while self.may_be_loose() && self.pages.len() - self.unused_pages.len() + 64 < MAX_PAGES {
             let class_number = self.counts.loose_classes.trailing_zeros() as usize;
             let class = self.classes[class_number];
@@ -161,7 +163,7 @@ impl Arena {
         None
     }
 
-    /// Gives up a page whose records have all been duplicated.
+    /// Frees a page whose records have all been copied to other pages.
     pub fn finish_evacuation(&mut self, number: usize) {
         let Page { slot_bytes, live, class, .. } = self.pages[number];
         let class = &mut self.classes[usize::from(class)];
@@ -177,10 +179,9 @@ impl Arena {
 impl Defragment for Arena {
     fn defragment(&mut self) -> bool {
         let has_moved = self.blocks[..].defragment();
-        self.pages
-            .iter_mut()
-            .zip(self.blocks.iter())
-            .for_each(|(page, block)| page.start = block.start());
+        for (page, block) in self.pages.iter_mut().zip(self.blocks.iter()) {
+            page.start = block.start();
+        }
         has_moved
             | self.pages.defragment()
             | self.blocks.defragment()

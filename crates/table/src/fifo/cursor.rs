@@ -7,15 +7,16 @@ use crate::{Full, KeyHash, Record};
 pub struct Cursor<'a> {
     table: &'a mut FifoTable,
     hash: KeyHash,
-    /// Invariant: read since the table last changed.
+    /// The key's record, if it has one. Invariant: it was read after the table last changed.
     found: Option<(Location, Record<'a, true>)>,
 }
 
 impl FifoTable {
-    /// The place of `key`.
+    /// Looks up `key`, and returns a cursor for it whether or not it has a record.
     #[inline(always)]
     pub fn cursor(&mut self, hash: KeyHash, key: &[u8]) -> Cursor<'_> {
-        // SAFETY: only the cursor can change the table, and it keeps its invariant.
+        // SAFETY: while the cursor lives only it can change the table, and it refreshes `found` on
+        // every change.
         let found = self.find(hash, key).map(|(at, record)| (at, unsafe { record.detach() }));
         Cursor { table: self, hash, found }
     }
@@ -48,9 +49,10 @@ impl Cursor<'_> {
         unsafe { record.value_unchecked_mut() }
     }
 
-    /// Gives the key a record with these four bits of flags and a value of `len`, which starts with
-    /// up to `kept` of its old bytes and is otherwise arbitrary. `key` is the one that the cursor was
-    /// made for. Without a `placement`, a record stays in its queue and a new one joins the first.
+    /// Gives the key a record with these four bits of flags and a value of `len` bytes. Up to
+    /// `kept` bytes are carried over from the old value, and the rest are arbitrary. `key` must be
+    /// the key that the cursor was made for. Without a `placement`, an existing record stays in its
+    /// queue and a new one joins queue 0.
     #[inline(always)]
     pub fn put(
         &mut self,
@@ -59,9 +61,10 @@ impl Cursor<'_> {
         (len, kept): (usize, usize),
         placement: Option<Placement>,
     ) -> Result<Location, Full> {
-        // Forgotten first, so that no panic leaves a stale record behind.
+        // `found` is cleared first, so that a panic cannot leave a stale record in the cursor.
         let found = self.found.take();
-        // SAFETY: the record is current, and the result is kept under the invariant.
+        // SAFETY: the old record is current. The new one is kept only in `found`, which is
+        // refreshed whenever the table changes.
         let put = unsafe {
             match found {
                 None => {
@@ -84,9 +87,11 @@ impl Cursor<'_> {
         }
     }
 
-    /// Forgets the record, and then does as [`FifoTable::compact`].
+    /// Calls [`FifoTable::compact`]. That may move the record, so the cursor has no record
+    /// afterwards.
     #[inline(always)]
     pub fn compact(&mut self, moved: impl FnMut(Location, Location, Record<'_, true>)) {
-        self.table.compact(self.found.take().is_none(), moved);
+        let after_removal = self.found.take().is_none();
+        self.table.compact(after_removal, moved);
     }
 }

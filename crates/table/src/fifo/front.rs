@@ -10,20 +10,22 @@ use crate::{KeyHash, Record};
 
 const MAX_RECORDS: usize = u32::BITS as usize;
 
-/// Some records at the front of a queue, each either kept or not. Nothing changes until [`Self::clear`].
+/// A batch of records at the front of a queue, each to be either kept or removed. The table does
+/// not change until [`Self::clear`].
 pub struct Front<'a> {
     table: &'a mut FifoTable,
-    /// Invariant: the first `len` are the first records of one page, in order, and they take `bytes`.
+    /// Invariant: the first `len` entries are the first records of one page, in order, and those
+    /// records take `bytes` in all.
     records: [(KeyHash, Location); MAX_RECORDS],
     len: usize,
     bytes: usize,
-    /// Where the last of them ends.
+    /// The offset in the page at which the batch's last record ends.
     end: usize,
-    /// A bit for each of them.
+    /// A bit for each record in the batch, set if the record is kept.
     kept: u32,
 }
 
-/// The numbers of the bits that are set.
+/// The positions of the bits that are set, lowest first.
 #[inline(always)]
 fn ones(mut bits: u32) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
@@ -34,8 +36,9 @@ fn ones(mut bits: u32) -> impl Iterator<Item = usize> {
 }
 
 impl FifoTable {
-    /// Offers `keeps` the records of a queue's first page, oldest first, until it gives no answer
-    /// or has given 32. The first `likely_bytes` are prefetched. It may keep a record only if [`Self::can_move_records`].
+    /// Asks `keeps` whether to keep each record of a queue's first page, oldest first, until it
+    /// returns `None` or has answered for 32 records. The first `likely_bytes` of records are
+    /// prefetched. `keeps` may return `Some(true)` only if [`Self::can_move_records`].
     #[inline(always)]
     pub fn front(
         &mut self,
@@ -75,7 +78,7 @@ impl Front<'_> {
         self.len
     }
 
-    /// Whether there are none.
+    /// Whether the batch has no records.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.len == 0
@@ -91,7 +94,7 @@ impl Front<'_> {
     pub fn leaving(&self) -> impl Iterator<Item = (KeyHash, Found<'_>)> {
         ones(self.leaving_bits()).map(|number| {
             let (hash, at) = self.records[number];
-            // SAFETY: the invariant.
+            // SAFETY: `number` is below `len`, so `at` is the location of a record.
             (hash, (at, unsafe { self.table.pages.record(at) }))
         })
     }
@@ -105,7 +108,8 @@ impl Front<'_> {
         mut moved: impl FnMut(Location, Location, Record<'_, true>),
     ) {
         assert!(self.kept == 0 || self.table.can_move_records());
-        let (leaving, kept) = (self.leaving_bits(), std::mem::take(&mut self.kept));
+        let leaving = self.leaving_bits();
+        let kept = std::mem::take(&mut self.kept);
         let len @ 1.. = std::mem::take(&mut self.len) else { return };
         let FifoTable { index, pages, hasher } = &mut *self.table;
         let mut copies = [Location::default(); MAX_RECORDS];
@@ -113,7 +117,8 @@ impl Front<'_> {
             let (hash, at) = self.records[number];
             index.remove(hash, at.0, &(&*pages, &*hasher));
         }
-        // SAFETY: the invariant. Each copy is written at once, and adding a record moves no other.
+        // SAFETY: the batch is the first `len` records of one page. Each copy is written at once,
+        // and adding a record moves no other.
         unsafe {
             for number in ones(kept) {
                 let (hash, from) = self.records[number];

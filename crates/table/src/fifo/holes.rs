@@ -1,4 +1,5 @@
-//! The gaps that removed records leave in one queue's pages, listed by size for others to fill.
+//! The holes that removed records leave in one queue's pages, in free lists by size so that later
+//! records can fill them.
 //!
 //! ```text
 //! | free header with the size in fours | previous: u32 | next: u32 | .. |
@@ -16,11 +17,11 @@ const NONE: u32 = u32::MAX;
 const PREVIOUS: usize = 1;
 const NEXT: usize = 2;
 
-/// Invariant: the lists have each hole of the queue that is big enough, and nothing else. The first
-/// of a list has any `previous`.
+/// Invariant: the lists hold exactly the queue's holes of at least `MIN_LISTED_BYTES`. The
+/// `previous` link of the first hole in a list is arbitrary.
 #[derive(Default)]
 pub(super) struct Holes(
-    /// Made for the first hole, since many queues never have one.
+    /// Allocated when the first hole is listed, since many queues never have one.
     Option<HeapBox<Bins>>,
 );
 
@@ -42,17 +43,18 @@ fn bin_of(bytes: usize) -> usize {
 /// A listed hole starts at `at`.
 #[inline(always)]
 unsafe fn link<'a>(starts: &Starts, at: u32, which: usize) -> &'a mut u32 {
-    // SAFETY: the caller's promise. Such a hole is aligned, and has room for both links.
+    // SAFETY: the caller guarantees a listed hole at `at`. A listed hole is aligned, and has room
+    // for both links.
     unsafe { starts.address(Location(Handle::from_bits(at))).cast().add(which).as_mut() }
 }
 
 /// The size of the hole at `at`.
 ///
 /// # Safety
-/// A hole starts there.
+/// A hole starts at `at`.
 #[inline(always)]
 pub(super) unsafe fn size_of_hole(starts: &Starts, at: Location) -> usize {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller guarantees a hole at `at`, and every hole has a header.
     usize::from(record::free_number(unsafe { starts.address(at).cast().read() })) * ALIGN
 }
 
@@ -61,13 +63,13 @@ impl Holes {
         self.0.as_deref().map_or(0, size_of_val)
     }
 
-    /// Makes a hole, and returns whether that took memory.
+    /// Turns these bytes into a hole. Returns whether the bins had to be allocated.
     ///
     /// # Safety
     /// These bytes are unused, and in a page of this queue.
     #[inline]
     pub unsafe fn add(&mut self, starts: &Starts, at: Location, bytes: usize) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that these bytes are unused and within a page.
         unsafe { starts.address(at).cast().write(record::free_header((bytes / ALIGN) as u16)) };
         if bytes < MIN_LISTED_BYTES {
             return false;
@@ -77,7 +79,7 @@ impl Holes {
         let Bins { occupied, firsts } = &mut **self.0.get_or_insert_with(empty);
         let next = std::mem::replace(&mut firsts[bin], this);
         *occupied |= 1 << bin;
-        // SAFETY: this hole is listed now, and `next` by the invariant.
+        // SAFETY: this hole has just been listed, and `next` came from the list.
         unsafe {
             *link(starts, this, NEXT) = next;
             if next != NONE {
@@ -90,10 +92,11 @@ impl Holes {
     /// Unlists a hole, and returns its size.
     ///
     /// # Safety
-    /// A hole of this queue starts at `at`, and is no longer one afterwards.
+    /// A hole of this queue starts at `at`. The caller stops treating it as a hole.
     #[inline]
     pub unsafe fn remove(&mut self, starts: &Starts, at: Location) -> usize {
-        // SAFETY: the caller's promise, and the invariant.
+        // SAFETY: the caller guarantees a hole of this queue at `at`. If it is big enough it is
+        // listed, and its links lead to listed holes.
         unsafe {
             let (bytes, this) = (size_of_hole(starts, at), at.0.to_bits());
             if let Some(Bins { occupied, firsts }) = self.0.as_deref_mut()
@@ -115,16 +118,16 @@ impl Holes {
         }
     }
 
-    /// About the smallest hole with room for `bytes`.
+    /// A hole with room for `bytes`, and close to the smallest such hole.
     ///
     /// # Safety
-    /// `starts` is that of this queue's table.
+    /// `starts` belongs to this queue's table.
     #[inline(always)]
     pub unsafe fn find(&self, starts: &Starts, bytes: usize) -> Option<Location> {
         let Bins { occupied, firsts } = self.0.as_deref().filter(|it| it.occupied != 0)?;
         let bin = bin_of(bytes);
         let first_of = |bin: usize| Location(Handle::from_bits(firsts[bin]));
-        // SAFETY: the invariant.
+        // SAFETY: the lists hold only holes.
         if firsts[bin] != NONE && unsafe { size_of_hole(starts, first_of(bin)) } >= bytes {
             return Some(first_of(bin));
         }

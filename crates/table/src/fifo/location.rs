@@ -19,7 +19,7 @@ const OFFSET_BITS: u32 = (PAGE_BYTES / ALIGN).ilog2();
 /// One less than the bits allow, since no handle is all ones.
 pub(super) const MAX_PAGES: usize = (1 << (u32::BITS - OFFSET_BITS)) - 1;
 
-/// The room that a record of `len` bytes takes.
+/// The bytes that a record of `len` bytes takes in a page, with padding: its *stride*.
 #[inline(always)]
 pub(super) fn stride(len: usize) -> usize {
     ((len + ALIGN - 1) & !(ALIGN - 1)).max(MIN_RECORD_BYTES)
@@ -49,7 +49,8 @@ impl Location {
         self.0.to_bits() as usize % (1 << OFFSET_BITS) * ALIGN
     }
 
-    /// Whether it is at the very start of its page. A record comes to be there only in a new page.
+    /// Whether this is the very start of a page. Only the first record written to a new page is
+    /// placed there.
     #[inline(always)]
     pub fn starts_page(self) -> bool {
         self.offset() == 0
@@ -62,14 +63,15 @@ impl Location {
     }
 }
 
-/// Each page's first byte, by its number, and in the lowest bit whether the page is recent. It is all
-/// that a lookup reads of a page, so it lies apart.
+/// The start address of each page, indexed by page number. The lowest bit says whether the page is
+/// recent. A lookup needs nothing else about a page, so this is kept apart from the other page
+/// metadata.
 #[derive(Default)]
 pub(super) struct Starts(HeapVec<*mut u8>);
 
 const RECENT: usize = 1;
 
-// SAFETY: they are only copies of what the pages of the same table own.
+// SAFETY: the pointers only point into pages that the same table owns.
 unsafe impl Send for Starts {}
 // SAFETY: as above.
 unsafe impl Sync for Starts {}
@@ -79,7 +81,8 @@ impl Starts {
         self.0.heap_bytes()
     }
 
-    /// `page` is at most the next number. It starts as a recent one.
+    /// Sets a page's start address, and marks the page as recent. `page` is an existing number or
+    /// the next new one.
     pub fn set(&mut self, page: usize, memory: &RawBytes) {
         let start = memory.start().as_ptr().map_addr(|address| address | RECENT);
         match self.0.get_mut(page) {
@@ -97,7 +100,7 @@ impl Starts {
         self.0[page] = self.0[page].map_addr(|address| address & !RECENT | usize::from(is_recent));
     }
 
-    /// Near enough to prefetch, if there is such a page.
+    /// The approximate address of `at`, for prefetching, or `None` if there is no such page.
     #[inline(always)]
     pub fn guess(&self, at: Location) -> Option<*const u8> {
         Some(self.0.get(at.page())?.wrapping_add(at.offset()))
@@ -107,7 +110,7 @@ impl Starts {
     /// The location is within a page.
     #[inline(always)]
     pub unsafe fn address(&self, at: Location) -> NonNull<u8> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the page exists and that the offset is within it.
         unsafe {
             let start = self.0.get_unchecked(at.page()).map_addr(|address| address & !RECENT);
             NonNull::new_unchecked(start).add(at.offset())

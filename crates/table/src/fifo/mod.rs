@@ -44,7 +44,7 @@ pub struct Placement {
 /// A map from byte keys to byte values, each of which is also in one of [`QUEUES`] queues.
 ///
 /// Moving or removing a record under a [`KeyHash`] that is not its key's makes a method panic.
-// Invariant: the index has the location of each record, and no other.
+// Invariant: the index holds the location of every record, and no other location.
 #[repr(C)]
 pub struct FifoTable {
     index: Index,
@@ -58,13 +58,13 @@ impl FifoTable {
         Self { index: Index::default(), pages: Pages::default(), hasher }
     }
 
-    /// The room that a record takes in a page.
+    /// The bytes that a record with these lengths takes in a page.
     #[inline(always)]
     pub fn record_bytes(key_len: usize, value_len: usize) -> usize {
         Layout::checked(key_len, value_len).map_or(usize::MAX / 2, |layout| stride(layout.len()))
     }
 
-    /// The room that this record takes in its page.
+    /// The bytes that this record takes in its page.
     #[inline(always)]
     pub fn bytes_of(record: Record<'_, true>) -> usize {
         stride(record.layout().len())
@@ -94,20 +94,21 @@ impl FifoTable {
         self.pages.live_bytes()
     }
 
-    /// At least [`Self::heap_bytes`], counting ahead the slack that new pages will bring. It moves
-    /// record by record where `heap_bytes` moves page by page.
+    /// An estimate of memory use that is at least [`Self::heap_bytes`], and includes in advance the
+    /// slack that new pages will bring. It changes with each record, whereas `heap_bytes` jumps by
+    /// whole pages.
     #[inline(always)]
     pub fn steady_bytes(&self) -> usize {
         self.index.heap_bytes() + self.pages.heap_bytes().max(self.pages.usual_bytes())
     }
 
-    /// What the index would grow by for a new record with this hash.
+    /// The bytes by which the index would grow to take a new record with this hash.
     #[inline(always)]
     pub fn index_growth(&self, hash: KeyHash) -> usize {
         self.index.growth_to_insert(hash)
     }
 
-    /// What a queue holds.
+    /// The number of records in a queue, and their bytes.
     #[inline(always)]
     pub fn queue(&self, queue: usize) -> QueueStats {
         self.pages.stats(queue)
@@ -119,14 +120,14 @@ impl FifoTable {
         self.pages.queue_of(at.page())
     }
 
-    /// Whether a record is near the back of its queue: within about a sixteenth of the bytes of all
-    /// queues but the first. It reads nothing that most writes change.
+    /// Whether a record is near the back of its queue. The window is about a sixteenth of the bytes
+    /// in all queues except queue 0. The check reads no memory that a typical write changes.
     #[inline(always)]
     pub fn is_recent(&self, at: Location) -> bool {
         self.pages.is_recent(at.page())
     }
 
-    /// Whether there are page numbers to spare for moving the records of a page.
+    /// Whether enough page numbers are free to move all the records of one page.
     #[inline(always)]
     pub fn can_move_records(&self) -> bool {
         !self.pages.is_nearly_full()
@@ -152,13 +153,13 @@ impl FifoTable {
         }
     }
 
-    /// Starts loading what adding a record to the back of a queue will write.
+    /// Prefetches the memory that appending a record to `queue` will write.
     #[inline(always)]
     pub fn prefetch_back(&self, queue: usize) {
         self.pages.prefetch_back(queue);
     }
 
-    /// Whether it has this key.
+    /// Whether the table has this key.
     pub fn contains(&self, key: &[u8]) -> bool {
         self.find(self.hash(key), key).is_some()
     }
@@ -166,7 +167,7 @@ impl FifoTable {
     /// The record with this key, whose hash is already known.
     #[inline(always)]
     pub fn find(&self, hash: KeyHash, key: &[u8]) -> Option<Found<'_>> {
-        // SAFETY: the invariant.
+        // SAFETY: every handle in the index is the location of a record.
         let (handle, record) = unsafe {
             self.index.find(
                 hash,
@@ -180,12 +181,13 @@ impl FifoTable {
         Some((Location(handle), record))
     }
 
-    /// The answer of [`Self::find`], if one look settles it, as it nearly always does.
+    /// The fast path of [`Self::find`], which nearly always gives the answer. The outer `None`
+    /// means that a full search is needed, and `Some(None)` that the key is absent.
     #[inline(always)]
     pub fn try_find(&self, hash: KeyHash, key: &[u8]) -> Option<Option<Found<'_>>> {
         let found = self.index.try_find(
             hash,
-            // SAFETY: the invariant.
+            // SAFETY: every handle in the index is the location of a record.
             #[inline(always)]
             |handle| unsafe { self.pages.record_if_short(Location(handle), key) },
         )?;
@@ -193,7 +195,7 @@ impl FifoTable {
     }
 
     /// # Safety
-    /// The record, which may be written to, is used only until the table next changes.
+    /// The returned record, which may be written to, is used only until the table next changes.
     #[inline(always)]
     unsafe fn insert<'a>(
         &mut self,
@@ -205,7 +207,8 @@ impl FifoTable {
     ) -> Result<Found<'a>, Full> {
         let layout = Layout::checked(key.len(), value_len)?;
         self.index.reserve(hash, &(&self.pages, &self.hasher))?;
-        // SAFETY: the caller's promise.
+        // SAFETY: `layout` was made for `key`, and the caller guarantees not to use the record
+        // after the table changes.
         let (at, record) = unsafe { self.write(key, layout, flags, placement) }?;
         self.index.insert(hash, at.0);
         Ok((at, record))
@@ -224,7 +227,7 @@ impl FifoTable {
         Placement { queue, is_ordered, mark }: Placement,
     ) -> Result<Found<'a>, Full> {
         let bytes = stride(layout.len());
-        // SAFETY: the record is written at once, in room that was taken for its layout.
+        // SAFETY: the record is written at once, into space that was allocated for its layout.
         unsafe {
             let at = match is_ordered {
                 true => self.pages.append(queue, bytes),
@@ -250,7 +253,8 @@ impl FifoTable {
     ) -> Result<Found<'a>, Full> {
         let layout = Layout::checked(old.key().len(), value_len)?;
         let (old_bytes, bytes) = (stride(old.layout().len()), stride(layout.len()));
-        // SAFETY: the caller's promise. Adding a record moves no other.
+        // SAFETY: the caller guarantees that `old` is current. Adding a record moves no other, so
+        // `old` stays valid until it is freed.
         unsafe {
             let mark = old.start().read();
             if placement.is_none()
@@ -284,7 +288,8 @@ impl FifoTable {
         queue: usize,
     ) -> Result<Found<'a>, Full> {
         let bytes = stride(old.layout().len());
-        // SAFETY: the caller's promise, and the copy is written at once.
+        // SAFETY: the caller guarantees that `old` is current, and the copy is written as soon as
+        // its space is allocated.
         unsafe {
             let to = self.pages.append(queue, bytes)?;
             self.pages.address(to).copy_from_nonoverlapping(old.start(), bytes);
@@ -299,7 +304,8 @@ impl FifoTable {
     #[inline(always)]
     unsafe fn remove(&mut self, hash: KeyHash, (at, old): Found<'_>) {
         self.index.remove(hash, at.0, &(&self.pages, &self.hasher));
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `old` is current, so a record of this stride is at
+        // `at`.
         unsafe { self.pages.free(at, stride(old.layout().len())) };
         if self.is_empty() {
             self.clear();
@@ -308,11 +314,13 @@ impl FifoTable {
 
     #[cold]
     fn clear(&mut self) {
-        (self.index, self.pages) = (Index::default(), Pages::default());
+        self.index = Index::default();
+        self.pages = Pages::default();
     }
 
-    /// Empties one page by moving its records, if too many bytes are dead. Call it after removing or
-    /// resizing. More is allowed `after_removal`, since the records that would move may go next.
+    /// Empties one page by moving its records, if too many bytes are dead. Call it after removing
+    /// or resizing. With `after_removal` it tolerates more dead bytes, since the records that it
+    /// would move may be removed next.
     ///
     /// `moved` gets each record's old location, its new one, and the record.
     #[inline(always)]
@@ -329,8 +337,9 @@ impl FifoTable {
         }
     }
 
-    /// As [`Self::compact`], if that could lower [`Self::steady_bytes`] and more than one live byte in
-    /// `divisor` has a dead one beside it. Returns whether it did anything.
+    /// As [`Self::compact`], but acts only if that could lower [`Self::steady_bytes`] and the dead
+    /// bytes exceed the live bytes divided by `divisor`, plus one page. Returns whether it did
+    /// anything.
     #[inline]
     pub fn tighten(
         &mut self,
@@ -355,13 +364,13 @@ impl FifoTable {
         let records: SmallVec<_, GROUP> =
             self.pages.records(page).map(|(at, record)| (at, self.hash(record.key()))).collect();
         if self.pages.is_last(page) {
-            // SAFETY: the walk has just found it.
+            // SAFETY: `records` has just been read from the page, so a record is at this location.
             let bytes = stride(unsafe { self.pages.record(records[0].0) }.layout().len());
             self.pages.add_page(queue, bytes).expect("there are pages to spare");
         }
         for group in records.chunks(GROUP) {
             group.iter().for_each(|&(_, hash)| self.index.prefetch(hash));
-            // SAFETY: moving one record moves no other.
+            // SAFETY: moving one record moves no other, so the remaining locations stay valid.
             group.iter().for_each(|&found| unsafe { self.move_to(queue, found, &mut moved) });
         }
         true
@@ -376,14 +385,16 @@ impl FifoTable {
         (from, hash): (Location, KeyHash),
         moved: &mut impl FnMut(Location, Location, Record<'_, true>),
     ) {
-        // SAFETY: the caller's promise, and the result is only lent to `moved`.
+        // SAFETY: the caller guarantees a record at `from`. The copy is only lent to `moved`,
+        // before the table changes again.
         let copy = unsafe { self.requeue(hash, (from, self.pages.record(from).detach()), queue) };
         let (to, record) = copy.expect("there are pages to spare");
         moved(from, to, record);
     }
 
-    /// Puts each record in the queue that `choose` gives for it and its present queue. A page goes
-    /// whole with its first record, so few records move; `moved` hears of those.
+    /// Moves each record to the queue that `choose` returns, given its present queue and the
+    /// record. A whole page is transferred to the queue chosen for its first record, so only
+    /// records that belong elsewhere are copied. `moved` is called for those.
     pub fn regroup(
         &mut self,
         mut choose: impl FnMut(usize, Record<'_, true>) -> usize,
@@ -391,34 +402,36 @@ impl FifoTable {
     ) {
         let mut strays = Vec::new();
         for page in 0..self.pages.count() {
-            let (old, mut first) = (self.pages.queue_of(page), None);
+            let old = self.pages.queue_of(page);
+            let mut first = None;
             for (at, record) in self.pages.records(page) {
                 let queue = choose(old, record);
                 if queue != *first.get_or_insert(queue) {
                     strays.push((queue, at));
                 }
             }
-            first
-                .filter(|&new| new != old)
-                .into_iter()
-                .for_each(|new| self.pages.transfer(page, new));
+            if let Some(new) = first
+                && new != old
+            {
+                self.pages.transfer(page, new);
+            }
         }
         for (queue, at) in strays {
             assert!(self.can_move_records(), "the shard cannot address another page");
-            // SAFETY: the walk found it, and moving one record moves no other.
+            // SAFETY: the loop above found a record at `at`, and moving one record moves no other.
             unsafe {
                 self.move_to(queue, (at, self.hash(self.pages.record(at).key())), &mut moved)
             };
         }
     }
 
-    /// As [`Defragment`], for one of the [pages](Self::page_count), or with the first for the index too.
-    /// No [`Location`] changes.
+    /// As [`Defragment`], for one of the [pages](Self::page_count). Page 0 also defragments the
+    /// index. No [`Location`] changes.
     pub fn defragment(&mut self, page: usize) -> bool {
         self.pages.defragment(page) | (page == 0 && self.index.defragment())
     }
 
-    /// Lends `edit` the flags and the value of each record of a page.
+    /// Calls `edit` with the flags and the mutable value of each record in a page.
     pub fn edit_values(&mut self, page: usize, mut edit: impl FnMut(u8, &mut [u8])) {
         for (_, record) in self.pages.records(page) {
             // SAFETY: no page is shared, `&mut self` is held, and the walk reads only headers.
@@ -445,19 +458,19 @@ impl FifoTable {
 
     /// As [`Table::scan`](crate::Table::scan).
     pub fn scan<'a>(&'a self, cursor: u32, mut visit: impl FnMut(Record<'a, true>)) -> u32 {
-        // SAFETY: the invariant.
+        // SAFETY: every handle in the index is the location of a record.
         let visit = |handle| visit(unsafe { self.pages.record(Location(handle)) });
         self.index.scan(cursor, &(&self.pages, &self.hasher), visit)
     }
 
     /// A record drawn uniformly.
     pub fn random(&self, rng: &mut impl Rng) -> Option<Record<'_, true>> {
-        // SAFETY: the invariant.
+        // SAFETY: every handle in the index is the location of a record.
         (!self.is_empty()).then(|| unsafe { self.pages.record(Location(self.index.random(rng))) })
     }
 }
 
-/// Only a table's own index asks, so each handle is the location of a record.
+/// Only the table's own index calls these methods, so each handle is the location of a record.
 impl Keys for (&Pages, &KeyHasher) {
     #[inline]
     fn prefetch(&self, handle: Handle) {
@@ -466,7 +479,7 @@ impl Keys for (&Pages, &KeyHasher) {
 
     #[inline(always)]
     fn hash(&self, handle: Handle) -> KeyHash {
-        // SAFETY: as above.
+        // SAFETY: the handle comes from the table's index, so it is the location of a record.
         self.1.hash(unsafe { self.0.record(Location(handle)) }.key())
     }
 }

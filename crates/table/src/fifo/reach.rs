@@ -1,5 +1,6 @@
-//! How much of a record to prefetch. Where it ends is known only from its header, which would make
-//! the later misses wait for the first.
+//! How much of a record to prefetch, estimated from the average record size. A record's true length
+//! is in its header, and waiting for the header would delay the later cache misses until after the
+//! first.
 
 use shardis_bytes::{prefetch, prefetch_to_write};
 
@@ -8,17 +9,20 @@ const MAX_LINES: usize = 24;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Reach {
-    /// The offsets of the next two lines, or of an average record's last byte if that is within one.
+    /// The offsets of the next two cache lines. If an average record fits in one line, both are the
+    /// offset of its last byte.
     near: [u8; 2],
-    /// How many pairs of lines follow those.
+    /// How many more pairs of cache lines to prefetch after those in `near`.
     far_pairs: u8,
 }
 
 impl Reach {
-    /// Writes only for a real change, since readers on other cores share this line.
+    /// Adapts to a new average record size. It writes only on a significant change, since readers
+    /// on other cores share this cache line.
     pub fn follow(&mut self, average_bytes: usize) {
         let last = average_bytes - 1;
-        // Records of more than a line are likely to vary in length, so it reaches past the average.
+        // Records longer than a cache line are likely to vary in length, so prefetching goes past
+        // the average.
         let near =
             [1, 2].map(|lines| if last < LINE_BYTES { last } else { lines * LINE_BYTES } as u8);
         let far_pairs = ((last * 3 / 2 / LINE_BYTES).min(MAX_LINES).saturating_sub(1) / 2) as u8;
@@ -41,7 +45,7 @@ impl Reach {
         }
     }
 
-    /// For a record that is about to be written.
+    /// Prefetches the start of a record that is about to be written.
     #[inline(always)]
     pub fn prefetch_to_write(&self, record: *const u8) {
         for offset in [0, self.near[0], self.near[1]] {

@@ -27,16 +27,18 @@ const SEGMENT_BUCKETS: usize = PAGE_BYTES / size_of::<Bucket>();
 const MAX_DEPTH: u32 = 22;
 /// Segments grow when this full, in percent.
 const GROW_AT: usize = 87;
-/// The same for a segment under full size, where room is cheap and every hash is as crowded.
+/// The same threshold for a segment under full size. It is lower because spare slots cost little
+/// there, and because every hash is in that one segment, so all lookups would suffer from crowding.
 const SMALL_GROW_AT: usize = 66;
 /// A segment shrinks or merges when the result would be no fuller than this, in percent.
 const SHRINK_TO: usize = 60;
 
-/// Invariant: each route is that of the segment that holds its hashes, as that segment is now.
+/// Invariant: each route is up to date, and points at the segment that holds its hashes.
 #[derive(Clone, Default)]
 #[repr(C)]
 pub(crate) struct Index {
-    /// Writers change these, so they lie before what lookups read rather than among it.
+    /// Writers change `segments` and `heap_bytes`, so they come before the fields that lookups read
+    /// rather than among them.
     segments: SmallVec<Segment, 1>,
     heap_bytes: usize,
     /// The route while there is no directory, which saves a small table a dependent load.
@@ -44,7 +46,8 @@ pub(crate) struct Index {
     /// A route for each value of a hash's top `depth` bits, unless `depth` is zero.
     directory: HeapVec<Route>,
     depth: u32,
-    /// The lengths at which a segment is full, and sparse. All segments have one size.
+    /// A segment grows at `full_len` entries, and tries to shrink at `sparse_len`. All segments
+    /// have the same size.
     full_len: u16,
     sparse_len: u16,
 }
@@ -58,7 +61,7 @@ struct Route {
     segment: u32,
 }
 
-// SAFETY: `buckets` is only a copy of what a segment of the same index owns, or points at a constant.
+// SAFETY: `buckets` only points into a segment that the same index owns, or at a constant.
 unsafe impl Send for Route {}
 // SAFETY: as above.
 unsafe impl Sync for Route {}
@@ -72,14 +75,19 @@ impl Default for Route {
 const _: () = assert!(SEGMENT_BUCKETS == 1 << u8::BITS);
 
 impl Index {
-    /// Empty segments, split as `len` entries would split them. A small index grows cheaply enough.
+    /// An empty index whose segments are already split as `len` entries would split them. For a
+    /// small `len` it allocates nothing, since a small index grows cheaply.
     pub fn for_len(len: usize) -> Self {
-        let (mut index, room) = (Self::default(), SEGMENT_BUCKETS * SLOTS * GROW_AT / 100);
-        let mut ranges = if len > room / 2 { vec![(0u32, 0)] } else { return index };
+        let mut index = Self::default();
+        let capacity = SEGMENT_BUCKETS * SLOTS * GROW_AT / 100;
+        if len <= capacity / 2 {
+            return index;
+        }
+        let mut ranges = vec![(0u32, 0)];
         while let Some((first, depth)) = ranges.pop() {
             let share =
                 share_below(u64::from(first) + (1 << (32 - depth))) - share_below(first.into());
-            if share * len as f64 > room as f64 && depth < MAX_DEPTH {
+            if share * len as f64 > capacity as f64 && depth < MAX_DEPTH {
                 ranges.extend([(first, depth + 1), (first | 1 << (31 - depth), depth + 1)]);
             } else {
                 index.segments.push(Segment::new(SEGMENT_BUCKETS, first, depth as u16));
@@ -116,7 +124,7 @@ impl Index {
         self.segments.get(self.segment_number(hash))
     }
 
-    /// The segment for `hash`, which no clone shares.
+    /// The segment for `hash`, after copying it if a clone shares it.
     #[inline(always)]
     fn own_segment(&mut self, hash: KeyHash) -> &mut Segment {
         let number = self.segment_number(hash.0);
@@ -142,7 +150,8 @@ impl Index {
     #[inline(always)]
     fn home(&self, hash: KeyHash) -> &Bucket {
         let route = self.route(hash.0);
-        // SAFETY: the invariant. The shift leaves only as many bits as number the segment's buckets.
+        // SAFETY: routes are up to date, so `buckets` is live. The shift and the cast leave a
+        // number below the segment's bucket count.
         unsafe { route.buckets.add(usize::from((u64::from(hash.0) >> route.shift) as u8)).as_ref() }
     }
 
@@ -153,8 +162,12 @@ impl Index {
         bucket.matching(hash.tag()).next().map(|slot| bucket.handle(slot))
     }
 
-    /// The handle with this hash that `accept` takes, and what `fetch` makes of it. Nearly every search ends at its
-    /// first candidate, so that is tried by `accept_quickly`, which may pass over the right one.
+    /// Finds the handle with this hash for which `accept` is true, and returns it with
+    /// `fetch(handle)`.
+    ///
+    /// Nearly every search ends at its first candidate, so `accept_quickly` tries that one first,
+    /// in place of both `accept` and `fetch`. It may reject the right handle, which the full search
+    /// then finds.
     #[inline(always)]
     pub fn find<R>(
         &self,
@@ -166,12 +179,14 @@ impl Index {
         if let Some(answer) = self.try_find(hash, accept_quickly) {
             return answer;
         }
-        // Only a handle comes back, so that the usual result can stay in registers.
+        // The out-of-line search returns only a handle, so that the fast path's result can stay in
+        // registers.
         let handle = self.search(hash, accept)?;
         Some((handle, fetch(handle)))
     }
 
-    /// The answer of [`Self::find`], if the first candidate or the lack of one settles it.
+    /// The fast path of [`Self::find`], which looks only at the home bucket's first candidate. The
+    /// outer `None` means that a full search is needed, and `Some(None)` that the key is absent.
     #[inline(always)]
     pub fn try_find<R>(
         &self,
@@ -246,8 +261,8 @@ impl Index {
         last.wrapping_add(1)
     }
 
-    /// Draws slots until one is taken. Segments are all one size, so each entry is as likely as any other.
-    /// The index must not be empty.
+    /// Picks random slots until it finds an occupied one. All segments have the same size, so every
+    /// entry is equally likely. The index must not be empty.
     pub fn random(&self, rng: &mut impl Rng) -> Handle {
         loop {
             let buckets =
@@ -287,7 +302,8 @@ impl Index {
 
     fn split(&mut self, number: usize, keys: &impl Keys) {
         let old = &self.segments[number];
-        let (depth, bit) = (old.depth + 1, 1 << (31 - old.depth));
+        let depth = old.depth + 1;
+        let bit = 1 << (31 - old.depth);
         let mut halves =
             [old.first, old.first | bit].map(|first| Segment::new(SEGMENT_BUCKETS, first, depth));
         old.rehash(keys, |hash, handle| {
@@ -346,7 +362,8 @@ impl Index {
 
     fn resize_directory(&mut self, depth: u32) {
         let len = if depth == 0 { 0 } else { 1 << depth };
-        (self.depth, self.lone) = (depth, Route::default());
+        self.depth = depth;
+        self.lone = Route::default();
         self.directory = HeapVec::filled(Route::default(), len);
         (0..self.segments.len()).for_each(|number| self.route_to(number));
     }
@@ -368,13 +385,13 @@ impl Index {
         let grow_at = if slots < SEGMENT_BUCKETS * SLOTS { SMALL_GROW_AT } else { GROW_AT };
         self.full_len = (slots * grow_at).div_ceil(100) as u16;
         self.sparse_len = (slots * SHRINK_TO / 200) as u16;
-        self.heap_bytes = self.segments.len() * self.segments[0].buckets.bytes()
-            + if self.segments.spilled() {
-                self.segments.capacity() * size_of::<Segment>()
-            } else {
-                0
-            }
-            + self.directory.heap_bytes();
+        let bucket_bytes = self.segments.len() * self.segments[0].buckets.bytes();
+        let list_bytes = if self.segments.spilled() {
+            self.segments.capacity() * size_of::<Segment>()
+        } else {
+            0
+        };
+        self.heap_bytes = bucket_bytes + list_bytes + self.directory.heap_bytes();
     }
 }
 

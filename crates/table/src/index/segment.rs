@@ -4,7 +4,8 @@ use crate::block::Block;
 use crate::bucket::{Bucket, SLOTS};
 use crate::{Handle, KeyHash};
 
-/// Where the index gets the hashes that it does not store.
+/// Gives the index the hash of a handle's key. The index stores only tags, so it needs this to
+/// rehash and to scan.
 pub(crate) trait Keys {
     fn prefetch(&self, handle: Handle);
     fn hash(&self, handle: Handle) -> KeyHash;
@@ -12,9 +13,9 @@ pub(crate) trait Keys {
 
 #[derive(Clone)]
 pub(super) struct Segment {
-    /// A power of two of them.
+    /// The number of buckets is a power of two.
     pub buckets: Block<Bucket>,
-    /// Holds the hashes whose top `depth` bits are those of `first`.
+    /// The segment holds the hashes whose top `depth` bits equal those of `first`.
     pub first: u32,
     pub depth: u16,
     pub len: u16,
@@ -37,7 +38,8 @@ impl Segment {
         ((u64::from(hash << self.depth) * self.buckets.as_slice().len() as u64) >> 32) as usize
     }
 
-    /// Offers `accept` the bucket, slot and handle of each entry that may have this hash.
+    /// Calls `accept` with the bucket, slot and handle of each entry that may have this hash, until
+    /// it returns `Some`.
     #[inline(always)]
     pub fn probe<R>(
         &self,
@@ -66,7 +68,8 @@ impl Segment {
         &mut self.buckets.as_mut_slice()[home]
     }
 
-    /// Each of the next three tries the first likely slot of the home bucket inline, and the rest out of line.
+    /// `insert`, `replace` and `remove` each try the first likely slot of the home bucket inline,
+    /// and search further out of line.
     #[inline(always)]
     pub fn insert(&mut self, hash: KeyHash, handle: Handle) {
         self.len += 1;

@@ -9,32 +9,35 @@ use crate::fifo::location::{MAX_PAGES, stride};
 
 const MIN_PAGE_BYTES: usize = 256;
 const MAX_GROWING_BYTES: usize = 640;
-/// A page is at most this share of the records, so that those that are partly used waste little.
+/// A page's size is normally at most the live bytes divided by this, so that partly used pages
+/// waste little.
 const PAGE_DIVISOR: usize = 32;
-/// But it has room for this many, so that its end wastes little, if that is within the smaller share.
+/// A page may be larger in order to fit this many average records, so that little is wasted at its
+/// end. It is then at most the live bytes divided by `LARGE_PAGE_DIVISOR`.
 const RECORDS_PER_PAGE: usize = 16;
 const LARGE_PAGE_DIVISOR: usize = 12;
-/// The recent pages of a queue hold this share of the bytes of all queues but the first.
+/// A queue's recent pages span the bytes in all queues except queue 0, divided by this.
 const RECENT_DIVISOR: usize = 16;
 /// How many pages are compared to choose one to empty.
 const SAMPLED_PAGES: usize = 16;
 
 impl Pages {
-    /// Whether pages could run out while the records of one are moved.
+    /// Whether page numbers could run out while the records of one page are moved.
     #[inline]
     pub fn is_nearly_full(&self) -> bool {
-        self.pages.len() - self.unused.0 as usize + PAGE_BYTES / MIN_PAGE_BYTES * 2 > MAX_PAGES
+        self.pages.len() - self.unused_count as usize + PAGE_BYTES / MIN_PAGE_BYTES * 2 > MAX_PAGES
     }
 
-    /// Notes that a record moves because it has grown to `bytes`. In a small table, it would otherwise
-    /// need a page of its own each time.
+    /// Notes that a record is moving because it has grown to `bytes`, so that the next page leaves
+    /// it room to grow. In a small table it would otherwise need a new page each time it grew.
     #[inline(always)]
     pub fn expect_growth(&mut self, bytes: usize) {
         self.headroom = if bytes <= MAX_GROWING_BYTES { bytes as u32 * 2 } else { 0 };
     }
 
-    /// What records of the average size would leave of a page, if that is worth not taking. A table
-    /// that evicts keeps its pages alike, so that each can take another's place.
+    /// How many bytes to trim from a new page because records of the average size would leave them
+    /// unused, or 0 if trimming is not worthwhile. A table that evicts trims nothing, so that its
+    /// pages have one size and each can be reused for another.
     fn unused_end(&self, average_bytes: usize) -> usize {
         let rest = self.page_bytes() % stride(average_bytes);
         if self.open_pages() == 1 && rest * 4 < self.page_bytes() && rest * 512 > self.page_bytes()
@@ -48,7 +51,7 @@ impl Pages {
     /// Starts a page at the back of a queue. The caller puts a record of `bytes` in it at once.
     #[inline(never)]
     pub fn add_page(&mut self, queue: usize, bytes: usize) -> Result<usize, Full> {
-        if self.unused.0 == 0 && self.pages.len() == MAX_PAGES {
+        if self.unused_count == 0 && self.pages.len() == MAX_PAGES {
             return Err(Full);
         }
         let average = (self.live_bytes + bytes) / (self.len + 1);
@@ -59,26 +62,30 @@ impl Pages {
         if self.page_bytes.checked_ilog2() != Some(wanted.ilog2()) {
             self.page_bytes = 1 << wanted.ilog2();
         }
-        // A long record is likely to be followed by its like, so the page is cut to fit them.
+        // A long record is likely to be followed by more of the same size, so the page is sized to
+        // a whole number of them.
         let size = match self.page_bytes() / bytes {
             fitting @ ..4 => fitting.max(1) * bytes,
             _ => self.page_bytes() - self.unused_end(average),
         };
         let size = size.max(std::mem::take(&mut self.headroom) as usize);
-        // A table at the boundary of two sizes would otherwise keep trading one for the other.
+        // The spare may be up to twice the size wanted. Otherwise a table on the boundary between
+        // two page sizes would keep freeing one size to allocate the other.
         let is_fit = |spare: &mut RawBytes| (size..=2 * size).contains(&spare.size());
         let memory = self.spare.take_if(is_fit).unwrap_or_else(|| {
             self.drop_spare();
             self.heap_bytes += block_bytes(size);
             RawBytes::new(size)
         });
-        let number = if self.unused.0 > 0 { self.unused.1 as usize } else { self.pages.len() };
+        let number =
+            if self.unused_count > 0 { self.first_unused as usize } else { self.pages.len() };
         self.starts.set(number, &memory);
         let (previous, next) = (NO_PAGE, NO_PAGE);
         let page =
             Page { memory, begin: 0, end: 0, live_bytes: 0, position: 0, previous, next, queue: 0 };
         if let Some(unused) = self.pages.get_mut(number) {
-            self.unused = (self.unused.0 - 1, std::mem::replace(unused, page).next);
+            self.unused_count -= 1;
+            self.first_unused = std::mem::replace(unused, page).next;
         } else {
             self.pages.push_frugally(page);
             self.count_lists();
@@ -92,8 +99,10 @@ impl Pages {
         self.unlink(number);
         let page = &mut self.pages[number];
         self.dead_bytes -= page.end as usize;
-        (page.begin, page.end, page.next) = (0, 0, self.unused.1);
-        self.unused = (self.unused.0 + 1, number as u32);
+        (page.begin, page.end) = (0, 0);
+        page.next = self.first_unused;
+        self.first_unused = number as u32;
+        self.unused_count += 1;
         let memory = std::mem::replace(&mut page.memory, RawBytes::new(0));
         self.drop_spare();
         let is_usual = memory.size() <= self.page_bytes() * 2 && memory.size() <= PAGE_BYTES;
@@ -103,9 +112,11 @@ impl Pages {
         }
     }
 
-    /// Returns whether there was one.
+    /// Frees the spare page, and returns whether there was one.
     pub fn drop_spare(&mut self) -> bool {
-        self.spare.take().map(|spare| self.heap_bytes -= block_bytes(spare.size())).is_some()
+        let Some(spare) = self.spare.take() else { return false };
+        self.heap_bytes -= block_bytes(spare.size());
+        true
     }
 
     /// Makes a page the last of a queue.
@@ -121,13 +132,15 @@ impl Pages {
             None => self.queues[queue].first = number as u32,
         }
         let page = &mut self.pages[number];
-        (page.previous, page.next, page.position) = (previous, NO_PAGE, position);
+        page.previous = previous;
+        page.next = NO_PAGE;
+        page.position = position;
         page.queue = queue as u8;
         self.starts.set_recent(number, true);
         self.age_pages(queue);
     }
 
-    /// Ends the recency of the pages that a queue's new last page leaves too far behind.
+    /// Clears the recent flag of the pages that are now too far from the back of the queue.
     fn age_pages(&mut self, queue: usize) {
         let window = (self.live_bytes - self.queues[0].bytes) / RECENT_DIVISOR;
         let Queue { last, first_recent, .. } = &mut self.queues[queue];
@@ -158,7 +171,7 @@ impl Pages {
             Some(after) => after.previous = previous,
             None => queue.last = previous,
         }
-        // Only pages that another follows have an end that cannot be used.
+        // A page's unused end counts as overhead only while another page follows it.
         let no_longer_followed = if next == NO_PAGE { previous as usize } else { number };
         if let Some(page) = self.pages.get(no_longer_followed) {
             self.overhead_bytes -= page.memory.size() - page.end as usize;
@@ -170,7 +183,8 @@ impl Pages {
         let from = self.queue_of(number);
         let ends = self.records(number).map(|(at, it)| at.offset() + stride(it.layout().len()));
         let ends: Vec<_> = ends.collect();
-        // SAFETY: a record ends at each of these, and the holes become gaps again below.
+        // SAFETY: a record ends at each offset in `ends`, and `leave_gap` below turns the unlisted
+        // bytes back into holes.
         let take = |start| (start, unsafe { self.take_holes_from(number, start) });
         let gaps: Vec<_> = ends.into_iter().map(take).collect();
         let bytes = self.pages[number].live_bytes as usize;
@@ -180,11 +194,12 @@ impl Pages {
         self.queues[to].bytes += bytes;
         self.unlink(number);
         self.link(number, to);
-        // SAFETY: as above.
+        // SAFETY: each gap follows a record, and its holes were unlisted above.
         gaps.into_iter().for_each(|(start, end)| unsafe { self.leave_gap(number, start, end) });
     }
 
-    /// As [`Defragment`], for one page, or with the first for the lists too.
+    /// As [`Defragment`], for one page. Page 0 also defragments the bookkeeping lists and the
+    /// spare.
     pub fn defragment(&mut self, number: usize) -> bool {
         let mut has_moved = self.pages[number].memory.defragment();
         if has_moved {
@@ -195,7 +210,9 @@ impl Pages {
         if number == 0 {
             has_moved |=
                 self.starts.defragment() | self.pages.defragment() | self.spare.defragment();
-            self.queues.iter_mut().for_each(|queue| has_moved |= queue.holes.defragment());
+            for queue in &mut self.queues {
+                has_moved |= queue.holes.defragment();
+            }
         }
         has_moved
     }
@@ -204,11 +221,13 @@ impl Pages {
         self.pages[number].next == NO_PAGE
     }
 
-    /// The emptiest of the next few pages, unless it is far fuller than the average.
+    /// Picks a page to compact: the one with the largest share of dead bytes among the next few. A
+    /// page with no more than half the table's share of dead bytes is never picked.
     pub fn next_to_empty(&mut self) -> Option<usize> {
         let dead_share =
             |dead: usize, live: usize| dead as u64 * 1024 / (dead + live).max(1) as u64;
-        let (mut best, mut sampled) = (None, 0);
+        let mut best = None;
+        let mut sampled = 0;
         let mut best_share = dead_share(self.dead_bytes, self.live_bytes) / 2;
         for _ in 0..self.pages.len() {
             self.hand = if self.hand + 1 < self.pages.len() as u32 { self.hand + 1 } else { 0 };

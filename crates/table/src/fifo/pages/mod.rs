@@ -4,8 +4,8 @@
 //!          begin                                     end
 //! | gone   | record | hole | record | record | hole  | unused |
 //! ```
-//! Records of any size are appended to the last page of their queue. The bytes before `end` that hold
-//! no record are *dead*. A page goes when its last record does.
+//! Records of any size are appended to the last page of their queue. The bytes before `end` that
+//! hold no record are *dead*. A page is freed when its last record is removed.
 
 mod chain;
 mod room;
@@ -32,7 +32,7 @@ struct Page {
     begin: u32,
     end: u32,
     live_bytes: u32,
-    /// How many bytes its queue had been given before it, wrapping.
+    /// The page's offset in its queue: the bytes appended to the queue before this page, wrapping.
     position: u32,
     previous: u32,
     next: u32,
@@ -42,9 +42,9 @@ struct Page {
 /// What one queue holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct QueueStats {
-    /// Records.
+    /// The number of records.
     pub len: usize,
-    /// Their bytes.
+    /// The bytes that those records take.
     pub bytes: usize,
 }
 
@@ -53,10 +53,10 @@ struct Queue {
     len: u32,
     first: u32,
     last: u32,
-    /// It and the pages after it are recent.
+    /// This page and the pages after it are recent.
     first_recent: u32,
     holes: Holes,
-    /// The address after its last record, or near enough to prefetch.
+    /// The approximate address after the queue's last record, used only for prefetching.
     back: usize,
 }
 
@@ -67,19 +67,21 @@ impl Default for Queue {
     }
 }
 
-/// Invariant: records and holes cover each page from `begin`, where a record starts, to `end`.
+/// Invariant: records and holes exactly cover each page from `begin` to `end`, and a record starts
+/// at `begin`.
 ///
-/// The fields that seldom change come first, so that readers on other cores keep their lines.
+/// The fields that seldom change come first, so that writes do not invalidate the cache lines that
+/// readers on other cores use.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct Pages {
     starts: Starts,
     reach: Reach,
-    /// Where the search for a page to empty goes on from.
+    /// The clock hand: the page after which `next_to_empty` resumes its search.
     hand: u32,
     pages: HeapVec<Page>,
     list_bytes: usize,
-    /// The size of a new page, as of the last one added.
+    /// The standard size of a new page, recomputed whenever a page is added.
     page_bytes: u32,
     /// The least size of the next page, for a record that is growing.
     headroom: u32,
@@ -88,12 +90,16 @@ pub(super) struct Pages {
     dead_bytes: usize,
     /// All the memory held.
     heap_bytes: usize,
-    /// The part of it that no record can come to use: the ends of full pages, and the lists.
+    /// The part of `heap_bytes` that records can never use: the ends of full pages, and the
+    /// bookkeeping lists.
     overhead_bytes: usize,
-    /// The last page to empty. A full cache turns it straight into the next one to fill.
+    /// The memory of the page that emptied most recently. A full cache reuses it at once for its
+    /// next new page.
     spare: Option<RawBytes>,
-    /// How many page numbers are unused, and the first of them. Each has the next in its `next`.
-    unused: (u32, u32),
+    /// How many page numbers are unused.
+    unused_count: u32,
+    /// The head of the list of unused page numbers, which is linked through `Page::next`.
+    first_unused: u32,
     queues: [Queue; QUEUES],
 }
 
@@ -127,7 +133,8 @@ impl Pages {
         self.live_bytes + self.overhead_bytes + slack
     }
 
-    /// How many pages are partly used, near enough. A table that uses only its first queue has one.
+    /// An estimate of how many pages are partly used. A table that uses only its first queue has
+    /// one.
     #[inline(always)]
     fn open_pages(&self) -> usize {
         1 + usize::from(self.stats(0).len < self.len)
@@ -169,7 +176,8 @@ impl Pages {
     /// A record is at `at`.
     #[inline(always)]
     pub unsafe fn record(&self, at: Location) -> Record<'_, true> {
-        // SAFETY: the caller's promise, and `&self` keeps the page alive and unchanged.
+        // SAFETY: the caller guarantees a record at `at`, and `&self` keeps the page alive and
+        // unchanged.
         unsafe { Record::read(self.starts.address(at)).unwrap_unchecked() }
     }
 
@@ -179,7 +187,8 @@ impl Pages {
     /// A record is at `at`.
     #[inline(always)]
     pub unsafe fn record_if_short(&self, at: Location, key: &[u8]) -> Option<Record<'_, true>> {
-        // SAFETY: as above.
+        // SAFETY: the caller guarantees a record at `at`, and `&self` keeps the page alive and
+        // unchanged.
         unsafe {
             let start = self.starts.address(at);
             self.reach.prefetch_all(start.as_ptr());
@@ -195,7 +204,7 @@ impl Pages {
         }
     }
 
-    /// The records of a page, oldest first. A number that no page has gives none.
+    /// The records of a page, oldest first. An unused or out-of-range page number gives no records.
     #[inline(always)]
     pub fn records(&self, number: usize) -> impl Iterator<Item = (Location, Record<'_, true>)> {
         let bounds = |page: &Page| (page.memory.start(), page.begin as usize, page.end as usize);
@@ -206,9 +215,11 @@ impl Pages {
             move || {
                 while offset < end {
                     let at = Location::new(number, offset);
-                    // SAFETY: the invariant, and as in `record`.
+                    // SAFETY: records and holes cover the page up to `end`, so one starts at
+                    // `offset`. `&self` keeps the page alive and unchanged.
                     unsafe {
-                        // Each step needs the header before it, so the walk would wait at every record.
+                        // A record's offset depends on the previous header, so without a prefetch
+                        // the walk would stall at every record.
                         prefetch(start.as_ptr().wrapping_add(offset + 512));
                         if let Some(record) = Record::read(start.add(offset)) {
                             offset += stride(record.layout().len());
@@ -226,11 +237,14 @@ impl Pages {
     /// The location is within a page.
     #[inline(always)]
     pub unsafe fn address(&self, at: Location) -> NonNull<u8> {
-        // SAFETY: the caller's promise. A writer has the page's line already, and may not have its start's.
+        // This reads `pages` rather than `starts`, because a writer already has the page's entry in
+        // cache and may not have the entry in `starts`.
+        //
+        // SAFETY: the caller guarantees that the location is within a page.
         unsafe { self.pages[at.page()].memory.start().add(at.offset()) }
     }
 
-    /// Starts loading what appending to a queue will write.
+    /// Prefetches the memory that appending to `queue` will write.
     #[inline(always)]
     pub fn prefetch_back(&self, queue: usize) {
         let Queue { last, back, .. } = self.queues[queue];
@@ -242,7 +256,8 @@ impl Pages {
     #[inline(always)]
     pub fn prefetch_front(&self, number: usize, bytes: usize) {
         let Some(Page { memory, begin, end, .. }) = self.pages.get(number) else { return };
-        let (mut offset, end) = (*begin as usize, (*end as usize).min(*begin as usize + bytes));
+        let mut offset = *begin as usize;
+        let end = (*end as usize).min(offset + bytes);
         while offset < end {
             prefetch(memory.start().as_ptr().wrapping_add(offset));
             prefetch(memory.start().as_ptr().wrapping_add(offset + 64));

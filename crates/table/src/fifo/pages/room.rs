@@ -1,4 +1,4 @@
-//! Taking and freeing the room of records.
+//! Allocating, resizing and freeing the space of records within pages.
 
 use super::{NO_PAGE, Pages};
 use crate::block::PAGE_BYTES;
@@ -6,7 +6,7 @@ use crate::fifo::location::{Location, stride};
 use crate::{Full, Record};
 
 impl Pages {
-    /// Takes room for a record of `bytes` at the back of a queue.
+    /// Allocates space for a record of `bytes` at the back of a queue.
     ///
     /// # Safety
     /// The caller writes a record of that stride there at once.
@@ -32,7 +32,8 @@ impl Pages {
     #[inline(always)]
     pub unsafe fn place_anywhere(&mut self, queue: usize, bytes: usize) -> Result<Location, Full> {
         let holes = &mut self.queues[queue].holes;
-        // SAFETY: the caller's promise. The hole is this queue's, and the record takes only its front.
+        // SAFETY: the caller guarantees to write the record at once. The hole is this queue's, and
+        // the record takes only its front, so the rest can become a hole again.
         unsafe {
             let Some(at) = holes.find(&self.starts, bytes) else {
                 return self.append(queue, bytes);
@@ -60,16 +61,18 @@ impl Pages {
         self.live_bytes = self.live_bytes.wrapping_add_signed(change);
     }
 
-    /// Unlists the holes that follow `offset`, and returns where they end.
+    /// Unlists the consecutive holes that start at `offset`, and returns where they end.
     ///
     /// # Safety
-    /// A record ends at `offset`. The caller uses those holes, or makes a gap of them.
+    /// A record ends at `offset`. The caller uses the unlisted bytes, or passes them to
+    /// [`Self::leave_gap`].
     #[inline(always)]
     pub(super) unsafe fn take_holes_from(&mut self, number: usize, mut offset: usize) -> usize {
         let page = &self.pages[number];
         while offset < page.end as usize {
             let at = Location::new(number, offset);
-            // SAFETY: the invariant, and the caller's promise.
+            // SAFETY: the caller guarantees that a record ends at the first `offset`. Records and
+            // holes cover the page, so one of them starts at `at`.
             unsafe {
                 if Record::<true>::read(self.starts.address(at)).is_some() {
                     break;
@@ -80,10 +83,11 @@ impl Pages {
         offset
     }
 
-    /// Makes a hole of some dead bytes, or gives them back to the end of the queue.
+    /// Turns the dead bytes `start..end` into a hole. If they are at the very back of the queue, it
+    /// moves the page's `end` back instead.
     ///
     /// # Safety
-    /// They are after the page's first record, and are neither in a record nor in a hole.
+    /// The bytes are after the page's first record, and are neither in a record nor in a hole.
     #[inline(always)]
     pub(super) unsafe fn leave_gap(&mut self, number: usize, start: usize, end: usize) {
         let page = &mut self.pages[number];
@@ -94,25 +98,26 @@ impl Pages {
         } else {
             let (holes, at) =
                 (&mut self.queues[usize::from(page.queue)].holes, Location::new(number, start));
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller guarantees that these bytes are in neither a record nor a hole.
             if unsafe { holes.add(&self.starts, at, end - start) } {
                 self.count_lists();
             }
         }
     }
 
-    /// Changes the room of a record where it is, if what follows it allows, and returns whether it did.
+    /// Resizes a record's space in place, if the bytes after it allow that. Returns whether it did.
     ///
     /// # Safety
     /// A record of stride `old` is at `at`. On success, the caller gives it the new stride at once.
     #[inline(always)]
     pub unsafe fn resize(&mut self, at: Location, old: usize, new: usize) -> bool {
         let (number, old_end, new_end) = (at.page(), at.offset() + old, at.offset() + new);
-        // Cutting big places down to size would leave none for big records.
+        // Shrinking large spaces in place would leave none for large records.
         if new * 2 < old || old > PAGE_BYTES {
             return false;
         }
-        // SAFETY: the caller's promise. Whatever is taken and not used becomes a gap again.
+        // SAFETY: the caller guarantees a record of stride `old` at `at`. Unlisted bytes that the
+        // record does not take go to `leave_gap`.
         unsafe {
             let mut room_end = self.take_holes_from(number, old_end);
             let page = &mut self.pages[number];
@@ -132,7 +137,7 @@ impl Pages {
         true
     }
 
-    /// Frees a record's room.
+    /// Frees a record's space.
     ///
     /// # Safety
     /// A record of stride `bytes` is at `at`, and is not used again.
@@ -140,7 +145,8 @@ impl Pages {
     pub unsafe fn free(&mut self, at: Location, bytes: usize) {
         let (number, queue) = (at.page(), self.queue_of(at.page()));
         self.uncount_records(number, queue, (1, bytes));
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees a record of stride `bytes` at `at`, so a record ends at
+        // this offset.
         let end = unsafe { self.take_holes_from(number, at.offset() + bytes) };
         let page = &mut self.pages[number];
         if page.live_bytes == 0 {
@@ -153,14 +159,16 @@ impl Pages {
         }
     }
 
-    /// Frees a page's records up to `end`, of which there are `len`, of `bytes` in all.
+    /// Frees a page's records from its front up to offset `end`.
     ///
     /// # Safety
-    /// That is so, a record ends at `end`, and none of them is used again.
+    /// There are `len` such records, and they take `bytes` in all. A record ends at `end`, and none
+    /// of them is used again.
     #[inline(always)]
     pub unsafe fn free_front(&mut self, number: usize, end: usize, (len, bytes): (usize, usize)) {
         let (queue, mut offset) = (self.queue_of(number), self.pages[number].begin as usize);
-        // SAFETY: the caller's promise, and the invariant.
+        // SAFETY: the caller guarantees that a record ends at `end`. A record starts at `begin`,
+        // and after each run of holes before `end`.
         let begin = unsafe {
             if end - offset > bytes {
                 while offset < end {
