@@ -22,7 +22,7 @@ pub(crate) struct Core {
     pub process: Process,
     pub services: Services,
     pub clock: Option<Arc<dyn Clock>>,
-    /// Whether `clock` says when it jumps.
+    /// Whether `clock` reports its jumps, through [`Clock::attach`].
     is_clock_attached: AtomicBool,
     pub feed: OnceLock<Arc<Feed>>,
     pub snapshot_turn: Mutex<()>,
@@ -72,7 +72,8 @@ impl Core {
         core
     }
 
-    /// The way to its locks, which a child of `fork` may have inherited locked.
+    /// Returns the token needed to lock shards. Fails in a reentrant call, and in a child of
+    /// `fork`, which may have inherited the locks locked.
     #[inline(always)]
     pub fn enter(&self) -> Result<Caller> {
         if self.process.is_current() { Caller::enter() } else { Err(Error::Forked) }
@@ -94,7 +95,7 @@ impl Core {
         Route { shard: self.shard_of(key) as u32, hash: self.services.hasher.hash(key) }
     }
 
-    /// As [`Self::route`], if that takes no call.
+    /// As [`Self::route`], but returns `None` unless the key's CRC can be computed inline.
     #[inline(always)]
     pub fn route_short(&self, key: &[u8]) -> Option<Route> {
         let shard = self.shard_of_crc(self.crc.of_short(key)?);
@@ -112,8 +113,8 @@ impl Core {
         journal.map_or(Ok(()), |journal| journal.commit(position))
     }
 
-    /// Runs a job that takes locks: now, unless this thread holds one, as it may in a destructor.
-    /// In a child of `fork` it is dropped.
+    /// Runs a job that takes locks. If this thread already holds a lock, as it may in a destructor,
+    /// the background worker runs the job instead. In a child of `fork` the job is dropped.
     pub fn when_unlocked(self: &Arc<Self>, job: impl FnOnce(&Self) + Send + 'static) {
         let core = Arc::downgrade(self);
         match self.enter().map(drop) {
@@ -125,7 +126,8 @@ impl Core {
         }
     }
 
-    /// Locks a shard for work that is no command's, and settles it afterwards.
+    /// Locks a shard for maintenance that is not part of a command. `work` must leave the shard
+    /// settled.
     pub fn tend<R>(
         &self,
         index: usize,
@@ -140,18 +142,22 @@ impl Core {
         let result = work(&mut shard, &mut step);
         drop(shard);
         // Huge values are freed here, before their room is offered again.
-        call.later.into_iter().for_each(|mut later| notices.absorb(&mut later.notices));
+        if let Some(mut later) = call.later {
+            notices.absorb(&mut later.notices);
+        }
         self.services.budget.give_back_all(call.reserved);
         Ok(result)
     }
 
-    /// Gives each shard that has something expired a short visit, and returns whether any had.
+    /// Sweeps one page of each shard that has something due, and returns whether any shard had.
     pub fn sweep_each_shard(&self, notices: &mut Notices) -> Result<bool> {
         drop(self.enter()?);
-        let (now, worker, mut has_worked) = (Now::new(&self.clock), &self.services.worker, false);
+        let now = Now::new(&self.clock);
+        let worker = &self.services.worker;
+        let mut has_worked = false;
         let _sweep = worker.begin_sweep();
         for index in 0..self.shards.len() {
-            // Looked at under the read lock, since the write lock would end the readers' bias.
+            // Check under the read lock, since the write lock would end a bias to readers.
             let mut due = self.shards.read(self.enter()?, index).next_due();
             if now.has_reached(due) {
                 due = self.tend(index, notices, |shard, step| {

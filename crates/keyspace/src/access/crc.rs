@@ -1,8 +1,9 @@
 //! The CRC-32 that routes keys.
 //!
-//! For a typical key, a general routine spends its time on the call and on branches that depend on the
-//! length. So keys of 8 to 48 bytes are read as up to six overlapping words. Each is multiplied, without carries,
-//! by the power of x that its place in the key gives it, and the sum is reduced by Barrett's method.
+//! For a typical key, a general routine spends its time on the call and on branches that depend on
+//! the length. So keys of 8 to 48 bytes are read as up to six overlapping words. Each is
+//! multiplied, without carries, by the power of x that its place in the key gives it, and the sum
+//! is reduced by Barrett's method.
 
 pub(super) struct Crc {
     /// Cloned for each key, since making one looks up the processor's features.
@@ -25,12 +26,14 @@ impl Crc {
         self.of_short(key).unwrap_or_else(|| self.of_any(key))
     }
 
-    /// The CRC, if it takes no call.
+    /// The CRC by the inline routine, or `None` if the key's length or the processor rules that
+    /// out.
     #[inline(always)]
     pub fn of_short(&self, key: &[u8]) -> Option<u32> {
         #[cfg(all(target_arch = "x86_64", not(shardis_portable), not(miri)))]
         if self.can_multiply && short::LENGTHS.contains(&key.len()) {
-            // SAFETY: both conditions have just been checked.
+            // SAFETY: the processor has `pclmulqdq` and the length is in `LENGTHS`, as just
+            // checked.
             return Some(unsafe { short::crc(key) });
         }
         let _ = key;
@@ -54,7 +57,8 @@ mod short {
     use shardis_bytes::{read_thirds, thirds};
 
     pub const LENGTHS: RangeInclusive<usize> = 8..=48;
-    /// The polynomial, and x^95 divided by it. As everywhere in this CRC, bit 0 is the highest power.
+    /// The polynomial, and x^95 divided by it. As everywhere in this CRC, bit 0 is the highest
+    /// power.
     const POLYNOMIAL: u64 = 0x1_DB71_0641;
     const QUOTIENT: u64 = 0xB4E5_B025_F701_1641;
 
@@ -65,7 +69,7 @@ mod short {
         /// For each word, the bytes that no earlier word has.
         masks: [[u64; 2]; 3],
         factors: [[u64; 2]; 3],
-        /// The CRC of as many zeros.
+        /// The CRC of a key of this length that is all zeros.
         of_zeros: u32,
     }
 
@@ -99,9 +103,11 @@ mod short {
             };
             if offset + 8 > covered {
                 plan.masks[word / 2][word % 2] = u64::MAX << (8 * (covered - offset));
-                // A product of reflected numbers comes out one bit short, which 31 for 32 makes up for.
+                // A product of bit-reflected numbers comes out one bit short. Shifting by 31
+                // instead of 32 makes up for that.
                 let factor = shifted(1 << 31, 8 * (len - 8 - offset) + 31);
-                (plan.factors[word / 2][word % 2], covered) = (factor as u64, offset + 8);
+                plan.factors[word / 2][word % 2] = factor as u64;
+                covered = offset + 8;
             }
             word += 1;
         }
@@ -114,7 +120,8 @@ mod short {
     /// The processor has the instruction.
     #[inline(always)]
     unsafe fn multiply<const HALVES: u8>(mut a: __m128i, b: __m128i) -> __m128i {
-        // SAFETY: the caller's promise. It touches only these registers.
+        // SAFETY: the caller guarantees that the processor has the instruction, which touches only
+        // these registers.
         unsafe {
             asm!(
                 "pclmulqdq {}, {}, {}", inout(xmm_reg) a, in(xmm_reg) b, const HALVES,
@@ -128,7 +135,8 @@ mod short {
     /// The processor has `pclmulqdq`, and the key's length is one of [`LENGTHS`].
     #[inline(always)]
     pub unsafe fn crc(key: &[u8]) -> u32 {
-        // SAFETY: the caller's promise, and each load is of an array or of a word of the key.
+        // SAFETY: the caller guarantees `pclmulqdq`, and a length that has an entry in `PLANS`.
+        // Each load is of an array or of a word within the key.
         unsafe {
             let plan = PLANS.get_unchecked(key.len() - LENGTHS.start());
             let load = |pair: &[u64; 2]| _mm_load_si128(pair.as_ptr().cast());

@@ -47,7 +47,7 @@ impl Access<'_> {
         })
     }
 
-    /// Makes a change that the log knows as the command `name`.
+    /// Applies `change` to every shard in one step, and logs it once as the command `name`.
     fn change_all_data(
         &mut self,
         name: &str,
@@ -66,7 +66,7 @@ impl Access<'_> {
     }
 
     /// Changes the sizes at which collections change their encoding. Each collection follows the
-    /// new ones from its next write.
+    /// new sizes from its next write.
     pub fn change_thresholds(&mut self, change: impl FnOnce(&mut Thresholds)) -> Result<()> {
         let (mut change, mut changed) = (Some(change), Arc::<Thresholds>::default());
         self.configure_shards(|shard| {
@@ -122,7 +122,7 @@ impl Access<'_> {
         })
     }
 
-    /// Adds the keys of a part, in place of any of the same name. Every shard must be held.
+    /// Adds the keys of a part, replacing any keys of the same name. Every shard must be held.
     pub(crate) fn merge(&mut self, Part { shard, index, db }: Part) -> Result<()> {
         let (held, mut step) = self.held_step()?;
         let shard = held.get_mut(shard).expect("it is held");

@@ -1,4 +1,4 @@
-//! Holding several shards, so that all that is done to them is one step.
+//! Holding several shards, so that everything done to them is one atomic step.
 
 use std::mem;
 
@@ -11,7 +11,8 @@ use crate::lock::{ShardSet, WriteManyGuard};
 use crate::shard::{Phase, Scope, Shard, Spared, Step};
 
 impl<'a> Access<'a> {
-    /// Runs `run` with the shards of `keys` locked, so that all it does to them is one step.
+    /// Runs `run` with the shards of `keys` locked, so that everything it does to them is one
+    /// atomic step.
     pub fn lock<'k, K: AsRef<[u8]> + ?Sized + 'k, R>(
         &mut self,
         keys: impl IntoIterator<Item = &'k K, IntoIter: Clone>,
@@ -29,7 +30,8 @@ impl<'a> Access<'a> {
         self.lock_set(ShardSet::first(self.core.shards.len()), Vec::new, run)
     }
 
-    /// `keys` gives those that must not be evicted to make room for the call.
+    /// As [`Self::lock`], for a set of shards. `keys` returns the keys that must not be evicted to
+    /// make room for the call.
     pub(crate) fn lock_set<'k, R>(
         &mut self,
         set: ShardSet,
@@ -40,7 +42,8 @@ impl<'a> Access<'a> {
             if !held.set().covers(&set) {
                 return Err(UNDECLARED);
             }
-            // The room that one command was granted is not the next one's.
+            // `Phase::Admitted` must not outlast the command that was admitted, or the next command
+            // would skip admission.
             let most = self.call.phase.max(Phase::Committed);
             let result = run(self);
             self.call.phase = self.call.phase.min(most);
@@ -63,7 +66,8 @@ impl<'a> Access<'a> {
     }
 
     pub(super) fn unlock(&mut self) {
-        let (Some(mut held), services) = (self.held.take(), &self.core.services) else { return };
+        let Some(mut held) = self.held.take() else { return };
+        let services = &self.core.services;
         let mut step =
             Step { services, now: &self.now, call: &mut self.call, scope: Scope::Change };
         step.submit();
@@ -72,7 +76,8 @@ impl<'a> Access<'a> {
         }
         // A change of limits reaches the shards one at a time, so each is asked.
         if held.view().iter().any(|shard| shard.state.is_limited) {
-            // Room that one shard gave up goes first to the others, so a move between them needs none.
+            // Room that one shard gave up goes first to the others, so a move between them needs
+            // none.
             held.for_each(|shard| shard.release_surplus(&mut step));
             held.for_each(|shard| {
                 if !shard.is_settled() {
@@ -85,7 +90,7 @@ impl<'a> Access<'a> {
         }
     }
 
-    /// The shards that are held, and the call at work in them.
+    /// The held shards, and a [`Step`] for working in them.
     pub(super) fn held_step(&mut self) -> Result<(&mut WriteManyGuard<'a, Shard>, Step<'_>)> {
         let (held, services) = (self.held.as_mut().ok_or(UNDECLARED)?, &self.core.services);
         Ok((held, Step { services, now: &self.now, call: &mut self.call, scope: Scope::Hold }))
@@ -104,7 +109,9 @@ impl<'a> Access<'a> {
     /// Inside [`Self::lock`]: sets room aside for several commands, each of which still asks for
     /// its own. From here on, the closure is not run again.
     pub fn commit_to(&mut self, need: Room) -> Result<()> {
-        self.set_aside(need).map(|()| self.call.commit())
+        self.set_aside(need)?;
+        self.call.commit();
+        Ok(())
     }
 
     fn set_aside(&mut self, need: Room) -> Result<()> {
@@ -114,7 +121,8 @@ impl<'a> Access<'a> {
         step.gate(&mut shard.state, db).reserve(need)
     }
 
-    /// Inside [`Self::lock`]: fails if the log has failed. Otherwise no write is refused for that.
+    /// Inside [`Self::lock`]: fails if the log has failed. If this succeeds, the log refuses no
+    /// write until the shards are unlocked.
     pub fn check_writable(&mut self) -> Result<()> {
         self.held_step()?.1.admit_to_log()
     }

@@ -11,7 +11,7 @@ use crate::lock::Caller;
 use crate::notify::Notices;
 use crate::shard::Spared;
 
-/// It has the budget's turn, and no shard is locked.
+/// Frees room across all shards. Its user holds `Budget::turn`, and no shard lock.
 pub(crate) struct RoomMaker<'a> {
     core: &'a Core,
     turn: &'a mut Turn,
@@ -34,11 +34,12 @@ impl<'a> RoomMaker<'a> {
         Self { core, turn, notices, keys, hashes }
     }
 
-    /// Takes `wanted` from the budget, and frees as much as that takes. If it cannot, nothing is evicted.
+    /// Takes `wanted` from the budget, and frees enough to bring the budget back within its limits.
+    /// If that is impossible, nothing is evicted.
     pub fn take(&mut self, wanted: Room) -> Result<Room> {
         let (rules, budget) = (self.turn.rules.clone(), &self.core.services.budget);
         let mut taken = Room::default();
-        // Taken first, so that other writers cannot use what is freed.
+        // The room is taken before it is freed, so that other writers cannot use what is freed.
         for quota in rules.quotas() {
             taken[quota.resource] = wanted[quota.resource];
             budget.force(quota.resource, wanted[quota.resource]);
@@ -51,10 +52,14 @@ impl<'a> RoomMaker<'a> {
                     true => self.could_evict(quota)?,
                     false => self.free_excess(quota)?,
                 };
-                is_possible.then_some(()).ok_or_else(|| quota.exhausted())?;
+                if !is_possible {
+                    return Err(quota.exhausted());
+                }
             }
             for quota in needed().filter(|quota| quota.evicts()) {
-                self.free_excess(quota)?.then_some(()).ok_or_else(|| quota.exhausted())?;
+                if !self.free_excess(quota)? {
+                    return Err(quota.exhausted());
+                }
             }
             Ok(taken)
         };
@@ -74,7 +79,8 @@ impl<'a> RoomMaker<'a> {
         self.core.services.budget.excess(quota)
     }
 
-    /// No live key is evicted while expired ones could go instead.
+    /// Reclaims expired keys while the budget is over `quota`, so that no live key is evicted in
+    /// their place.
     fn reclaim_expired(&mut self, quota: &Quota) -> Result<()> {
         let (worker, now) = (&self.core.services.worker, Now::new(&self.core.clock));
         while self.excess(quota) > 0 && worker.may_have_expired(&now) {
@@ -106,11 +112,13 @@ impl<'a> RoomMaker<'a> {
         Ok(missing == 0 || self.excess(quota) == 0)
     }
 
-    /// Asks the shards in turn for a part each. Returns whether the budget is within `quota` again.
+    /// Asks each shard in turn to free a part of the excess. Returns whether the budget is within
+    /// `quota` again.
     fn free_excess(&mut self, quota: &Quota) -> Result<bool> {
         let (shards, budget) = (self.core.shards.len(), &self.core.services.budget);
         let part = self.excess(quota).div_ceil(shards).max(quota.quantum);
-        let (mut fruitless, rounds) = (0, if quota.evicts() { 2 } else { 1 });
+        let rounds = if quota.evicts() { 2 } else { 1 };
+        let mut fruitless = 0;
         while self.excess(quota) > 0 {
             if fruitless == rounds * shards {
                 return Ok(false);

@@ -1,4 +1,4 @@
-//! How a command reaches its keys, and what it sees to after unlocking them.
+//! How a command reaches its keys, and the follow-up work that it does after unlocking them.
 
 mod core;
 mod crc;
@@ -32,14 +32,15 @@ use crate::lock::WriteManyGuard;
 use crate::record::Thresholds;
 use crate::shard::{Call, Later, Phase, Shard};
 
-/// A transaction checks its commands' keys before they get here, and names the key itself.
+/// The error for a key whose shard is not held. It names no key, because a transaction checks its
+/// commands' keys earlier and names the key in its own error.
 const UNDECLARED: Error = Error::UndeclaredKey { key: None };
 
 pub(crate) fn check_db(index: usize) -> Result<usize> {
     if index < DATABASES { Ok(index) } else { Err(Error::NoSuchDatabase { index }) }
 }
 
-/// The way in for one command, or one transaction. It sees a single instant.
+/// Access to the keyspace for one command or one transaction, which sees a single instant.
 ///
 /// Each method takes the locks that it needs and releases them, except inside [`Self::lock`], where
 /// all run under the locks already held. A closure that may write is run again if room had to be
@@ -48,15 +49,16 @@ pub struct Access<'a> {
     core: &'a Core,
     db: usize,
     now: Now<'a>,
-    /// `drop` empties these two itself, which keeps the code for that out of each caller.
+    /// `drop` empties `call` and `held` by hand, which keeps their drop code out of every caller.
     call: ManuallyDrop<Call>,
     held: ManuallyDrop<Option<Box<WriteManyGuard<'a, Shard>>>>,
-    /// Whether whoever made this access serves the waiters that it leaves ready.
+    /// Whether serving waiters is left to the creator of this access, which collects the ready
+    /// keys.
     leaves_ready: bool,
-    /// How much of the log its maker has yet to commit, if it has taken that on.
+    /// The log position that the caller must wait for, when it commits the log itself.
     deferred: Option<u64>,
     has_handed_over: bool,
-    /// Whether its reads are left out of the hits and misses.
+    /// Whether reads are left out of the hit and miss counts.
     is_uncounted: bool,
 }
 
@@ -119,7 +121,8 @@ impl<'a> Access<'a> {
         self.with_any_shard(|shard| shard.state.rules.bound(Resource::Keys))
     }
 
-    /// The most that a result whose size the caller chooses may take: the memory limit, or 512 MiB.
+    /// The size limit for a result whose size the caller chooses: the memory limit or 512 MiB,
+    /// whichever is less.
     pub fn max_result_bytes(&self) -> Result<usize> {
         let limit = self.max_memory()?;
         Ok(limit.map_or(usize::MAX, |bound| bound.limit).min(MAX_STRING_BYTES))
@@ -130,7 +133,7 @@ impl<'a> Access<'a> {
         self.with_any_shard(|shard| shard.state.is_limited)
     }
 
-    /// A shard that is held, if any is.
+    /// The number of a held shard, or 0 if none is held.
     fn any_shard(&self) -> usize {
         self.held.as_ref().and_then(|held| held.set().iter().next()).unwrap_or(0)
     }
@@ -139,7 +142,7 @@ impl<'a> Access<'a> {
         self.with_shard(self.any_shard(), |shard, _| Ok(read(shard)))
     }
 
-    /// Leaves its later reads out of the hits and misses, for a caller whose reads are not the user's.
+    /// Leaves later reads out of the hit and miss counts, for reads that are not the user's own.
     #[inline]
     pub fn stop_counting(&mut self) {
         self.is_uncounted = true;
@@ -152,30 +155,33 @@ impl<'a> Access<'a> {
         self.deferred = Some(0);
     }
 
-    /// Whether it is one of several commands that share a commit.
+    /// Whether [`Self::defer_commit`] was called, so that this command shares a commit with others.
     #[inline(always)]
     pub fn is_commit_deferred(&self) -> bool {
         self.deferred.is_some()
     }
 
-    /// How much of the log must be safe before deferred writes are acknowledged, or zero.
+    /// The log position to commit before deferred writes are acknowledged, or zero if there is
+    /// none.
     #[inline]
     pub fn uncommitted(&self) -> u64 {
         self.deferred.unwrap_or(0)
     }
 
-    /// Whether its reply has something that the store no longer does, and so stands even if the commit fails.
+    /// Whether the reply carries data that the store no longer holds, such as a popped element.
+    /// Such a reply must be returned even if the commit fails.
     #[inline]
     pub fn has_handed_over(&self) -> bool {
         self.has_handed_over
     }
 
-    /// Whether it is inside a [`Self::lock`] that has changed nothing yet, and so may run its closure again.
+    /// Whether this access is inside a [`Self::lock`] that has changed nothing yet, and so may run
+    /// its closure again.
     pub fn may_run_again(&self) -> bool {
         self.held.is_some() && self.call.phase == Phase::Repeatable
     }
 
-    /// Sets whether the freeing of big values that are removed is left to the background worker.
+    /// Sets whether the background worker frees the big values that later writes remove.
     #[inline]
     pub fn free_in_background(&mut self, in_background: bool) {
         self.call.frees_in_background = in_background;
@@ -190,8 +196,9 @@ impl<'a> Access<'a> {
         result
     }
 
-    /// Does what was left for after unlocking `keys`. Returns whether the call must run again, now that
-    /// there is room for it; it then keeps `turn`, so that nobody else claims the whole budget.
+    /// Does the work that was deferred until `keys` were unlocked. Returns whether the call must
+    /// run again, now that there is room for it. In that case `turn` stays locked, so that no other
+    /// call claims the whole budget first.
     #[cold]
     fn follow_up(
         &mut self,
@@ -202,7 +209,9 @@ impl<'a> Access<'a> {
         let (core, budget) = (self.core, &self.core.services.budget);
         let mut later = self.call.later.take();
         // Huge values are freed before their room is offered again.
-        later.iter_mut().for_each(|later| later.garbage.clear());
+        if let Some(later) = &mut later {
+            later.garbage.clear();
+        }
         budget.give_back_all(mem::take(&mut self.call.reserved));
         let Some(mut later) = later else { return Ok(false) };
         if !later.unlinked.is_empty() {
@@ -236,7 +245,9 @@ impl<'a> Access<'a> {
         }
         made_room?;
         self.has_handed_over |= later.effects.hands_over;
-        later.full_queue.iter().for_each(|queue| queue.wait_for_room());
+        if let Some(queue) = &later.full_queue {
+            queue.wait_for_room();
+        }
         match &mut self.deferred {
             Some(position) => *position = later.log_position.max(*position),
             None if has_failed || self.has_handed_over => _ = core.commit(later.log_position),
@@ -245,10 +256,11 @@ impl<'a> Access<'a> {
         Ok(false)
     }
 
-    /// Drops it, with no call unless something is left to do, and passes on a command's `output`.
+    /// Drops the access and returns `output`. Unlike a plain drop, this makes no function call
+    /// unless there is cleanup to do.
     #[inline(always)]
     pub fn finish<R>(self, output: R) -> R {
-        // If it had to be dropped on unwinding, it could not stay in registers.
+        // If `output` had to be dropped on unwinding, it could not stay in registers.
         let output = ManuallyDrop::new(output);
         match self.held.is_some() || self.call.later.is_some() {
             true => drop(self),
@@ -257,7 +269,8 @@ impl<'a> Access<'a> {
         ManuallyDrop::into_inner(output)
     }
 
-    /// There is something left to do only after a panic, or when no room could be made.
+    /// Releases any held shards and does any deferred work. There is some only after a panic, or
+    /// when no room could be made.
     #[inline(never)]
     fn clean_up(
         core: &'a Core,
@@ -267,7 +280,9 @@ impl<'a> Access<'a> {
     ) {
         if held.is_some() || later.is_some() {
             let mut access = Self::new(core, 0);
-            (access.call.later, access.call.reserved, *access.held) = (later, reserved, held);
+            access.call.later = later;
+            access.call.reserved = reserved;
+            *access.held = held;
             access.unlock();
             let _ = access.follow_up(false, &[], &mut None);
             access.finish(());
@@ -275,8 +290,8 @@ impl<'a> Access<'a> {
     }
 }
 
-/// One call that takes its parts by value. That is small enough to be inlined where a panic would
-/// unwind, and so a command's access can stay in registers.
+/// Makes a single call, passing the fields by value. That is small enough to inline on unwinding
+/// paths, so a command's `Access` can stay in registers.
 impl Drop for Access<'_> {
     #[inline(always)]
     fn drop(&mut self) {

@@ -8,7 +8,8 @@ use super::Access;
 use crate::notify::{EventKind, Feed, Notices, Notifications, Publish};
 
 impl Access<'_> {
-    /// Gives Redis's name for what the following writes do, for their keyspace notifications. It may be empty.
+    /// Sets the event name, as Redis spells it, for the keyspace notifications of the following
+    /// writes. An empty name sends no such event.
     #[inline(always)]
     pub fn name_event(&mut self, event: &'static &'static str) {
         self.call.event = Some(event);
@@ -20,7 +21,8 @@ impl Access<'_> {
         self.core.feed.get().map_or_else(Notifications::default, |feed| feed.notifications())
     }
 
-    /// Changes which are. `publish` is as for [`Keyspace::want_events`](crate::Keyspace::want_events).
+    /// Sets which keyspace notifications are sent. `publish` is as for
+    /// [`Keyspace::want_events`](crate::Keyspace::want_events).
     pub fn set_notifications(
         &mut self,
         notifications: Notifications,
@@ -35,18 +37,17 @@ impl Access<'_> {
         let mut own = Notices::default();
         // Wakers must wait for any locks to be released.
         let notices = if self.held.is_some() { &mut self.call.later().notices } else { &mut own };
-        self.core
-            .feed
-            .get()
-            .into_iter()
-            .for_each(|feed| feed.notify("keymiss", (self.db, key, None), notices));
+        if let Some(feed) = self.core.feed.get() {
+            feed.notify("keymiss", (self.db, key, None), notices);
+        }
     }
 
     pub(crate) fn feed(&self, publish: Box<Publish>) -> &Feed {
         self.core.feed.get_or_init(|| Feed::new(publish).into())
     }
 
-    /// Gives the shards the feed while anyone wants it, so that otherwise it costs them nothing.
+    /// Installs the feed in the shards while any event or notification is wanted. Otherwise removes
+    /// it, so that it costs writes nothing.
     pub(crate) fn review_feed(&mut self) -> Result<()> {
         self.lock_all(|access| {
             let is_notifying = access.notifications().sends_any();

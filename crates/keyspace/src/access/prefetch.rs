@@ -1,8 +1,8 @@
 //! Loading what several commands will need, so that their cache misses overlap.
 //!
-//! A lookup misses twice, in the index and then in the record. So the index entries of a whole group
-//! are asked for first, then the records, and only then does the first command run. A big collection
-//! adds steps of the same kind.
+//! A lookup misses twice, in the index and then in the record. So the index entries of a whole
+//! group are asked for first, then the records, and only then does the first command run. A big
+//! collection adds steps of the same kind.
 
 use shardis_table::{KeyHash, Table};
 use smallvec::SmallVec;
@@ -14,7 +14,8 @@ use crate::shard::{Db, Shard};
 
 /// How many keys are prefetched together: about as many misses as a core can have in flight.
 pub(crate) const PREFETCH_KEYS: usize = 32;
-/// Less than both of these stays in the processor's caches, and prefetching only adds work.
+/// Data below both of these sizes stays in the processor's caches, where prefetching only adds
+/// work.
 const PREFETCH_MIN_RECORDS: usize = 1 << 15;
 const PREFETCH_MIN_BYTES: usize = 4 << 20;
 
@@ -39,7 +40,8 @@ fn prefetch_in_turn<'t>(lookups: impl Iterator<Item = (&'t Table, KeyHash)>) {
     pending.iter().map_while(|it| *it).for_each(|(table, hash)| table.prefetch_record(hash));
 }
 
-/// Follows records to their big collections, and those to their members, one step for all at a time.
+/// Prefetches the records' big collections, then their member tables, then the members. Each stage
+/// covers the whole group, so that its cache misses overlap.
 fn prefetch_outside<'a>(found: impl Iterator<Item = (Stored<'a>, Option<&'a [u8]>)>) {
     let objects = found.filter_map(|(stored, member)| Some((stored.object()?, member)));
     let objects: Group<_> = objects.inspect(|(object, _)| prefetch_all_of(*object)).collect();

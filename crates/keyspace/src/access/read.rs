@@ -37,7 +37,7 @@ impl Access<'_> {
                 (&**guard, &guard.caller)
             }
         };
-        // As in `finish`.
+        // If the result had to be dropped on unwinding, it could not stay in registers.
         let result = ManuallyDrop::new(read(shard, caller));
         if let Some(guard) = guard {
             guard.unlock();
@@ -66,10 +66,12 @@ impl Access<'_> {
         )
     }
 
-    /// As [`Self::read`], for the commonest commands, at the price of compiling `read` several times.
+    /// As [`Self::read`], for the commonest commands, at the price of compiling `read` several
+    /// times.
     ///
-    /// Anything unusual starts again out of line. What is left needs no register saved, and is short
-    /// enough for the processor to overlap its cache misses with those of the caller's next read.
+    /// Any unusual case starts again in an out-of-line function. The remaining fast path saves no
+    /// registers, and is short enough for the processor to overlap its cache misses with those of
+    /// the caller's next read.
     #[inline(always)]
     pub fn read_often<R>(
         &self,
@@ -115,8 +117,9 @@ impl Access<'_> {
         }
         std::hint::cold_path();
         let result = ManuallyDrop::new(start_again((self.core, self.db), key, read));
-        // SAFETY: the original is not used again. A plain move would have the call write straight into the
-        // caller's result, which would keep the usual one out of registers too.
+        // SAFETY: `result` is neither used again nor dropped. The read is volatile because a plain
+        // move would let `start_again` write straight into the caller's result, which would keep
+        // the fast path's result out of registers too.
         unsafe { std::ptr::read_volatile(&*result) }
     }
 

@@ -1,4 +1,4 @@
-//! Checks the counts that writes keep up against the records themselves.
+//! Checks the running counts that writes maintain against a recount of the records.
 
 use shardis_types::Result;
 

@@ -8,7 +8,7 @@ use crate::lock::{ShardSet, View};
 use crate::record::Entry;
 use crate::shard::{Db, Shard};
 
-/// Before giving up on random draws that keep finding expired keys.
+/// How many random draws may find expired keys before `random_key` falls back to a linear search.
 const MAX_DRAWS: usize = 100;
 
 pub(super) struct Parts<'a> {
@@ -47,7 +47,8 @@ impl Access<'_> {
         count: usize,
         mut visit: impl FnMut(Entry<'_>) -> Result<()>,
     ) -> Result<u64> {
-        let (mut index, mut position, mut seen) = ((cursor >> 32) as usize, cursor as u32, 0);
+        let (mut index, mut position) = ((cursor >> 32) as usize, cursor as u32);
+        let mut seen = 0;
         while index < self.core.shards.len() {
             if seen >= count.max(1) {
                 return Ok((index as u64) << 32 | u64::from(position));

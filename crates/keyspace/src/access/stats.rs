@@ -63,7 +63,8 @@ impl Access<'_> {
         })
     }
 
-    /// The store's keys, and what they and their values take with no slack.
+    /// The number of keys in the store, and the bytes that they and their values take without
+    /// slack.
     pub(crate) fn contents(&self) -> Result<Room> {
         let of_shard = |index| {
             self.with_shard(index, |shard, _| {

@@ -1,4 +1,4 @@
-//! Finding and serving those who wait for a key.
+//! Finding and serving the callers that are blocked on a key.
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ pub(crate) fn change_observers(
 }
 
 impl Access<'_> {
-    /// Whether one of `keys` holds a value of `kind` that is due to a waiter.
+    /// Whether one of `keys` holds a value of `kind` that a queued waiter should get first.
     pub fn is_awaited(&self, keys: &[impl AsRef<[u8]>], kind: Kind) -> Result<bool> {
         for key in keys {
             if self.first_in_line(key.as_ref())?.is_some_and(|first| first.kind() == kind) {
@@ -54,22 +54,18 @@ impl Access<'_> {
         Ok(false)
     }
 
-    /// Those who wait for a stream at `key`. A read leaves the entries for others, and may have to fail if the stream has
-    /// gone, so each gets a turn after any change.
+    /// The waiters for a stream at `key`. All of them get a turn after any change, because a read
+    /// leaves the entries for other readers, and may have to fail if the stream has gone.
     fn stream_readers(&self, key: &[u8]) -> Result<Vec<Arc<dyn Waiter>>> {
         self.with_shard(self.core.shard_of(key), |shard, _| {
-            Ok(shard
-                .state
-                .observers
-                .get(self.db, key)
-                .iter()
-                .flat_map(|it| it.waiters(Kind::Stream))
-                .cloned()
-                .collect())
+            let Some(observed) = shard.state.observers.get(self.db, key) else {
+                return Ok(Vec::new());
+            };
+            Ok(observed.waiters(Kind::Stream).cloned().collect())
         })
     }
 
-    /// The first who waits to pop from the kind of value that `key` now holds.
+    /// The first waiter that can pop from the kind of value that `key` now holds.
     fn first_in_line(&self, key: &[u8]) -> Result<Option<Arc<dyn Waiter>>> {
         let route = self.core.route(key);
         self.with_shard(route.shard as usize, |shard, _| {
@@ -98,7 +94,9 @@ impl Access<'_> {
     ) -> R {
         self.leaves_ready = true;
         let result = run(&mut self);
-        self.call.later.iter_mut().for_each(|later| ready.append(&mut later.notices.ready));
+        if let Some(later) = &mut self.call.later {
+            ready.append(&mut later.notices.ready);
+        }
         result
     }
 }

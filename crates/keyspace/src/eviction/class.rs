@@ -3,16 +3,18 @@
 //! ```text
 //! | exempt | general: probation, main | lasting: probation, main |
 //! ```
-//! Keys that a limit may not evict lie in other queues than those that it may, so it never has to search.
+//! Keys that a limit may evict and keys that it may not are in separate queues, so eviction never
+//! has to search.
 
 use shardis_table::QUEUES;
 
 /// A set of evictable keys, with queues of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tier {
-    /// Keys that every limit that evicts may evict.
+    /// Keys that any evicting limit may evict.
     General,
-    /// Keys with no deadline, in a store where only one of two limits may evict those.
+    /// Keys with no deadline, in a store where one limit evicts any key and the other evicts only
+    /// keys with a deadline.
     Lasting,
 }
 

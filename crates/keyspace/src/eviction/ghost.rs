@@ -1,4 +1,5 @@
-//! Remembers roughly which keys were evicted lately, from where and when.
+//! S3-FIFO's ghost: an approximate record of recently evicted keys, with the queue that each left
+//! and when.
 //!
 //! ```text
 //! entry: | fingerprint: 9 bits, never 0 | tick: 6 bits | left main: 1 bit |
@@ -13,7 +14,7 @@ pub(super) const TICKS: usize = 64;
 const KEYS_PER_BUCKET: usize = 2;
 const FINGERPRINT_SHIFT: u32 = 7;
 
-/// How a key left.
+/// When a key was evicted, and from which queue.
 #[derive(Clone, Copy)]
 pub(super) struct Departure {
     pub tick: usize,
@@ -54,10 +55,11 @@ impl Ghost {
         }
     }
 
-    /// How the key last left, if it is remembered.
+    /// The key's last eviction, if that is remembered.
     #[inline(always)]
     pub fn find(&self, hash: KeyHash) -> Option<Departure> {
-        // The lowest bit of each entry, and the bit above a fingerprint that is shifted down to it.
+        // Compares all four entries at once. `LOW` is the lowest bit of each entry. `CARRY` is the
+        // bit just above each fingerprint, once that has been shifted down to `LOW`.
         const LOW: u64 = 0x0001_0001_0001_0001;
         const CARRY: u64 = LOW << (u16::BITS - FINGERPRINT_SHIFT);
         let (at, fingerprint) = self.place(hash);

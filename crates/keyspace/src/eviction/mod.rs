@@ -1,4 +1,4 @@
-//! Which key goes when a store is full.
+//! Chooses which keys to evict when a store is full.
 
 mod class;
 mod ghost;

@@ -1,14 +1,17 @@
-//! S3-FIFO (Yang and others, SOSP 2023), with a window for bursts and a probation queue that adapts.
+//! S3-FIFO (Yang and others, SOSP 2023), with a window for bursts and a probation queue that
+//! adapts.
 //!
-//! A new key joins the *probation* queue. At the front it moves to the *main* queue if it has been hit,
-//! and is otherwise evicted. A key at the front of main goes round again for each hit, up to three.
+//! A new key joins the *probation* queue. At the front it moves to the *main* queue if it has been
+//! hit, and is otherwise evicted. A key at the front of main goes round again for each hit, up to
+//! three.
 //!
-//! A record's mark is its credit for hits. A hit just after the record joined its queue earns an eighth of
-//! a later one, since a short burst says nothing of later use.
+//! A record's mark holds its credit for hits. A hit soon after the record joined its queue earns an
+//! eighth of the credit of a later hit, since a short burst says nothing about later use.
 //!
-//! A key that the ghost remembers goes straight to main, if main has not turned half over since it left.
-//! So a loop that is longer than the cache keeps part of itself there. Probation grows when a key that it
-//! has just evicted comes back, and shrinks when one of main's does.
+//! A new key that the ghost remembers goes straight to main, unless main has turned over by half or
+//! more since the key was evicted. So a loop over more keys than the cache holds keeps some of them
+//! cached. Probation's target size grows when a key just evicted from probation comes back, and
+//! shrinks when a key just evicted from main does.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -24,12 +27,15 @@ const MAX_CREDIT: u8 = 3 * HIT;
 const FIRST_TARGET_DIVISOR: usize = 8;
 const MIN_TARGET_DIVISOR: usize = 64;
 const MAX_TARGET_DIVISOR: usize = 2;
-/// Keeps the ghost to a sixteenth of the bytes, where keys are so small that it would take more.
+/// The ghost remembers at most one key for this many bytes of data. That keeps it to a sixteenth of
+/// the bytes when keys are very small.
 const BYTES_PER_REMEMBERED_KEY: usize = 64;
-/// How many ticks pass while as many keys are evicted as are held.
+/// The ghost measures time in ticks. A turnover, in which as many keys are evicted as are held,
+/// lasts this many.
 const TICKS_PER_TURNOVER: usize = 16;
 
-/// Counts a hit. Racing readers may lose one, which does no harm. A hot key is not written to.
+/// Counts a hit. Racing readers may lose a hit, which does no harm. A record with full credit is
+/// not written, so hot keys stay read-only.
 #[inline(always)]
 pub(crate) fn touch(table: &FifoTable, at: Location, record: Record<'_, true>) {
     let credit = record.mark().load(Relaxed);
@@ -45,7 +51,8 @@ pub(crate) fn has_credit(record: Record<'_, true>) -> bool {
     record.mark().load(Relaxed) >= HIT
 }
 
-/// Charges a record for that place.
+/// Takes credit from a record that moves to the back of main: one hit's worth if it was in main
+/// already, and otherwise all.
 #[inline(always)]
 pub(crate) fn spend_credit(record: Record<'_, true>, was_in_main: bool) {
     let left = if was_in_main { record.mark().load(Relaxed).saturating_sub(HIT) } else { 0 };
@@ -58,7 +65,8 @@ pub(crate) struct Policy {
     ghost: Ghost,
     /// How many keys probation should have.
     target: usize,
-    /// How many keys have left the front of main, wrapping, and what that was at each tick.
+    /// How many keys have left the front of main (wrapping). `turns_at` holds this count as of each
+    /// tick.
     turns: u32,
     turns_at: Option<HeapBox<[u32; TICKS]>>,
     tick: u8,
@@ -82,8 +90,8 @@ impl Policy {
         self.ghost.prefetch(hash);
     }
 
-    /// As [`Self::prefetch`], for a key that is about to be added. Each of these lines may be in
-    /// another core's cache, and they would otherwise be asked for one after another.
+    /// As [`Self::prefetch`], for a key that is about to be added. Each of these cache lines may be
+    /// in another core's cache, and without prefetching the misses would not overlap.
     #[inline(always)]
     pub fn prepare_to_add(&self, table: &FifoTable, hash: KeyHash) {
         if self.turns_at.is_some() {
@@ -93,11 +101,11 @@ impl Policy {
         }
     }
 
-    /// Where a key starts in a class if nothing is known of it.
+    /// The initial placement in `class` of a key with no history.
     #[inline(always)]
     pub fn first_placement(class: Class) -> Placement {
         match class {
-            // Its credit is full, so that reading it writes nothing.
+            // An exempt key starts with full credit, so that reading it writes nothing.
             Class::Exempt => {
                 Placement { queue: Class::EXEMPT_QUEUE, is_ordered: false, mark: MAX_CREDIT }
             }
@@ -107,16 +115,16 @@ impl Policy {
         }
     }
 
-    /// Where a key goes that is new to its class.
+    /// The placement of a key that is new to `class`, taking the ghost into account.
     #[inline(always)]
     pub fn place(&mut self, table: &FifoTable, class: Class, hash: KeyHash) -> Placement {
         let mut placement = Self::first_placement(class);
         if let (Class::Evictable(_), Some(turns_at)) = (class, &self.turns_at)
             && let Some(Departure { tick, left_main }) = self.ghost.find(hash)
         {
-            // How a key left is as good as random, so nothing here branches on it.
-            let (keys, turned) =
-                (evictable_keys(table), self.turns.wrapping_sub(turns_at[tick]) as usize);
+            // How a key was evicted is unpredictable, so this code avoids branching on it.
+            let keys = evictable_keys(table);
+            let turned = self.turns.wrapping_sub(turns_at[tick]) as usize;
             self.target += usize::from(!left_main & (tick == self.tick.into()));
             self.target = self.target.saturating_sub((left_main & (turned < keys / 8)).into());
             placement.queue += usize::from(turned < keys / 2);
@@ -124,7 +132,8 @@ impl Policy {
         placement
     }
 
-    /// Sizes the ghost before an eviction. `bytes` is what the records and values take, if that has a limit.
+    /// Sizes the ghost before an eviction. `bytes` is the size of the records and values, given
+    /// only under a memory limit.
     #[inline(always)]
     pub fn fit_ghost(&mut self, table: &FifoTable, bytes: Option<usize>) {
         let keys = evictable_keys(table);
@@ -134,8 +143,8 @@ impl Policy {
         }
     }
 
-    /// The queue of `tier` to evict from. `amounts` is what its probation and main hold of whatever is
-    /// short: keys, or bytes. Not both are empty.
+    /// The queue of `tier` to evict from. `amounts` is how much of the scarce resource (keys or
+    /// bytes) its probation and main queues hold. At least one must be nonzero.
     #[inline(always)]
     pub fn choose_queue(&mut self, table: &FifoTable, tier: Tier, amounts: [usize; 2]) -> usize {
         let keys = evictable_keys(table);
@@ -155,7 +164,8 @@ impl Policy {
         };
     }
 
-    /// Remembers the keys that are about to leave the front of a queue that [`Self::choose_queue`] gave.
+    /// Adds to the ghost the keys that are about to be evicted from the queue that
+    /// [`Self::choose_queue`] chose.
     #[inline(always)]
     pub fn pass(&mut self, front: &Front<'_>, left_main: bool) {
         self.turns = self.turns.wrapping_add(if left_main { front.len() as u32 } else { 0 });
@@ -163,10 +173,11 @@ impl Policy {
         for (hash, _) in front.leaving() {
             self.tick_progress += TICKS_PER_TURNOVER;
             if self.tick_progress >= keys {
-                (self.tick, self.tick_progress) = ((self.tick + 1) % TICKS as u8, 0);
-                self.turns_at
-                    .iter_mut()
-                    .for_each(|turns_at| turns_at[usize::from(self.tick)] = self.turns);
+                self.tick = (self.tick + 1) % TICKS as u8;
+                self.tick_progress = 0;
+                if let Some(turns_at) = &mut self.turns_at {
+                    turns_at[usize::from(self.tick)] = self.turns;
+                }
             }
             self.ghost.add(hash, Departure { tick: self.tick.into(), left_main });
         }

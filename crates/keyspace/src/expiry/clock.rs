@@ -20,14 +20,16 @@ pub trait Clock: Send + Sync + 'static {
     /// Milliseconds since the Unix epoch.
     fn now_ms(&self) -> u64;
 
-    /// The time that a stream's consumers are stamped with, which differs only while a file is loaded.
+    /// The time to stamp a stream's consumers with. It differs from `now_ms` only while a file is
+    /// loaded.
     #[doc(hidden)]
     fn wall_ms(&self) -> u64 {
         self.now_ms()
     }
 
-    /// Offers a function that reclaims a store's expired keys at once, for a clock that jumps.
-    /// The function returns false once the store is gone. Returns whether the offer was taken.
+    /// Offers the clock a function to call after it jumps, which reclaims a store's expired keys at
+    /// once. That function returns false once the store is gone. Returns whether the clock accepts
+    /// the offer.
     #[doc(hidden)]
     fn attach(&self, _reclaim: Reclaim) -> bool {
         false
@@ -89,7 +91,8 @@ impl fmt::Debug for ManualClock {
     }
 }
 
-/// Stands at zero, so that nothing expires while a file is loaded. It holds the time at which that began.
+/// A clock stopped at zero, so that nothing expires while a file is loaded. The field is the time
+/// at which loading began.
 pub(crate) struct Standstill(pub u64);
 
 impl Clock for Standstill {
@@ -106,11 +109,11 @@ impl Clock for Standstill {
     }
 }
 
-/// The one instant that a command sees. The clock is read only if it matters, and exactly only
-/// when a deadline is near.
+/// The single instant that a command sees. The clock is read lazily, and the coarse clock is enough
+/// to check a deadline that is not near.
 pub(crate) struct Now<'a> {
     clock: &'a Option<Arc<dyn Clock>>,
-    /// The instant is no later than this.
+    /// An upper bound on the instant, or the instant itself once `is_exact` is set.
     latest: Cell<u64>,
     is_exact: Cell<bool>,
 }
@@ -121,7 +124,8 @@ impl<'a> Now<'a> {
         Self { clock, latest: UNREAD.into(), is_exact: false.into() }
     }
 
-    /// A clock of the user's may panic, so a write reads it before its first change.
+    /// Reads a custom clock now. Such a clock may panic, so a write calls this before its first
+    /// change.
     #[inline(always)]
     pub fn read_if_custom(&self) {
         if self.clock.is_some() {

@@ -11,7 +11,7 @@ pub(crate) struct PageDeadlines {
     pages: HeapVec<u64>,
     /// No later than any page's time.
     earliest: u64,
-    /// Where the sweep under way has got to.
+    /// The cursor of the sweep in progress.
     next_page: usize,
 }
 
@@ -53,11 +53,13 @@ impl PageDeadlines {
     /// Forgets the time of a page whose number is being used again.
     #[inline]
     pub fn forget(&mut self, page: usize) {
-        self.pages.get_mut(page).into_iter().for_each(|time| *time = NEVER);
+        if let Some(time) = self.pages.get_mut(page) {
+            *time = NEVER;
+        }
     }
 
-    /// The next page that is due, or none at the end of a sweep. The page's time is forgotten, so
-    /// the caller notes again whatever it leaves there.
+    /// The next page that is due, or `None` at the end of a sweep. The page's time is cleared, so
+    /// the caller must [note](Self::note) again the deadlines that remain in it.
     pub fn take_next(&mut self, now: u64) -> Option<usize> {
         let found = (self.next_page..self.pages.len()).find(|&page| self.pages[page] <= now);
         self.next_page = found.map_or(0, |page| page + 1);

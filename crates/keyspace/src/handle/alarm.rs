@@ -12,7 +12,7 @@ use super::watch::Watch;
 /// Tells apart timers for the same instant.
 static NEXT_ID: AtomicUsize = AtomicUsize::new(0);
 
-/// Goes off once its key has changed, however long before it is awaited.
+/// Goes off once its key has changed, even if the change came before the alarm was awaited.
 #[derive(Debug)]
 pub struct Alarm {
     keyspace: Keyspace,
@@ -23,26 +23,29 @@ pub struct Alarm {
 }
 
 impl Keyspace {
-    /// An alarm on a key of this database, or with none only a timer.
+    /// An alarm on a key of this database. With no key, it is only a timer.
     pub fn alarm(&self, key: Option<&[u8]>) -> Result<Alarm> {
-        let mut watch = key.map(|_| self.watch());
-        watch.iter_mut().zip(key).try_for_each(|(watch, key)| watch.add(self.db, key).map(drop))?;
-        // Odd, where the timers of blocking pops are numbered by an aligned address.
+        let mut watch: Option<Watch> = None;
+        if let Some(key) = key {
+            watch.insert(self.watch()).add(self.db, key)?;
+        }
+        // The id is odd, so that it cannot equal the timer id of a blocking pop, which is even.
         let id = NEXT_ID.fetch_add(2, Relaxed) | 1;
         Ok(Alarm { keyspace: self.clone(), watch, limit: None, due_ms: None, id })
     }
 }
 
 impl Alarm {
-    /// Has it go off by `limit` in any case.
+    /// Makes the alarm go off no later than `limit`.
     #[must_use]
     pub fn by(mut self, limit: Option<Instant>) -> Self {
         self.limit = self.limit.into_iter().chain(limit).min();
         self
     }
 
-    /// Waits for it to go off, or for the keyspace's clock to reach `due_ms`. It needs no runtime.
-    /// While no background thread can start, it has itself polled again and again.
+    /// Waits for the alarm to go off, or for the keyspace's clock to reach `due_ms`. It needs no
+    /// runtime. While no background thread can start, the future keeps waking itself to be polled
+    /// again.
     pub async fn wait(mut self, due_ms: Option<u64>) {
         if !self.keyspace.core.process.is_current() {
             return;
@@ -50,7 +53,7 @@ impl Alarm {
         self.due_ms = due_ms;
         let worker = &self.keyspace.core.services.worker;
         std::future::poll_fn(|context| {
-            // Set before looking, so that nothing can happen in between.
+            // The timers are set before the checks below, so that no wakeup is lost in between.
             let waker = || context.waker().clone();
             let is_set = self.limit.is_none_or(|at| worker.set_timer((at, self.id), waker()))
                 & due_ms.is_none_or(|at| worker.set_alarm((at, self.id), waker()));
@@ -72,7 +75,11 @@ impl Drop for Alarm {
             return;
         }
         let worker = &self.keyspace.core.services.worker;
-        self.limit.iter().for_each(|&at| worker.clear_timer((at, self.id)));
-        self.due_ms.iter().for_each(|&at| worker.clear_alarm((at, self.id)));
+        if let Some(at) = self.limit {
+            worker.clear_timer((at, self.id));
+        }
+        if let Some(at) = self.due_ms {
+            worker.clear_alarm((at, self.id));
+        }
     }
 }

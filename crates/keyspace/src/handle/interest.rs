@@ -16,8 +16,10 @@ pub struct Interest {
 }
 
 impl Keyspace {
-    /// Has events of these kinds published, as a channel and a message, through the `publish` of the first such call. It runs under a
-    /// shard's lock, so it must be quick, and leaves any wakers to be woken afterwards.
+    /// Starts publishing events of these kinds, each as a channel and a message. The keyspace keeps
+    /// the first `publish` that it is given, and ignores later ones. `publish` runs under a shard's
+    /// lock, so it must be quick, and must add any wakers to the vector to be woken after
+    /// unlocking.
     pub fn want_events(
         &self,
         kinds: &[EventKind],

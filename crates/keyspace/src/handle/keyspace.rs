@@ -28,7 +28,8 @@ impl Drop for Stopper {
     fn drop(&mut self) {
         match self.0.process.is_current() {
             true => self.0.services.worker.stop(),
-            // A thread that the child lacks may have been changing it.
+            // In a child of `fork`, leak the store: another thread of the parent may have been in
+            // the middle of changing it.
             false => std::mem::forget(self.0.clone()),
         }
     }
@@ -63,7 +64,7 @@ impl Keyspace {
         self.db
     }
 
-    /// The way in for one command.
+    /// Access to this database for one command.
     #[inline(always)]
     pub fn access(&self) -> Access<'_> {
         Access::new(&self.core, self.db)
@@ -126,7 +127,8 @@ impl Keyspace {
         self.change_bounds(|[_, max_keys]| *max_keys = bound, &Resource::ALL)
     }
 
-    /// Changes the limits on bytes and on keys, and then evicts down to those that are `enforced`.
+    /// Changes the limits on bytes and on keys, and then evicts down to the limit of each resource
+    /// in `enforced`.
     pub(super) fn change_bounds(
         &self,
         change: impl FnOnce(&mut [Option<Bound>; 2]),

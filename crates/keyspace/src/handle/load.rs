@@ -16,7 +16,7 @@ use crate::record::{Data, Thresholds};
 use crate::shard::{MAX_INLINE_STRING_BYTES, Slot, check_len};
 use crate::snapshot::{Flat, Records};
 
-/// How much is gathered for all shards together.
+/// How many bytes are buffered for all shards together.
 const GATHERED_BYTES: usize = 4 << 20;
 const MAX_HELPERS: usize = 3;
 const PREFETCH_AHEAD: usize = 8;
@@ -46,7 +46,8 @@ impl Keyspace {
         let thresholds = self.access().thresholds()?;
         thread::scope(|scope| {
             let parts = (0..core.shards.len()).map(|_| Records::default()).collect();
-            let (part_bytes, failure) = (GATHERED_BYTES / core.shards.len(), &failure);
+            let part_bytes = GATHERED_BYTES / core.shards.len();
+            let failure = &failure;
             let mut loader =
                 Loader { core, scope, failure, parts, part_bytes, helpers: None, thresholds };
             fill(&mut loader)?;
@@ -65,7 +66,7 @@ impl Loader<'_, '_> {
         self.thresholds
     }
 
-    /// Has it start no threads, for a caller that keeps the processors busy itself.
+    /// Keeps the loader from starting threads, for a caller that keeps the processors busy itself.
     pub fn work_alone(&mut self) {
         self.helpers = Some(crossbeam_channel::bounded(0).0);
     }
@@ -127,7 +128,8 @@ impl Loader<'_, '_> {
 
     fn start_helpers(&mut self) {
         let helpers = thread::available_parallelism().map_or(0, |it| it.get() - 1).min(MAX_HELPERS);
-        // Shards fill at about the same time, so there is room for a round of them.
+        // The shards' buffers fill at about the same time, so the channel has capacity for a burst
+        // of them.
         let (sender, parts) = crossbeam_channel::bounded(self.parts.len() / 2 + 1);
         for _ in 0..helpers {
             let (core, failure, parts) = (self.core, self.failure, parts.clone());
@@ -140,9 +142,11 @@ impl Loader<'_, '_> {
         self.helpers = Some(sender);
     }
 
-    /// Passes a part to a helper, or inserts it here if they are behind.
+    /// Passes a part to a helper thread, or inserts it on this thread if no helper can take it.
     fn dispatch(&mut self, part: Part) -> Result<()> {
-        self.failure.get().cloned().map_or(Ok(()), Err)?;
+        if let Some(error) = self.failure.get() {
+            return Err(error.clone());
+        }
         let unsent = match &self.helpers {
             Some(helpers) => helpers.try_send(part).err().map(TrySendError::into_inner),
             None => Some(part),
@@ -163,7 +167,9 @@ fn insert(core: &Core, (shard, mut records): Part) -> Result<()> {
         access.commit_to(Room::default())?;
         for (at, flat) in records.flat().enumerate() {
             access.write_held(route(hashes[at]), flat.key, &mut |slot| {
-                hashes.get(at + PREFETCH_AHEAD).into_iter().for_each(|&it| slot.prefetch(it));
+                if let Some(&hash) = hashes.get(at + PREFETCH_AHEAD) {
+                    slot.prefetch(hash);
+                }
                 is_new(slot).and_then(|()| slot.put_flat(flat))
             })?;
         }

@@ -13,7 +13,8 @@ const DEFAULT_SHARDS: usize = 64;
 /// Smaller shards would blur the eviction policy, and leave too much of each in partly used pages.
 const MIN_SHARD_KEYS: usize = 128;
 const MIN_SHARD_BYTES: usize = 512 << 10;
-/// But so few would make threads wait for each other, so a store has these if they get an eighth of that.
+/// Very few shards would make threads contend. So a small store still gets up to this many, as long
+/// as each has an eighth of `MIN_SHARD_BYTES`.
 const FEW_SHARDS: usize = 8;
 
 /// What [`Keyspace::new`](crate::Keyspace::new) takes.
@@ -31,7 +32,8 @@ pub struct Options {
     pub thresholds: Thresholds,
     /// A clock to use in place of the system's.
     pub clock: Option<Arc<dyn Clock>>,
-    /// Makes hashing, and so eviction, repeat from run to run. Whoever knows it can choose keys that collide.
+    /// A hash seed, which makes hashing, and so eviction, repeat from run to run. Whoever knows the
+    /// seed can choose keys that collide.
     pub seed: Option<u64>,
 }
 

@@ -13,7 +13,8 @@ use crate::notify::Chores;
 use crate::shard::Db;
 use crate::snapshot::{Orphan, Pending, Records, SnapshotQueue};
 
-/// Writers wait while what they have handed over is more than this, or this share of the store.
+/// Writers wait while the snapshot's queue exceeds this many bytes or 1/`QUEUE_DIVISOR` of the
+/// store, whichever is more.
 const MIN_QUEUE_BYTES: usize = 4 << 20;
 const QUEUE_DIVISOR: usize = 32;
 
@@ -81,7 +82,8 @@ impl Snapshot<'_> {
         self.taken_ms
     }
 
-    /// Some more of its keys, in no order, until each has been given once.
+    /// The next batch of keys, in no particular order, or `None` once every key has been returned.
+    /// Each key is returned once.
     pub fn next_records(&mut self) -> Result<Option<Records>> {
         let shards = &self.turn.core.shards;
         loop {
@@ -114,7 +116,7 @@ impl Drop for Snapshot<'_> {
             shard.dbs.iter_mut().for_each(|db| db.books.pending = None);
             shard.state.is_cut = false;
         }
-        // An orphan holds the queue, which holds the orphan.
+        // An orphan and the queue hold each other, so the queue is drained to break the cycle.
         while self.queue.pop().is_some() || self.queue.pop_orphan().is_some() {}
     }
 }

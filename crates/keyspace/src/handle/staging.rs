@@ -1,4 +1,4 @@
-//! A file is read into a keyspace apart, so that the store gets all of it or none.
+//! A file is read into a separate staging keyspace, so that the store gets all of the file or none.
 
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ use crate::limit::{Resource, Room};
 const REBUILD_SLACK_DIVISOR: usize = 16;
 
 impl Keyspace {
-    /// An empty keyspace for [`Self::absorb`], with this one's limits if `is_limited`. Its clock stands
-    /// at zero, so nothing in it expires.
+    /// An empty keyspace for [`Self::absorb`], with this one's limits if `is_limited`. Its clock
+    /// stands at zero, so nothing in it expires.
     pub fn staging(&self, is_limited: bool) -> Result<Self> {
         let thresholds = self.access().thresholds()?;
         let rules = self.core.services.budget.turn.lock().rules.clone();
@@ -33,7 +33,8 @@ impl Keyspace {
         Self::with_hasher(options, self.core.services.hasher.clone())
     }
 
-    /// Adds every key of a [staging](Self::staging) keyspace in one step, in place of any of the same name.
+    /// Adds every key of a [staging](Self::staging) keyspace in one step, replacing any keys of the
+    /// same name.
     pub fn absorb(&self, staged: Self) -> Result<()> {
         let mut parts = self.parts_of(staged)?;
         self.access().lock_all(|access| {
@@ -54,12 +55,14 @@ impl Keyspace {
         staged.access().take_parts()
     }
 
-    /// Gives a new keyspace what was replayed into `staged`, and a journal from here on. Only then do
-    /// keys expire or get evicted. A store that is over a limit and cannot evict refuses to grow.
+    /// Gives a new keyspace what was replayed into `staged`, and a journal from here on. Only then
+    /// do keys expire or get evicted. A store that is over a limit and cannot evict refuses to
+    /// grow.
     pub fn resume(&self, staged: Self, journal: Arc<dyn Journal>) -> Result<()> {
         let mut bounds = [None; 2];
         self.change_bounds(|old| bounds = std::mem::take(old), &[])?;
-        // In one step, or the background worker could reclaim a key unseen by the journal.
+        // The keys and the journal are installed in one step. Otherwise the background worker could
+        // reclaim a key without the journal seeing it.
         let mut parts = self.parts_of(staged)?;
         self.access().lock_all(|access| {
             parts.drain(..).try_for_each(|part| access.merge(part))?;
@@ -67,7 +70,8 @@ impl Keyspace {
             access.configure_shards(|shard| shard.is_logged = true)
         })?;
         self.core.reclaim_expired();
-        // What fitted when it was written loses nothing now. Any excess goes with the next growth.
+        // Data that fitted the limit when it was written is not evicted now for being a little
+        // bigger once rebuilt. The next write that needs room evicts any excess.
         let bytes = self.access().contents()?.bytes;
         let did_fit = bounds[0].is_none_or(|it| bytes - bytes / REBUILD_SLACK_DIVISOR <= it.limit);
         let enforced: &[_] = if did_fit { &[Resource::Keys] } else { &Resource::ALL };

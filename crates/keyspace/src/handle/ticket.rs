@@ -11,8 +11,9 @@ use crate::access::change_observers;
 use crate::notify::TicketState;
 use crate::shard::Slot;
 
-/// It is void once its key has been set, deleted or flushed, even if there was nothing to delete. Expiry
-/// and eviction leave it good. It takes no room in the store.
+/// The right to store a fetched value at a key. A ticket becomes void once its key is set, deleted
+/// or flushed, even if there was nothing to delete. Expiry and eviction leave it valid. It takes no
+/// room in the store.
 #[derive(Debug)]
 pub struct Ticket<'a> {
     keyspace: &'a Keyspace,
@@ -23,7 +24,7 @@ pub struct Ticket<'a> {
 }
 
 impl Keyspace {
-    /// A share in the key's ticket, which is a new one if none is good.
+    /// A share in the key's ticket. A new ticket is made if the key has no valid one.
     pub fn ticket<'a>(&'a self, key: &'a [u8]) -> Result<Ticket<'a>> {
         let route = self.core.route(key);
         let mut shard = self.core.shards.write(self.core.enter()?, route.shard as usize);
@@ -51,7 +52,8 @@ impl Ticket<'_> {
         self.state.as_ref().expect("it has not been dropped")
     }
 
-    /// The same for all who share it, and for no other ticket in the process.
+    /// An id that is the same for every share of this ticket, and unique to the ticket within the
+    /// process.
     pub fn id(&self) -> u64 {
         self.state().id
     }
@@ -61,13 +63,15 @@ impl Ticket<'_> {
         self.found_key
     }
 
-    /// A value that all who share the ticket get. It is made on first use, and is of one type.
+    /// A value that every share of the ticket gets. It is made on first use, and every caller must
+    /// ask for the same `T`.
     pub fn companion<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
         let companion = self.state().companion.get_or_init(|| Arc::<T>::default());
         companion.clone().downcast().expect("it is of one type")
     }
 
-    /// Unless the ticket is void, runs `write` on its key's slot, which voids it.
+    /// Runs `write` on the key's slot and then voids the ticket. Does nothing if the ticket is
+    /// already void.
     pub fn redeem(
         &self,
         slot: &mut Slot<'_>,
@@ -87,12 +91,12 @@ impl Ticket<'_> {
         self.state.as_ref().is_some_and(|state| Arc::strong_count(state) > 1)
     }
 
-    /// A good ticket stays so for as long as its key is locked.
+    /// Whether the ticket is void. A valid ticket stays valid for as long as its key is locked.
     pub fn is_void(&self) -> bool {
         self.state().is_void()
     }
 
-    /// Makes it void for all who share it.
+    /// Voids the ticket for every share.
     pub fn void(&self) {
         self.state().void();
     }
@@ -106,7 +110,8 @@ impl Drop for Ticket<'_> {
         let (db, key, state) = (self.keyspace.db, self.key.to_vec(), self.state.take());
         self.keyspace.core.when_unlocked(move |core| {
             change_observers(core, (db, &key), |observed| {
-                // Shares are counted only under the lock, so the last one always clears up.
+                // Shares are dropped and counted only under the shard's lock, so the last share
+                // always removes the ticket.
                 drop(state);
                 observed.ticket.take_if(|it| Arc::strong_count(it) == 1);
             });

@@ -1,11 +1,14 @@
-//! Waiting for a list or a sorted set to have something to pop, or for a stream to have something to read.
+//! Waiting for a list or a sorted set to have something to pop, or for a stream to have something
+//! to read.
 //!
 //! Each key has a queue of waiters. Whoever writes to such a key serves its queue after unlocking:
-//! it runs the first waiter's pop, then the next one's, while elements last. A future is only woken,
-//! and pops when polled, so that dropping it loses nothing; it then serves the rest of the queue.
+//! it runs the first waiter's pop, then the next one's, while elements last. A future is only
+//! woken, and pops when it is polled, so that dropping it loses no element. After its pop, the
+//! future serves the rest of the queue.
 //!
-//! A future may never be polled again, as when `select!` has left it aside. So one that lets its turn pass
-//! *steps aside* from the queues. It still tries when it is polled, and then goes back to its old place.
+//! A future may never be polled again, as when `select!` has left it aside. So a future that misses
+//! its turn *steps aside*: it leaves the queues. If it is polled later it still tries to pop, and
+//! on failure rejoins the queues at its old position.
 //!
 //! The readers of a stream do not take turns: all of them try after each change.
 
@@ -25,35 +28,37 @@ use crate::notify::{Hurry, Ready, TimerId, Waiter, wake};
 
 /// How long a future has to take its turn.
 const TURN: Duration = Duration::from_millis(4);
-/// After each turn that passes, this many times as many are woken at once, so that few pass in a row.
+/// Each missed turn multiplies by this factor the number of futures woken at once, so that a queue
+/// of idle futures costs few timeouts in a row.
 const HURRY_FACTOR: usize = 4;
 
 type Attempt<T> = Box<dyn FnMut(&mut Access<'_>) -> Result<Option<T>> + Send + Sync>;
 
-struct Ticket<T> {
-    /// The queues of its keys hold the ticket, so this must not hold them.
+/// One blocked caller, shared between its [`Wait`] and the queues of its keys.
+struct QueueEntry<T> {
+    /// Weak, because the core's queues hold this entry.
     core: Weak<Core>,
     db: usize,
     keys: Vec<Box<[u8]>>,
     kind: Kind,
     arrival: AtomicU64,
     pops_in_poll: bool,
-    /// Taken before any shard lock.
+    /// Locked before any shard.
     state: Mutex<State<T>>,
 }
 
 struct State<T> {
-    /// Gone once the wait is over.
+    /// `None` before the wait starts and once it is over.
     attempt: Option<Attempt<T>>,
     outcome: Option<Result<T>>,
     is_queued: bool,
     has_turn: bool,
-    /// For the end of a future's turn.
+    /// The timer that ends a future's turn.
     turn_timer: Option<TimerId>,
     waker: Option<Waker>,
 }
 
-impl<T: Send + 'static> Waiter for Ticket<T> {
+impl<T: Send + 'static> Waiter for QueueEntry<T> {
     fn kind(&self) -> Kind {
         self.kind
     }
@@ -78,59 +83,64 @@ impl<T: Send + 'static> Waiter for Ticket<T> {
             hurry.left = hurry.left.saturating_sub(1);
             self.step_aside(&core, &mut state);
         }
-        let (must_wake, goes_on) =
-            (self.pops_in_poll || !state.is_queued, state.turn_timer.is_none());
+        let must_wake = self.pops_in_poll || !state.is_queued;
+        let goes_on = state.turn_timer.is_none();
         let waker = state.waker.take_if(|_| must_wake);
         drop(state);
-        waker.into_iter().for_each(wake);
+        if let Some(waker) = waker {
+            wake(waker);
+        }
         goes_on
     }
 }
 
-/// Passes a future's turn on when it is woken.
-struct EndOfTurn<T>(Weak<Ticket<T>>, Hurry);
+/// The waker of a turn's timer. It passes the turn to the next waiters.
+struct EndOfTurn<T>(Weak<QueueEntry<T>>, Hurry);
 
 impl<T: Send + 'static> Wake for EndOfTurn<T> {
     fn wake(self: Arc<Self>) {
-        let Some(ticket) = self.0.upgrade() else { return };
-        let Some(core) = ticket.core.upgrade() else { return };
-        let mut state = ticket.state.lock();
+        let Some(entry) = self.0.upgrade() else { return };
+        let Some(core) = entry.core.upgrade() else { return };
+        let mut state = entry.state.lock();
         if state.turn_timer.take_if(|(at, _)| *at <= Instant::now()).is_some() {
-            ticket.step_aside(&core, &mut state);
+            entry.step_aside(&core, &mut state);
             drop(state);
             let total = (self.1.total + 1).saturating_mul(HURRY_FACTOR) - 1;
-            serve_in_a_hurry(&core, ticket.own_keys(), Hurry { left: self.1.total, total });
+            serve_in_a_hurry(&core, entry.own_keys(), Hurry { left: self.1.total, total });
         }
     }
 }
 
-impl<T: Send + 'static> Ticket<T> {
+impl<T: Send + 'static> QueueEntry<T> {
     fn takes_turns(&self) -> bool {
         self.kind != Kind::Stream
     }
 
     /// Returns whether there is a thread to end the turn.
     fn start_turn_timer(self: &Arc<Self>, core: &Core, state: &mut State<T>, hurry: Hurry) -> bool {
-        // Its timeout's timer has the ticket's own address.
+        // The timeout's timer uses the entry's address as its id, so this timer adds 2.
         let id = (Instant::now() + TURN, Arc::as_ptr(self).addr() + 2);
         state.turn_timer = Some(id);
         core.services.worker.set_timer(id, Arc::new(EndOfTurn(Arc::downgrade(self), hurry)).into())
     }
 
     fn stop_turn_timer(&self, core: &Core, state: &mut State<T>) {
-        state.turn_timer.take().into_iter().for_each(|id| core.services.worker.clear_timer(id));
+        if let Some(id) = state.turn_timer.take() {
+            core.services.worker.clear_timer(id);
+        }
     }
 
     fn attempt(&self, core: &Core, state: &mut State<T>, ready: &mut Ready) {
         let Some(attempt) = &mut state.attempt else { return };
-        // A move may feed a key that this very waiter is queued on, so nobody is served from inside it.
+        // A move may feed a key that this very waiter is queued on, so nobody is served from inside
+        // it.
         state.outcome = Access::new(core, self.db).without_serving(ready, attempt).transpose();
         if state.outcome.is_some() {
             self.leave(core, state);
         }
     }
 
-    /// Takes its place in the queues, unless it has it or its wait is over.
+    /// Joins the queues of its keys, unless it is already queued or the wait is over.
     fn join(self: &Arc<Self>, core: &Core, state: &mut State<T>) {
         if state.attempt.is_some() && !std::mem::replace(&mut state.is_queued, true) {
             for key in &self.keys {
@@ -153,7 +163,7 @@ impl<T: Send + 'static> Ticket<T> {
         self.step_aside(core, state);
     }
 
-    /// The keys whose queues are to be served when it passes its turn on.
+    /// The keys whose queues must be served when this waiter passes its turn on.
     fn own_keys(&self) -> impl Iterator<Item = (usize, Box<[u8]>)> {
         self.keys.iter().filter(|_| self.takes_turns()).map(|key| (self.db, key.clone()))
     }
@@ -173,8 +183,8 @@ impl<T: Send + 'static> Ticket<T> {
 }
 
 impl Keyspace {
-    /// Runs `attempt` now, and again whenever it is this caller's turn at one of `keys` and that key
-    /// holds a value of `kind`, until it returns something or fails.
+    /// Runs `attempt` now, and again whenever it is this caller's turn at one of `keys` and that
+    /// key holds a value of `kind`, until it returns something or fails.
     ///
     /// Whoever fills the key runs the attempt before their own call returns.
     pub fn wait<T: Send + 'static>(
@@ -199,7 +209,7 @@ impl Keyspace {
     ) -> WaitFuture<T> {
         let wait = self.new_wait(keys, kind, true, Box::new(attempt));
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let timer = deadline.map(|at| (at, Arc::as_ptr(&wait.ticket).addr()));
+        let timer = deadline.map(|at| (at, Arc::as_ptr(&wait.entry).addr()));
         WaitFuture { wait, timer }
     }
 
@@ -210,17 +220,15 @@ impl Keyspace {
         pops_in_poll: bool,
         attempt: Attempt<T>,
     ) -> Wait<T> {
-        let (attempt_now, outcome, turn_timer, waker) = (None, None, None, None);
-        let state = State {
-            attempt: attempt_now,
-            outcome,
+        let state = Mutex::new(State {
+            attempt: None,
+            outcome: None,
             is_queued: false,
             has_turn: false,
-            turn_timer,
-            waker,
-        }
-        .into();
-        let ticket = Ticket {
+            turn_timer: None,
+            waker: None,
+        });
+        let entry = QueueEntry {
             core: Arc::downgrade(&self.core),
             db: self.db,
             keys,
@@ -230,7 +238,7 @@ impl Keyspace {
             state,
         }
         .into();
-        Wait { keyspace: self.clone(), ticket, unstarted: Some(attempt), retry: None }
+        Wait { keyspace: self.clone(), entry, unstarted: Some(attempt), retry: None }
     }
 }
 
@@ -238,56 +246,59 @@ impl Keyspace {
 #[must_use]
 pub struct Wait<T: Send + 'static> {
     keyspace: Keyspace,
-    ticket: Arc<Ticket<T>>,
+    entry: Arc<QueueEntry<T>>,
     unstarted: Option<Attempt<T>>,
-    /// How often it tries even though nothing has changed, and when next.
+    /// The period of retries that happen even when nothing has changed, and the time of the next
+    /// retry.
     retry: Option<(Duration, Instant)>,
 }
 
 impl<T: Send + 'static> Wait<T> {
     fn start(&mut self) {
-        let (Some(mut attempt), ticket) = (self.unstarted.take(), &self.ticket) else { return };
+        let Some(mut attempt) = self.unstarted.take() else { return };
+        let entry = &self.entry;
         let mut first_try = || {
             let mut access = self.keyspace.access();
-            if access.is_awaited(&ticket.keys, ticket.kind)? {
+            if access.is_awaited(&entry.keys, entry.kind)? {
                 return Ok(None);
             }
             attempt(&mut access)
         };
         let outcome = first_try().transpose();
-        let mut state = ticket.state.lock();
+        let mut state = entry.state.lock();
         if outcome.is_some() {
             state.outcome = outcome;
             return;
         }
         state.attempt = Some(attempt);
         static ARRIVALS: AtomicU64 = AtomicU64::new(0);
-        ticket.arrival.store(ARRIVALS.fetch_add(1, Relaxed), Relaxed);
+        entry.arrival.store(ARRIVALS.fetch_add(1, Relaxed), Relaxed);
         let core = &self.keyspace.core;
-        ticket.join(core, &mut state);
+        entry.join(core, &mut state);
         drop(state);
         // A push may have come between the first try and joining the queues.
-        let mut ready: Ready = ticket.own_keys().collect();
-        if !ticket.takes_turns() {
-            ticket.clone().offer(&mut Hurry::default(), &mut ready);
+        let mut ready: Ready = entry.own_keys().collect();
+        if !entry.takes_turns() {
+            entry.clone().offer(&mut Hurry::default(), &mut ready);
         }
         serve(core, ready);
     }
 
-    /// Has it also try this often, for an attempt that time alone can satisfy.
+    /// Also retries the attempt every `period`, for an attempt that can succeed just because time
+    /// has passed.
     pub fn retrying(mut self, period: Option<Duration>) -> Self {
         self.retry = period.map(|period| (period, Instant::now()));
         self
     }
 
-    /// Returns whether it is time for a retry, and if so has `waker` woken for the next.
+    /// Returns whether a retry is due. If so, sets a timer to wake `waker` for the next retry.
     fn is_retry_due(&mut self, waker: &Waker) -> bool {
         let Some((period, at)) = self.retry.as_mut().filter(|(_, at)| *at <= Instant::now()) else {
             return false;
         };
         *at = Instant::now() + *period;
-        // Its other timers have the ticket's address, and that plus two.
-        let id = (*at, Arc::as_ptr(&self.ticket).addr() + 4);
+        // The timeout and turn timers use the entry's address and that address plus 2 as ids.
+        let id = (*at, Arc::as_ptr(&self.entry).addr() + 4);
         if !self.keyspace.core.services.worker.set_timer(id, waker.clone()) {
             *at = Instant::now();
             waker.wake_by_ref();
@@ -301,12 +312,13 @@ impl<T: Send + 'static> Wait<T> {
         drop(self.keyspace.core.enter()?);
         let is_retry_due = self.is_retry_due(waker);
         let (core, mut ready) = (&self.keyspace.core, Ready::new());
-        let (mut waker, mut state) = (Some(waker.clone()), self.ticket.state.lock());
+        let mut waker = Some(waker.clone());
+        let mut state = self.entry.state.lock();
         if std::mem::take(&mut state.has_turn) || is_retry_due {
-            self.ticket.stop_turn_timer(core, &mut state);
-            self.ticket.attempt(core, &mut state, &mut ready);
-            self.ticket.join(core, &mut state);
-            ready.extend(self.ticket.own_keys());
+            self.entry.stop_turn_timer(core, &mut state);
+            self.entry.attempt(core, &mut state, &mut ready);
+            self.entry.join(core, &mut state);
+            ready.extend(self.entry.own_keys());
         }
         let outcome = state.outcome.take();
         let old = std::mem::replace(&mut state.waker, waker.take_if(|_| outcome.is_none()));
@@ -318,7 +330,7 @@ impl<T: Send + 'static> Wait<T> {
     /// Stops waiting, and returns the outcome if there was one after all.
     pub fn cancel(&mut self) -> Result<Option<T>> {
         drop(self.keyspace.core.enter()?);
-        self.ticket.cancel(&self.keyspace.core).transpose()
+        self.entry.cancel(&self.keyspace.core).transpose()
     }
 
     /// Blocks this thread until there is an outcome, or gives `None` once `timeout` has passed.
@@ -345,10 +357,11 @@ impl<T: Send + 'static> Wait<T> {
 
 impl<T: Send + 'static> Drop for Wait<T> {
     fn drop(&mut self) {
-        // The queues hold the other counts. One that has stepped aside holds up nobody.
-        if Arc::strong_count(&self.ticket) > 1 {
-            let ticket = self.ticket.clone();
-            self.keyspace.core.when_unlocked(move |core| drop(ticket.cancel(core)));
+        // Any other references belong to the queues. A waiter that has stepped aside is in no
+        // queue, and so needs no cancelling.
+        if Arc::strong_count(&self.entry) > 1 {
+            let entry = self.entry.clone();
+            self.keyspace.core.when_unlocked(move |core| drop(entry.cancel(core)));
         }
     }
 }
@@ -378,7 +391,8 @@ impl<T: Send + 'static> Future for WaitFuture<T> {
             (Poll::Ready(outcome), _) => return Poll::Ready(outcome.map(Some)),
             (_, Some((at, _))) if Instant::now() >= at => return Poll::Ready(self.wait.cancel()),
             (_, Some(id)) => {
-                // With no thread to fire the timer, it has itself polled again and again.
+                // With no thread to fire the timer, the future wakes itself so that it is polled
+                // again.
                 if !self.wait.keyspace.core.services.worker.set_timer(id, context.waker().clone()) {
                     context.waker().wake_by_ref();
                 }

@@ -25,21 +25,26 @@ impl Keyspace {
 }
 
 impl Watch {
-    /// Watches one more key, in database `db`. Returns whether it is new to this watch.
+    /// Watches one more key, in database `db`. Returns whether the key is new to this watch.
     pub fn add(&mut self, db: usize, key: &[u8]) -> Result<bool> {
         let mut access = self.keyspace.access();
         access.select(db)?;
         let is_new = access.lock([key], |access| {
-            // What has expired already goes first, and so is no change.
+            // Reclaim the key first if it has already expired, so that its removal does not count
+            // as a change.
             access.reclaim(key)?;
             let mut is_new = false;
             access.observe(key, |observed| {
                 is_new = !observed.watches.iter().any(|other| Arc::ptr_eq(other, &self.flag));
-                observed.watches.extend(is_new.then(|| self.flag.clone()));
+                if is_new {
+                    observed.watches.push(self.flag.clone());
+                }
             })?;
             Ok(is_new)
         })?;
-        self.keys.extend(is_new.then(|| (db, key.into())));
+        if is_new {
+            self.keys.push((db, key.into()));
+        }
         Ok(is_new)
     }
 
@@ -56,7 +61,7 @@ impl Watch {
         Ok(self.flag.is_raised())
     }
 
-    /// Whether a change has been noticed. If not, `waker` is woken by the next.
+    /// Whether a change has been noticed. If not, the next change wakes `waker`.
     pub(crate) fn poll_dirty(&self, waker: &Waker) -> bool {
         self.flag.set_waker(waker);
         self.flag.is_raised()

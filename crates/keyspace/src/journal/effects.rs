@@ -13,24 +13,27 @@ const KEPT_BYTES: usize = 16 << 10;
 /// From this length on, bytes pass to the journal without being copied.
 pub(crate) const LONG_BYTES: usize = 256 << 10;
 
-/// Many bytes that belong at an offset among others.
+/// An offset into the bytes of some [`Effects`], and a long run of bytes to insert there. Keeping
+/// the run separate saves copying it.
 pub type Insertion = (usize, Box<dyn Deref<Target = [u8]> + Send>);
 
 thread_local! {
-    /// The buffer of this thread's last call.
+    /// The buffer of this thread's last call, kept for reuse.
     static SPARE: Cell<Writer> = Cell::default();
 }
 
 /// Where a keyspace sends its changes. A position counts what has been appended.
 pub trait Journal: Send + Sync + 'static {
-    /// The position of the end, or why no write may start now. Shards are locked meanwhile.
+    /// Returns the position of the log's end, or the error for which writes are now refused. It is
+    /// called with shards locked.
     fn admit(&self) -> Result<u64>;
 
-    /// Queues effects that stand or fall together, and returns the position of their end. Shards
-    /// are locked meanwhile, so it must do no I/O.
+    /// Queues effects as one atomic unit, and returns the position of their end. It is called with
+    /// shards locked, so it must do no I/O.
     fn append(&self, effects: &mut Effects) -> u64;
 
-    /// Returns once all before `position` is safe. No shard is locked.
+    /// Returns once everything before `position` is safely in the log. It is called with no shard
+    /// locked.
     fn commit(&self, position: u64) -> Result<()>;
 
     /// Whether a commit waits for the disk.
@@ -38,7 +41,8 @@ pub trait Journal: Send + Sync + 'static {
         false
     }
 
-    /// As [`Self::commit`], but if that would be slow, `waker` is woken when it may have ended.
+    /// As [`Self::commit`], but instead of waiting for the disk it returns `Pending`, and wakes
+    /// `waker` when the commit may have finished.
     fn poll_commit(&self, position: u64, _waker: &Waker) -> Poll<Result<()>> {
         Poll::Ready(self.commit(position))
     }
@@ -58,7 +62,7 @@ pub enum Arg<'a> {
 }
 
 impl Arg<'_> {
-    /// Writes it as one word of a request.
+    /// Writes the argument as one bulk string of a request.
     #[inline(always)]
     pub fn write(self, out: &mut Writer) {
         match self {
@@ -70,18 +74,19 @@ impl Arg<'_> {
     }
 }
 
-/// Commands in RESP.
+/// The commands that a call has produced for the log, encoded in RESP.
 #[derive(Default)]
 pub struct Effects {
     pub(super) out: Writer,
     pub(super) insertions: Vec<Insertion>,
+    /// Set by [`Log::hand_over`](super::Log::hand_over).
     pub(crate) hands_over: bool,
     commands: usize,
     first_db: usize,
     last_db: usize,
 }
 
-/// How far some [`Effects`] had got.
+/// A position in an [`Effects`] to roll back to.
 #[derive(Clone, Copy)]
 pub(crate) struct Checkpoint {
     end: Mark,
@@ -91,7 +96,8 @@ pub(crate) struct Checkpoint {
 }
 
 impl Effects {
-    /// Takes the long parts out, each with its offset in what [`Self::as_bytes`] then gives.
+    /// Removes and returns the long runs of bytes, each with its offset in what [`Self::as_bytes`]
+    /// returns afterwards.
     #[inline]
     pub fn take_insertions(&mut self) -> Vec<Insertion> {
         if self.insertions.is_empty() && self.as_bytes().len() >= LONG_BYTES {
@@ -112,7 +118,8 @@ impl Effects {
         self.commands > 1
     }
 
-    /// The database that must be selected before them, and the one that they leave selected.
+    /// The database that must be selected before the commands, and the database that they leave
+    /// selected.
     #[inline]
     pub fn dbs(&self) -> (usize, usize) {
         (self.first_db, self.last_db)
@@ -130,7 +137,8 @@ impl Effects {
             self.out.bulk(b"SELECT");
             self.out.bulk_int(db);
         }
-        (self.commands, self.last_db) = (self.commands + 1, db);
+        self.commands += 1;
+        self.last_db = db;
         &mut self.out
     }
 
@@ -147,21 +155,23 @@ impl Effects {
     pub(crate) fn roll_back(&mut self, checkpoint: Checkpoint) {
         self.out.rewind(checkpoint.end);
         self.insertions.truncate(checkpoint.insertions);
-        (self.commands, self.last_db) = (checkpoint.commands, checkpoint.last_db);
+        self.commands = checkpoint.commands;
+        self.last_db = checkpoint.last_db;
     }
 
     /// Hands any commands to `journal`, and returns the position of their end.
     pub(crate) fn submit(&mut self, journal: &dyn Journal) -> Option<u64> {
-        (self.commands > 0).then(|| {
-            assert!(!self.out.overflowed(), "no memory for the log");
-            let position = journal.append(self);
-            self.commands = 0;
-            self.out.clear(usize::MAX);
-            position
-        })
+        if self.commands == 0 {
+            return None;
+        }
+        assert!(!self.out.overflowed(), "no memory for the log");
+        let position = journal.append(self);
+        self.commands = 0;
+        self.out.clear(usize::MAX);
+        Some(position)
     }
 
-    /// Adds a command whose arguments have any key that it needs.
+    /// Adds a command. No key is added for it, so `args` must include any key.
     pub(crate) fn command(&mut self, db: usize, name: &str, args: &[Arg<'_>]) {
         let out = self.begin(db);
         out.array(1 + args.len());

@@ -1,4 +1,4 @@
-//! How a change to one key is put as commands.
+//! Encodes a change to one key as commands for the log.
 
 use std::ops::Range;
 
@@ -10,14 +10,15 @@ use super::effects::{Arg, Effects};
 use super::stream_log::stream_command;
 use crate::record::DataRef;
 
-/// Keeps a command of many elements well within what a reader will take.
+/// These two limits keep a command of many elements well within what a reader of the log accepts.
 const MAX_ARGS: usize = 1024;
 const MAX_COMMAND_BYTES: usize = 1 << 20;
 
-/// Where an edit says what it did to its key. In a store with no log, each call is one branch.
+/// Records what an edit did to its key. In a store with no log, each call costs one branch.
 pub struct Log<'a> {
     log: Option<KeyLog<'a>>,
-    /// Whether `WATCH` is to overlook the edit, as it does one of a stream's groups.
+    /// Whether `WATCH` should ignore the edit, as it does for an edit of a stream's consumer
+    /// groups.
     pub is_unwatched: bool,
 }
 
@@ -25,9 +26,9 @@ struct KeyLog<'a> {
     effects: &'a mut Effects,
     db: usize,
     key: &'a [u8],
-    /// A command that more elements may join.
+    /// The last command, while more elements can still be appended to it.
     open: Option<Open>,
-    /// How much of a string a replay will have.
+    /// The length that the string will have after replaying what has been logged so far.
     string_len: usize,
 }
 
@@ -72,14 +73,15 @@ impl<'a> Log<'a> {
         self.if_on(move |log| log.command(name, &{ args }));
     }
 
-    /// As [`Self::command`], for one that takes many elements: calls in a row make one command.
+    /// As [`Self::command`], for a variadic command: consecutive calls are merged into one command.
     #[inline(always)]
     pub fn element<const N: usize>(&mut self, name: &'static str, args: [Arg<'_>; N]) {
         self.if_on(move |log| log.element(name, &{ args }));
     }
 
-    /// Says that the reply will have something that the store no longer does. It is then returned even
-    /// if the log cannot be written, or nobody would get it.
+    /// Marks the reply as carrying data that the store no longer holds, such as a popped element.
+    /// The reply is then returned even if the log cannot be written, since the data would otherwise
+    /// be lost.
     #[inline(always)]
     pub fn hand_over(&mut self) {
         self.if_on(|log| log.effects.hands_over = true);
@@ -110,7 +112,9 @@ impl<'a> Log<'a> {
         self.if_on(|log| log.range(string, range));
     }
 
-    /// Runs an edit of a string that had `old_len` bytes, or was absent, and has since been extended.
+    /// Runs `edit` on a string that has already been extended with zeros, and logs the extension if
+    /// the edit's own commands do not cover it. `old_len` is the length before, or `None` if the
+    /// key was absent.
     #[inline(always)]
     pub(crate) fn edit_string<R>(
         mut self,
@@ -234,7 +238,8 @@ impl KeyLog<'_> {
     }
 
     fn range(&mut self, string: &[u8], Range { start, mut end }: Range<usize>) {
-        // Zeros past the end come of themselves when the string is extended.
+        // Trailing zeros past the old end need no logging, since extending a string pads it with
+        // zeros.
         while end > start.max(self.string_len) && string[end - 1] == 0 {
             end -= 1;
         }

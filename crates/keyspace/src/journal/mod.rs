@@ -1,7 +1,8 @@
 //! Tells a log what each call did, as the Redis commands that would do it again.
 //!
-//! These are effects, not requests: deadlines are absolute, a random pop is a removal by name, and
-//! expiry and eviction are deletions. So they give the same data whenever they are replayed.
+//! The commands describe effects, not requests: deadlines are absolute, a random pop is a removal
+//! by name, and expiry and eviction are deletions. So they give the same data whenever they are
+//! replayed.
 
 mod effects;
 mod key_log;

@@ -1,4 +1,4 @@
-//! How a change to a stream is put as a command that Redis can replay.
+//! Encodes a change to a stream as a command that Redis can replay.
 
 use shardis_stream::{Change, GroupPosition, Marks, Pending, References};
 use smallvec::SmallVec;
@@ -98,7 +98,8 @@ pub fn stream_command<'a>(
     }
 }
 
-/// The option that stands for `references`. The default has none, so that servers which lack the others take it.
+/// The command option for `references`. The default is left out, so that servers without these
+/// options still accept the command.
 pub fn references_word(references: References) -> Option<&'static str> {
     match references {
         References::Keep => None,

@@ -13,10 +13,11 @@ use super::rules::{Quota, Rules};
 pub(crate) struct Budget {
     /// What shards have leased and calls have reserved, by resource.
     taken: [CachePadded<AtomicUsize>; 2],
-    /// About how much each quota may evict, in keys and in bytes: the sum of what shards last reported.
+    /// About how much each quota may evict, in keys and in bytes: the sum of what the shards last
+    /// reported.
     evictable: CachePadded<[[AtomicUsize; 2]; 2]>,
     shards: usize,
-    /// Taken before any shard lock, by whoever makes room across shards or changes the limits.
+    /// Held while making room across shards or changing the limits. It is locked before any shard.
     pub turn: Mutex<Turn>,
 }
 
@@ -32,8 +33,8 @@ impl Budget {
         Self { taken: Default::default(), evictable: Default::default(), shards, turn }
     }
 
-    /// Takes `amount` if that leaves no more than `most` taken. A refusal writes nothing, so the
-    /// shards of a full cache share no line.
+    /// Takes `amount` if the total taken then stays within `most`. A refusal writes nothing, so the
+    /// shards of a full cache do not contend for the counter's cache line.
     #[inline]
     pub fn try_take(&self, resource: Resource, amount: usize, most: usize) -> bool {
         let within = |taken: usize| taken.checked_add(amount).filter(|&sum| sum <= most);
@@ -78,13 +79,15 @@ impl Budget {
         self.evictable[quota.resource as usize][measure as usize].load(Relaxed)
     }
 
-    /// Whether a shard where a quota may evict this many keys has `eighths` of its share of them.
+    /// Whether a shard with `keys` evictable keys has at least `eighths`/8 of the average per
+    /// shard.
     #[inline]
     pub fn has_share(&self, quota: &Quota, keys: usize, eighths: usize) -> bool {
         keys * self.shards * 8 >= self.evictable(quota, Resource::Keys) * eighths
     }
 
-    /// Replaces what a shard said that the quota on `resource` may evict there.
+    /// Updates a shard's report, from `old` to `new`, of what the quota on `resource` may evict
+    /// there.
     pub fn report_evictable(&self, resource: Resource, old: Room, new: Room) {
         for measure in Resource::ALL {
             let change = new[measure].wrapping_sub(old[measure]);

@@ -1,4 +1,4 @@
-//! One shard's standing with the budget.
+//! The part of the budget that one shard has leased.
 
 use super::budget::Budget;
 use super::room::{Resource, Room};
@@ -9,23 +9,24 @@ use super::rules::Quota;
 pub(crate) enum Claim {
     #[default]
     Growth,
-    /// To set a deadline or move an element, without which a full store could not be drained.
+    /// To set a deadline or move an element. Such a write may use the quota's reserve, since a full
+    /// store could not be drained otherwise.
     Upkeep,
 }
 
-/// A lease of one resource. It is kept only while that has a limit.
+/// A shard's lease of one resource. It is maintained only while that resource has a limit.
 pub(crate) struct Lease {
-    /// When the lock is free, this covers what the shard holds.
+    /// Covers all that the shard holds, whenever the shard is unlocked.
     pub leased: usize,
-    /// The part of it that is neither used nor promised to a write.
+    /// The part of `leased` that is neither used nor promised to a write.
     pub spare: usize,
     /// What the quota could evict here when the lease last changed.
     evictable: Room,
-    /// What the budget believes that to be.
+    /// The value of `evictable` that was last reported to the budget.
     reported: Room,
 }
 
-/// No lease, as while there is no limit: every write finds enough to spare.
+/// The lease while there is no limit: `spare` is so large that every write fits.
 impl Default for Lease {
     fn default() -> Self {
         Self { leased: 0, spare: usize::MAX, evictable: Room::default(), reported: Room::default() }
@@ -33,7 +34,8 @@ impl Default for Lease {
 }
 
 impl Lease {
-    /// Gives all back to the budget, and then leases `usage` of a new quota, whatever its limit.
+    /// Returns the whole lease to the budget. If the resource now has a limit, `usage` is what the
+    /// shard holds, and is leased even if it exceeds that limit.
     pub fn renew(&mut self, budget: &Budget, resource: Resource, usage: Option<usize>) {
         let old = std::mem::take(self);
         budget.report_evictable(resource, old.reported, Room::default());
@@ -44,8 +46,8 @@ impl Lease {
         budget.give_back(resource, old.leased);
     }
 
-    /// Leases what it can of `amount`, or a little more: from what the call has `reserved`, and then
-    /// from the budget. Returns how much is still missing.
+    /// Leases up to `amount`: first from what the call has `reserved`, then from the budget, where
+    /// it asks for an extra quantum. Returns how much is still missing.
     #[inline(always)]
     pub fn extend(
         &mut self,
@@ -57,7 +59,8 @@ impl Lease {
         reserved[quota.resource] -= drawn;
         let take = |amount| budget.try_take(quota.resource, amount, quota.total).then_some(amount);
         let rest = amount - drawn;
-        // A shard that can evict leaves the last scraps, or all would keep asking for them.
+        // A shard that can evict does not retry without the extra quantum. Otherwise every shard
+        // would keep contending for the last of the budget.
         let taken = match rest {
             0 => None,
             _ if quota.quantum == 0 || self.evictable.keys > 0 => take(rest + quota.quantum),
@@ -78,7 +81,7 @@ impl Lease {
         is_taken
     }
 
-    /// Leases `amount` whatever the limit.
+    /// Leases `amount` even if that exceeds the limit.
     pub fn overdraw(&mut self, (budget, quota): (&Budget, &Quota), amount: usize) {
         budget.force(quota.resource, amount);
         self.add(amount);
@@ -90,14 +93,15 @@ impl Lease {
         self.spare += amount;
     }
 
-    /// Notes what the shard holds, and returns whether the lease covers that with little to spare.
+    /// Recomputes `spare` from `usage`. Returns whether the lease covers `usage` with at most two
+    /// quanta to spare.
     #[inline(always)]
     pub fn fits(&mut self, quota: &Quota, usage: usize) -> bool {
         self.spare = self.leased.saturating_sub(usage);
         self.leased.wrapping_sub(usage) <= 2 * quota.quantum
     }
 
-    /// Gives up all but `kept` of what is spare, and returns how much that is.
+    /// Shrinks the lease until at most `kept` is spare, and returns the amount removed.
     #[inline]
     pub fn trim(&mut self, kept: usize) -> usize {
         let surplus = self.spare.saturating_sub(kept);
@@ -106,7 +110,8 @@ impl Lease {
         surplus
     }
 
-    /// Notes what the quota on `resource` may evict here. The budget hears of a change of 3%.
+    /// Records what the quota on `resource` may evict in this shard. The budget is told only once
+    /// that has drifted by 3%.
     #[inline]
     pub fn note_evictable(&mut self, budget: &Budget, resource: Resource, evictable: Room) {
         self.evictable = evictable;
@@ -117,7 +122,7 @@ impl Lease {
         }
     }
 
-    /// Whether the shard should make up for being `short` by evicting keys of its own.
+    /// Whether the shard should cover a shortfall of `short` by evicting its own keys.
     #[inline(always)]
     pub fn should_evict(&self, (budget, quota): (&Budget, &Quota), short: usize) -> bool {
         self.evictable.keys >= 2

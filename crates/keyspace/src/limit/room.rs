@@ -1,4 +1,4 @@
-//! Amounts of what a store may be limited in.
+//! Amounts of the two resources that can have a limit: bytes and keys.
 
 use std::ops::{Add, AddAssign, Index, IndexMut};
 
@@ -14,19 +14,19 @@ pub struct Room {
 }
 
 impl Room {
-    /// For a value that grows by `bytes`.
+    /// The room for a value that grows by `bytes`.
     #[inline]
     pub fn bytes(bytes: usize) -> Self {
         Self { bytes, keys: 0 }
     }
 
-    /// For a value that goes from one key to another.
+    /// The room for moving a value from key `from` to key `to`.
     #[inline]
     pub fn to_rename(from: &[u8], to: &[u8]) -> Self {
         Self::bytes(to.len().saturating_sub(from.len()))
     }
 
-    /// For a new key with a value of `bytes`.
+    /// The room for a new key with a value of `bytes`.
     #[inline]
     pub fn new_key(key: &[u8], bytes: usize) -> Self {
         const OVERHEAD: usize = 4 + DEADLINE_BYTES + INDEX_BYTES;

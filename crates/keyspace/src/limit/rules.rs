@@ -13,18 +13,18 @@ const ALWAYS_PROTECTED: &[u8] = b"shardis:";
 pub enum Eviction {
     /// None: at the limit, a write that needs more room fails.
     Never,
-    /// Those that have a deadline.
+    /// Keys that have a deadline.
     WithTtl,
-    /// Any.
+    /// Any key.
     AllKeys,
 }
 
-/// A limit on the whole store, and how it is kept.
+/// A limit on the whole store, and how it is enforced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bound {
     /// The most bytes, or keys.
     pub limit: usize,
-    /// Which keys may go.
+    /// Which keys may be evicted.
     pub eviction: Eviction,
 }
 
@@ -45,14 +45,15 @@ pub(crate) struct Quota {
     pub bound: Bound,
     /// What the shards may lease in all for growth.
     pub total: usize,
-    /// What they may lease beyond that for [upkeep](super::Claim::Upkeep). As much again is left
-    /// under the limit, for a big collection that takes a whole page to add one element.
+    /// What the shards may lease beyond `total` for [upkeep](super::Claim::Upkeep). The same amount
+    /// again is left free under the limit, because a big collection may allocate a whole page to
+    /// add one element.
     pub reserve: usize,
-    /// What a shard leases or evicts beyond its need, so that few writes do either.
+    /// How much a shard leases or evicts beyond its need, so that most writes have to do neither.
     pub quantum: usize,
-    /// The most that a write may add first and make room for afterwards.
+    /// The size of the largest write that may go ahead first and evict afterwards.
     pub small: usize,
-    /// Whose keys it may evict.
+    /// The tiers whose keys this quota may evict.
     pub tiers: &'static [Tier],
 }
 
@@ -86,7 +87,7 @@ impl Quota {
     }
 }
 
-/// The limits in force. Each shard shares the copy that it was last given.
+/// The limits in force. Each shard holds an `Arc` of the rules that it was last given.
 pub(crate) struct Rules {
     quotas: [Option<Quota>; 2],
     /// The classes of keys that are not protected: without a deadline, and with one.
@@ -164,7 +165,8 @@ impl Rules {
         class
     }
 
-    /// Whether the two give every key the same class. They have the same protected prefixes.
+    /// Whether both sets of rules give every key the same class. The protected prefixes never
+    /// change, so they are not compared.
     pub fn classifies_as(&self, other: &Self) -> bool {
         self.classes == other.classes
     }

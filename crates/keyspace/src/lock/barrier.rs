@@ -1,7 +1,7 @@
 //! A fence in two halves: a light one for the frequent side, and a heavy one for the rare side.
 //!
-//! Together they order memory as two full fences would. On Linux the light half costs nothing, since
-//! the heavy half has the kernel run a fence on each core that is running one of our threads.
+//! Together they order memory as two full fences would. On Linux the light half costs nothing,
+//! since the heavy half has the kernel run a fence on each core that is running one of our threads.
 
 #[cfg(all(target_os = "linux", not(shardis_portable), not(loom)))]
 mod halves {
@@ -13,7 +13,7 @@ mod halves {
     const UNTRIED: u8 = 0;
     const WORKS: u8 = 1;
     const REFUSED: u8 = 2;
-    /// Many thousand times as long as any processor keeps a store to itself.
+    /// Many thousand times as long as a store can stay in any processor's store buffer.
     const DRAIN_TIME: Duration = Duration::from_millis(2);
 
     static STATE: AtomicU8 = AtomicU8::new(UNTRIED);
@@ -24,8 +24,8 @@ mod halves {
         works
     }
 
-    /// Whether the heavy half is quick. The first call can take some milliseconds. A sandbox may
-    /// forbid the system call, from the start or later.
+    /// Whether `membarrier` works, so that the heavy half is quick. The first call can take some
+    /// milliseconds. A sandbox may forbid the system call, from the start or later.
     pub fn is_available() -> bool {
         match STATE.load(Ordering::Relaxed) {
             UNTRIED => register(),
@@ -42,7 +42,8 @@ mod halves {
         let works = || membarrier(MembarrierCommand::PrivateExpedited).is_ok();
         // A process that is restored from a checkpoint is no longer registered.
         if !(works() || register() && works()) {
-            // Time does what the kernel will not. No new bias is granted, so this is once a shard.
+            // Without `membarrier`, sleep until other cores' stores must be visible. No new bias is
+            // granted from now on, so this happens at most once for each shard.
             STATE.store(REFUSED, Ordering::Relaxed);
             fence(Ordering::SeqCst);
             std::thread::sleep(DRAIN_TIME);

@@ -1,4 +1,4 @@
-//! Gives each thread a seat, and notices a thread that calls in while it holds a lock.
+//! Gives each thread a seat, and detects a reentrant call by a thread that already holds a lock.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -7,22 +7,24 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use shardis_types::{Error, Result};
 
-/// How many threads can have a seat of their own. The rest share one more, and take locks to read.
+/// How many threads can have a seat of their own. The rest share `SHARED_SEAT`, and always take the
+/// locks.
 pub(crate) const SEATS: usize = if cfg!(loom) { 2 } else { 128 };
 pub(crate) const SHARED_SEAT: usize = SEATS;
 const UNSEATED: usize = SEATS + 1;
 const INSIDE: usize = SEATS + 2;
 
-/// Not behind a lock, which a child of `fork` could inherit locked.
+/// Which seats are taken. These are atomics, since a child of `fork` could inherit a mutex locked.
 static TAKEN: [AtomicBool; SEATS] = [const { AtomicBool::new(false) }; SEATS];
 
 thread_local! {
-    /// Apart from `TICKET`, since a thread-local with no destructor is read with no check.
+    /// The thread's seat, `UNSEATED` before its first call, or `INSIDE` during a call. It is
+    /// separate from `CLAIM` because a thread-local with no destructor is read with no check.
     static STATE: Cell<usize> = const { Cell::new(UNSEATED) };
-    static TICKET: Ticket = Ticket::take();
+    static CLAIM: SeatClaim = SeatClaim::take();
 }
 
-/// `STATE.set` goes through a function that the compiler may leave as a call.
+/// Used instead of `STATE.set`, which goes through a function that the compiler may not inline.
 #[inline(always)]
 fn set_state(state: usize) {
     STATE.with(
@@ -31,7 +33,8 @@ fn set_state(state: usize) {
     );
 }
 
-/// Proof that this thread holds no lock of any store, and the sole use of its seat.
+/// Proof that this thread held no lock of any store on entry. It grants sole use of the thread's
+/// seat.
 pub(crate) struct Caller {
     seat: usize,
     this_thread: PhantomData<*const ()>,
@@ -76,15 +79,16 @@ impl Drop for Caller {
 #[cold]
 fn find_seat(state: usize) -> Option<usize> {
     match state {
-        UNSEATED => Some(TICKET.try_with(|ticket| ticket.0).unwrap_or(SHARED_SEAT)),
+        UNSEATED => Some(CLAIM.try_with(|claim| claim.0).unwrap_or(SHARED_SEAT)),
         INSIDE => None,
         seat => Some(seat),
     }
 }
 
-struct Ticket(usize);
+/// A thread's claim on a seat, which is freed when the thread ends.
+struct SeatClaim(usize);
 
-impl Ticket {
+impl SeatClaim {
     fn take() -> Self {
         let is_won =
             |seat: &usize| TAKEN[*seat].compare_exchange(false, true, Acquire, Relaxed).is_ok();
@@ -97,14 +101,16 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for SeatClaim {
     fn drop(&mut self) {
-        // `exit` runs this from wherever it is called, and a call under way still needs its seat.
+        // `exit` can run this destructor in the middle of a call, which still needs its seat.
         if STATE.get() == INSIDE {
             return;
         }
         // Other thread-locals may still call a store from their destructors.
         set_state(SHARED_SEAT);
-        TAKEN.get(self.0).into_iter().for_each(|is_taken| is_taken.store(false, Release));
+        if let Some(is_taken) = TAKEN.get(self.0) {
+            is_taken.store(false, Release);
+        }
     }
 }

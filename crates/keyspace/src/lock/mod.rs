@@ -1,14 +1,14 @@
-//! The shards' reader-writer locks, with a way in that writes no shared cache line.
+//! The shards' reader-writer locks, with a fast path that writes no shared cache line.
 //!
-//! A shard that has gone a while without a write becomes *biased* to readers, and one that only one
-//! thread has used for a while becomes biased to that thread, for writes too. A favoured caller
-//! marks the shard in its own thread's *seat*, checks that the bias still holds, and goes in without
-//! touching the lock. Anyone else takes the write lock, ends the bias, and waits for the seats to
-//! clear. Each side stores, fences, then loads what the other stores, so at least one sees the
-//! other. The part for readers is Dice and Kogan's BRAVO.
+//! A shard that has gone a while without a write becomes *biased* to readers. A shard that a single
+//! thread has used for a while becomes biased to that thread, for writes too. A caller that the
+//! bias favours marks the shard in its thread's *seat* (a cache line of its own), checks that the
+//! bias still holds, and enters without touching the lock. Any other caller takes the write lock,
+//! ends the bias, and waits for the seats to clear. Each side stores, fences, then loads what the
+//! other stores, so at least one sees the other. The bias to readers is Dice and Kogan's BRAVO.
 //!
-//! A caller of several shards uses its seat for all of them or for none. So a seated caller never
-//! waits, and locks, which are taken in ascending order, cannot deadlock with seats.
+//! A caller that needs several shards uses its seat for all of them or for none. So a seated caller
+//! never waits, and the locks, which are taken in ascending order, cannot deadlock with seats.
 
 mod barrier;
 mod caller;
@@ -37,16 +37,17 @@ use {
 pub(crate) use caller::Caller;
 use caller::{SEATS, SHARED_SEAT};
 
-/// Any other bias is the number of a seat.
+/// A bias is `UNBIASED`, `TO_READERS`, or the number of the seat that owns the shard.
 const UNBIASED: u8 = u8::MAX;
 const TO_READERS: u8 = u8::MAX - 1;
-/// A few microseconds.
+/// How many times to retry a busy lock before blocking: a few microseconds' worth.
 const SPINS: usize = if cfg!(loom) { 0 } else { 64 };
 
 pub(crate) struct Locks<T> {
     lanes: Box<[Lane<T>]>,
-    /// By lane, and apart from the locks, whose lines go from core to core. Each is changed only under
-    /// its write lock, except that a reader may bias an unbiased shard to readers.
+    /// Each lane's bias. These are kept apart from the locks, whose cache lines bounce between
+    /// cores. A bias changes only under its lane's write lock, except that a reader may bias an
+    /// unbiased shard to readers.
     biases: Box<[AtomicU8]>,
     seats: [Seat; SEATS + 1],
 }
@@ -54,6 +55,7 @@ pub(crate) struct Locks<T> {
 // SAFETY: as for `RwLock<T>`: the guards below give either one writer or only readers.
 unsafe impl<T: Send + Sync> Sync for Locks<T> {}
 
+/// One shard with its lock.
 #[repr(C, align(64))]
 struct Lane<T> {
     raw: RawRwLock,
@@ -64,7 +66,7 @@ struct Lane<T> {
 #[derive(Default)]
 #[repr(align(64))]
 struct Seat {
-    /// A bit for each shard that the thread is in, by its number modulo 64.
+    /// A bit for each shard that the thread has entered without locking, by shard number modulo 64.
     inside: AtomicU64,
     hits: AtomicU64,
     misses: AtomicU64,
@@ -82,7 +84,7 @@ impl<T> Locks<T> {
         let lane =
             |data: T| Lane { raw: new_raw_lock(), streak: Streak::default(), data: data.into() };
         let seats = std::array::from_fn(|_| Seat::default());
-        // Asked now, so that no shard is locked while it takes its time.
+        // The first call can take milliseconds, so it is made here and not under a shard's lock.
         barrier::is_available();
         let lanes: Box<_> = items.map(lane).collect();
         let biases = lanes.iter().map(|_| AtomicU8::new(UNBIASED)).collect();
@@ -127,7 +129,7 @@ impl<T> Locks<T> {
         ReadGuard { lane, seat, caller }
     }
 
-    /// As [`Self::read`], unless that would have to wait, or to change the bias.
+    /// As [`Self::read`], but returns `None` where that would have to wait or change the bias.
     #[inline(always)]
     pub fn try_read(&self, caller: Caller, index: usize) -> Option<ReadGuard<'_, T>> {
         let (lane, bias) = (self.lanes.get(index)?, self.bias(index));
@@ -144,7 +146,7 @@ impl<T> Locks<T> {
 
     #[inline(always)]
     fn bias(&self, index: usize) -> &AtomicU8 {
-        // SAFETY: there is one for each lane.
+        // SAFETY: `new` makes one bias for each lane.
         unsafe { std::hint::assert_unchecked(self.biases.len() == self.lanes.len()) };
         &self.biases[index]
     }
@@ -187,7 +189,8 @@ impl<T> Locks<T> {
         is_favoured: impl Fn() -> bool,
     ) -> Option<&Seat> {
         let seat = self.seats[..SEATS].get(caller.seat())?;
-        // Whoever sees this mark must also see what was done under the last one.
+        // `Release`, so that a thread that sees this mark also sees what was done under the seat's
+        // previous mark.
         seat.inside.store(mask, Release);
         barrier::light();
         if is_favoured() {
@@ -199,7 +202,8 @@ impl<T> Locks<T> {
 
     #[inline(always)]
     fn lock_shared(&self, caller: &Caller, lane: &Lane<T>, index: usize) {
-        // The lock reads its word before it writes it, which would fetch the line twice.
+        // The lock reads its word before writing it. Without this prefetch the cache line would be
+        // fetched twice: first shared, then exclusive.
         prefetch_to_write(&lane.raw);
         if lane.raw.try_lock_shared().is_none() {
             wait_for_lock(|| lane.raw.try_lock_shared(), || lane.raw.lock_shared());
@@ -209,7 +213,9 @@ impl<T> Locks<T> {
         }
     }
 
-    /// The read lock is held before and after.
+    /// Ends any bias to another thread, and biases the shard to readers if it has gone long enough
+    /// without a write. The read lock is held on entry and on return, but may be released in
+    /// between.
     #[cold]
     fn review_bias_to_read(&self, seat: usize, index: usize) {
         let lane = &self.lanes[index];
@@ -236,7 +242,8 @@ impl<T> Locks<T> {
     #[inline(always)]
     fn lock_exclusive(&self, caller: &Caller, lane: &Lane<T>, index: usize) {
         if lane.raw.try_lock_exclusive().is_none() {
-            let if_free = || (!lane.raw.is_locked()).then(|| lane.raw.try_lock_exclusive())?;
+            let if_free =
+                || if lane.raw.is_locked() { None } else { lane.raw.try_lock_exclusive() };
             wait_for_lock(if_free, || lane.raw.lock_exclusive());
         }
         if lane.streak.count_write(caller.seat()) || self.bias(index).load(Relaxed) != UNBIASED {
@@ -257,7 +264,7 @@ impl<T> Locks<T> {
         }
     }
 
-    /// The write lock is held.
+    /// Removes the bias, and waits for seated callers to leave. The write lock must be held.
     fn end_bias(&self, index: usize) {
         let lane = &self.lanes[index];
         lane.streak.reset();
@@ -294,7 +301,8 @@ fn new_raw_lock() -> RawRwLock {
     RawRwLock::default()
 }
 
-/// The lock's own wait soon yields to the scheduler, which takes longer than evicting a page does.
+/// Spins before blocking. `parking_lot`'s own wait soon yields to the scheduler, which takes longer
+/// than the holder needs even to evict a page.
 #[cold]
 fn wait_for_lock<G>(try_lock: impl Fn() -> Option<G>, lock: impl FnOnce() -> G) {
     for _ in 0..SPINS {
@@ -306,7 +314,8 @@ fn wait_for_lock<G>(try_lock: impl Fn() -> Option<G>, lock: impl FnOnce() -> G) 
     lock();
 }
 
-/// A seated caller normally leaves within nanoseconds, but it may be descheduled or in a slow closure.
+/// A seated caller normally leaves within nanoseconds, but it may be descheduled or in a slow
+/// closure.
 #[cfg(not(all(test, loom)))]
 fn wait_until(is_done: impl Fn() -> bool) {
     let backoff = crossbeam_utils::Backoff::new();
@@ -336,11 +345,12 @@ impl<T> Deref for ReadGuard<'_, T> {
 }
 
 impl<T> ReadGuard<'_, T> {
-    /// Drops it, with no call.
+    /// Drops the guard inline, where `drop` would make a function call.
     #[inline(always)]
     pub fn unlock(self) {
         let this = ManuallyDrop::new(self);
-        // SAFETY: these are the guard's, which is not dropped.
+        // SAFETY: the lock, seat and caller are this guard's, and `ManuallyDrop` keeps them from
+        // being released twice.
         unsafe {
             end_read(&this.lane.raw, this.seat);
             drop(std::ptr::read(&this.caller));
@@ -349,7 +359,7 @@ impl<T> ReadGuard<'_, T> {
 }
 
 /// # Safety
-/// These are a [`ReadGuard`]'s, which is not used again.
+/// `raw` and `seat` must come from a [`ReadGuard`] that is not used again.
 #[inline(always)]
 unsafe fn end_read(raw: &RawRwLock, seat: Option<&Seat>) {
     match seat {
@@ -359,13 +369,14 @@ unsafe fn end_read(raw: &RawRwLock, seat: Option<&Seat>) {
     }
 }
 
-/// One call, for the reason that [`Access`](crate::Access)'s drop is.
+/// Makes a single out-of-line call, like the drop of [`Access`](crate::Access). That is small
+/// enough to inline on unwinding paths, so the guard can stay in registers.
 impl<T> Drop for ReadGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         #[inline(never)]
         unsafe fn out_of_line(raw: &RawRwLock, seat: Option<&Seat>) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the caller passes the lock and seat of a guard that is not used again.
             unsafe { end_read(raw, seat) }
         }
         // SAFETY: this is the guard's last use.
@@ -409,13 +420,13 @@ pub(crate) struct View<'a, T> {
 impl<'a, T> View<'a, T> {
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&'a T> {
-        // SAFETY: the invariant.
+        // SAFETY: by `View`'s invariant, nothing writes to a shard in the set for `'a`.
         self.set.contains(index).then(|| unsafe { &*self.lanes[index].data.get() })
     }
 
     #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = &'a T> {
-        // SAFETY: the invariant.
+        // SAFETY: by `View`'s invariant, nothing writes to a shard in the set for `'a`.
         self.set.iter().map(|index| unsafe { &*self.lanes[index].data.get() })
     }
 }
@@ -431,7 +442,8 @@ impl<T> Deref for WriteGuard<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        // SAFETY: the shard is biased to this thread, or this guard has the write lock and no other bias is left.
+        // SAFETY: the shard is biased to this thread, or this guard has the write lock and no other
+        // bias is left.
         unsafe { &*self.lane.data.get() }
     }
 }
@@ -439,7 +451,7 @@ impl<T> Deref for WriteGuard<'_, T> {
 impl<T> DerefMut for WriteGuard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: as above.
+        // SAFETY: as in `deref`, this guard has exclusive access to the shard.
         unsafe { &mut *self.lane.data.get() }
     }
 }
@@ -475,13 +487,14 @@ impl<T> WriteManyGuard<'_, T> {
 
     #[inline]
     pub fn get_mut(&mut self, index: usize) -> Option<&mut T> {
-        // SAFETY: each shard in the set is biased to this thread, or this guard has its write lock and no other bias is left.
+        // SAFETY: each shard in the set is biased to this thread, or this guard has its write lock
+        // and no other bias is left.
         self.set.contains(index).then(|| unsafe { &mut *self.locks.lanes[index].data.get() })
     }
 
     pub fn for_each(&mut self, mut visit: impl FnMut(&mut T)) {
         for index in self.set.iter() {
-            // SAFETY: as above.
+            // SAFETY: as in `get_mut`, this guard has exclusive access to each shard in the set.
             visit(unsafe { &mut *self.locks.lanes[index].data.get() });
         }
     }

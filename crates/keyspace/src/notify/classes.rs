@@ -9,18 +9,20 @@ use shardis_types::{Error, Kind};
 const LETTERS: &str = "g$lshzxetdanocKEm";
 const ALL: u32 = (1 << 11) - 1;
 
-/// A setting of `notify-keyspace-events`, such as `KEA`. It is parsed from, and displayed as, Redis's letters.
+/// A setting of `notify-keyspace-events`, such as `KEA`. It is parsed from, and displayed as,
+/// Redis's letters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Notifications(pub(crate) u32);
 
 impl Notifications {
-    /// Whether it has this letter.
+    /// Whether the setting includes this letter.
     #[inline]
     pub fn has(self, letter: char) -> bool {
         LETTERS.find(letter).is_some_and(|at| self.0 & 1 << at != 0)
     }
 
-    /// Whether it has a kind of channel and a class of events.
+    /// Whether anything is sent, which takes both a kind of channel (`K` or `E`) and a class of
+    /// events.
     pub(crate) fn sends_any(self) -> bool {
         (self.has('K') || self.has('E'))
             && LETTERS.chars().any(|it| !"KE".contains(it) && self.has(it))
@@ -59,7 +61,7 @@ impl FromStr for Notifications {
     }
 }
 
-/// As in Redis, `A` hides `n`, `o` and `c` too.
+/// As in Redis, `n`, `o` and `c` are not displayed when `A` is, although `A` does not include them.
 impl fmt::Display for Notifications {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (start, rest) = if self.0 & ALL == ALL { ("A", "KEm") } else { ("", LETTERS) };

@@ -1,7 +1,8 @@
 //! Tells listeners of expired, evicted and changed keys, and sends Redis's keyspace notifications.
 //!
-//! Each writer puts its own events in the listeners' inboxes, under the shard's lock, so those of one key
-//! keep their order. The inboxes are bounded. Their tasks are woken after unlocking.
+//! Each writer puts its own events in the listeners' inboxes under the shard's lock, so the events
+//! of one key keep their order. The inboxes are bounded. The listeners' tasks are woken after
+//! unlocking.
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::task::Waker;
@@ -39,20 +40,22 @@ impl EventKind {
 /// Something that happened to a key.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Event {
-    /// What.
+    /// What happened.
     pub kind: EventKind,
-    /// In which database.
+    /// The key's database.
     pub db: usize,
-    /// To which key.
+    /// The key.
     pub key: Value,
 }
 
-/// Takes a channel and a message, and adds any wakers that the caller is to wake once it holds no lock.
+/// Publishes a message (the second argument) on a channel (the first). It adds to the vector any
+/// wakers that the caller must wake once it holds no lock.
 pub(crate) type Publish = dyn Fn(&[u8], &[u8], &mut Vec<Waker>) + Send + Sync;
 
+/// Publishes a store's events and keyspace notifications.
 pub(crate) struct Feed {
     publish: Box<Publish>,
-    /// How many want each kind.
+    /// The number of listeners for each kind of event.
     interests: [AtomicUsize; EventKind::ALL.len()],
     notifications: AtomicU32,
 }
@@ -82,7 +85,7 @@ impl Feed {
         self.notifications.store(notifications.0, Relaxed);
     }
 
-    /// Delivers an event, unless the call has just delivered the same.
+    /// Delivers an event, unless it equals the last event that this call delivered.
     pub fn push(&self, event: Event, notices: &mut Notices) {
         if notices.last_event.as_ref() != Some(&event) {
             self.send(("__keyevent@", event.db, event.kind.name().as_bytes()), &event.key, notices);
@@ -104,7 +107,7 @@ impl Feed {
         if wanted.has('K') {
             self.send(("__keyspace@", db, key), event.as_bytes(), notices);
         }
-        // A listener has had its event pushed on the same channel.
+        // If the event has a listener, `push` has already sent it on the `__keyevent@` channel.
         let is_sent =
             || EventKind::ALL.iter().any(|&kind| kind.name() == event && self.wants(kind));
         if wanted.has('E') && !is_sent() {

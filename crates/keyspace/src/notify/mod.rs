@@ -1,4 +1,4 @@
-//! Who hears of a change or of a time that has come, and when.
+//! Notifying watches, waiters and listeners of changes, and running timers and background work.
 
 mod classes;
 mod events;

@@ -8,37 +8,39 @@ use shardis_types::Kind;
 use super::events::Event;
 use crate::record::Attachment;
 
-/// Keys that may have something for their waiters, with their databases.
+/// The keys, each with its database, whose waiters may now be able to proceed.
 pub(crate) type Ready = VecDeque<(usize, Box<[u8]>)>;
 
-/// Dropping it runs other people's code, so it must outlive every lock and the budget's turn.
+/// What a call delivers after unlocking. Dropping it runs the user's code (wakers and destructors),
+/// so it must be dropped only after every shard lock and `Budget::turn` are released.
 #[derive(Default)]
 pub(crate) struct Notices {
     pub(super) wakes: Wakes,
     pub ready: Ready,
-    /// The Rust values of keys that have changed or gone.
+    /// The values that were attached to keys that have since changed or been removed.
     pub released: Vec<Attachment>,
-    /// The call's last event, which it does not repeat.
+    /// The call's last event, kept so that it is not sent twice in a row.
     pub(super) last_event: Option<Event>,
-    /// Kept while a key is open, if notifications are on.
+    /// Present while a command has a key open, if keyspace notifications are on.
     pub account: Option<Account>,
-    /// Whether the change that is about to be announced leaves watches as they are.
+    /// Whether watches should ignore the change that is about to be announced.
     pub spares_watches: bool,
     /// A bit for each database whose replacement has been announced.
     pub(super) replaced_dbs: u16,
 }
 
-/// What has happened to the key that a command has open.
+/// What has happened to the key that a command has open. Its keyspace notifications are derived
+/// from this.
 #[derive(Default)]
 pub(crate) struct Account {
-    /// What it held when it was opened.
+    /// The kind of value that the key held when it was opened.
     pub before: Option<Kind>,
     pub has_changed: bool,
-    /// The events that follow the command's own.
+    /// Extra events to send after the command's own event.
     pub events: Vec<&'static str>,
 }
 
-/// Has a call's notices, which it makes only when there is one.
+/// Gives access to a call's notices, which are allocated on first use.
 pub(crate) trait Outbox {
     fn notices(&mut self) -> &mut Notices;
 }
@@ -61,7 +63,8 @@ impl Drop for Wakes {
     }
 }
 
-/// A waker's panic is neither the fault nor the business of whoever wakes it.
+/// Wakes a task and catches any panic from its waker, which must not fail the unrelated call that
+/// wakes it.
 pub(crate) fn wake(waker: Waker) {
     shardis_host::shielded(|| waker.wake());
 }

@@ -14,15 +14,16 @@ use super::events::{Event, EventKind, Feed};
 use super::notices::{Outbox, Ready};
 use crate::record::AnyValue;
 
-/// An unused shard keeps room for this many observed keys, so that a cache's loads allocate none.
+/// A shard with no observers keeps capacity for this many keys, so that a cache's loads do not
+/// allocate it again each time.
 const KEPT_KEYS: usize = 3;
 
-/// How many futures are woken at once, since those before them have let their turns pass.
+/// How many futures to wake at once, after earlier futures in a queue have missed their turns.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Hurry {
-    /// How many more are not waited for.
+    /// How many more futures to wake without waiting for them to take their turn.
     pub left: usize,
-    /// How many that was at first.
+    /// What `left` starts from after the next missed turn.
     pub total: usize,
 }
 
@@ -57,7 +58,7 @@ impl Flag {
         self.is_raised.load(Relaxed)
     }
 
-    /// Has `waker` woken by the next change.
+    /// Registers `waker` to be woken by the next change.
     pub fn set_waker(&self, waker: &Waker) {
         let waker = waker.clone();
         let old = self.waker.lock().replace(waker);
@@ -70,7 +71,8 @@ impl Flag {
 pub(crate) struct TicketState {
     pub id: u64,
     is_void: AtomicBool,
-    /// Whether it has been taken out of its shard, so that nobody else can come to share it.
+    /// Whether the ticket has been used and removed from its shard, so that no new caller can share
+    /// it.
     pub is_redeemed: AtomicBool,
     pub companion: OnceLock<AnyValue>,
 }
@@ -95,7 +97,8 @@ impl TicketState {
     }
 }
 
-/// Empty in most stores, where it costs a write one branch.
+/// A shard's watches, waiters, tickets and event feed. Most stores have none, and a write then pays
+/// one branch.
 #[derive(Default)]
 pub(crate) struct Observers {
     present: Option<Box<Present>>,
@@ -103,10 +106,11 @@ pub(crate) struct Observers {
 
 #[derive(Default)]
 struct Present {
-    /// By database, as far as any has been observed.
+    /// The observed keys by database, up to the highest database that has been observed.
     dbs: Vec<HashMap<Value, Observed>>,
     feed: Option<Arc<Feed>>,
-    /// Whether there is a feed or an observed key. The rest is kept for its memory.
+    /// Whether there is a feed or an observed key. If not, this struct is kept only to reuse its
+    /// allocations.
     is_in_use: bool,
 }
 
@@ -114,7 +118,7 @@ struct Present {
 pub(crate) struct Observed {
     pub watches: Vec<Arc<Flag>>,
     pub ticket: Option<Arc<TicketState>>,
-    /// By the kind that they wait for, and then in order of arrival.
+    /// Sorted by the kind of value awaited, and then by order of arrival.
     waiters: BTreeMap<(u8, u64), Arc<dyn Waiter>>,
 }
 
@@ -127,7 +131,7 @@ impl Observed {
         self.waiters.remove(&(waiter.kind() as u8, waiter.arrival()));
     }
 
-    /// Those that wait for this kind, in order of arrival.
+    /// The waiters for this kind of value, in order of arrival.
     pub fn waiters(&self, kind: Kind) -> impl Iterator<Item = &Arc<dyn Waiter>> {
         self.waiters.range((kind as u8, 0)..=(kind as u8, u64::MAX)).map(|(_, it)| it)
     }
@@ -159,10 +163,17 @@ impl Observers {
     fn notify_observed(&self, kind: EventKind, db: usize, key: &[u8], outbox: &mut impl Outbox) {
         if let Some(observed) = self.get(db, key) {
             observed.notify(db, key, outbox);
-            observed.ticket.iter().filter(|_| kind == EventKind::Changed).for_each(|it| it.void());
+            if kind == EventKind::Changed
+                && let Some(ticket) = &observed.ticket
+            {
+                ticket.void();
+            }
         }
-        if kind == EventKind::Changed && self.feed().is_some_and(|it| it.notifications().0 != 0) {
-            outbox.notices().account.iter_mut().for_each(|it| it.has_changed = true);
+        if kind == EventKind::Changed
+            && self.feed().is_some_and(|it| it.notifications().0 != 0)
+            && let Some(account) = &mut outbox.notices().account
+        {
+            account.has_changed = true;
         }
         self.announce(kind, db, key, outbox);
     }
@@ -177,7 +188,8 @@ impl Observers {
         }
     }
 
-    /// Says that a whole database has changed. Any one shard does so for all.
+    /// Announces that a whole database has changed. Only the first shard to get here in a call
+    /// sends the event.
     fn announce_replaced(&self, db: usize, outbox: &mut impl Outbox) {
         if outbox.notices().replaced_dbs & 1 << db == 0 {
             outbox.notices().replaced_dbs |= 1 << db;
@@ -198,25 +210,29 @@ impl Observers {
         }
     }
 
-    /// For a delete that found nothing, which only a ticket cares about.
+    /// Voids the key's ticket after a delete that found no key. No other observer counts that as a
+    /// change.
     #[inline(always)]
     pub fn void_ticket(&self, db: usize, key: &[u8]) {
-        if self.is_in_use() {
-            self.get(db, key).iter().flat_map(|it| &it.ticket).for_each(|it| it.void());
+        if self.is_in_use()
+            && let Some(observed) = self.get(db, key)
+            && let Some(ticket) = &observed.ticket
+        {
+            ticket.void();
         }
     }
 
     pub fn void_tickets(&self, db: usize, prefix: &[u8]) {
-        let observed = self
-            .present
-            .iter()
-            .flat_map(|it| it.dbs.get(db))
-            .flatten()
-            .filter(|(key, _)| key.starts_with(prefix));
-        observed.flat_map(|(_, it)| &it.ticket).for_each(|it| it.void());
+        for (key, observed) in self.present.iter().flat_map(|it| it.dbs.get(db)).flatten() {
+            if key.starts_with(prefix)
+                && let Some(ticket) = &observed.ticket
+            {
+                ticket.void();
+            }
+        }
     }
 
-    /// Notifies the observers of each key in `db` that `has_changed`.
+    /// Notifies the observers of each key in `db` for which `has_changed` returns true.
     pub fn notify_all(
         &self,
         db: usize,

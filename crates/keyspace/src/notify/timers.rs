@@ -14,7 +14,8 @@ pub(crate) type TimerId = (Instant, usize);
 pub(crate) struct Timers<T>(Mutex<BTreeMap<(T, usize), Waker>>);
 
 impl<T: Copy + Ord> Timers<T> {
-    /// Returns whether it is a new timer, and now the first.
+    /// Sets a timer, or replaces its waker. Returns whether the timer is new and is now the
+    /// earliest.
     pub fn set(&self, id: (T, usize), waker: Waker) -> bool {
         let mut timers = self.0.lock();
         let old = timers.insert(id, waker);
@@ -28,7 +29,7 @@ impl<T: Copy + Ord> Timers<T> {
         drop(waker);
     }
 
-    /// Returns when the next one is due.
+    /// Wakes the timers that are due by `now`, and returns when the next timer is due.
     pub fn fire(&self, now: T) -> Option<T> {
         loop {
             let mut timers = self.0.lock();

@@ -1,5 +1,5 @@
-//! A store's background work: reclaiming what has expired, freeing what it is handed, and waking
-//! futures whose time has come. It runs on the process's shared threads, and only when something is due.
+//! A store's background work: reclaiming expired keys, freeing big values, and firing timers. It
+//! runs on the process's shared threads, and only when something is due.
 
 use std::sync::Weak;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -13,9 +13,10 @@ use super::timers::{TimerId, Timers};
 use crate::expiry::{NEVER, Now};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
-/// The system's clock may be set while the store sleeps.
+/// The longest sleep before a deadline, since the system's clock may be changed during it.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
-/// While keys expire all the time, writers that need room look for them only this often.
+/// After finding nothing more that has expired, writers that need room do not look again for this
+/// long. That bounds their cost when keys expire continuously.
 const WRITERS_SWEEP_INTERVAL_MS: u64 = 10;
 const MAX_GARBAGE_BYTES: usize = 1 << 20;
 
@@ -28,7 +29,7 @@ pub(crate) trait Chores: Send + Sync {
     /// The time by the store's clock.
     fn now_ms(&self) -> u64;
 
-    /// Whether that clock runs with real time, or else says when it jumps.
+    /// Whether the store's clock either follows real time or reports its jumps.
     fn is_clock_predictable(&self) -> bool;
 
     /// Reclaims some of what has expired, and returns whether there may be more.
@@ -38,16 +39,16 @@ pub(crate) trait Chores: Send + Sync {
 pub(crate) struct Worker {
     /// No later than any deadline in the store, so that an idle sweep takes no lock.
     next_due: AtomicU64,
-    /// What that was before the sweep under way reset it.
+    /// The value of `next_due` before the sweep in progress reset it.
     being_swept: AtomicU64,
-    /// Until when writers take it that nothing has expired.
+    /// Until this time, writers assume that nothing has expired.
     swept_until: AtomicU64,
     /// Whether no thread could be started, so that writers must [stand in](Self::stand_in).
     is_unattended: AtomicBool,
     task: Task,
     backlog: Mutex<Backlog>,
     timers: Timers<Instant>,
-    /// By the store's clock.
+    /// Timers that go by the store's clock, in milliseconds.
     alarms: Timers<u64>,
 }
 
@@ -74,7 +75,7 @@ impl Worker {
         }
     }
 
-    /// Returns whether there is a thread to do it.
+    /// Schedules the worker to run by `at`. Returns whether there is a thread to run it.
     fn work_by(&self, at: Instant) -> bool {
         let has_thread = self.task.run_by(at).is_ok();
         if self.is_unattended() == has_thread {
@@ -88,7 +89,8 @@ impl Worker {
         self.is_unattended.load(Relaxed)
     }
 
-    /// Tries again to start a thread, and otherwise does its work here. No lock may be held.
+    /// Retries starting a background thread. If that fails, does the background work on this
+    /// thread. The caller must hold no lock.
     pub fn stand_in(&self, store: &dyn Chores) {
         let now = Instant::now();
         let is_rested = self.backlog.lock().rest_until.is_none_or(|until| now >= until);
@@ -105,7 +107,8 @@ impl Worker {
         self.work_by(Instant::now());
     }
 
-    /// Waking a thread costs more than freeing one value, so one is woken at once only for a pile of them.
+    /// Queues values to be freed in the background. Waking a thread costs more than freeing one
+    /// value, so the worker is woken at once only when the queue passes `MAX_GARBAGE_BYTES`.
     pub fn free_soon(&self, garbage: &mut Vec<Box<dyn Send>>, bytes: usize) {
         if self.is_unattended() {
             return garbage.clear();
@@ -127,8 +130,9 @@ impl Worker {
         self.next_due.load(Relaxed)
     }
 
-    /// Makes sure of a sweep after `deadline`. The shard that has it must be locked, so that a sweep
-    /// either sees the deadline there or has already [begun](Self::begin_sweep).
+    /// Ensures that a sweep runs after `deadline`. The shard that holds the deadline must be
+    /// locked, so that a concurrent sweep either sees the deadline there or has already
+    /// [begun](Self::begin_sweep).
     #[inline(always)]
     pub fn sweep_by(&self, deadline: u64) {
         if deadline < self.next_due() {
@@ -136,15 +140,16 @@ impl Worker {
         }
     }
 
-    /// The clock may be the user's code, so it is left to the worker to find out when that is.
+    /// The store's clock may be the user's code, so it is not read here. The worker is woken soon,
+    /// and works out how far off the deadline is.
     #[cold]
     fn sweep_sooner(&self, deadline: u64) {
         self.next_due.fetch_min(deadline, Relaxed);
         self.work_by(Instant::now() + SWEEP_INTERVAL);
     }
 
-    /// Forgets when a sweep is due. Before it drops the result, the caller asks each shard, and passes
-    /// that to [`Self::sweep_by`].
+    /// Resets the time of the next sweep. Before dropping the returned guard, the caller must pass
+    /// each shard's earliest deadline to [`Self::sweep_by`].
     pub fn begin_sweep(&self) -> impl Drop {
         let due = self.next_due();
         self.being_swept.fetch_min(due, Relaxed);
@@ -169,7 +174,7 @@ impl Worker {
         self.swept_until.store(now_ms + WRITERS_SWEEP_INTERVAL_MS, Relaxed);
     }
 
-    /// Returns whether there is a thread to fire it.
+    /// Sets a timer, and returns whether there is a thread to fire it.
     #[must_use]
     pub fn set_timer(&self, id: TimerId, waker: Waker) -> bool {
         let is_first = self.timers.set(id, waker);
@@ -191,12 +196,13 @@ impl Worker {
         self.alarms.clear(id);
     }
 
-    /// Returns when the next one is due. `now_ms` is by the store's clock.
+    /// Fires the alarms that are due, and returns when the next alarm is due. Both times are by the
+    /// store's clock.
     pub fn fire_alarms(&self, now_ms: u64) -> Option<u64> {
         self.alarms.fire(now_ms)
     }
 
-    /// Returns when there is more to do.
+    /// Does the work that is due, and returns when the worker should next run.
     fn work(&self, store: &dyn Chores) -> Option<Instant> {
         let mut backlog = self.backlog.lock();
         let rest_until = backlog.rest_until;
@@ -205,8 +211,8 @@ impl Worker {
         drop(taken.garbage);
         taken.jobs.into_iter().for_each(shardis_host::shielded);
 
-        let (next_timer, now, now_ms) =
-            (self.timers.fire(Instant::now()), Instant::now(), store.now_ms());
+        let next_timer = self.timers.fire(Instant::now());
+        let (now, now_ms) = (Instant::now(), store.now_ms());
         let longest = if store.is_clock_predictable() { MAX_SLEEP } else { SWEEP_INTERVAL };
         let instant_of =
             |ms: u64| now + Duration::from_millis(ms.saturating_sub(now_ms)).min(longest);
@@ -222,7 +228,7 @@ impl Worker {
         [next_timer, next_alarm, next_sweep].into_iter().flatten().min()
     }
 
-    /// Waits for any work under way, which keeps the store until then.
+    /// Cancels future work, and waits for any work in progress, since that keeps the store alive.
     pub fn stop(&self) {
         self.task.cancel();
     }

@@ -3,8 +3,9 @@
 //! ```text
 //! payload: | address of the `Attached` | address of the value | address of the value's `TypeId`, or 0 | bytes in all |
 //! ```
-//! So a hit goes from the record straight to the value's count, and the accounts follow no pointer. Commands see only
-//! the string, and any change to that drops the value.
+//! With these words in the record, a hit goes straight to the value's reference count, and memory
+//! accounting follows no pointer. Commands see only the string, and any change to the string drops
+//! the value.
 
 use std::any::{Any, TypeId};
 use std::ptr;
@@ -19,21 +20,23 @@ pub type AnyValue = Arc<dyn Any + Send + Sync>;
 /// A value to keep with a string.
 #[derive(Clone, Debug)]
 pub struct Attachment {
-    /// Absent only once it has been taken to be dropped.
+    /// `None` only during `drop`.
     value: Option<AnyValue>,
-    /// Invariant: if there is one, it is that of `value`.
+    /// The type of `value`, or `None` if the value is hidden. `Attached::share` relies on this for
+    /// safety.
     type_id: Option<&'static TypeId>,
     weight: usize,
 }
 
 impl Attachment {
-    /// `weight` is the memory that `value` is counted for.
+    /// `weight` is the number of bytes that `value` counts for in the store's memory.
     pub fn new<T: Any + Send + Sync>(value: Arc<T>, weight: usize) -> Self {
         let weight = weight.min(isize::MAX as usize / 4);
         Self { value: Some(value), type_id: Some(const { &TypeId::of::<T>() }), weight }
     }
 
-    /// Keeps it from [`Entry::attached`](crate::Entry::attached), for a value whose string must be read first.
+    /// Hides the value from [`Entry::attached`](crate::Entry::attached), for when the string must
+    /// be read before the value is used.
     #[must_use]
     pub fn hidden(mut self) -> Self {
         self.type_id = None;
@@ -68,7 +71,8 @@ impl Attached {
         block_bytes(size_of::<Self>()) + text + self.attachment.weight
     }
 
-    /// The other words of its record's payload.
+    /// The words that follow this struct's address in the record's payload. See the module's
+    /// header.
     pub fn shortcut(&self) -> [usize; 3] {
         let type_id = self.attachment.type_id.map_or(ptr::null(), ptr::from_ref);
         [
@@ -81,10 +85,12 @@ impl Attached {
     /// The value, if it is a `T` and is not hidden.
     ///
     /// # Safety
-    /// The words start the [shortcut](Self::shortcut) of one that is alive.
+    /// The arguments must be the first two words of the [shortcut](Self::shortcut) of a live
+    /// `Attached`.
     #[inline(always)]
     pub unsafe fn share<T: Any>([value, type_id]: [usize; 2]) -> Option<Arc<T>> {
-        // SAFETY: the type's id is static, and says what the `Arc` holds. The attachment has a count of that.
+        // SAFETY: the `TypeId` is static, and is that of the value in the `Arc`. The live
+        // attachment holds a strong count of that `Arc`.
         unsafe {
             let type_id = ptr::with_exposed_provenance::<TypeId>(type_id).as_ref()?;
             (*type_id == TypeId::of::<T>()).then(|| {

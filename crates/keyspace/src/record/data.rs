@@ -34,7 +34,7 @@ pub enum DataRef<'a> {
 }
 
 impl<'a> DataRef<'a> {
-    /// How many elements it has. A string has one.
+    /// The number of elements. A string counts as one.
     pub fn elements(self) -> usize {
         match self {
             Self::String(_) => 1,
@@ -90,14 +90,16 @@ macro_rules! dispatch {
 }
 
 impl Data {
-    /// Where a packed collection or a stream's state ends, or zero. A command reads that next, so the record keeps this beside
-    /// its pointer, and the two cache misses overlap. It is only ever prefetched.
+    /// A prefetch hint: the address at which a packed collection or a stream's state ends, or zero.
+    /// A command reads that memory right after following the record's pointer, so the record stores
+    /// the hint beside the pointer and the two cache misses overlap. The address is never
+    /// dereferenced.
     #[doc(hidden)]
     pub fn hint(&self) -> usize {
         if let Self::Stream(stream) = self { stream.hint() } else { end_of(self.as_packed()) }
     }
 
-    /// What it is.
+    /// The kind of value.
     #[inline]
     pub fn kind(&self) -> Kind {
         match self {
@@ -110,7 +112,7 @@ impl Data {
         }
     }
 
-    /// Borrows it.
+    /// Borrows the value.
     pub fn view(&self) -> DataRef<'_> {
         match self {
             Self::String(value) => DataRef::String(value),
@@ -128,7 +130,8 @@ impl Data {
         dispatch!(self, collection => collection.heap_bytes(), value => value.len())
     }
 
-    /// The table that a big collection finds its fields or members in, for a caller that prefetches.
+    /// The table that a big collection finds its fields or members in, for a caller that
+    /// prefetches.
     #[inline]
     pub fn member_table(&self) -> Option<&shardis_table::Table> {
         match self {
@@ -139,7 +142,7 @@ impl Data {
         }
     }
 
-    /// Whether it is a collection that no key can hold, since it has no elements.
+    /// Whether this is an empty collection, which no key can hold. An empty stream does not count.
     #[inline]
     pub fn is_emptied(&self) -> bool {
         dispatch!(self, collection => collection.is_emptied(), _ => false)
@@ -163,12 +166,12 @@ impl Data {
     }
 }
 
-/// Any value but a string, as the keyspace handles them all.
+/// The keyspace's common interface to every kind of value except strings.
 pub trait Collection: Clone + Into<Data> + 'static {
     /// The borrowed form, whose default is empty.
     type Ref<'a>: Copy + Default;
 
-    /// What keys that hold it are.
+    /// The kind of a key that holds this collection.
     const KIND: Kind;
 
     /// Views the bytes of a packed collection.
@@ -189,7 +192,8 @@ pub trait Collection: Clone + Into<Data> + 'static {
     /// The buffer of a packed collection.
     fn into_packed(self) -> Option<HeapVec<u8>>;
 
-    /// Whether its key is to go, since it has no elements. That of a stream stays.
+    /// Whether the collection is empty, so that its key must be removed. Always false for a stream,
+    /// whose key stays.
     fn is_emptied(&self) -> bool;
 
     /// The heap memory that it holds.
@@ -201,7 +205,8 @@ pub trait Collection: Clone + Into<Data> + 'static {
         None
     }
 
-    /// Hides the elements that have expired. `has_reached` gives the time, once it is past a deadline.
+    /// Hides the elements that have expired. `has_reached` takes a deadline, and returns the
+    /// current time if that deadline has been reached.
     #[inline(always)]
     fn without_expired<'a>(
         view: Self::Ref<'a>,

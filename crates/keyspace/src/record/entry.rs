@@ -39,7 +39,7 @@ impl<'a> Entry<'a> {
         self.stored.key()
     }
 
-    /// What it holds.
+    /// The kind of value that the key holds.
     #[inline(always)]
     pub fn kind(self) -> Kind {
         self.stored.kind()
@@ -107,7 +107,8 @@ impl<'a> Entry<'a> {
         )
     }
 
-    /// The value that is attached to the string, if it is a `T` and is not [hidden](crate::Attachment::hidden).
+    /// The value that is attached to the string, if it is a `T` and is not
+    /// [hidden](crate::Attachment::hidden).
     #[inline(always)]
     pub fn attached<T: Any>(self) -> Option<Arc<T>> {
         self.stored.share_attached()
@@ -137,7 +138,7 @@ impl<'a> Entry<'a> {
         ))
     }
 
-    /// A copy of the value. That of a big one shares its memory.
+    /// A copy of the value. A big value's copy shares its memory.
     pub fn to_data(self) -> Data {
         self.stored.to_data()
     }

@@ -14,7 +14,8 @@ const WORD_BYTES: usize = size_of::<usize>();
 
 pub(crate) struct Object {
     pub data: Data,
-    /// What the database has counted for it. Kept here, so that a panic in an edit loses no count.
+    /// The size at which the database has counted this object. It is stored here so that the totals
+    /// stay consistent if an edit panics.
     pub counted_bytes: usize,
 }
 
@@ -25,7 +26,7 @@ impl Object {
         block_bytes(size_of::<Self>()) + heap_bytes
     }
 
-    /// Starts loading what the [hint](Data::hint) in a record's value names.
+    /// Prefetches the three cache lines before the address in the record's [hint](Data::hint).
     #[inline(always)]
     pub fn prefetch_by_hint(value: &[u8]) {
         if let Some(end @ 1..) = value.as_chunks().0.get(1).copied().map(usize::from_ne_bytes) {
@@ -43,7 +44,7 @@ pub(crate) enum Outside {
     Attached(Box<Attached>),
 }
 
-/// An [`Outside`] as its record has it, which owns nothing.
+/// An [`Outside`] as raw pointers read from its record. It owns nothing.
 #[derive(Clone, Copy)]
 pub(crate) enum RawOutside {
     Blob(NonNull<u8>, usize),
@@ -89,7 +90,8 @@ impl Outside {
         }
     }
 
-    /// Writes the start of the value of a record that owns this one from now on.
+    /// Writes this value's pointers at the start of `payload`. That payload's record owns the value
+    /// from now on.
     pub fn write_payload(self, payload: &mut [u8]) {
         let len = self.payload_bytes();
         let (start, [second, third, fourth]) = match self {
@@ -115,7 +117,8 @@ impl Outside {
     /// `raw` is from a record that owned the value, and no longer does.
     #[inline]
     pub unsafe fn from_raw(raw: RawOutside) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that no record owns the value any more, and `write_payload`
+        // made these pointers from the same types.
         unsafe {
             match raw {
                 RawOutside::Blob(start, len) => Self::Blob(SharedBytes::from_raw((start, len))),
@@ -127,7 +130,8 @@ impl Outside {
 }
 
 impl RawOutside {
-    /// Reads the value of a record with these flags, if it is of a shape that points outside.
+    /// Reads the pointers from a record's `value`, if its `flags` say that it points outside the
+    /// page.
     #[inline(always)]
     pub fn read(flags: u8, value: &[u8]) -> Option<Self> {
         let word = |at: usize| Some(usize::from_ne_bytes(*value.as_chunks().0.get(at)?));

@@ -25,12 +25,12 @@ pub(crate) enum Shape {
     Blob = 6,
     /// The address of a big collection.
     Object = 7,
-    /// What no record has, for a kind that is never within one.
+    /// A placeholder that matches no record, for a kind that is never stored inline.
     Never = 16,
 }
 
 impl Shape {
-    /// The shape of a record that has a value of this kind within it.
+    /// The shape of a record that stores a value of this kind inline.
     #[inline(always)]
     pub const fn inline(kind: Kind) -> Self {
         match kind {
@@ -43,7 +43,7 @@ impl Shape {
         }
     }
 
-    /// The kind of value, unless only the object knows.
+    /// The kind of value, or `None` if the shape does not tell it, as for an `Object`.
     #[inline(always)]
     pub fn kind(self) -> Option<Kind> {
         match self {

@@ -19,7 +19,8 @@ use crate::expiry::Now;
 /// A record's usual share of the index.
 pub(crate) const INDEX_BYTES: usize = 9;
 
-/// A record of a database. Invariant: it is laid out as its [`Shape`] says, and owns what it points at.
+/// A record of a database. Invariant: it is laid out as its [`Shape`] says, and owns what it points
+/// at.
 #[derive(Clone, Copy)]
 pub(crate) struct Stored<'a>(Record<'a, true>);
 
@@ -31,7 +32,7 @@ fn clone_text(attached: &Attached) -> Value {
 
 impl<'a> Stored<'a> {
     /// # Safety
-    /// The invariant holds.
+    /// `record` must be laid out as its [`Shape`] says, and own what it points at.
     #[inline(always)]
     pub unsafe fn new(record: Record<'a, true>) -> Self {
         Self(record)
@@ -57,7 +58,7 @@ impl<'a> Stored<'a> {
         shape.is_in(self.0.flags())
     }
 
-    /// Whether it is a short string with no deadline.
+    /// Whether the record is an inline string with no deadline.
     #[inline(always)]
     pub fn is_plain(self) -> bool {
         self.0.flags() == Shape::Text.flags(false)
@@ -97,7 +98,7 @@ impl<'a> Stored<'a> {
     #[inline(always)]
     pub fn attached(self) -> Option<&'a Attached> {
         let RawOutside::Attached(attached) = self.raw_outside()? else { return None };
-        // SAFETY: as above.
+        // SAFETY: the record owns the `Attached`, and is borrowed for `'a`.
         Some(unsafe { attached.as_ref() })
     }
 
@@ -106,27 +107,29 @@ impl<'a> Stored<'a> {
     pub fn share_attached<T: Any>(self) -> Option<Arc<T>> {
         let [_, value, type_id, ..] = self.0.value().as_chunks().0 else { return None };
         let shortcut = [*value, *type_id].map(usize::from_ne_bytes);
-        // SAFETY: a record of that shape has the shortcut of what it owns.
+        // SAFETY: an `Attached` record's payload has the shortcut of the live `Attached` that it
+        // owns.
         self.is(Shape::Attached).then(|| unsafe { Attached::share(shortcut) })?
     }
 
-    /// The record's own count of its long string, which must not outlive the record or be changed.
+    /// The record's own reference to its long string. The result must not outlive the record or be
+    /// modified.
     #[inline(always)]
     fn borrow_blob(self) -> Option<ManuallyDrop<SharedBytes>> {
         let RawOutside::Blob(start, len) = self.raw_outside()? else { return None };
-        // SAFETY: the record holds a count, which is not dropped here.
+        // SAFETY: the record holds a reference count, which `ManuallyDrop` leaves in place.
         Some(ManuallyDrop::new(unsafe { SharedBytes::from_raw((start, len)) }))
     }
 
-    /// Its string, if that lies outside the page.
+    /// The record's string, if that lies outside the page.
     #[inline(always)]
     pub fn blob(self) -> Option<&'a [u8]> {
         let Some(blob) = self.borrow_blob() else { return self.attached().map(|it| &*it.text) };
-        // SAFETY: the record holds a count of the bytes, and is borrowed for `'a`.
+        // SAFETY: the record holds a reference to the bytes, and is borrowed for `'a`.
         Some(unsafe { slice::from_raw_parts(blob.as_ptr(), blob.len()) })
     }
 
-    /// As [`Self::blob`], with another count.
+    /// As [`Self::blob`], but returns an owned value that shares the bytes.
     #[inline(always)]
     pub fn share_blob(self) -> Option<Value> {
         match self.borrow_blob() {
@@ -135,13 +138,13 @@ impl<'a> Stored<'a> {
         }
     }
 
-    /// The length of its long string, unless a reader shares that.
+    /// The length of the record's long string, unless a reader shares that string.
     #[inline]
     pub fn unshared_blob_len(self) -> Option<usize> {
         self.borrow_blob().filter(|blob| blob.is_unique()).map(|blob| blob.len())
     }
 
-    /// How long its long string can become without allocating.
+    /// The length that the record's long string can reach without allocating.
     #[inline]
     pub fn blob_capacity(self) -> Option<usize> {
         self.borrow_blob().map(|blob| blob.capacity())
@@ -182,7 +185,7 @@ impl<'a> Stored<'a> {
         }
     }
 
-    /// When it next needs attention: the earliest deadline of the key or of a field.
+    /// The earliest deadline of the key or of any of its fields.
     #[inline(always)]
     pub fn due(self) -> Option<u64> {
         match (self.deadline(), self.view::<Hash>().and_then(HashRef::earliest_deadline)) {
@@ -204,7 +207,8 @@ impl<'a> Stored<'a> {
             )
     }
 
-    /// Whether neither the key has expired, nor all of its fields.
+    /// Whether the key is live: its deadline has not passed and, for a hash, some field has not
+    /// expired.
     #[inline(always)]
     pub fn is_live(self, now: &Now<'_>) -> bool {
         if !self.is_due(now) {
@@ -243,7 +247,7 @@ impl<'a> Stored<'a> {
         }
     }
 
-    /// The record's room in its page, and any value outside it.
+    /// The bytes that the record takes in its page, plus those of any value outside the page.
     #[inline(always)]
     pub fn bytes(self) -> usize {
         FifoTable::bytes_of(self.0) + self.outside_bytes()

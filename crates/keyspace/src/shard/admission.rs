@@ -7,11 +7,13 @@ use super::gate::{Gate, Step};
 use crate::eviction::Class;
 use crate::limit::{Claim, Lease, Quota, Resource, Room};
 
-/// The key that a write is to, as it will be.
+/// What admission needs to know about the key being written.
 #[derive(Clone, Copy)]
 pub(crate) struct Subject {
-    /// What it holds already, and so cannot be evicted for it.
+    /// The bytes that the key already holds, which cannot be evicted to make room for its own
+    /// write.
     pub held_bytes: usize,
+    /// The key's class after the write.
     pub class: Class,
 }
 
@@ -23,7 +25,8 @@ impl Gate<'_> {
         need.keys <= keys.spare && need.bytes <= bytes.spare
     }
 
-    /// Lets a write add `need`, or says why not. Follow with [`Self::spend`] once it is sure to.
+    /// Admits a write that adds `need`, or returns why not. Call [`Self::spend`] once the write is
+    /// certain to happen.
     #[inline(never)]
     pub fn admit(&mut self, need: Room, subject: Subject) -> Result<()> {
         if self.step.call.phase == Phase::Admitted {
@@ -34,7 +37,7 @@ impl Gate<'_> {
             let (resource, account) = (quota.resource, (&self.step.services.budget, quota));
             let lease = &mut self.shard.leases[resource as usize];
             let short @ 1.. = need[resource].saturating_sub(lease.spare) else { continue };
-            // Upkeep may take a value that fills the store into the reserve.
+            // Upkeep may grow even a value that already fills the store, by using the reserve.
             let is_upkeep = self.step.call.claim == Claim::Upkeep;
             quota.check_fits(
                 (need + Room::bytes(if is_upkeep { 0 } else { subject.held_bytes }))[resource],
@@ -58,7 +61,8 @@ impl Gate<'_> {
         }
     }
 
-    /// Sets `need` aside for a call that holds several shards, of which this is any.
+    /// Reserves `need` for a call that holds several shards. The gate of any of those shards will
+    /// do.
     pub fn reserve(&mut self, need: Room) -> Result<()> {
         for quota in self.shard.rules.quotas() {
             let (resource, budget) = (quota.resource, &self.step.services.budget);
@@ -88,7 +92,7 @@ impl Gate<'_> {
         self.spend(Room::bytes(bytes));
     }
 
-    /// Whether `bytes` more might be neither leased nor evicted.
+    /// Whether `bytes` more might be unobtainable, either from the budget or by evicting.
     #[inline]
     pub fn may_lack(&self, bytes: usize) -> bool {
         let budget = &self.step.services.budget;
@@ -99,7 +103,8 @@ impl Gate<'_> {
 }
 
 impl Step<'_> {
-    /// Whether a shard that is `short` of room may evict for it. Expired keys go first, wherever they are.
+    /// Whether a shard that is `short` of room may evict to cover it. It may not while any shard
+    /// may have expired keys, which must go first.
     #[inline(always)]
     pub(super) fn should_evict(&self, lease: &Lease, quota: &Quota, short: usize) -> bool {
         lease.should_evict((&self.services.budget, quota), short)
@@ -111,8 +116,9 @@ impl Step<'_> {
         short <= quota.small && self.should_evict(lease, quota, short)
     }
 
-    /// Deals with a write that lacks `short` of its `need`. With `is_evictable`, what it adds may be
-    /// evicted itself.
+    /// Handles a write that is `short` of its `need`. A repeatable call fails, so that it can make
+    /// room and run again. A committed call goes ahead if enough can be evicted afterwards.
+    /// `is_evictable` means that the written key may itself be evicted.
     #[cold]
     fn fall_short(
         &mut self,

@@ -1,4 +1,4 @@
-//! What is kept in step with a table's records.
+//! The bookkeeping that must be updated whenever a table's records change.
 
 use shardis_table::{Location, QUEUES};
 
@@ -31,20 +31,22 @@ impl Books {
         self.outside_bytes_by_queue[queue]
     }
 
-    /// Counts a value of a record in `queue` at `new` bytes rather than `old`.
+    /// Changes the counted size, from `old` to `new`, of an outside value whose record is in
+    /// `queue`.
     #[inline]
     pub fn recount_outside(&mut self, queue: usize, old: usize, new: usize) {
         self.outside_bytes = self.outside_bytes + new - old;
         self.outside_bytes_by_queue[queue] = self.outside_bytes_by_queue[queue] + new - old;
     }
 
-    /// For a table that has just become empty.
+    /// Resets the eviction policy and the page deadlines of a table that has just become empty.
     #[cold]
     pub fn forget_history(&mut self) {
-        (self.policy, self.deadlines) = Default::default();
+        self.policy = Policy::default();
+        self.deadlines = PageDeadlines::default();
     }
 
-    /// Follows a record to a location where none was.
+    /// Updates the books for a record written at a location that was vacant.
     #[inline(always)]
     pub fn placed(&mut self, at: Location) {
         if at.starts_page() {
@@ -55,7 +57,7 @@ impl Books {
         }
     }
 
-    /// Follows a record that has moved and is otherwise as it was.
+    /// Updates the books for a record that has moved but is otherwise unchanged.
     #[inline(always)]
     pub fn moved(&mut self, from: Location, to: Location, stored: Stored<'_>) {
         if let Some(pending) = &mut self.pending {

@@ -1,4 +1,4 @@
-//! What one call gathers under its locks, to see to once they are released.
+//! The state of one call, including the work that it defers until its locks are released.
 
 use std::sync::Arc;
 
@@ -11,58 +11,63 @@ use crate::notify::{Notices, Outbox};
 use crate::record::Outside;
 use crate::snapshot::SnapshotQueue;
 
-/// Freeing this much takes long enough that a shard should not wait for it.
+/// Values of this size take so long to free that they are freed after unlocking.
 pub(crate) const HUGE_BYTES: usize = 256 << 10;
-/// A collection of this much takes longer to free than to hand over.
+/// Collections of this size take longer to free than to pass to the background worker.
 const BIG_BYTES: usize = 4 << 10;
 
 /// What a call does about a write that there is no room for.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
-    /// It has changed nothing, so it unlocks, makes room and runs again.
+    /// The call has changed nothing yet, so it can unlock, make room and run again.
     #[default]
     Repeatable,
-    /// It cannot run again. The write goes ahead if room can be made afterwards, and otherwise fails.
+    /// The call cannot run again. The write goes ahead if room can be made afterwards, and
+    /// otherwise fails.
     Committed,
-    /// The command under way was granted room as a whole, so its writes do not ask.
+    /// The current command was granted all its room in advance, so its writes skip admission.
     Admitted,
 }
 
 #[derive(Default)]
 pub(crate) struct Call {
-    /// Taken from the budget, and not yet given to a shard.
+    /// Room taken from the budget, and not yet leased to a shard.
     pub reserved: Room,
     pub phase: Phase,
     pub claim: Claim,
     /// Whether big values go to the background worker.
     pub frees_in_background: bool,
-    /// Redis's name for what the command does to the keys that it changes. Without one it is `set`.
+    /// The keyspace notification for the keys that the command changes. `None` means `set`.
     pub event: Option<&'static &'static str>,
     /// Boxed, since most calls leave nothing to do.
     pub later: Option<Box<Later>>,
 }
 
+/// The work that a call does after unlocking.
 #[derive(Default)]
 pub(crate) struct Later {
-    /// Why the write failed. Kept here, so that a result is small on its way out when all is well.
+    /// Why the write failed. The error is kept here so that the value returned on success stays
+    /// small.
     pub error: Option<Error>,
     /// Room to make before running the call again.
     pub wanted: Room,
-    /// What a committed call has taken in the hope of evicting as much afterwards.
+    /// Room that a committed call has used beyond its leases, expecting to evict as much
+    /// afterwards.
     pub borrowed: Room,
     /// Whether the store is over a limit, so that room must be made across shards.
     pub is_overdrawn: bool,
     /// Whether there is background work, and no thread to do it.
     pub must_stand_in: bool,
+    /// Values for this call to free after unlocking.
     pub garbage: Vec<Box<dyn Send>>,
-    /// Garbage for the background worker.
+    /// Values for the background worker to free.
     pub unlinked: Vec<Box<dyn Send>>,
     pub unlinked_bytes: usize,
-    /// Not yet given to the log.
+    /// The commands that have not yet been submitted to the log.
     pub effects: Effects,
-    /// Whether the log lets the step under way write, once it has been asked.
+    /// The cached result of `Journal::admit`, which says whether the current step may write.
     pub log_admission: Option<Result<u64>>,
-    /// How much of the log must be safe before the call returns.
+    /// The log position that must be committed before the call returns.
     pub log_position: u64,
     pub notices: Notices,
     /// The queue of a snapshot that has fallen behind.
@@ -80,7 +85,7 @@ impl Call {
         self.later.get_or_insert_default()
     }
 
-    /// Where to say what is done to a key.
+    /// The log for changes to `key`, which does nothing unless `is_logged`.
     #[inline(always)]
     pub fn log<'a>(&'a mut self, is_logged: bool, db: usize, key: &'a [u8]) -> Log<'a> {
         if !is_logged {
@@ -90,7 +95,7 @@ impl Call {
         Log::on(&mut self.later().effects, db, key)
     }
 
-    /// From here on the call cannot run again.
+    /// Marks the call as no longer able to run again.
     #[inline(always)]
     pub fn commit(&mut self) {
         self.phase = self.phase.max(Phase::Committed);
@@ -108,7 +113,8 @@ impl Call {
         }
     }
 
-    /// Takes a database that has left its shard.
+    /// Disposes of a database that was removed from its shard. A snapshot that still needs it takes
+    /// it over.
     pub fn retire(&mut self, db: Db) {
         match db.books.pending.as_ref().map(|pending| pending.queue.clone()) {
             Some(queue) => queue.adopt(Box::new(db)),

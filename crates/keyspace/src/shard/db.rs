@@ -14,23 +14,26 @@ use crate::limit::{Resource, Room, Rules};
 use crate::record::{INDEX_BYTES, Outside, RawOutside, Shape, Stored};
 use crate::snapshot::{Orphan, Records};
 
-/// A bigger collection would hold its shard too long, and has few neighbours that are not its own.
+/// Bigger values are not defragmented. Moving one would keep the shard locked too long, and its
+/// blocks mostly lie next to each other anyway.
 const MAX_DEFRAGMENTED_BYTES: usize = 16 << 20;
 
-/// What a value that is attached counts for in a round of defragmenting, which is paced by the bytes freed.
+/// The bytes that an attached value counts for in a round of defragmenting, which is paced by the
+/// bytes freed.
 const ATTACHED_PACE_BYTES: usize = 2 << 10;
 
-/// Invariant: every record is a [`Stored`]. Records are written only through [`Place`] and [`Victims`].
+/// Invariant: every record is a [`Stored`]. Records are written only through [`Place`] and
+/// [`Victims`].
 #[repr(C)]
 pub(crate) struct Db {
     table: FifoTable,
     pub books: Books,
 }
 
-/// For records of a [`Db`]'s table only.
+/// Wraps a record, which must come from a [`Db`]'s table.
 #[inline(always)]
 fn stored(record: Record<'_, true>) -> Stored<'_> {
-    // SAFETY: the invariant of `Db`.
+    // SAFETY: by `Db`'s invariant, every record of its table is a valid `Stored`.
     unsafe { Stored::new(record) }
 }
 
@@ -65,7 +68,7 @@ impl Db {
         self.table.live_bytes() + self.table.len() * INDEX_BYTES + self.books.outside_bytes()
     }
 
-    /// The table, and the values outside it.
+    /// The memory of the table and of the values outside it.
     #[inline(always)]
     pub fn value_bytes(&self) -> usize {
         self.table.heap_bytes() + self.books.outside_bytes()
@@ -90,9 +93,10 @@ impl Db {
         self.queued(tier.probation()) + self.queued(tier.main())
     }
 
-    /// At least what [`Self::charged_bytes`] would be with all the keys of `tiers` evicted.
+    /// An upper bound on [`Self::charged_bytes`] after evicting all the keys of `tiers`.
     pub fn bytes_without(&self, tiers: &[Tier]) -> usize {
-        // The index shrinks only once it is about a quarter full, and a small table has slack of its own.
+        // The index shrinks only once it is about a quarter full, and a small table has slack of
+        // its own.
         const SPARSE_INDEX_BYTES: usize = 24;
         const SMALL_TABLE_BYTES: usize = 4 << 10;
         let is_kept = |&queue: &usize| !tiers.iter().any(|it| it.has(queue));
@@ -136,11 +140,12 @@ impl Db {
 
     #[inline(always)]
     pub fn place(&mut self, hash: KeyHash, key: &[u8]) -> Place<'_> {
-        // SAFETY: the invariant.
+        // SAFETY: by `Db`'s invariant, every record of the table is a valid `Stored`.
         unsafe { Place::new(self.table.cursor(hash, key), &mut self.books) }
     }
 
-    /// Asks `keeps` about the oldest keys of a queue, as [`FifoTable::front`] does, and then lends them.
+    /// Asks `keeps` which of a queue's oldest keys to keep, as [`FifoTable::front`] does, and then
+    /// passes those keys to `evict`.
     #[inline(always)]
     pub fn with_victims<R>(
         &mut self,
@@ -158,11 +163,11 @@ impl Db {
                 keeps(hash, stored(record))
             },
         );
-        // SAFETY: the invariant.
+        // SAFETY: by `Db`'s invariant, every record of the table is a valid `Stored`.
         evict(unsafe { Victims::new(&mut front, &mut self.books, (tier, queue)) })
     }
 
-    /// The queue of `tier` to evict from for lack of `resource`. The tier has keys.
+    /// The queue of `tier` to evict from when `resource` is short. The tier must have keys.
     #[inline(always)]
     pub fn queue_to_evict_from(&mut self, tier: Tier, resource: Resource, rules: &Rules) -> usize {
         let amounts = [self.queued(tier.probation())[resource], self.queued(tier.main())[resource]];
@@ -198,8 +203,9 @@ impl Db {
         }
     }
 
-    /// As [`FifoTable::defragment`], with the values that the page's records point at. Returns how many
-    /// bytes those and the records take, and whether anything moved, unless there is no such page.
+    /// As [`FifoTable::defragment`], including the values that the page's records point at. Returns
+    /// the bytes of those records and values, and whether anything moved. Returns `None` if there
+    /// is no such page.
     pub fn defragment(&mut self, page: usize) -> Option<(usize, bool)> {
         if page >= self.table.page_count() {
             return None;
@@ -210,10 +216,12 @@ impl Db {
             let Some(raw @ (RawOutside::Blob(..) | RawOutside::Object(_))) =
                 RawOutside::read(flags, payload)
             else {
-                // What is attached lies outside the heap, so there is nothing to offer.
-                return bytes += usize::from(Shape::Attached.is_in(flags)) * ATTACHED_PACE_BYTES;
+                // An attached value is not in the store's heap, so it cannot be moved.
+                bytes += usize::from(Shape::Attached.is_in(flags)) * ATTACHED_PACE_BYTES;
+                return;
             };
-            // SAFETY: the invariant. The value goes back into its record, and is never dropped here.
+            // SAFETY: by `Db`'s invariant the record owns this value. The value goes back into the
+            // record, and is never dropped here.
             let mut value = ManuallyDrop::new(unsafe { Outside::from_raw(raw) });
             bytes += value.bytes();
             if value.bytes() <= MAX_DEFRAGMENTED_BYTES && value.defragment() {
@@ -252,7 +260,8 @@ impl Drop for Db {
     fn drop(&mut self) {
         if self.books.outside_bytes() > 0 {
             for raw in self.iter().filter_map(Stored::raw_outside) {
-                // SAFETY: the invariant, and the records are about to go.
+                // SAFETY: by `Db`'s invariant each record owns its value, and the records are about
+                // to be dropped.
                 drop(unsafe { Outside::from_raw(raw) });
             }
         }

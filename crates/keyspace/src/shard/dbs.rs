@@ -10,7 +10,7 @@ use super::db::Db;
 #[repr(C)]
 pub(crate) struct Dbs {
     first: Db,
-    /// Databases from 1 up, as far as any has been used.
+    /// Databases from 1 up to the highest that has been used.
     others: Vec<Option<Box<Db>>>,
 }
 
@@ -50,7 +50,7 @@ impl Dbs {
         self.others[index - 1] = Some(Db::new(hasher.clone()).into());
     }
 
-    /// Drops the databases that hold nothing, which a write that added no key may have created.
+    /// Drops the empty databases other than 0. A write that added no key may have created one.
     #[inline(always)]
     pub fn drop_empty(&mut self) {
         for db in &mut self.others {
@@ -94,7 +94,7 @@ impl Dbs {
         sum
     }
 
-    /// The memory of the databases themselves, apart from their contents.
+    /// The memory of the boxed `Db` structs, without their contents.
     #[inline(always)]
     pub fn own_bytes(&self) -> usize {
         self.sum(|_| size_of::<Db>()) - size_of::<Db>()

@@ -1,28 +1,33 @@
 //! Keeping the heap's resident memory near what the store counts.
 //!
-//! When sizes shift, the values that outlive their neighbours each keep a page or two of the system's
-//! resident. While the heap says that there is much of that, a shard that frees room also offers the heap
-//! some of its blocks to move.
+//! When value sizes shift, each value that outlives its neighbours keeps an OS page or two
+//! resident. While the heap reports much of this fragmentation, a shard that frees room also offers
+//! the heap some of its blocks to move.
 
 use super::state::Shard;
 use crate::limit::Resource;
 
-/// How many bytes are offered for each that is freed, so that a round takes a small part of a turnover.
+/// How many bytes are offered for each byte freed. It is high, so that a round of the whole shard
+/// ends long before the shard's contents have turned over.
 const PACE: usize = 48;
-/// While nothing moves, the rests double up to two to this power.
+/// While nothing moves, the number of steps skipped between attempts doubles, up to about two to
+/// this power.
 const MAX_FRUITLESS: u8 = 6;
 
-/// How far a shard's round has got.
+/// A shard's cursor in its round of defragmenting, and its backoff.
 #[derive(Default)]
 pub(crate) struct Defragmenter {
     page: u32,
     db: u8,
+    /// How many steps in a row have moved nothing.
     fruitless: u8,
+    /// How many steps to skip before the next attempt.
     rest: u8,
 }
 
 impl Shard {
-    /// Takes a step, if the heap is fragmented, for a shard that is freeing `bytes`.
+    /// Defragments in proportion to the `bytes` that the shard is freeing, if the heap is
+    /// fragmented.
     #[inline(always)]
     pub(super) fn defragment(&mut self, bytes: usize) {
         if shardis_heap::is_fragmented() {
@@ -30,7 +35,8 @@ impl Shard {
         }
     }
 
-    /// Takes a step after a write that changed a size. Under a memory limit, making room takes them.
+    /// Defragments a little after a write that changed a size. Under a memory limit this does
+    /// nothing, since making room defragments instead.
     #[inline(always)]
     pub fn defragment_if_unlimited(&mut self) {
         if shardis_heap::is_fragmented() && self.state.rules.quota(Resource::Bytes).is_none() {
@@ -42,23 +48,25 @@ impl Shard {
     fn offer_blocks(&mut self, mut bytes: usize) {
         let Defragmenter { page, db, fruitless, rest } = &mut self.state.defragmenter;
         if let Some(less) = rest.checked_sub(1) {
-            return *rest = less;
+            *rest = less;
+            return;
         }
         let mut has_moved = false;
         while bytes > 0 {
             let index = usize::from(*db);
-            let step = self
-                .dbs
-                .get(index)
-                .is_some()
-                .then(|| self.dbs.existing(index).defragment(*page as usize));
-            let Some((offered, moved)) = step.flatten() else {
+            let step = if self.dbs.get(index).is_some() {
+                self.dbs.existing(index).defragment(*page as usize)
+            } else {
+                None
+            };
+            let Some((offered, moved)) = step else {
                 let next = self.dbs.iter().find(|&(other, _)| other > index);
                 (*db, *page) = (next.map_or(0, |(next, _)| next as u8), 0);
                 break;
             };
-            (*page, bytes, has_moved) =
-                (*page + 1, bytes.saturating_sub(offered), has_moved | moved);
+            *page += 1;
+            bytes = bytes.saturating_sub(offered);
+            has_moved |= moved;
         }
         *fruitless = if has_moved { 0 } else { (*fruitless + 1).min(MAX_FRUITLESS) };
         *rest = (1 << *fruitless) - 1;

@@ -8,12 +8,13 @@ use super::state::Shard;
 use crate::eviction::{self, Tier};
 use crate::limit::{Quota, Resource};
 
-/// Past this many second chances in a row, the next key goes, so that no write stalls.
+/// After this many second chances in a row, the next key is evicted despite its hits, so that no
+/// write stalls.
 const MAX_KEPT: usize = 64;
 /// Bounds how long one call holds a shard.
 const MAX_EVICTIONS: usize = 512;
 
-/// How much to evict. Between the two, it stops at the end of a page.
+/// How much to evict. Between `least` and `most`, eviction stops at the end of a page.
 #[derive(Clone, Copy)]
 pub(crate) struct Amount {
     pub least: usize,
@@ -35,8 +36,8 @@ impl Spared<'_> {
 }
 
 impl Shard {
-    /// Evicts keys that `quota` allows until they add up to `amount`, or a good many have gone. Returns
-    /// whether any did.
+    /// Evicts keys that `quota` allows until they add up to `amount`, or until `MAX_EVICTIONS` is
+    /// reached. Returns whether any key was evicted.
     pub fn evict(
         &mut self,
         step: &mut Step,
@@ -46,8 +47,8 @@ impl Shard {
     ) -> bool {
         let Some(first) = self.draw_source(quota) else { return false };
         let mut evict_from = |shard: &mut Self, (db, tier): (usize, Tier)| {
-            let sweep = Eviction { tier, resource: quota.resource, amount, spared };
-            sweep.run(shard.dbs.existing(db), step.gate(&mut shard.state, db))
+            let eviction = Eviction { tier, resource: quota.resource, amount, spared };
+            eviction.run(shard.dbs.existing(db), step.gate(&mut shard.state, db))
         };
         evict_from(self, first) || {
             let others: Vec<_> = self.sources(quota).map(|(source, _)| source).collect();
@@ -62,7 +63,7 @@ impl Shard {
         })
     }
 
-    /// Sources lose keys in proportion to how many they have.
+    /// Picks a database and tier to evict from, in proportion to how many keys each has.
     #[inline(always)]
     fn draw_source(&self, quota: &Quota) -> Option<(usize, Tier)> {
         if let (true, &[tier]) = (self.dbs.is_only_first(), quota.tiers) {
@@ -96,18 +97,21 @@ impl Eviction<'_> {
             && db.evictable(self.tier).keys > 0
         {
             let mut queue = db.queue_to_evict_from(self.tier, self.resource, &gate.shard.rules);
-            // Meeting more spared keys than there are means that main has no others.
+            // Meeting more spared keys in a row than exist means that main holds no others. Try
+            // probation then, and give up if that goes the same way.
             match times_spared / (2 * self.spared.0.len() + 1) {
                 0 => {}
                 1 => queue = self.tier.probation(),
                 _ => break,
             }
-            // The walk would miss at each record, and new records are about to take the same lines.
+            // Prefetch the records: the walk would otherwise miss the cache at each one, and new
+            // records are about to reuse the same cache lines.
             let likely_bytes = match self.resource {
                 Resource::Bytes => 2 * (self.amount.most - freed),
                 Resource::Keys => 0,
             };
-            let (can_move, mut is_stuck) = (db.table().can_move_records(), true);
+            let can_move = db.table().can_move_records();
+            let mut is_stuck = true;
             evicted += db.with_victims(
                 (self.tier, queue),
                 likely_bytes,
@@ -117,7 +121,7 @@ impl Eviction<'_> {
                     if freed >= self.amount.most || is_spared && !can_move {
                         return None;
                     }
-                    // Hits are as good as random, so nothing here branches on them.
+                    // Whether a key was hit is unpredictable, so this code avoids branching on it.
                     let has_earned = eviction::has_credit(stored.record()) & (kept < MAX_KEPT);
                     let is_kept = is_spared | has_earned & can_move;
                     let size = if self.resource == Resource::Keys { 1 } else { stored.bytes() };

@@ -1,7 +1,8 @@
 //! The gate that every change passes: a command's, an expiry, an eviction, a flush or a load.
 //!
-//! It tells the snapshot before the change, and the log, watchers, waiters and listeners with it. Each of
-//! those costs one branch while it is unused. The `admission` module has its dealings with the limits.
+//! The gate tells the snapshot before a change. It tells the log, watchers, waiters and listeners
+//! as the change is made. Each of those costs one branch while it is unused. The gate's checks
+//! against the limits are in the `admission` module.
 
 use std::sync::{Arc, OnceLock};
 
@@ -31,13 +32,14 @@ pub(crate) struct Services {
 /// How much the log gets as one unit, which a crash keeps whole or not at all.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scope {
-    /// Each change.
+    /// Each change is a unit of its own.
     Change,
-    /// All that is done while several shards are held. Whoever holds them submits it.
+    /// Everything done while several shards are held is one unit. The holder submits it when it
+    /// unlocks.
     Hold,
 }
 
-/// A call at work in locked shards.
+/// The context of a call while it has shards locked.
 pub(crate) struct Step<'a> {
     pub services: &'a Services,
     pub now: &'a Now<'a>,
@@ -57,22 +59,23 @@ impl Step<'_> {
         Gate { step: self.reborrow(), shard, db }
     }
 
-    /// Refuses a write while the log has failed. A call that holds several shards is asked once,
-    /// so that it is never refused half way.
+    /// Refuses a write while the log has failed. A call that holds several shards asks the log only
+    /// once, so that it is never refused half way.
     pub fn admit_to_log(&mut self) -> Result<()> {
         let Some(journal) = self.services.journal.get() else { return Ok(()) };
         let later = self.call.later();
         if self.scope == Scope::Change {
             later.log_admission = None;
         }
-        // A write that changes nothing waits too, since its reply rests on the writes before it.
+        // Even a write that changes nothing waits for the log, since its reply depends on earlier
+        // writes.
         let end = later.log_admission.get_or_insert_with(|| journal.admit()).clone()?;
         later.log_position = later.log_position.max(end);
         Ok(())
     }
 
-    /// Hands the log what has been done, unless more of the same unit is to come. The shards that
-    /// were changed must still be locked.
+    /// Submits the call's effects to the log, unless more of the same unit is to come. The shards
+    /// that were changed must still be locked.
     pub fn submit(&mut self) {
         if self.scope == Scope::Change
             && let (Some(later), Some(journal)) =
@@ -91,7 +94,8 @@ pub(crate) struct Gate<'a> {
 }
 
 impl Gate<'_> {
-    /// For a call out of line, which then cannot be taken to change whatever holds this gate.
+    /// A copy of the gate to pass to a function that is not inlined. The compiler then need not
+    /// assume that the function changes the struct that holds this gate.
     #[inline(always)]
     pub fn reborrow(&mut self) -> Gate<'_> {
         self.step.gate(self.shard, self.db)
@@ -103,7 +107,8 @@ impl Gate<'_> {
         self.shard.is_logged | self.shard.is_cut | self.shard.is_notifying
     }
 
-    /// Readies a key for a command's change, unless writes are refused.
+    /// Prepares the snapshot, notifications and log for a command's change to a key. Fails if the
+    /// log refuses writes.
     #[cold]
     pub fn open_feeds(&mut self, place: &mut Place<'_>) -> Result<()> {
         if let Some(queue) = place.preserve() {
@@ -113,7 +118,8 @@ impl Gate<'_> {
         self.step.admit_to_log()
     }
 
-    /// Starts noting what happens to a key that holds this, if notifications are on.
+    /// Starts recording what happens to a key, if notifications are on. `before` is the kind of
+    /// value that the key holds now.
     pub fn open_account(&mut self, before: Option<Kind>) {
         if self.shard.is_notifying {
             self.step.call.later().notices.account = Some(Account { before, ..Account::default() });
@@ -127,14 +133,14 @@ impl Gate<'_> {
         }
     }
 
-    /// Says that a command has changed a key.
+    /// Tells observers that a command has changed a key. The call can no longer run again.
     #[inline(always)]
     pub fn changed(&mut self, key: &[u8]) {
         self.step.call.commit();
         self.shard.observers.notify(EventKind::Changed, self.db, key, self.step.call);
     }
 
-    /// Makes sure of a sweep after `deadline`.
+    /// Ensures that a sweep runs after `deadline`.
     #[inline(always)]
     pub fn sweep_by(&mut self, deadline: u64) {
         self.step.services.worker.sweep_by(deadline);
@@ -144,13 +150,13 @@ impl Gate<'_> {
         }
     }
 
-    /// Where to say what is done to a key. Follow with [`Self::submit`].
+    /// The log for changes to `key`. Follow with [`Self::submit`].
     #[inline(always)]
     pub fn log<'l>(&'l mut self, key: &'l [u8]) -> Log<'l> {
         self.step.call.log(self.shard.is_logged, self.db, key)
     }
 
-    /// How far the log has got, for a change that may yet be refused.
+    /// A point to roll the call's effects back to, for a change that may yet be refused.
     #[inline(always)]
     pub fn checkpoint(&mut self) -> Option<Checkpoint> {
         self.shard.is_logged.then(|| self.step.call.later().effects.checkpoint())
@@ -223,7 +229,8 @@ impl Gate<'_> {
         }
     }
 
-    /// Puts keys that were loaded in the place of an empty database. The call was granted their room.
+    /// Replaces an empty database with a loaded one. The call must already have been granted the
+    /// room.
     pub fn install(&mut self, dbs: &mut Dbs, mut db: Db) {
         if self.shard.is_logged {
             db.iter().for_each(|it| self.log(it.key()).value(it.data(), it.deadline()));
@@ -231,8 +238,9 @@ impl Gate<'_> {
         db.reclassify(&self.shard.rules);
         self.sweep_by(db.books.deadlines.earliest());
         self.replaced(self.db, |key| db.table().contains(key));
-        let old = dbs.replace(self.db, Some(db), &self.step.services.hasher);
-        old.into_iter().for_each(|old| self.step.call.retire(old));
+        if let Some(old) = dbs.replace(self.db, Some(db), &self.step.services.hasher) {
+            self.step.call.retire(old);
+        }
     }
 
     fn replaced(&mut self, db: usize, has_changed: impl Fn(&[u8]) -> bool) {

@@ -1,7 +1,8 @@
 //! What one lock guards, and the gate that every change passes.
 //!
-//! [`Place`](place::Place) and [`Victims`](victims::Victims) are the only code that writes records, and
-//! [`Gate`](gate::Gate) is the only code that tells anyone of it. Commands reach it through a [`Slot`].
+//! [`Place`](place::Place) and [`Victims`](victims::Victims) are the only code that writes records.
+//! [`Gate`](gate::Gate) is the only code that reports those changes to the log, snapshots and
+//! observers. Commands reach the gate through a [`Slot`].
 
 mod admission;
 mod books;

@@ -14,7 +14,7 @@ use crate::limit::{Room, Rules};
 use crate::record::{DEADLINE_BYTES, Object, Outside, RawOutside, Shape, Stored};
 use crate::snapshot::SnapshotQueue;
 
-/// What a table's first key brings beside its record: the database itself, an index and a page.
+/// What a table's first key allocates besides its record: the database itself, an index and a page.
 const FIRST_KEY_BYTES: usize = size_of::<(FifoTable, Books)>() + 512;
 
 /// Invariant: every record of the table is a [`Stored`].
@@ -33,7 +33,7 @@ pub(crate) struct Terms<'a> {
 
 impl<'a> Place<'a> {
     /// # Safety
-    /// The invariant holds.
+    /// Every record of the cursor's table must be a valid [`Stored`].
     #[inline(always)]
     pub unsafe fn new(cursor: Cursor<'a>, books: &'a mut Books) -> Self {
         Self { cursor, books }
@@ -41,7 +41,7 @@ impl<'a> Place<'a> {
 
     #[inline(always)]
     pub fn stored(&self) -> Option<Stored<'_>> {
-        // SAFETY: the invariant.
+        // SAFETY: by `Place`'s invariant, every record of the table is a valid `Stored`.
         self.cursor.get().map(|(_, record)| unsafe { Stored::new(record) })
     }
 
@@ -71,16 +71,18 @@ impl<'a> Place<'a> {
         self.cursor.table().prefetch(hash);
     }
 
-    /// Hands the record to a snapshot that still needs it. This comes before any change to it.
-    /// Returns the snapshot's queue, if that is full.
+    /// Copies the record out for a snapshot that still needs it. Call this before any change to the
+    /// record. Returns the snapshot's queue if that is full, so that the caller can wait for it
+    /// after unlocking.
     pub fn preserve(&mut self) -> Option<&Arc<SnapshotQueue>> {
         let (pending, (at, record)) = (self.books.pending.as_mut()?, self.cursor.get()?);
-        // SAFETY: the invariant.
+        // SAFETY: by `Place`'s invariant, every record of the table is a valid `Stored`.
         pending.preserve(at, unsafe { Stored::new(record) });
         Some(&pending.queue).filter(|queue| queue.is_full())
     }
 
-    /// The room that it takes to give the key a payload of `len`, which points at `outside_bytes`.
+    /// The room needed to give the key a new payload. `size` is the payload's length, and the bytes
+    /// outside the page that it points at.
     #[inline(always)]
     pub fn room_to_put(&self, size: (usize, usize), terms: Terms<'_>) -> Room {
         let mut room = self.bytes_to_put(size, terms);
@@ -106,7 +108,8 @@ impl<'a> Place<'a> {
         }
     }
 
-    /// Replaces an inline value of the same kind and length that has no deadline, if that is what is there.
+    /// Overwrites the value in place, if it is inline, has the same kind and length, and has no
+    /// deadline. Returns whether it did so.
     #[inline(always)]
     pub fn overwrite(&mut self, kind: Kind, bytes: &[u8]) -> bool {
         let fits = self.cursor.get().is_some_and(|(_, record)| {
@@ -130,7 +133,7 @@ impl<'a> Place<'a> {
     ) -> Result<Option<Outside>> {
         let old = self.outside();
         copy_varied(self.reshape(Shape::inline(kind), (bytes.len(), 0), terms)?, bytes);
-        // SAFETY: the record that pointed at it has just been overwritten.
+        // SAFETY: the record that pointed at `old` has just been overwritten.
         Ok(unsafe { self.disown(old) })
     }
 
@@ -140,7 +143,7 @@ impl<'a> Place<'a> {
         let payload = self.reshape(value.shape(), (value.payload_bytes(), 0), terms)?;
         value.write_payload(payload);
         self.recount_outside(0, bytes);
-        // SAFETY: as above.
+        // SAFETY: the record that pointed at `old` has just been overwritten.
         Ok(unsafe { self.disown(old) })
     }
 
@@ -170,25 +173,26 @@ impl<'a> Place<'a> {
         }
     }
 
-    /// Lends the key's long string, after extending it with zeros to at least `len` and giving it at
-    /// least `capacity`. Readers that hold the old bytes keep them.
+    /// Lends the key's long string, after extending it with zeros to at least `len` and giving it
+    /// at least `capacity`. Readers that hold the old bytes keep them.
     pub fn blob_mut(&mut self, len: usize, capacity: usize) -> &mut [u8] {
         let Some((RawOutside::Blob(start, old_len), _)) = self.outside() else {
             unreachable!("the caller made it a long string")
         };
-        // SAFETY: this is the record's own count, which goes back into the record below.
+        // SAFETY: this is the record's own reference, which goes back into the record below.
         let mut blob = ManuallyDrop::new(unsafe { SharedBytes::from_raw((start, old_len)) });
         let old_bytes = blob.heap_bytes();
         blob.extend_with_zeros(len, capacity);
         let (bytes, string) = (blob.heap_bytes(), &raw mut *blob.make_mut());
         Outside::Blob(ManuallyDrop::into_inner(blob)).write_payload(self.cursor.value_mut());
         self.recount_outside(old_bytes, bytes);
-        // SAFETY: the record holds the only count, and `&mut self` keeps everyone else from it.
+        // SAFETY: the record holds the only reference, and `&mut self` gives exclusive access to
+        // the record.
         unsafe { &mut *string }
     }
 
-    /// Gives the record a shape, a payload of `len` that starts with `kept` old bytes, and a deadline.
-    /// The caller completes the payload before anything reads it.
+    /// Gives the record a shape, a payload of `len` that starts with `kept` old bytes, and a
+    /// deadline. The caller completes the payload before anything reads it.
     #[inline(always)]
     fn reshape(
         &mut self,
@@ -196,7 +200,8 @@ impl<'a> Place<'a> {
         (len, kept): (usize, usize),
         terms: Terms<'_>,
     ) -> Result<&mut [u8]> {
-        let (has_deadline, from) = (terms.deadline.is_some(), self.cursor.get().map(|(at, _)| at));
+        let has_deadline = terms.deadline.is_some();
+        let from = self.cursor.get().map(|(at, _)| at);
         let had_deadline = self.stored().map(Stored::has_deadline);
         let mut placement = None;
         if had_deadline != Some(has_deadline)
@@ -224,7 +229,7 @@ impl<'a> Place<'a> {
         Ok(&mut self.cursor.value_mut()[..len])
     }
 
-    /// What the record points at, and the queue in which that is counted.
+    /// The value that the record points at, and the queue whose total includes that value's bytes.
     #[inline(always)]
     fn outside(&self) -> Option<(RawOutside, usize)> {
         Some((self.stored()?.raw_outside()?, self.queue()?))
@@ -235,7 +240,8 @@ impl<'a> Place<'a> {
     #[inline(always)]
     unsafe fn disown(&mut self, old: Option<(RawOutside, usize)>) -> Option<Outside> {
         let (raw, queue) = old?;
-        // SAFETY: the caller's promise, and the invariant.
+        // SAFETY: the record owned this value, by `Place`'s invariant, and the caller guarantees
+        // that the record no longer points at it.
         let value = unsafe { Outside::from_raw(raw) };
         self.books.recount_outside(queue, value.bytes(), 0);
         Some(value)
@@ -250,7 +256,7 @@ impl<'a> Place<'a> {
     #[inline(always)]
     pub fn object_mut(&mut self) -> Option<&mut Object> {
         let RawOutside::Object(mut object) = self.stored()?.raw_outside()? else { return None };
-        // SAFETY: the record owns the object, and `&mut self` keeps everyone else from it.
+        // SAFETY: the record owns the object, and `&mut self` gives exclusive access to the record.
         Some(unsafe { object.as_mut() })
     }
 
@@ -262,7 +268,7 @@ impl<'a> Place<'a> {
         self.cursor.value_mut()[hint.len()..Outside::PAYLOAD_BYTES].copy_from_slice(&hint);
     }
 
-    /// Counts a big collection at `bytes` from now on. Returns what it was counted at, if that differs.
+    /// Sets a big collection's counted size to `bytes`. Returns the old size, if it was different.
     #[inline(always)]
     pub fn recount_object(&mut self, bytes: usize) -> Option<usize> {
         let object = self.object_mut().filter(|it| it.counted_bytes != bytes)?;
@@ -271,7 +277,7 @@ impl<'a> Place<'a> {
         Some(counted)
     }
 
-    /// Has the record looked at again by `deadline`.
+    /// Marks the record's page as due for a sweep at `deadline`.
     #[inline]
     pub fn note_due(&mut self, deadline: u64) {
         if let Some((at, _)) = self.cursor.get() {
@@ -292,10 +298,10 @@ impl<'a> Place<'a> {
         unsafe { self.disown(old) }
     }
 
-    /// As [`FifoTable::compact`]. Records may move, so the key's is forgotten.
+    /// As [`FifoTable::compact`]. Records may move, so this `Place` forgets the key's record.
     #[inline(always)]
     pub fn compact(&mut self) {
-        // SAFETY: the invariant.
+        // SAFETY: by `Place`'s invariant, every record of the table is a valid `Stored`.
         self.cursor.compact(|from, to, it| self.books.moved(from, to, unsafe { Stored::new(it) }));
     }
 }

@@ -1,4 +1,4 @@
-//! Keeping a shard's leases in line with what it holds.
+//! Settling a shard: bringing its leases in line with what it holds.
 
 use std::sync::Arc;
 
@@ -7,13 +7,13 @@ use super::gate::Step;
 use super::state::Shard;
 use crate::limit::{Budget, Quota, Resource, Rules};
 
-/// A store that can evict moves records to free a page only if one in this many bytes is dead. Evicting
-/// is far cheaper.
+/// A shard that can evict compacts to free a page only if one byte in this many is dead, because
+/// evicting is far cheaper than moving records.
 const DEAD_DIVISOR_IF_EVICTING: usize = 8;
 const DEAD_DIVISOR: usize = 64;
 
 impl Shard {
-    /// Applies new rules, and leases all that the shard holds whatever their limits.
+    /// Applies new rules, and leases all that the shard holds even if that exceeds the new limits.
     pub fn set_rules(&mut self, budget: &Budget, rules: Arc<Rules>) {
         if !rules.classifies_as(&self.state.rules) {
             self.dbs.iter_mut().for_each(|db| db.reclassify(&rules));
@@ -37,7 +37,8 @@ impl Shard {
         );
     }
 
-    /// Whether the lease of `resource`, if it has a limit, covers what the shard holds with little to spare.
+    /// Whether the lease of `resource`, if it has a limit, covers what the shard holds with little
+    /// to spare.
     #[inline(always)]
     fn fits_lease(&mut self, resource: Resource) -> bool {
         let Some(quota) = self.state.rules.quota(resource) else { return true };
@@ -45,7 +46,8 @@ impl Shard {
         self.state.leases[resource as usize].fits(quota, usage)
     }
 
-    /// Moves what the shard has leased and does not need to the call's reserve, for other shards.
+    /// Moves the shard's surplus lease to `Call::reserved`, where the call's other shards can use
+    /// it.
     #[inline(always)]
     pub fn release_surplus(&mut self, step: &mut Step<'_>) {
         for resource in Resource::ALL {
@@ -83,6 +85,8 @@ impl Shard {
         self.state.needs_review = false;
     }
 
+    /// Extends the lease, or frees room, until the lease covers the shard's usage. If neither
+    /// works, overdraws the budget.
     #[inline(always)]
     fn cover(&mut self, step: &mut Step<'_>, quota: &Quota, spared: Spared<'_>) {
         let (budget, resource) = (&step.services.budget, quota.resource);
@@ -108,8 +112,8 @@ impl Shard {
         }
     }
 
-    /// Frees a page by moving records, or else evicts `amount`, if that is given. Returns whether it
-    /// did either.
+    /// Frees a page by moving records, or else evicts `amount`, if that is given. Returns whether
+    /// it did either.
     #[inline(always)]
     fn free_some(
         &mut self,
@@ -126,8 +130,8 @@ impl Shard {
             || amount.is_some_and(|amount| self.evict(step, quota, amount, spared))
     }
 
-    /// Gives up to `amount` of its lease to the call's reserve, and all that it has to spare. Returns
-    /// whether that got anywhere.
+    /// Tries to free enough to shrink the lease by `amount`, and then moves all that is spare to
+    /// `Call::reserved`. Returns whether anything was freed or moved.
     pub fn give_up(
         &mut self,
         step: &mut Step<'_>,
@@ -143,7 +147,7 @@ impl Shard {
         self.fits_lease(resource);
         let surplus = self.state.leases[resource as usize].trim(0);
         step.call.reserved[resource] += surplus;
-        // Moving records can take a page before it frees one.
+        // Compaction can allocate a page before it frees one, so the lease may be short again.
         self.settle(step, spared);
         has_freed || surplus > 0
     }

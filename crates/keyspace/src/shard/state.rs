@@ -12,7 +12,8 @@ use crate::limit::{Lease, Quota, Resource, Room, Rules};
 use crate::notify::Observers;
 use crate::record::Thresholds;
 
-/// Laid out so that the lock shares its line with what writers change, and not with what lookups read.
+/// The field order puts the lock in the same cache line as what writers change, and away from what
+/// lookups read.
 #[repr(C)]
 pub(crate) struct Shard {
     pub dbs: Dbs,
@@ -25,13 +26,13 @@ pub(crate) struct ShardState {
     pub observers: Observers,
     /// Whether the keyspace has a journal.
     pub is_logged: bool,
-    /// Whether a snapshot may still need some of its records.
+    /// Whether a snapshot may still need some of the shard's records.
     pub is_cut: bool,
     /// Whether any of Redis's keyspace notifications is on.
     pub is_notifying: bool,
     /// Whether `rules` has a limit.
     pub is_limited: bool,
-    /// Whether the leases must be looked at before unlocking, even if they fit what the shard holds.
+    /// Whether the shard must be settled before unlocking, even if its leases fit what it holds.
     pub needs_review: bool,
     pub defragmenter: Defragmenter,
     pub rules: Arc<Rules>,
@@ -45,13 +46,14 @@ pub(crate) struct ShardState {
 pub(crate) struct Counts {
     pub evictions: u64,
     pub expirations: u64,
-    /// Of commands that read under the write lock. Other reads are counted by thread.
+    /// The hits and misses of commands that read under the write lock. Other reads are counted in
+    /// their thread's seat.
     pub hits: u64,
     pub misses: u64,
 }
 
 impl Shard {
-    /// `rules` has no limit.
+    /// `rules` must have no limit. Limits are applied afterwards, by [`Self::set_rules`].
     pub fn new(hasher: KeyHasher, rules: Arc<Rules>, thresholds: Arc<Thresholds>) -> Self {
         let state = ShardState {
             observers: Observers::default(),
@@ -83,7 +85,7 @@ impl Shard {
         quota.tiers.iter().map(|&tier| self.dbs.sum(|db| db.evictable(tier))).sum()
     }
 
-    /// What `quota` could free by evicting a key from each database.
+    /// What `quota` could free by evicting `key` from every database that has it.
     pub fn evictable_in_key(&self, quota: &Quota, hash: KeyHash, key: &[u8]) -> usize {
         self.dbs.sum(|db| match db.find(hash, key) {
             Some((at, stored)) if quota.may_evict(Class::of_queue(db.table().queue_of(at))) => {
@@ -93,7 +95,8 @@ impl Shard {
         })
     }
 
-    /// At least what the shard would use of a quota's resource, if that quota evicted all that it may.
+    /// An upper bound on the shard's use of the quota's resource, if the quota evicted every key
+    /// that it may.
     pub fn usage_without_evictable(&self, quota: &Quota) -> usize {
         match quota.resource {
             Resource::Keys => self.usage(Resource::Keys) - self.evictable(quota).keys,
@@ -103,7 +106,7 @@ impl Shard {
         }
     }
 
-    /// When something here next needs reclaiming, at the earliest.
+    /// A time no later than the shard's earliest deadline.
     pub fn next_due(&self) -> u64 {
         self.dbs.iter().map(|(_, db)| db.books.deadlines.earliest()).fold(u64::MAX, u64::min)
     }

@@ -27,7 +27,9 @@ impl Shard {
                 due => next_due = next_due.into_iter().chain(due).min(),
             }
         }
-        next_due.into_iter().for_each(|due| db.books.deadlines.note(page, due));
+        if let Some(due) = next_due {
+            db.books.deadlines.note(page, due);
+        }
         for (hash, key) in expired {
             self.slot(step.reborrow(), (index, hash, &key)).reclaim_expired();
         }

@@ -16,7 +16,7 @@ pub(crate) struct Victims<'a, 'f> {
 
 impl<'a, 'f> Victims<'a, 'f> {
     /// # Safety
-    /// The invariant holds.
+    /// Every record of the table behind `front` must be a valid [`Stored`].
     #[inline(always)]
     pub unsafe fn new(
         front: &'a mut Front<'f>,
@@ -26,24 +26,24 @@ impl<'a, 'f> Victims<'a, 'f> {
         Self { front, books, tier, queue }
     }
 
-    /// The keys that go.
+    /// The keys to be evicted.
     #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = Stored<'_>> {
-        // SAFETY: the invariant.
+        // SAFETY: by the invariant of `Victims`, every record is a valid `Stored`.
         self.front.leaving().map(|(_, (_, record))| unsafe { Stored::new(record) })
     }
 
-    /// Hands them to a snapshot that still needs them.
+    /// Copies out the keys to be evicted, for a snapshot that still needs them.
     pub fn preserve(&mut self) {
         let Some(pending) = &mut self.books.pending else { return };
         for (_, (at, record)) in self.front.leaving() {
-            // SAFETY: the invariant.
+            // SAFETY: by the invariant of `Victims`, every record is a valid `Stored`.
             pending.preserve(at, unsafe { Stored::new(record) });
         }
     }
 
-    /// Removes them, and moves the others to the back of main. `discard` gets the values that lay
-    /// outside their pages. Returns how many keys went.
+    /// Removes the evicted keys, and moves the kept keys to the back of main. `discard` gets the
+    /// evicted values that lay outside their pages. Returns how many keys were evicted.
     #[inline(always)]
     pub fn remove(self, mut discard: impl FnMut(Outside)) -> usize {
         let mut outside = Vec::<RawOutside>::new();
@@ -61,7 +61,7 @@ impl<'a, 'f> Victims<'a, 'f> {
             #[inline(always)]
             |from, to, record| {
                 eviction::spend_credit(record, queue == main);
-                // SAFETY: the invariant.
+                // SAFETY: by the invariant of `Victims`, every record is a valid `Stored`.
                 let stored = unsafe { Stored::new(record) };
                 books.moved(from, to, stored);
                 if let bytes @ 1.. = stored.outside_bytes() {

@@ -1,4 +1,4 @@
-//! What shards keep, and hand over, for a snapshot under way.
+//! The state that shards keep for a snapshot in progress, and the records that they hand to it.
 
 mod pending;
 mod queue;

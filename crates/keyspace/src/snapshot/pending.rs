@@ -1,8 +1,9 @@
 //! Keeps one shard's part of a database as it was when a snapshot began.
 //!
-//! A record is *pending* until it has been handed over, once: by the walker, which goes through the
-//! pages in order, or by whoever is about to change, move or remove it. A record that has been written
-//! since the cut is not pending. That takes a bit for every 8 bytes of the pages.
+//! The *cut* is the instant that the snapshot shows. A record from before the cut is *pending*
+//! until it has been copied out, which happens exactly once. Either the walker copies it, on its
+//! way through the pages in order, or whoever is about to change, move or remove it does. A record
+//! written since the cut is not pending. Tracking this takes a bit for every 8 bytes of the pages.
 
 use std::sync::Arc;
 
@@ -12,18 +13,19 @@ use super::queue::SnapshotQueue;
 use super::records::Records;
 use crate::record::Stored;
 
-/// How much a shard gathers from writers before it queues it.
+/// How many bytes of records a shard buffers from writers before queueing them for the snapshot.
 const HANDOVER_BYTES: usize = 8 << 10;
-/// These bound how long the walker holds a shard.
+/// These two limits bound how long the walker keeps a shard locked.
 const STEP_BYTES: usize = 64 << 10;
 const STEP_PAGES: usize = 16;
 
 pub(crate) struct Pending {
-    /// A bit for each location that there was at the cut, set once it is not pending.
+    /// A bit for each location that existed at the cut, set once the location is no longer pending.
     settled: Vec<u64>,
     pages: usize,
     next_page: usize,
-    /// Its database is the one at the cut, whatever has been swapped since.
+    /// The records that writers have copied out and not yet queued. Their database number is the
+    /// one at the cut, even after a `SWAPDB`.
     records: Records,
     pub queue: Arc<SnapshotQueue>,
 }
@@ -34,7 +36,7 @@ impl Pending {
         Self { settled, pages, next_page: 0, records: Records::new(db, 0), queue }
     }
 
-    /// Returns whether the location was pending.
+    /// Marks a location as no longer pending, and returns whether it was pending.
     #[inline]
     pub fn settle(&mut self, at: Location) -> bool {
         let (word, bit) = (at.ordinal() / 64, 1 << (at.ordinal() % 64));
@@ -43,7 +45,7 @@ impl Pending {
             .is_some_and(|word| std::mem::replace(word, *word | bit) & bit == 0)
     }
 
-    /// Hands a record over if it is pending.
+    /// Copies a record out for the snapshot, if it is pending.
     pub fn preserve(&mut self, at: Location, stored: Stored<'_>) {
         if self.settle(at) {
             self.records.push_stored(stored);
@@ -54,7 +56,7 @@ impl Pending {
         }
     }
 
-    /// The next of the pending records. `page` gives the records of a page.
+    /// Copies out the next batch of pending records. `page` gives the records of a page.
     pub fn walk<'a, I>(&mut self, page: impl Fn(usize) -> I) -> Records
     where
         I: Iterator<Item = (Location, Stored<'a>)>,
@@ -62,7 +64,8 @@ impl Pending {
         let empty = Records::new(self.records.db, 0);
         let mut records = std::mem::replace(&mut self.records, empty);
         records.reserve(STEP_BYTES + HANDOVER_BYTES);
-        // Pages that writers have already handed over add nothing, but still take time.
+        // Pages are limited as well as bytes: a page that writers have already copied out adds no
+        // bytes, but still takes time to walk.
         let last_page = self.pages.min(self.next_page + STEP_PAGES);
         while self.next_page < last_page {
             for (at, stored) in page(self.next_page) {

@@ -9,7 +9,7 @@ use super::records::Records;
 
 /// A database that was flushed while it still had pending records.
 pub(crate) trait Orphan: Send {
-    /// The next of them, until there are none.
+    /// The next batch of pending records, or `None` once there are no more.
     fn next_pending(&mut self) -> Option<Records>;
 }
 
@@ -60,7 +60,7 @@ impl SnapshotQueue {
         self.weight.load(Relaxed) > self.max_weight
     }
 
-    /// No shard may be locked.
+    /// Blocks while the queue is full. The caller must hold no shard lock.
     pub fn wait_for_room(&self) {
         self.has_room.wait_while(&mut self.queue.lock(), |_| self.is_full());
     }

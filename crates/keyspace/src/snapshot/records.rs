@@ -1,4 +1,5 @@
-//! Keys with their values, apart from a keyspace: what a snapshot gives and a load takes.
+//! Batches of keys and values outside any keyspace: the output of a snapshot and the input of a
+//! load.
 //!
 //! ```text
 //! | kind | key length: u32 | value length: u32 | deadline: u64, or all ones | key | value |
@@ -12,7 +13,8 @@ use crate::expiry::NEVER;
 use crate::record::{Data, DataRef, Stored};
 
 const HEADER_BYTES: usize = 17;
-/// The most that one value counts for. A big one shares its memory, and must not fill a queue alone.
+/// The most that one value adds to a batch's weight. A big value shares its memory with the
+/// keyspace, and must not fill the queue by itself.
 const MAX_WEIGHT_BYTES: usize = 64 << 10;
 
 /// A key with its value and deadline.
@@ -22,7 +24,7 @@ pub struct Item<'a> {
     pub key: &'a [u8],
     /// The value, with any fields that have expired but were not yet reclaimed.
     pub data: DataRef<'a>,
-    /// When it expires, which may have passed.
+    /// When the key expires, which may be in the past.
     pub deadline: Option<u64>,
 }
 
@@ -49,7 +51,7 @@ impl Records {
         Self { db, flat: Vec::with_capacity(capacity), ..Self::default() }
     }
 
-    /// Which database.
+    /// The database that the keys belong to.
     pub fn db(&self) -> usize {
         self.db
     }
@@ -71,7 +73,8 @@ impl Records {
         self.flat.reserve(bytes);
     }
 
-    /// About the memory that they hold, and the time that they took to copy.
+    /// An estimate of the batch's memory in bytes, which also stands for the time that it took to
+    /// copy.
     #[inline]
     pub(crate) fn weight(&self) -> usize {
         self.flat.len() + self.big_weight

@@ -12,19 +12,20 @@ use crate::record::{Collection, Data, Entry, Object, Outside, Shape, Stored, Thr
 
 /// A collection in a page is copied out and back for each edit, which is cheap up to this size.
 const MAX_INLINE_PACKED_BYTES: usize = 512;
-/// A collection of up to this size may change its encoding, and so grow by this factor at one stroke.
-/// A bigger one grows by about what it is given.
+/// A collection of up to this size may change its encoding, and so grow by up to
+/// `MAX_CONVERSION_FACTOR` in one edit. A bigger collection grows by about the size of what is
+/// added.
 const MAX_CONVERTIBLE_BYTES: usize = 96 << 10;
 const MAX_CONVERSION_FACTOR: usize = 24;
 
 thread_local! {
-    /// Where a collection from a page is edited.
+    /// The buffer in which an inline collection is edited.
     static SCRATCH: Cell<HeapVec<u8>> = Cell::default();
 }
 
 impl Slot<'_> {
-    /// The growth to give [`Self::edit`]: `at_most`, unless room is short and it is worth working out
-    /// `exactly` from the collection as it is.
+    /// The `growth` to pass to [`Self::edit`]. It is the cheap bound `at_most` if the shard has
+    /// that much to spare. Otherwise `exactly` computes it from the current collection.
     #[inline(always)]
     pub fn growth<C: Collection>(
         &self,
@@ -38,9 +39,9 @@ impl Slot<'_> {
         self.view::<C>().map_or(at_most, exactly)
     }
 
-    /// Lends the key's collection to `edit`, which may add about `growth` bytes to it, logs what it
-    /// does, and returns its result and whether it changed anything. An absent key starts as an
-    /// empty collection.
+    /// Lends the key's collection to `edit`, which may add about `growth` bytes. `edit` must log
+    /// what it does, and return its result and whether it changed anything. An absent key starts as
+    /// an empty collection.
     #[inline(always)]
     pub fn edit<C: Collection, R>(
         &mut self,
@@ -55,7 +56,7 @@ impl Slot<'_> {
                 return Err(Entry::new(stored, self.gate.step.now).wrong_type(C::KIND));
             }
         }
-        // A copy asks for room once it has been edited, when its size is known.
+        // An edit made on a copy asks for room afterwards, when its size is known.
         let mut copy = None;
         if growth > 0 && self.gate.shard.is_limited {
             copy = self.admit_edit::<C>(growth)?;
@@ -78,9 +79,9 @@ impl Slot<'_> {
         }
         match copy {
             Some(copy) => self.finish_copy(copy, has_changed).inspect_err(|_| {
-                checkpoint
-                    .into_iter()
-                    .for_each(|it| self.gate.step.call.later().effects.roll_back(it));
+                if let Some(checkpoint) = checkpoint {
+                    self.gate.step.call.later().effects.roll_back(checkpoint);
+                }
             })?,
             None => self.finish_in_place::<C>(has_changed),
         }
@@ -89,15 +90,17 @@ impl Slot<'_> {
         result.map(|(result, _)| result)
     }
 
-    /// Asks ahead for the room that an edit is expected to need. Returns a clone to edit instead, if the
-    /// collection might need far more than there is.
+    /// Asks ahead for the room that an edit is expected to need. Returns a clone to edit instead,
+    /// if the collection might need far more than there is.
     #[inline(always)]
     fn admit_edit<C: Collection>(&mut self, growth: usize) -> Result<Option<C>> {
         let (deadline, keys) = (self.deadline(), usize::from(!self.exists()));
         let Some(object) = self.place.object_mut() else {
-            // A big edit is not to be made only to be refused.
+            // Ask for a big edit's room first, so that the work is not done only to be refused.
             let is_big = growth > MAX_INLINE_PACKED_BYTES * 8;
-            is_big.then(|| self.admit(Room { bytes: growth, keys }, deadline)).transpose()?;
+            if is_big {
+                self.admit(Room { bytes: growth, keys }, deadline)?;
+            }
             return Ok(None);
         };
         let bytes = object.counted_bytes;
@@ -166,15 +169,17 @@ impl Slot<'_> {
 /// Exchanges this thread's scratch buffer for another.
 #[inline(always)]
 fn swap_scratch(other: HeapVec<u8>) -> HeapVec<u8> {
-    // `try_with` may stay a call, and a buffer that passed through it would wait on the stack.
+    // `try_with` may not be inlined, and a buffer passed through it would be spilled to the stack.
+    // So only a pointer passes through it.
     match SCRATCH.try_with(std::ptr::from_ref) {
-        // SAFETY: this thread's local was alive just now, and nothing has run since.
+        // SAFETY: the thread-local was alive just now, and nothing has run since that could destroy
+        // it.
         Ok(cell) => unsafe { &*cell }.replace(other),
         Err(_) => other,
     }
 }
 
-/// This thread's scratch buffer, holding the bytes of a collection from a page, if there is one.
+/// Takes this thread's scratch buffer, and fills it with the payload of `stored`, if there is one.
 #[inline(always)]
 fn scratch_copy(stored: Option<Stored<'_>>) -> HeapVec<u8> {
     let mut scratch = swap_scratch(HeapVec::new());

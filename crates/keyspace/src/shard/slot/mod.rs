@@ -22,7 +22,8 @@ use crate::snapshot::Flat;
 
 /// A longer string is shared with its readers rather than copied for them.
 pub(crate) const MAX_INLINE_STRING_BYTES: usize = Value::MAX_COPIED_BYTES;
-/// Bounds how long one hash's expired fields hold their shard.
+/// The most expired fields to remove from a hash at once, which bounds how long its shard stays
+/// locked.
 const MAX_EXPIRED_FIELDS: usize = 256;
 
 /// The key that a value comes from, in a rename, move or copy.
@@ -32,14 +33,14 @@ pub struct Origin<'a> {
     pub db: usize,
     /// Its name.
     pub key: &'a [u8],
-    /// Whether it keeps the value too.
+    /// Whether the source key keeps its value, as in a copy.
     pub is_kept: bool,
 }
 
 /// A key, present or not, in its locked shard.
 ///
-/// Its changes pass the shard's gate, and it removes emptied collections. Each method either does all
-/// its work or returns an error and does none.
+/// Changes made through a slot pass the shard's gate, and a collection that becomes empty is
+/// removed. Each method either does all its work or returns an error and does none.
 pub struct Slot<'a> {
     gate: Gate<'a>,
     key: &'a [u8],
@@ -67,11 +68,12 @@ impl Shard {
 }
 
 impl Slot<'_> {
-    /// Readies the key for a command, unless writes are refused. That counts as a use of it.
+    /// Prepares the key for a command, and counts a use of the key. Fails if the log refuses
+    /// writes.
     #[inline(always)]
     pub(crate) fn open(&mut self) -> Result<()> {
         if self.gate.has_feeds() {
-            // So that `close` looks at the account.
+            // `close` sends the key's notifications only if this is set.
             self.is_unsettled |= self.gate.shard.is_notifying;
             self.gate.open_feeds(&mut self.place)?;
         }
@@ -82,7 +84,8 @@ impl Slot<'_> {
         Ok(())
     }
 
-    /// Returns whether the shard needs settling. The slot is of no use afterwards.
+    /// Finishes the command's work on the key, and returns whether the shard needs settling. The
+    /// slot must not be used afterwards.
     #[inline(always)]
     pub(crate) fn close(&mut self) -> bool {
         if self.is_unsettled {
@@ -94,7 +97,7 @@ impl Slot<'_> {
         self.is_unsettled
     }
 
-    /// Keeps the error of a write in the call.
+    /// Stores a write's error in the call.
     #[inline(always)]
     pub(crate) fn fail(&mut self, error: Error) {
         self.gate.step.call.fail(error);
@@ -119,7 +122,8 @@ impl Slot<'_> {
         )
     }
 
-    /// Removes the key if it has expired, or else some of its expired fields, even while writes are refused.
+    /// Removes the key if it has expired, or else some of its expired fields, even while writes are
+    /// refused.
     #[cold]
     pub(crate) fn reclaim_expired(&mut self) {
         if self.place.stored().is_some_and(|stored| !stored.is_live(self.gate.step.now)) {
@@ -132,12 +136,13 @@ impl Slot<'_> {
                 hash.remove_expired_up_to(now, MAX_EXPIRED_FIELDS, removed);
             });
         }
-        // A sweep has forgotten when the record is due.
+        // A sweep clears the page's time, so the record's deadline is noted again.
         self.note_due(self.place.stored().and_then(Stored::due));
     }
 
-    /// Removes those of `fields` that have expired. An edit of a hash takes an expired field to be
-    /// present, and a big hash may have more of them than one call should wait for.
+    /// Removes any of `fields` that have expired. An edit of a hash treats an expired field as
+    /// present, and opening the key removes only a bounded number of them, so that no call stalls
+    /// on a big hash.
     #[inline(always)]
     pub fn reclaim_fields<F>(&mut self, fields: impl Iterator<Item = F>)
     where
@@ -157,10 +162,12 @@ impl Slot<'_> {
         }
     }
 
-    /// `remove` names each field that it removes. The call can still run again.
+    /// Runs `remove`, which must pass each field that it removes to its callback. The call can
+    /// still run again afterwards.
     fn remove_expired_fields(&mut self, remove: impl FnOnce(&mut Hash, &mut dyn FnMut(&[u8]))) {
         let phase = self.gate.step.call.phase;
-        // Should the table have no place for what is left, readers go on hiding those fields.
+        // If the table has no space for the edited hash, the expired fields stay, and readers go on
+        // hiding them.
         let outcome = self.edit(0, |hash: &mut Hash, _, log| {
             let len = hash.len();
             remove(hash, &mut |field| log.element("HDEL", [Arg::Bytes(field)]));
@@ -188,7 +195,11 @@ impl Slot<'_> {
     pub fn count_as_read(&mut self) {
         let exists = self.exists();
         let counts = &mut self.gate.shard.counts;
-        *if exists { &mut counts.hits } else { &mut counts.misses } += 1;
+        if exists {
+            counts.hits += 1;
+        } else {
+            counts.misses += 1;
+        }
     }
 
     /// The key's string, if it has one.
@@ -221,7 +232,8 @@ impl Slot<'_> {
         self.gate.step.now.ms()
     }
 
-    /// The time that a stream's consumers are stamped with. Unlike [`Self::now_ms`], it is not zero while a log is replayed.
+    /// The time that a stream's consumers are stamped with. Unlike [`Self::now_ms`], it is not zero
+    /// while a log is replayed.
     #[inline]
     pub fn wall_ms(&self) -> u64 {
         self.gate.step.now.wall_ms()
@@ -229,11 +241,13 @@ impl Slot<'_> {
 
     /// Replaces the key's value and its deadline. An empty collection removes the key.
     pub fn put(&mut self, data: Data, deadline: Option<u64>) -> Result<()> {
-        self.store(data, deadline).map(|()| self.log_value())
+        self.store(data, deadline)?;
+        self.log_value();
+        Ok(())
     }
 
-    /// As [`Self::put`], for a value that was [taken](Self::take) or copied from `origin` in the same
-    /// step. The log then needs only the names.
+    /// As [`Self::put`], for a value that was [taken](Self::take) or copied from `origin` in the
+    /// same step. The log then needs only the names.
     pub fn put_from(
         &mut self,
         origin: Origin<'_>,
@@ -253,7 +267,7 @@ impl Slot<'_> {
         Ok(())
     }
 
-    /// For a staging keyspace, which has no log.
+    /// Stores a loaded value without logging it. It is for a staging keyspace, which has no log.
     #[inline(always)]
     pub(crate) fn put_flat(&mut self, Flat { kind, bytes, deadline, .. }: Flat<'_>) -> Result<()> {
         if kind == Kind::String {
@@ -287,7 +301,8 @@ impl Slot<'_> {
         let result = self.write(size, deadline, |place, it| place.set_deadline(it).map(|()| None));
         self.gate.step.call.claim = claim;
         result?;
-        // Its class may have changed, and its fields' deadlines may be in another page now.
+        // The key's class may have changed, and its record, with its fields' deadlines, may have
+        // moved to another page.
         self.gate.shard.needs_review |= size.1 > 0;
         self.note_due(self.place.stored().and_then(Stored::due));
         self.gate.log(self.key).deadline(deadline);
@@ -323,7 +338,8 @@ impl Slot<'_> {
         existed
     }
 
-    /// Removes the key, and returns its value for [`Self::put_from`], which logs both.
+    /// Removes the key, and returns its value for [`Self::put_from`], which logs both the removal
+    /// and the insertion.
     pub fn take(&mut self) -> Option<Data> {
         let stored = self.place.stored()?;
         if stored.raw_outside().is_some() && !stored.is(Shape::Attached) {
@@ -357,8 +373,8 @@ impl Slot<'_> {
         self.write(size, deadline, |place, terms| place.put_outside(value, terms))
     }
 
-    /// Asks for room and then runs a change to the record, which returns any value that it displaced.
-    /// `size` is the length of the new payload, and the bytes that it points at.
+    /// Asks for room and then runs a change to the record, which returns any value that it
+    /// displaced. `size` is the length of the new payload, and the bytes that it points at.
     #[inline(always)]
     fn write(
         &mut self,
@@ -371,7 +387,7 @@ impl Slot<'_> {
         Ok(())
     }
 
-    /// As [`Self::write`], for a change that no command could see.
+    /// As [`Self::write`], but tells no observer. It is for a change that no command can see.
     #[inline(always)]
     fn write_unannounced(
         &mut self,

@@ -11,13 +11,14 @@ fn is_removal(event: &str) -> bool {
     ["pop", "rem", "trim", "hdel"].iter().any(|part| event.contains(part))
 }
 
-/// Whether this event puts a whole value in the place of any other.
+/// Whether this event replaces the key's whole value.
 fn is_replacement(event: &str) -> bool {
     event == "set" || event == "restore" || event.ends_with("store") || event.ends_with("_to")
 }
 
 impl Slot<'_> {
-    /// Adds a notification to follow the [command's own](crate::Access::name_event), if the key turns out to be changed.
+    /// Adds a notification to follow the [command's own](crate::Access::name_event), if the key
+    /// turns out to be changed.
     #[inline(always)]
     pub fn add_event(&mut self, event: &'static str) {
         self.add_events([event]);
@@ -46,8 +47,8 @@ impl Slot<'_> {
     pub(super) fn close_account(&mut self) {
         let account = self.gate.step.call.later().notices.account.take();
         let Some(Account { before, has_changed: true, mut events }) = account else { return };
-        let (own, after) =
-            (*self.gate.step.call.event.unwrap_or(&"set"), self.place.stored().map(Stored::kind));
+        let own = *self.gate.step.call.event.unwrap_or(&"set");
+        let after = self.place.stored().map(Stored::kind);
         let first: &[_] = match (before, after) {
             (_, None) if own.ends_with("_from") => &[own],
             (_, None) => {
@@ -60,16 +61,14 @@ impl Slot<'_> {
             _ if before == after => &["overwritten", own],
             _ => &["overwritten", "type_changed", own],
         };
-        // These commands delete the key that they replace.
+        // `RESTORE`, `RENAME` and the like delete the key that they replace, so they send `new`
+        // too.
         let is_made_anew =
             before.and(after).is_some() && (own == "restore" || own.ends_with("_to"));
-        for event in is_made_anew
-            .then_some(&"new")
-            .into_iter()
-            .chain(first)
-            .chain(&events)
-            .filter(|event| !event.is_empty())
-        {
+        if is_made_anew {
+            self.gate.notify("new", self.key, after.or(before));
+        }
+        for event in first.iter().chain(&events).filter(|event| !event.is_empty()) {
             self.gate.notify(event, self.key, after.or(before));
         }
     }

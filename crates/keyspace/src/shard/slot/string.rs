@@ -17,7 +17,8 @@ impl Slot<'_> {
         if deadline.is_none() && self.place.overwrite(Kind::String, bytes) {
             self.gate.changed(self.key);
         } else if !self.exists() && bytes.len() <= MAX_INLINE_STRING_BYTES {
-            // A cache's usual write, compiled apart so that it has no old record to look at.
+            // Inserting a new key is a cache's usual write. This branch inlines a copy of
+            // `put_inline` that is compiled without the handling of an old record.
             self.put_inline(Kind::String, bytes, deadline)?;
         } else {
             self.put_resized_string(bytes, deadline)?;
@@ -48,8 +49,9 @@ impl Slot<'_> {
         }
         let size = (Outside::PAYLOAD_BYTES, SharedBytes::heap_bytes_for(bytes.len()));
         self.write(size, deadline, |place, terms| {
-            // Holding two huge values at once could pass the limit, and the copy takes longer than
-            // freeing one. The record keeps its length, so the second step cannot fail.
+            // Free the old huge value first. Holding both could exceed the limit, and freeing takes
+            // less time than the copy does anyway. The record keeps its length, so the second step
+            // cannot fail.
             if bytes.len() >= HUGE_BYTES && place.stored().is_some_and(|it| it.is(Shape::Blob)) {
                 place.put_inline(Kind::String, &[0; Outside::PAYLOAD_BYTES], terms)?;
             }
@@ -66,10 +68,13 @@ impl Slot<'_> {
     ) -> Result<()> {
         check_len(bytes.len())?;
         let attached = Attached { text: Value::new(bytes), attachment };
-        self.put_outside(Outside::Attached(attached.into()), deadline).map(|()| self.log_value())
+        self.put_outside(Outside::Attached(attached.into()), deadline)?;
+        self.log_value();
+        Ok(())
     }
 
-    /// Attaches a value to the string, if that is still `text`. That is no change to the key.
+    /// Attaches a value to the key's string, if the string still equals `text`. This does not count
+    /// as a change to the key.
     pub fn attach(&mut self, text: &[u8], attachment: Attachment) -> Result<()> {
         if self.string()? != Some(text) {
             return Ok(());
@@ -81,7 +86,7 @@ impl Slot<'_> {
         })
     }
 
-    /// The room that the key would need apart from its value, with all that its table would grow by.
+    /// The room that the key would need apart from its value, including any growth of its table.
     pub fn room_for_key(&self) -> Room {
         self.place.room_to_put((0, 0), self.terms(None))
     }
@@ -118,19 +123,19 @@ impl Slot<'_> {
         Ok(result)
     }
 
-    /// Leaves the string as it is, with no value attached.
+    /// Drops the attached value and keeps the string.
     #[cold]
     fn detach(&mut self) -> Result<()> {
         let text = self.entry().map(|it| it.value()).transpose()?.unwrap_or_default();
         self.put_resized_string(&text, self.deadline())
     }
 
-    /// Adds zeros to the key's string of `old_len`, which may be absent.
+    /// Pads the key's string with zeros from `old_len` to `len`. The key may be absent.
     #[inline(never)]
     fn extend_string(&mut self, len: usize, old_len: usize) -> Result<()> {
         check_len(len)?;
-        let (deadline, old_capacity) =
-            (self.deadline(), self.place.stored().and_then(Stored::blob_capacity));
+        let deadline = self.deadline();
+        let old_capacity = self.place.stored().and_then(Stored::blob_capacity);
         if len <= MAX_INLINE_STRING_BYTES && old_capacity.is_none() {
             return self
                 .write((len, 0), deadline, |place, it| place.extend_text(len, it).map(|()| None));
