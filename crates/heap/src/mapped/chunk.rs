@@ -30,6 +30,8 @@ struct Header {
 #[repr(C)]
 pub(super) struct Chunk {
     start: usize,
+    /// The size of the system's pages, which is 16 or 64 KiB on some ARM machines.
+    system_page: usize,
     /// A bit for each region that the kernel may give a huge page.
     huge: u32,
     /// A bit for each region that has ever been given a huge page.
@@ -41,12 +43,17 @@ pub(super) struct Chunk {
 impl Chunk {
     /// Maps a chunk, and returns the part that blocks may take.
     pub fn map(arena: usize) -> Option<Range<usize>> {
+        Self::map_for_pages(arena, system::page_bytes())
+    }
+
+    fn map_for_pages(arena: usize, system_page: usize) -> Option<Range<usize>> {
         let start = system::map_aligned(CHUNK_BYTES)?;
         system::allow_huge_pages(start..start + CHUNK_BYTES, false);
         // SAFETY: all zeros is a valid `Header`, and nothing else refers to the new mapping.
         let header = unsafe { &mut *system::pointer::<Header>(start) };
         header.arena = (Process::current(), arena);
         header.maps.start = start;
+        header.maps.system_page = system_page;
         // The header is left out of the arena's resident bytes, since its bitmaps take memory only
         // where they are written.
         header.maps.set_resident(start..start + size_of::<Header>());
@@ -79,7 +86,15 @@ impl Chunk {
     /// The part that blocks may take.
     #[inline]
     pub fn blocks(&self) -> Range<usize> {
-        self.start + size_of::<Header>().next_multiple_of(PAGE_BYTES)..self.start + CHUNK_BYTES
+        self.pages_touching(self.start..self.start + size_of::<Header>()).end
+            ..self.start + CHUNK_BYTES
+    }
+
+    /// The whole system pages that `bytes` lie in.
+    #[inline]
+    fn pages_touching(&self, bytes: Range<usize>) -> Range<usize> {
+        let within_page = self.system_page - 1;
+        bytes.start & !within_page..(bytes.end + within_page) & !within_page
     }
 
     /// Whether the granule at `address` is the first or last of a free block.
@@ -122,7 +137,7 @@ impl Chunk {
     #[inline]
     pub fn set_resident(&mut self, bytes: Range<usize>) -> usize {
         let mut pages = 0;
-        for (word, mask) in self.words(bytes) {
+        for (word, mask) in self.words(self.pages_touching(bytes)) {
             if let missing @ 1.. = mask & !self.resident[word] {
                 pages += missing.count_ones() as usize;
                 self.resident[word] |= mask;
@@ -134,7 +149,7 @@ impl Chunk {
 
     /// As [`Self::set_resident`], and also prefaults the pages.
     pub fn populate(&mut self, bytes: Range<usize>) -> usize {
-        system::populate(bytes.start / system::page_bytes() * system::page_bytes()..bytes.end);
+        system::populate(self.pages_touching(bytes.clone()));
         self.set_resident(bytes)
     }
 
@@ -178,7 +193,7 @@ impl Chunk {
     /// # Safety
     /// Nothing needs those bytes.
     pub unsafe fn release(&mut self, bytes: Range<usize>) -> usize {
-        let page = system::page_bytes();
+        let page = self.system_page;
         let whole = bytes.start.next_multiple_of(page)..bytes.end / page * page;
         if whole.is_empty() {
             return 0;
@@ -214,6 +229,26 @@ impl Chunk {
             let pages: u32 = words.map(|(at, mask)| (chunk.resident[at] & mask).count_ones()).sum();
             system::unmap(start, CHUNK_BYTES);
             pages as usize * PAGE_BYTES
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_is_counted_in_the_systems_pages() {
+        const PAGE: usize = 64 << 10;
+        let start = Chunk::map_for_pages(0, PAGE).unwrap().start;
+        // SAFETY: the chunk is in no arena, and has no blocks.
+        unsafe {
+            let chunk = Chunk::of(start);
+            assert_eq!(chunk.set_resident(start + 100..start + 200), PAGE);
+            assert_eq!(chunk.set_resident(start + PAGE - 1..start + PAGE + 1), PAGE);
+            assert_eq!(chunk.release(start + 1..start + 2 * PAGE - 1), 0);
+            assert_eq!(chunk.release(start + 1..start + 2 * PAGE), PAGE);
+            assert_eq!(Chunk::unmap(start), PAGE);
         }
     }
 }
