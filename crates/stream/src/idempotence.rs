@@ -115,8 +115,15 @@ impl Idempotence {
         let name = Name::new(name);
         if ids.insert(name.clone(), id).is_none() {
             self.bytes += bytes_for(&name);
-            order.push_back(name);
+        } else {
+            // A name that is used again becomes the newest, or it would be dropped before older ones.
+            let mut older = Vec::new();
+            while let Some(other) = order.pop_front().filter(|it| **it != *name) {
+                older.push(other);
+            }
+            older.into_iter().rev().for_each(|other| order.push_front(other));
         }
+        order.push_back(name);
         if order.len() as u64 > self.retention.names
             && let Some(oldest) = order.pop_front()
         {

@@ -61,3 +61,15 @@ fn a_producers_names_are_kept_only_for_their_time_and_number() {
     stream.name_entry(Id::new(1, 0), (b"q", b"c"), 20_000, &mut ()).unwrap();
     assert!(stream.heap_bytes() < before);
 }
+
+#[test]
+fn a_name_that_is_used_again_after_its_time_is_the_newest() {
+    let mut stream = Stream::new();
+    stream.set_retention(Retention { seconds: 10, names: 2 }, &mut ()).unwrap();
+    for (ms, name) in [(1, b"a"), (9_000, b"b"), (11_000, b"a"), (11_001, b"c")] {
+        stream.add(Id::new(ms, 0), &[(b"f", b"v")], Limits::default(), &mut ()).unwrap();
+        stream.name_entry(Id::new(ms, 0), (b"p", name), ms, &mut ()).unwrap();
+    }
+    let find = |name| stream.idempotence().unwrap().find(b"p", name, 11_002);
+    assert_eq!([find(b"a"), find(b"b")], [Some(Id::new(11_000, 0)), None]);
+}
