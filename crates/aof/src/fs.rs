@@ -78,7 +78,7 @@ impl FileSystem for Disk {
     }
 
     fn write(&self, path: &Path) -> io::Result<Box<dyn File>> {
-        Ok(Box::new(open_to_write(path)?))
+        Ok(Box::new(to_write().open(path)?))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -94,15 +94,21 @@ impl FileSystem for Disk {
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        fs::create_dir(dir)
+        match fs::create_dir(dir) {
+            // For the root of a drive, Windows reports that access is denied.
+            Err(_) if dir.is_dir() => Err(io::ErrorKind::AlreadyExists.into()),
+            outcome => outcome,
+        }
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        match open_dir(dir)?.sync_all() {
+        match open_dir(dir).and_then(|folder| folder.sync_all()) {
             // Some file systems cannot sync a folder. Windows then reports invalid function (1),
-            // access denied (5) or not supported (50).
+            // access denied (5), a sharing violation (32) or not supported (50).
             Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
-            Err(error) if cfg!(windows) && matches!(error.raw_os_error(), Some(1 | 5 | 50)) => {
+            Err(error)
+                if cfg!(windows) && matches!(error.raw_os_error(), Some(1 | 5 | 32 | 50)) =>
+            {
                 Ok(())
             }
             outcome => outcome,
@@ -117,7 +123,7 @@ impl FileSystem for Disk {
             return Err(error.into());
         }
         let lock =
-            DiskLock { file: open_to_write(&path)?, folder, path, process: Process::current() };
+            DiskLock { file: open_lock_file(&path)?, folder, path, process: Process::current() };
         lock.file.try_lock()?;
         Ok(Box::new(lock))
     }
@@ -136,12 +142,27 @@ fn open_dir(dir: &Path) -> io::Result<fs::File> {
     OpenOptions::new().read(true).write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(dir)
 }
 
-fn open_to_write(path: &Path) -> io::Result<fs::File> {
+#[cfg(not(windows))]
+fn open_lock_file(path: &Path) -> io::Result<fs::File> {
+    to_write().open(path)
+}
+
+/// Windows cannot lock the folder itself, so nobody may delete or rename the lock file while it is open.
+#[cfg(windows)]
+fn open_lock_file(path: &Path) -> io::Result<fs::File> {
+    use std::os::windows::fs::OpenOptionsExt;
+    const FILE_SHARE_READ: u32 = 1;
+    const FILE_SHARE_WRITE: u32 = 2;
+    to_write().share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE).open(path)
+}
+
+fn to_write() -> OpenOptions {
     let mut options = OpenOptions::new();
     // A store holds sessions and tokens, which other users of the machine must not read.
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create(true).truncate(false).open(path)
+    options.write(true).create(true).truncate(false);
+    options
 }
 
 /// Locks on both the lock file and its folder. Only a regular file's lock holds across NFS clients,

@@ -95,6 +95,8 @@ impl Manifest {
         };
         let is_plain = |name: &&str| {
             name.bytes().all(|it| it.is_ascii_graphic() && !br#"/\"'"#.contains(&it))
+                // On Windows, a colon would name another drive or a stream within a file.
+                && !(cfg!(windows) && name.contains(':'))
                 && self.files().all(|listed| listed.name != *name)
         };
         let seq = value("seq")?.parse::<i64>().ok()?.try_into().ok()?;
