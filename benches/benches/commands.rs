@@ -4,7 +4,8 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use shardis::{BitUnit, BloomOptions, Store, cmd, prelude::*};
+use shardis::bitmap::BitUnit;
+use shardis::{BloomOptions, Store, cmd, prelude::*};
 
 const GROUP: usize = 32;
 const VALUE: &str = "sixteen byte val";

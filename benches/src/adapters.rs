@@ -134,8 +134,9 @@ impl<const OWNED: bool> Collections for Ours<OWNED> {
         if OWNED {
             return touch_pairs(self.store.hgetall(key).unwrap());
         }
-        let read =
-            |hash: shardis::HashRef<'_>| touch_pairs(hash.iter().map(|it| (it.field, it.value)));
+        let read = |hash: shardis::hash::HashRef<'_>| {
+            touch_pairs(hash.iter().map(|it| (it.field, it.value)))
+        };
         self.store.hgetall_with(key, read).unwrap()
     }
     fn hincrby(&self, key: &[u8], field: &[u8], by: i64) -> i64 {
@@ -156,7 +157,7 @@ impl<const OWNED: bool> Collections for Ours<OWNED> {
     fn zrange(&self, key: &[u8], first: i64, last: i64) -> usize {
         self.range(key, ZRange::ranks(first..=last))
     }
-    fn zrangebyscore(&self, key: &[u8], min: f64, max: f64) -> usize {
+    fn zrange_by_score(&self, key: &[u8], min: f64, max: f64) -> usize {
         self.range(key, ZRange::scores(min..=max))
     }
     fn zpopmin(&self, key: &[u8]) -> usize {

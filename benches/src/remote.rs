@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use harness::report::{self, figure};
 use harness::{median, turns};
 use redis::TypedCommands;
-use shardis::{MigrateOptions, Phase, Remote, Store, cmd, migrate, prelude::*};
+use shardis::migration::Phase;
+use shardis::{MigrateOptions, Remote, Store, cmd, migrate, prelude::*};
 use shardis_servers::{Program, Server};
 
 const KEYS: usize = 1_000_000;

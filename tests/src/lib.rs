@@ -61,7 +61,7 @@ pub fn abort_on_panic(watch: impl FnOnce()) {
 
 /// The store's counts that differ from a recount.
 pub fn miscounts(store: &shardis::Store) -> Vec<String> {
-    let keyspace = shardis_commands::InProcess::keyspace(store);
+    let keyspace = shardis_commands::Internals::keyspace(store);
     keyspace.access().miscounts().unwrap()
 }
 

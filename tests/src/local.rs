@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use arbitrary::Unstructured;
 use shardis::{Eviction, ManualClock, Store, prelude::*};
-use shardis_commands::InProcess;
+use shardis_commands::Internals;
 use shardis_servers::Reply;
-use shardis_wire::{Host, Peer, Session};
+use shardis_session::{Host, Peer, Session};
 
 use crate::generate::{Generator, Request};
 

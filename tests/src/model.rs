@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use arbitrary::{Arbitrary, Unstructured};
-use shardis::{Error, Eviction, ManualClock, NewTtl, SetOptions, Store, Ttl, prelude::*};
+use shardis::key::NewTtl;
+use shardis::{Error, Eviction, ManualClock, SetOptions, Store, Ttl, prelude::*};
 
 const DBS: usize = 3;
 
@@ -134,10 +135,7 @@ impl Pair {
                     None if keep_ttl => (NewTtl::Keep, old.flatten()),
                     None => (NewTtl::Clear, None),
                 };
-                assert_eq!(
-                    store.set_opts(&key, text.bytes(), SetOptions { ttl, ..options }),
-                    Ok(goes)
-                );
+                assert_eq!(store.set_opts(&key, text.bytes(), options.ttl(ttl)), Ok(goes));
                 db.extend(goes.then(|| (key, (Held::String(text.bytes()), deadline))));
             }
             Op::MSet(pairs) => {

@@ -10,7 +10,16 @@ use rand::{RngExt, SeedableRng};
 use shardis::geo::{GeoOrder, GeoSearch, Position};
 use shardis::prelude::*;
 use shardis::stream::*;
-use shardis::{Error, *};
+use shardis::{
+    Error,
+    bitmap::*,
+    hash::FieldsIf,
+    key::*,
+    list::{End, PosOptions, Side},
+    string::*,
+    zset::*,
+    *,
+};
 
 /// In the year 2100.
 const LATER_MS: u64 = 4_102_444_800_000;
@@ -136,7 +145,7 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         (d.of(&[0.0, 1.0, 2.5, -3.0, f64::INFINITY]), d.some(|d| (d.word(), d.index() as f64)));
     let (expiry, ttl, range, entries) =
         (d.expiry(), d.ttl(), d.range(), d.some(|d| (d.key('s'), d.word())));
-    let set = SetOptions { condition: d.condition(), ttl };
+    let set = SetOptions::new().condition(d.condition()).ttl(ttl);
     let when = d.of(&[
         ExpireIf::Always,
         ExpireIf::NoTtl,
@@ -150,12 +159,24 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         d.of(&[Extreme::Min, Extreme::Max]),
     );
     let [nx, xx, gt, lt] = [0; 4].map(|_| d.of(&[false, false, true]));
-    let (zadd, unit) = (ZAddOptions { nx, xx, gt, lt }, d.of(&[BitUnit::Byte, BitUnit::Bit]));
+    let (zadd, unit) = (
+        d.of(&[
+            ZAddIf::Always,
+            ZAddIf::Absent,
+            ZAddIf::Present,
+            ZAddIf::Higher,
+            ZAddIf::Lower,
+            ZAddIf::PresentAndHigher,
+            ZAddIf::PresentAndLower,
+        ]),
+        d.of(&[BitUnit::Byte, BitUnit::Bit]),
+    );
     let weights = vec![2.0; zs.len()];
-    let combine = Combine {
-        weights: d.of(&[&weights[..], &[]]),
-        aggregate: d.of(&[Aggregate::Sum, Aggregate::Max, Aggregate::Count]),
-    };
+    let combine = Combine::new().weights(d.of(&[&weights[..], &[]])).aggregate(d.of(&[
+        Aggregate::Sum,
+        Aggregate::Max,
+        Aggregate::Count,
+    ]));
     let (field, overflow) = (
         BitField { is_signed: flag, bits: 5, offset: n as u64 },
         d.of(&[Overflow::Wrap, Overflow::Saturate, Overflow::Fail]),
@@ -164,10 +185,13 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         d.of(&[Sample::Distinct(n), Sample::Repeating(n)]),
         d.of(&[BitOp::And, BitOp::Xor, BitOp::Not, BitOp::Diff1, BitOp::One]),
     );
-    let (sort, fields_if) = (
-        SortOptions { alpha: true, descending: flag, limit: Some((1, n)), get: &[b"#"], by: None },
+    let (mut sort, fields_if) = (
+        SortOptions::new().alpha().limit(1, n).get(&[b"#"]),
         d.of(&[FieldsIf::Always, FieldsIf::NoneExist, FieldsIf::AllExist]),
     );
+    sort.descending = flag;
+    let mut incr = IncrOptions::new().max(3).ttl(valid(ttl));
+    (incr.saturate, incr.only_new_ttl) = (flag, nx);
     let (x, p, ps, g) = (d.key('x'), d.key('p'), d.some(|d| d.key('p')), Own("{k}places"));
     let (id, ids) = (Id::new(9, n as u64), d.some(|d| Id::new(9, d.of(&[0, 1, 2, 3, 5]))));
     let (group, references) = (
@@ -185,7 +209,7 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
             ("b", Position::new(15.1, 37.5)),
             ("1", Position::new(14.0, 39.0)),
         ],
-        ScanOptions { count: 9999, ..Default::default() },
+        ScanOptions::new().count(9999),
     );
     let (town, search) = (
         d.of(&towns),
@@ -202,16 +226,16 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
     one_of! {
         b.get(&s); b.get_with(&s, <[u8]>::len); b.get_as::<i64>(&s); b.mget(&ss); b.set(&s, w); b.set_ex(&s, w, expiry);
         b.set_nx(&s, w); b.set_opts(&s, w, set); b.getset(&s, w, set); b.getex(&s, valid(ttl)); b.getdel(&s);
-        b.delex(&s, set.condition); b.digest(&s); b.mset(&entries); b.msetnx(&entries); b.append(&s, w);
+        b.delex(&s, set.condition); b.digest(&s); b.mset(&entries); b.mset_nx(&entries); b.append(&s, w);
         b.msetex(&entries, SetOptions::new().xx().keep_ttl()); b.setrange(&s, n, w); b.getrange(&s, i..=j); b.strlen(&s);
         b.lcs(&s, &s2); b.incr(&s); b.decr(&s); b.incr_by(&s, i); b.decr_by(&s, i); b.incr_by_float(&s, 0.1);
-        b.increx(&s, i, IncrOptions { max: Some(3), saturate: flag, ttl: Some(valid(ttl)), only_new_ttl: nx, min: None });
+        b.increx(&s, i, incr);
         b.getbit(&s, n as u64); b.setbit(&s, 9, flag); b.bitcount(&s, i..=j, unit); b.bitpos(&s, flag, i, nx.then_some(j), unit);
         b.bitop(op, &s, &ss); b.bitfield(&s, &[BitFieldOp::IncrBy(field, 9 * i, overflow), BitFieldOp::Get(field)]);
-        b.del(&any); b.del_many(&ss); b.unlink(&ts); b.exists(&any); b.exists_many(&zs); b.key_type(&any);
+        b.del(&any); b.del_many(&ss); b.unlink(&any); b.unlink_many(&ts); b.exists(&any); b.exists_many(&zs); b.key_type(&any);
         b.object_encoding(&l).map(|it| it == Some("listpack")); b.memory_usage(&any).map(|it| it.is_some()); b.rename(&s, &s2); b.rename_nx(&l, &l2);
         b.copy(&t, &t2, flag); b.expire(&any, expiry); b.expire_if(&any, expiry, when); b.persist(&any); b.expire_time(&any);
-        b.ttl(&any).map(|it| std::mem::discriminant(&it)); b.keys("*0").map(sorted); b.dbsize(); b.random_key().map(|it| it.is_some());
+        b.ttl(&any).map(|it| std::mem::discriminant(&it)); b.keys("*0").map(sorted); b.dbsize(); b.randomkey().map(|it| it.is_some());
         b.scan("*1").collect::<Result<_>>().map(sorted); b.sort(&l, sort); b.sort_store(&t, sort, &l);
         b.dump(&z).and_then(|it| it.map(|it| b.restore(&z2, &it, nx.then_some(Expiry::AtMs(LATER_MS)), flag)).transpose());
         b.hset(&h, w, v); b.hset_many(&h, &pairs); b.hset_nx(&h, w, v); b.hget(&h, w); b.hget_with(&h, w, <[u8]>::len); b.hmget(&h, &words);
@@ -221,10 +245,10 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         b.hexpire(&h, Expiry::AtMs(LATER_MS + n as u64), when, &words); b.hpersist(&h, &words); b.hexpire_time(&h, &words);
         b.httl(&h, &words).map(|it| it.len()); b.hgetex(&h, valid(ttl), &words); b.hsetex(&h, valid(ttl), fields_if, &pairs);
         b.hscan(&h, "*").collect::<Result<_>>().map(sorted);
-        b.lpush(&l, w); b.rpush(&l, w); b.lpush_many(&l, &words); b.rpush_many(&l, &words); b.lpushx(&l, &words); b.rpushx(&l, &words);
+        b.lpush(&l, w); b.rpush(&l, w); b.lpush_many(&l, &words); b.rpush_many(&l, &words); b.lpushx(&l, w); b.rpushx(&l, w); b.lpushx_many(&l, &words); b.rpushx_many(&l, &words);
         b.lpop(&l); b.rpop(&l); b.lpop_many(&l, n); b.rpop_many(&l, n); b.lmpop(&[&l, &l2], end, n + 1); b.lmove(&l, &l2, end, to);
         b.llen(&l); b.lindex(&l, i); b.lrange(&l, i..j); b.lrange_with(&l, i.., |it| it.map(<[u8]>::to_vec).collect::<Vec<_>>());
-        b.lpos(&l, w); b.lpos_many(&l, w, PosOptions { from: end, skip: flag.into(), count: n, max_len: 4 }); b.lset(&l, i, w);
+        b.lpos(&l, w); b.lpos_many(&l, w, PosOptions::new().starting_from(end).skip(flag.into()).count(n).max_len(4)); b.lset(&l, i, w);
         b.linsert(&l, if flag { Side::After } else { Side::Before }, w, v); b.lrem(&l, i, w); b.ltrim(&l, i..=j);
         b.sadd(&t, w); b.sadd_many(&t, &words); b.srem(&t, w); b.srem_many(&t, &words); b.sismember(&t, w); b.smismember(&t, &words);
         b.scard(&t); b.smembers(&t).map(sorted); b.smembers_with(&t, |it| it.len()); b.srandmember(&t).map(|it| it.is_some());
@@ -236,8 +260,8 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         b.zmscore(&z, &words); b.zrank(&z, w); b.zrevrank(&z, w); b.zrank_withscore(&z, w, from); b.zcard(&z); b.zrem(&z, w);
         b.zrem_many(&z, &words); b.zpopmin(&z); b.zpopmax(&z); b.zpop_many(&z, from, n); b.zmpop(&[&z, &z2], from, n + 1);
         b.zrandmember(&z).map(|it| it.is_some()); b.zrandmember_many(&z, sample).map(|it| it.len()); b.zrange(&z, i..j); b.zrevrange(&z, i..);
-        b.zrangebyscore(&z, score..); b.zrange_opts(&z, range.limit(1, n)); b.zrange_with(&z, range, |it| it.map(|it| it.1).collect::<Vec<_>>());
-        b.zrangestore(&z, &z2, range); b.zcount(&z, ..score); b.zcount_range(&z, range.limit(1, n)); b.zremrange(&z, range);
+        b.zrange_by_score(&z, score..); b.zrange_opts(&z, range.limit(1, n)); b.zrange_with(&z, range, |it| it.map(|it| it.1).collect::<Vec<_>>());
+        b.zrangestore(&z, &z2, range); b.zcount(&z, ..score); b.zcount_opts(&z, range.limit(1, n)); b.zremrange(&z, range);
         b.zadd("{k}tied", w, 2.0); b.zrange_opts("{k}tied", ZRange::lex("1"..v.0).rev().limit(0, n)); b.zremrange("{k}tied", ZRange::lex(w.0..=v.0));
         b.zunion(&zs, combine); b.zinter(&zs, combine); b.zdiff(&zs); b.zintercard(&zs, flag.then_some(n)); b.zunionstore(&z, &zs, combine);
         b.zinterstore(&z, &zs, combine); b.zdiffstore(&z, &zs); b.zscan(&z, "*").collect::<Result<_>>().map(sorted);
@@ -256,7 +280,7 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         b.xautoclaim(&x, group, w, AutoClaim::idle_for(Duration::ZERO)); b.xpending(&x, group);
         b.xpending_range(&x, group, PendingRange::new(id.., n)).map(|all| Vec::from_iter(all.iter().map(|it| (it.id, it.deliveries))));
         b.pfadd(&p, w); b.pfadd_many(&p, &words); b.pfcount(&p); b.pfcount_many(&ps); b.pfmerge(&p, &ps);
-        b.geoadd(g, town.0, town.1); b.geoadd_many(g, &towns[..n.min(3)], ZAddOptions { nx, ..Default::default() }); b.geopos(g, w); b.geopos_many(g, &words);
+        b.geoadd(g, town.0, town.1); b.geoadd_many(g, &towns[..n.min(3)], zadd); b.geopos(g, w); b.geopos_many(g, &words);
         b.geohash(g, w); b.geodist(g, town.0, w); b.geosearchstore("{k}found", g, search, None);
         b.geosearch(g, search).map(|all| Vec::from_iter(all.into_iter().map(|it| (it.member, it.distance.round(), it.score))));
         b.set_ex("{k}lease", 1, Duration::from_secs(9999)).and(b.set_ex(&s, 1, Duration::ZERO)).or(b.del("{k}lease").map(drop));

@@ -5,10 +5,10 @@ use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
 use futures_lite::future::poll_once;
+use shardis::list::End;
 use shardis::recipes::{BucketedHash, Cache, Lock, Namespace, Queue, RateLimiter, Semaphore};
-use shardis::{
-    Async, End, Error, Extreme, Fsync, Kind, Remote, RemoteError, Server, Store, cmd, prelude::*,
-};
+use shardis::zset::Extreme;
+use shardis::{Async, Error, Fsync, Kind, Remote, RemoteError, Server, Store, cmd, prelude::*};
 use shardis_servers::{Cluster, Program};
 use shardis_tests::eventually;
 use shardis_tests::sim_fs::SimFs;

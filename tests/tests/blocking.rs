@@ -6,7 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use shardis::{End, Error, Extreme, Store, Value, WaitFuture, prelude::*};
+use shardis::blocking::WaitFuture;
+use shardis::list::End;
+use shardis::zset::Extreme;
+use shardis::{Error, Store, Value, prelude::*};
 
 const MOMENT: Duration = Duration::from_millis(5);
 

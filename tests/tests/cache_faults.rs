@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_lite::future::yield_now;
+use shardis::error::KeyProblem;
 use shardis::recipes::{Cache, Lock, Queue, RateLimiter};
-use shardis::{Error, Eviction, Fsync, KeyProblem, ManualClock, Remote, Result, Store, prelude::*};
+use shardis::{Error, Eviction, Fsync, ManualClock, Remote, Result, Store, prelude::*};
 use shardis_tests::poll_until;
 use shardis_tests::sim_fs::SimFs;
 
@@ -111,7 +112,7 @@ fn on_a_store_any_delete_of_the_absent_key_beats_its_load() {
     let cache = Cache::new(&store, "user:");
     let deletes: [&dyn Fn() -> Result<()>; 5] = [
         &|| store.del("user:1").map(drop),
-        &|| store.unlink(&["user:1", "user:2"]).map(drop),
+        &|| store.unlink_many(&["user:1", "user:2"]).map(drop),
         &|| store.getdel("user:1").map(drop),
         &|| store.flushdb(),
         &|| store.flushall(),

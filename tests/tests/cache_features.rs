@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use futures_lite::future::{poll_once, yield_now};
 use pollster::block_on;
+use shardis::error::KeyProblem;
 use shardis::recipes::Cache;
-use shardis::{Error, Eviction, Fsync, KeyProblem, ManualClock, Remote, Result, Store, prelude::*};
+use shardis::{Error, Eviction, Fsync, ManualClock, Remote, Result, Store, prelude::*};
 use shardis_tests::sim_fs::SimFs;
 use shardis_tests::{eventually, miscounts};
 
@@ -35,7 +36,7 @@ fn a_shared_value_is_the_same_on_each_hit_and_goes_with_any_change_to_its_key() 
         (&|| store.set("k", [b'x'; 5000]).and(store.set("k", "new")), Some("new")),
         (&|| store.rename("k", "j").and(store.rename("j", "k")).map(drop), Some("old")),
         (&|| store.del("k").map(drop), None),
-        (&|| store.unlink(&["k"]).map(drop), None),
+        (&|| store.unlink_many(&["k"]).map(drop), None),
         (&|| store.getdel("k").map(drop), None),
         (&|| store.flushall(), None),
         (

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use shardis::bloom::Error as BloomError;
+use shardis::hash::FieldExpiry;
+use shardis::key::ExpireIf;
+use shardis::zset::ZAddIf;
 use shardis::{
-    BloomError, BloomOptions, Error, Eviction, ExpireIf, FieldExpiry, ManualClock, Sample, Store,
-    Ttl, Value, ZAddOptions, ZRange, prelude::*,
+    BloomOptions, Error, Eviction, ManualClock, Sample, Store, Ttl, Value, ZRange, prelude::*,
 };
 
 fn names(members: Vec<(Value, f64)>) -> String {
@@ -42,7 +45,7 @@ fn rust_ranges_select_as_they_read() -> shardis::Result<()> {
     assert_eq!(store.lrange("list", ..-1)?, ["a", "b", "c"]);
     assert!(store.lrange("list", ..0)?.is_empty());
     assert_eq!(names(store.zrevrange("z", 0..2)?), "dc");
-    assert_eq!(names(store.zrangebyscore("z", 1.0..3.0)?), "bc");
+    assert_eq!(names(store.zrange_by_score("z", 1.0..3.0)?), "bc");
     assert_eq!(names(store.zrange_opts("z", ZRange::scores(..=2.0).rev().limit(1, 5))?), "ba");
     assert_eq!(names(store.zrange_opts("tied", ZRange::lex("b".."d"))?), "bc");
     assert_eq!(
@@ -111,7 +114,7 @@ fn bad_input_is_refused_whole() -> shardis::Result<()> {
     store.rpush("list", "a")?;
     store.sadd("set", "a")?;
     assert_eq!(
-        store.zadd_many("z", &[("b", 1.0), ("c", f64::NAN)], ZAddOptions::default()),
+        store.zadd_many("z", &[("b", 1.0), ("c", f64::NAN)], ZAddIf::default()),
         Err(Error::ScoreIsNan)
     );
     assert_eq!(store.zincr_by("z", "a", f64::NEG_INFINITY), Err(Error::ScoreIsNan));

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use shardis::{Error, FileProblem, Fsync, Result, Store, cmd, prelude::*};
+use shardis::error::FileProblem;
+use shardis::{Error, Fsync, Result, Store, cmd, prelude::*};
 use shardis_tests::local::Local;
 use shardis_tests::sim_fs::SimFs;
 use shardis_tests::{eventually, setting};

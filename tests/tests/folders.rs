@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use shardis::{
-    Builder, End, Error, Eviction, Expiry, Extreme, FileProblem, Fsync, SetOptions, Store,
-    prelude::*,
-};
+use shardis::error::FileProblem;
+use shardis::list::End;
+use shardis::zset::Extreme;
+use shardis::{Builder, Error, Eviction, Expiry, Fsync, SetOptions, Store, prelude::*};
 use shardis_aof::{Disk, FileSystem};
 use shardis_servers::{Program, Server};
 use shardis_tests::contents::{Calls, Contents};

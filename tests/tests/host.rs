@@ -179,7 +179,7 @@ fn a_thread_locals_destructor_may_call_random_commands() {
     struct Last(Store);
     impl Drop for Last {
         fn drop(&mut self) {
-            self.0.spop("set").and(self.0.srandmember("set")).and(self.0.random_key()).unwrap();
+            self.0.spop("set").and(self.0.srandmember("set")).and(self.0.randomkey()).unwrap();
             Store::new().set("key", 1).unwrap();
         }
     }

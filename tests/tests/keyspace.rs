@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use proptest::prelude::*;
-use shardis::{
-    Clock, Condition, End, Error, Kind, ManualClock, ScanOptions, SetOptions, Store, Ttl, cmd,
-    prelude::*,
-};
+use shardis::key::ScanOptions;
+use shardis::list::End;
+use shardis::string::Condition;
+use shardis::{Clock, Error, Kind, ManualClock, SetOptions, Store, Ttl, cmd, prelude::*};
 use shardis_tests::{eventually, model};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -130,8 +130,7 @@ fn a_panic_in_a_closure_leaves_the_store_usable() {
 fn a_scan_returns_every_lasting_key_while_the_table_grows_and_shrinks() {
     let store = Store::builder().shards(2).open().unwrap();
     (0..3000).for_each(|id| store.set(format!("lasting:{id}"), id).unwrap());
-    let (mut seen, options) =
-        (HashMap::new(), ScanOptions { count: 40, ..ScanOptions::from("lasting:*") });
+    let (mut seen, options) = (HashMap::new(), ScanOptions::from("lasting:*").count(40));
     for (step, key) in store.scan(options).enumerate() {
         *seen.entry(key.unwrap()).or_insert(0) += 1;
         for key in (0..20_000).filter(|_| step % 500 == 0).map(|id| format!("passing:{id}")) {

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use shardis::error::KeyProblem;
+use shardis::limits::Bound;
 use shardis::recipes::{Decision, Failed, JobOptions, Queue, RateLimiter};
-use shardis::{Bound, Error, Eviction, Fsync, KeyProblem, ManualClock, Remote, Store, prelude::*};
+use shardis::{Error, Eviction, Fsync, ManualClock, Remote, Store, prelude::*};
 use shardis_tests::sim_fs::SimFs;
 
 const SECOND: Duration = Duration::from_secs(1);

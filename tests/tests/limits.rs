@@ -3,7 +3,10 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use shardis::{Bound, End, Error, Eviction, ExpireIf, ManualClock, Store, cmd, prelude::*};
+use shardis::key::ExpireIf;
+use shardis::limits::Bound;
+use shardis::list::End;
+use shardis::{Error, Eviction, ManualClock, Store, cmd, prelude::*};
 use shardis_tests::{Quiet, miscounts};
 
 const HOUR: Duration = Duration::from_secs(3600);

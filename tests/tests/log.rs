@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use shardis::{
-    BloomOptions, Builder, Error, Eviction, FileProblem, Fsync, ManualClock, Store, prelude::*,
-};
-use shardis_commands::InProcess;
+use shardis::error::FileProblem;
+use shardis::{BloomOptions, Builder, Error, Eviction, Fsync, ManualClock, Store, prelude::*};
+use shardis_commands::Internals;
 use shardis_tests::contents::{Calls, Contents};
 use shardis_tests::fill::fill;
 use shardis_tests::generate::Generator;

@@ -6,11 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
+use shardis::migration::{MigrateError, Migration, Side as MigrationSide};
 use shardis::recipes::Lock;
-use shardis::{
-    Error, MigrateError, MigrateOptions, Migration, MigrationSide, Remote, Store, cmd, migrate,
-    prelude::*,
-};
+use shardis::{Error, MigrateOptions, Remote, Store, cmd, migrate, prelude::*};
 use shardis_servers::{Program, SentinelGroup, Server};
 use shardis_tests::contents::{Calls, Contents};
 use shardis_tests::local::Local;

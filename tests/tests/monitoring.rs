@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
-use shardis::{EventKind, Events, Eviction, InspectOptions, Store, prelude::*};
+use shardis::inspect::InspectOptions;
+use shardis::{EventKind, Events, Eviction, Store, prelude::*};
 
 fn drain(events: &mut Events) -> Vec<String> {
     let all = std::iter::from_fn(|| events.try_recv().unwrap());

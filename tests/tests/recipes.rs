@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use shardis::error::KeyProblem;
 use shardis::recipes::{
     BucketedHash, Decision, JobOptions, Lock, Namespace, Queue, RateLimiter, Semaphore,
 };
-use shardis::{Error, Eviction, Fsync, KeyProblem, ManualClock, Result, Store, prelude::*};
+use shardis::{Error, Eviction, Fsync, ManualClock, Result, Store, prelude::*};
 use shardis_tests::sim_fs::SimFs;
 
 const SECOND: Duration = Duration::from_secs(1);

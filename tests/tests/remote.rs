@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use shardis::migration::{MigrateError, Phase};
 use shardis::recipes::{BucketedHash, Cache, JobOptions, Lock, Queue, RateLimiter, Semaphore};
 use shardis::{
-    Error, MigrateError, MigrateOptions, Phase, Remote, RemoteError, Result, Store, cmd, migrate,
-    prelude::*,
+    Error, MigrateOptions, Remote, RemoteError, Result, Store, cmd, migrate, prelude::*,
 };
 use shardis_servers::{Cluster, Program, SentinelGroup, Server};
 use shardis_tests::contents::{Calls, Contents};
@@ -510,7 +510,7 @@ fn a_migration_refuses_to_overwrite_resumes_and_names_what_it_cannot_move() {
     assert!(0 < done.copied && done.copied < done.compared);
     Contents::read(&mut direct, true).assert_same(&Contents::of(&store));
 
-    let meddle = |progress: shardis::Progress| {
+    let meddle = |progress: shardis::migration::Progress| {
         if progress.phase == Phase::Comparing && progress.done == 0 {
             store.set("key:5", "newer").unwrap();
         }

@@ -86,7 +86,7 @@ fn churn(store: &Store, values: Values, (limit, len): (usize, usize), bytes: &[u
                     write(store, values, (len, bytes), &mut rng);
                     if number % 16 == 0 {
                         // A key of another kind is used too, though it reads as absent.
-                        store.mget(store.random_key().unwrap().as_slice()).unwrap();
+                        store.mget(store.randomkey().unwrap().as_slice()).unwrap();
                     }
                 }
             });
@@ -150,7 +150,7 @@ fn check_that_unlinked_values_are_freed() {
         let before = used();
         (0..elements).for_each(|_| _ = store.rpush("list", [0; 100]).unwrap());
         assert!(used() > before + elements * 100);
-        assert_eq!(store.unlink(&["list"]), Ok(1));
+        assert_eq!(store.unlink_many(&["list"]), Ok(1));
         shardis_tests::eventually("it is freed", || used() < before + 20_000);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use shardis::limits::Bound;
 use shardis::stream::{GroupStart, Id, ReadFrom, ReadOptions, Trim};
 use shardis::{Error, Eviction, Fsync, Kind, ManualClock, Store, cmd, prelude::*};
 use shardis_tests::contents::Contents;
@@ -47,6 +48,35 @@ fn a_waiting_future_ends_with_an_entry_or_with_its_group() {
     poll_until(&mut read, || true);
     store.del("orders").unwrap();
     assert!(matches!(pollster::block_on(read), Err(Error::NoSuchGroup { .. })));
+}
+
+#[test]
+fn a_waiting_group_is_told_when_its_stream_expires_or_is_evicted() {
+    let removals: [fn(&Store, &ManualClock); 2] = [
+        |_, clock| clock.advance(LONG),
+        |store, _| {
+            store.set_max_keys(Some(Bound { limit: 1, eviction: Eviction::WithTtl })).unwrap()
+        },
+    ];
+    for remove in removals {
+        let clock = ManualClock::new();
+        let store = Store::builder().clock(clock.clone()).open().unwrap();
+        store.set("lasting", 1).unwrap();
+        store.xgroup_create("orders", "packers", GroupStart::END, true).unwrap();
+        store.expire("orders", LONG).unwrap();
+        let handle = store.to_async();
+        let mut read = Box::pin(handle.xreadgroup_block(
+            &["orders"],
+            "packers",
+            "a",
+            ReadOptions::new(),
+            None,
+        ));
+        poll_until(&mut read, || true);
+        remove(&store, &clock);
+        let outcome = pollster::block_on(futures_lite::future::poll_once(read));
+        assert!(matches!(outcome, Some(Err(Error::NoSuchGroup { .. }))), "{outcome:?}");
+    }
 }
 
 #[test]

@@ -51,9 +51,9 @@ fn the_recorded_edge_cases_get_the_replies_of_redis() {
 fn the_page_of_commands_is_that_of_the_table() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/commands.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(path, shardis_wire::commands_markdown()).unwrap();
+        std::fs::write(path, shardis_session::commands_markdown()).unwrap();
     }
-    assert_eq!(std::fs::read_to_string(path).unwrap(), shardis_wire::commands_markdown());
+    assert_eq!(std::fs::read_to_string(path).unwrap(), shardis_session::commands_markdown());
 }
 
 fn say(client: &mut Local, request: &str) -> String {

@@ -9,10 +9,10 @@ use harness::on_threads;
 use parking_lot::Mutex;
 use redis::{ConnectionLike, Pipeline};
 use shardis::{Eviction, Fsync, Store};
-use shardis_commands::InProcess;
+use shardis_commands::Internals;
 use shardis_keyspace::Keyspace;
 use shardis_servers::{Program, Server};
-use shardis_wire::{Host, Peer, Session};
+use shardis_session::{Host, Peer, Session};
 use tempfile::TempDir;
 
 use super::setting::{Feature, LIMIT_BYTES, Plan, Setting};

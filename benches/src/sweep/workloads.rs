@@ -11,13 +11,22 @@ use std::hint::black_box;
 use std::ops::Deref;
 use std::time::Duration;
 
-use shardis::End::{Left, Right};
 use shardis::geo::{GeoSearch, Position};
+use shardis::list::End::{Left, Right};
 use shardis::stream::{
     AutoClaim, ClaimOptions, GroupStart, Id, PendingRange, ReadFrom, ReadOptions, References,
     Release, Retention, Trim, XRange, XSetIdOptions,
 };
-use shardis::{prelude::*, *};
+use shardis::{
+    bitmap::*,
+    hash::FieldsIf,
+    key::*,
+    list::{End, PosOptions, Side},
+    prelude::*,
+    string::*,
+    zset::*,
+    *,
+};
 
 /// Commands about connections, settings, files, scripts or subscriptions, and those that replace a whole database.
 pub const UNTIMED: &str = "\
@@ -30,9 +39,8 @@ const SOON: Duration = Duration::from_secs(900);
 const LATER: Expiry = Expiry::AtMs(4_000_000_000_000);
 const WAIT: Duration = Duration::from_secs(1);
 const ALWAYS: ExpireIf = ExpireIf::Always;
-const TEN: ScanOptions<'_> = ScanOptions { pattern: b"*", count: 10, kind: None };
-const ALPHA: SortOptions<'_> =
-    SortOptions { by: None, get: &[], limit: None, descending: false, alpha: true };
+const TEN: ScanOptions<'_> = ScanOptions::new().count(10);
+const ALPHA: SortOptions<'_> = SortOptions::new().alpha();
 pub const THIRD: Id = Id::new(3, 0);
 const CENTRE: Position = Position::new(13.0, 38.0);
 const U8: BitField = BitField { is_signed: false, bits: 8, offset: 9 };
@@ -128,7 +136,7 @@ pub const WORKLOADS: &[Workload] = workloads! { |store, a|
         "incr N" => incr(a[1]);
         "incrby N 5" => incr_by(a[1], 5);
         "incrbyfloat N 0.25" => incr_by_float(a[1], 0.25);
-        "increx N byint 2 ex 900" => increx(a[1], 2, IncrOptions { ttl: Some(SOON.into()), ..Default::default() });
+        "increx N byint 2 ex 900" => increx(a[1], 2, IncrOptions::new().ttl(SOON));
         "lcs N N2" => lcs(a[1], a[2]);
         "mget S S2 N X" => mget(&a[1..]);
         "strlen S" => strlen(a[1]);
@@ -177,13 +185,13 @@ pub const WORKLOADS: &[Workload] = workloads! { |store, a|
         "lmpop 1 L left count 3" => lmpop(&a[2..3], Left, 3);
         "lpop L" => lpop(a[1]);
         "lpush L x" => lpush(a[1], a[2]);
-        "lpushx L x" => lpushx(a[1], &a[2..]);
+        "lpushx L x" => lpushx_many(a[1], &a[2..]);
         "lset L 7 x" => lset(a[1], 7, a[3]);
         "ltrim L 2 -3" => ltrim(a[1], Span { start: 2, stop: -3 });
         "rpop L" => rpop(a[1]);
         "rpoplpush L L2" => lmove(a[1], a[2], Right, Left);
         "rpush L x" => rpush(a[1], a[2]);
-        "rpushx L x" => rpushx(a[1], &a[2..]);
+        "rpushx L x" => rpushx_many(a[1], &a[2..]);
         "sadd T x" => sadd(a[1], a[2]);
         "scard T" => scard(a[1]);
         "sismember T M" => sismember(a[1], a[2]);
@@ -211,14 +219,14 @@ pub const WORKLOADS: &[Workload] = workloads! { |store, a|
         "pexpireat S 4000000000000" => expire(a[1], LATER);
         "pexpiretime E" => expire_time(a[1]);
         "pttl E" => ttl(a[1]);
-        "randomkey #" => random_key();
+        "randomkey #" => randomkey();
         "rename H X" => rename(a[1], a[2]);
         "renamenx H X" => rename_nx(a[1], a[2]);
         "scan 0 #" => scan_page(0, TEN);
         "touch S" => exists_many(&a[1..]);
         "ttl E" => ttl(a[1]);
         "type S" => key_type(a[1]);
-        "unlink T" => unlink(&a[1..]);
+        "unlink T" => unlink_many(&a[1..]);
         alone "blmove L L2 left right 1" => store.blmove(a[1], a[2], Left, Right, WAIT);
         alone "blmpop 1 1 L left count 3" => store.blmpop(&a[3..4], Left, 3, WAIT);
         alone "blpop L 1" => store.blpop(&a[1..2], WAIT);
@@ -254,11 +262,11 @@ pub const WORKLOADS: &[Workload] = workloads! { |store, a|
         "zadd Z 4.5 x" => zadd(a[1], a[3], 4.5);
         "zcount Z 2 700" => zcount(a[1], 2.0..=700.0);
         "zincrby Z 2.5 M" => zincr_by(a[1], a[3], 2.5);
-        "zlexcount Y [member:3 +" => zcount_range(a[1], ZRange::lex("member:3"..));
+        "zlexcount Y [member:3 +" => zcount_opts(a[1], ZRange::lex("member:3"..));
         "zmpop 1 Z min count 3" => zmpop(&a[2..3], Extreme::Min, 3);
         "zpopmax Z" => zpopmax(a[1]);
         "zpopmin Z" => zpopmin(a[1]);
-        "zrangebyscore Z 2 700" => zrangebyscore(a[1], 2.0..=700.0);
+        "zrangebyscore Z 2 700" => zrange_by_score(a[1], 2.0..=700.0);
         "zrank Z M" => zrank(a[1], a[2]);
         "zrem Z M" => zrem(a[1], a[2]);
         "zremrangebyscore Z 2 700" => zremrange(a[1], ZRange::scores(2.0..=700.0));
@@ -276,7 +284,7 @@ pub const WORKLOADS: &[Workload] = workloads! { |store, a|
         "getset S V" => getset(a[1], a[2], SetOptions::new());
         "mset S V X V" => mset(&a.pairs);
         "msetex 2 S V X V ex 900" => msetex(&a.pairs, SetOptions::new().expire(SOON));
-        "msetnx X V X2 V" => msetnx(&a.pairs);
+        "msetnx X V X2 V" => mset_nx(&a.pairs);
         "psetex S 900000 V" => set_ex(a[1], a[3], SOON);
         "set S V" => set(a[1], a[2]);
         "setex S 900 V" => set_ex(a[1], a[3], SOON);

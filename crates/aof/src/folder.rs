@@ -28,6 +28,7 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_secs(60);
 /// When the log is synced to disk. In both modes, a write that has returned survives the death of
 /// the process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fsync {
     /// Before each write returns, so that it survives a loss of power too. Concurrent writers share a sync.
     Always,

@@ -4,6 +4,7 @@ use crate::sizing;
 
 /// What a new filter is asked to do. The default is Redis's: 100 items at 1%, doubling when full.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Options {
     /// How many items the first layer holds.
     pub capacity: u64,

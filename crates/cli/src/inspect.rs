@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{HumanBytes, HumanCount};
-use shardis::{Group, InspectOptions, KeySize, Report};
+use shardis::inspect::{Group, InspectOptions, KeySize, Report};
 
 const BAR_CELLS: usize = 20;
 

@@ -48,12 +48,14 @@ fn load(path: &Path) -> shardis::Result<shardis::Store> {
 }
 
 /// As [`load`], without what shardis lacks, and a list of that.
-fn load_supported(path: &Path) -> shardis::Result<(shardis::Store, Vec<shardis::Skipped>)> {
+fn load_supported(
+    path: &Path,
+) -> shardis::Result<(shardis::Store, Vec<shardis::persistence::Skipped>)> {
     let store = shardis::Store::new();
     store.load_supported(path).map(|skipped| (store, skipped))
 }
 
 fn parse_bytes(text: &str) -> Result<usize, &'static str> {
-    shardis_wire::parse_memory(text.as_bytes())
+    shardis_session::parse_memory(text.as_bytes())
         .ok_or("expected a size such as 4096, 100kb, 64mb or 2gb")
 }

@@ -4,10 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use shardis::{
-    Error, FileProblem, Fsync, MigrateError, MigrateOptions, Migration, MigrationSide, Remote,
-    Store, migrate,
-};
+use shardis::error::FileProblem;
+use shardis::migration::{MigrateError, Migration, Side as MigrationSide};
+use shardis::{Error, Fsync, MigrateOptions, Remote, Store, migrate};
 
 use crate::is_url;
 

@@ -77,7 +77,10 @@ impl Replay {
                 candidates.push(Candidate::new(max_keys, max_memory)?);
             }
         }
-        ensure!(self.value_size <= shardis::MAX_STRING_BYTES, "a value can take at most 512 MiB");
+        ensure!(
+            self.value_size <= shardis::limits::MAX_STRING_BYTES,
+            "a value can take at most 512 MiB"
+        );
         self.feed(&candidates).with_context(|| format!("cannot replay {}", self.file.display()))?;
 
         let stats = candidates[0].store.stats()?;

@@ -44,7 +44,7 @@ pub struct Serve {
     #[arg(long, env = "SHARDIS_MAXMEMORY", requires = "maxmemory_policy", value_name = "SIZE", value_parser = crate::parse_bytes)]
     maxmemory: Option<usize>,
     /// What to evict at the limit: noeviction, allkeys-lru, allkeys-lfu, volatile-lru or volatile-lfu
-    #[arg(long, env = "SHARDIS_MAXMEMORY_POLICY", requires = "maxmemory", value_name = "POLICY", value_parser = |name: &str| shardis_wire::parse_policy(name.as_bytes()))]
+    #[arg(long, env = "SHARDIS_MAXMEMORY_POLICY", requires = "maxmemory", value_name = "POLICY", value_parser = |name: &str| shardis_session::parse_policy(name.as_bytes()))]
     maxmemory_policy: Option<Eviction>,
     /// The most memory that all clients' buffers take together, or 0 for any amount [default: 640mb]
     #[arg(long, env = "SHARDIS_MAXMEMORY_CLIENTS", value_name = "SIZE", value_parser = crate::parse_bytes)]

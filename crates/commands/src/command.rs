@@ -2,27 +2,30 @@
 
 use shardis_keyspace::{Access, Keyspace, Result};
 
+use crate::Footprint;
+#[cfg(feature = "client")]
+use crate::client::{Frame, Request};
 use crate::run::pop::Popping;
-use crate::{Footprint, Frame, Request};
 
-/// Keeps other crates from implementing [`Command`].
+/// Keeps other crates from implementing [`Command`] and [`Number`](crate::Number).
 pub trait Sealed {}
 
 /// One Redis command with its arguments. The functions in [`cmd`](crate::cmd) make them.
 pub trait Command: Sealed {
-    /// What it answers.
+    /// What the command returns.
     type Output;
 
-    /// Notes the keys that it uses, and how.
+    /// Notes the keys that the command uses, and how.
     #[doc(hidden)]
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>);
 
-    /// Puts it as a server takes it, and returns the function that reads the reply. That function
-    /// holds nothing that is not `Send`, unless the command does.
+    /// Writes the command as a request to a server, and returns the function that reads the reply.
+    /// That function is `Send` if the command is.
+    #[cfg(feature = "client")]
     #[doc(hidden)]
     fn send(self, request: &mut Request) -> impl FnOnce(Frame) -> Result<Self::Output> + use<Self>;
 
-    /// Where the elements that it returns belong, if it is a pop.
+    /// For a pop, where to put back the elements that it returns.
     #[doc(hidden)]
     fn popping(&self) -> Option<Popping<Self::Output>>;
 
@@ -31,7 +34,8 @@ pub trait Command: Sealed {
     fn apply(self, access: &mut Access<'_>) -> Result<Self::Output>;
 }
 
-/// Something that runs commands. The typed methods are all provided over [`Run::run`].
+/// Something that runs commands. The typed methods are all provided over [`Run::run`], so a wrapper of your own
+/// that implements it, by passing each command on to a store, gets all of them.
 pub trait Run {
     /// Runs one command, atomically.
     fn run<C: Command>(&self, command: C) -> Result<C::Output>;
@@ -46,9 +50,30 @@ impl Run for Keyspace {
     }
 }
 
-/// Declares a family's trait and, for each entry, its method, that of `Async`, its type and constructor in a module
-/// `cmd`, and its [`Command`] impl. `uses` and `pops` see the arguments by reference, and `sends` and `runs` by value.
-/// `notifies` gives Redis's name for its keyspace event, unless the function that it `runs` does.
+/// The arm of a match on a [`Place`](crate::Place) that talks to a server. It is compiled only with the feature
+/// `client`, without which nothing implements [`Link`](crate::Link).
+macro_rules! on_server {
+    ($link:ident => $body:expr) => {{
+        #[cfg(feature = "client")]
+        {
+            $body
+        }
+        #[cfg(not(feature = "client"))]
+        {
+            let _ = $link;
+            unreachable!("only a client links to a server")
+        }
+    }};
+}
+
+/// Declares a family of commands as a trait. Each entry becomes a method of that trait, a method of `Async`, and a
+/// type and a constructor in a module `cmd`. An entry has these parts:
+///
+/// - `uses` notes the command's keys in a [`Footprint`]. It sees the arguments by reference.
+/// - `pops`, for a pop, says where to put the elements back if its future is dropped.
+/// - `notifies` gives Redis's name for the keyspace event, unless `runs` names the event itself.
+/// - `sends` writes the request to a server, and gives the function that reads the reply.
+/// - `runs` does the work on a store.
 macro_rules! commands {
     (
         $(#[$family_doc:meta])*
@@ -140,6 +165,7 @@ macro_rules! commands {
                     $uses;
                 }
 
+                #[cfg(feature = "client")]
                 #[inline]
                 fn send(
                     self,
@@ -147,6 +173,8 @@ macro_rules! commands {
                 ) -> impl FnOnce($crate::Frame) -> shardis_keyspace::Result<$output>
                     + use<$($($lifetime,)? $($generic),*)?>
                 {
+                    #[allow(unused_imports, reason = "most commands need only the request's methods")]
+                    use $crate::client::*;
                     let Self { $($argument,)* .. } = self;
                     $sends
                 }

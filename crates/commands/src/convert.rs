@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use shardis_keyspace::{Error, KeyProblem, Result, Value};
 use shardis_resp::DoubleText;
+use shardis_stream::Id;
 use smallvec::SmallVec;
 
 /// A key: anything that is `AsRef<[u8]>`, such as text or bytes.
@@ -98,6 +99,19 @@ impl ToValue for uuid::Uuid {
     #[inline]
     fn to_bytes(&self) -> impl Deref<Target = [u8]> {
         Digits::new(self.hyphenated().encode_lower(&mut [0; 36]).as_bytes())
+    }
+}
+
+/// Its text, such as `1700000000000-0`.
+impl ToValue for Id {
+    fn to_bytes(&self) -> impl Deref<Target = [u8]> {
+        self.with_text(Value::new)
+    }
+}
+
+impl FromValue for Id {
+    fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        Self::parse(bytes, 0).ok_or(Error::Undecodable { target: "StreamId" })
     }
 }
 

@@ -83,6 +83,7 @@ impl NewTtl {
 
 /// When a new deadline replaces the one there is. No deadline counts as later than any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ExpireIf {
     /// In any case.
     #[default]

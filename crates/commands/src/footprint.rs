@@ -66,6 +66,21 @@ impl<'a> Footprint<'a> {
         tuple.finish()
     }
 
+    /// The keys, in the order that they were noted.
+    pub fn keys(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.uses.iter().map(|used| used.key)
+    }
+
+    /// Whether any key may be changed.
+    pub fn writes(&self) -> bool {
+        self.uses.iter().any(Use::writes)
+    }
+
+    /// Whether keys are used that could not be named ahead.
+    pub fn is_unbounded(&self) -> bool {
+        self.is_unbounded
+    }
+
     /// Notes a key whose value grows by at most `bytes`.
     #[inline]
     pub fn add(&mut self, key: &'a impl Key, effect: Effect<'a>, bytes: usize) {

@@ -5,6 +5,7 @@
 mod command;
 
 mod arguments;
+#[cfg(feature = "client")]
 mod client;
 mod convert;
 mod expiry;
@@ -41,31 +42,32 @@ pub use families::stream::{
     XSetIdOptions,
 };
 pub use families::string::{Condition, SetOptions, StringCommands};
-pub use families::zset::{Extreme, ZAddOptions, ZAdded, ZSetCommands};
+pub use families::zset::{Extreme, ZAddIf, ZAdded, ZSetCommands};
 pub use families::zset_algebra::{Aggregate, Combine, ZSetAlgebraCommands};
 pub use families::zset_range::{ZIter, ZRange, ZSetRangeCommands};
 pub use long_double::LongDouble;
 pub use run::arena::Reply;
 pub use run::asynchronous::Async;
-pub use run::backend::Backend;
+pub use run::backend::{Backend, InProcess};
 pub use run::batch::Batch;
 pub use run::transaction::Transaction;
 pub use sample::Sample;
 pub use span::Span;
 
-// What a backend is made of. Applications need none of it.
+// What the other crates of shardis build on. Applications need none of it.
+#[cfg(feature = "client")]
+#[doc(hidden)]
+pub use client::{Frame, FromFrame, Request, Spread, Watching, run as run_on_server};
 #[doc(hidden)]
 pub use {
-    client::frame::{Frame, FromFrame},
-    client::request::{Request, Spread},
-    families::blocking::InProcess,
     families::geo::store as geo_store,
     families::stream::{claim_period, existing_group, stream_reader},
     footprint::{Effect, Footprint},
     run::asynchronous::run_async,
-    run::link::{Job, Link, Pending, Place, Watching, offload},
+    run::backend::{Implementation, Internals, Private},
+    run::link::{Job, Link, Pending, Place, offload},
     run::pop::Pop,
-    run::transaction::{transact, transact_async, transact_unsynced},
+    run::transaction::{TransactionInternals, transact, transact_async, transact_unsynced},
 };
 
 /// Commands as values, for batches and transactions. Each function takes the arguments of the

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
 use shardis_commands::{
-    Backend, Batch, Command, Place, Request, ScanOptions, Transaction, cmd, offload, run_async,
-    transact_async, transact_unsynced,
+    Backend, Batch, Command, Internals, Place, ScanOptions, Transaction, TransactionInternals, cmd,
+    offload, run_async, transact_async, transact_unsynced,
 };
 use shardis_keyspace::{Alarm, Keyspace, Result, Slot, Value};
 
@@ -168,10 +168,9 @@ impl<'a, B: Backend> Io<'a, B> {
     /// server's look again by themselves if this fails.
     pub async fn announce(self, key: &str) {
         let Place::Server(link) = self.backend.place() else { return };
-        let request: Request = link.announcement(key.as_bytes());
         match self.mode {
-            Mode::Blocking => drop(link.exchange(&[request])),
-            Mode::Async => drop(link.exchange_async(vec![request], None).await),
+            Mode::Blocking => link.announce(key.as_bytes()),
+            Mode::Async => link.announce_async(key.as_bytes()).await,
         }
     }
 

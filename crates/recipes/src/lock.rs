@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rand::RngExt;
-use shardis_commands::{Backend, Expiry, Transaction, cmd};
+use shardis_commands::{Backend, Expiry, Transaction, TransactionInternals, cmd};
 use shardis_keyspace::{KeyProblem, Result};
 
 use crate::io::{Io, Mode, block_on};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rand::RngExt;
 use shardis_commands::prelude::*;
-use shardis_commands::{ExpireIf, Expiry, Transaction, ZRange, cmd};
+use shardis_commands::{ExpireIf, Expiry, Transaction, TransactionInternals, ZRange, cmd};
 use shardis_keyspace::{KeyProblem, Result};
 
 use crate::io::{Mode, block_on};
@@ -78,7 +78,7 @@ impl<B: Backend> Semaphore<B> {
 
     async fn count_free(&self, mode: Mode) -> Result<usize> {
         let io = mode.on(&self.backend);
-        let held = io.read(cmd::zcount_range(&*self.key, unexpired(io.now_ms().await?))).await?;
+        let held = io.read(cmd::zcount_opts(&*self.key, unexpired(io.now_ms().await?))).await?;
         Ok(self.permits.saturating_sub(held))
     }
 

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use shardis_bytes::copy_bytes;
-use shardis_commands::{Backend, Place, ToValue};
+use shardis_commands::{Backend, Internals, Place, ToValue};
 use shardis_keyspace::{KeyProblem, Result, Value};
 use smallvec::SmallVec;
 

@@ -6,21 +6,22 @@ use std::time::Duration;
 
 use shardis_keyspace::Result;
 
-use crate::node::{Line, Node, unreachable};
-use crate::remote::Inner;
-use crate::topology::ask_sentinel;
-use crate::url::Address;
+use crate::connection::node::{Line, Node, unreachable};
+use crate::connection::url::Address;
+use crate::routing::servers::Servers;
+use crate::routing::topology::ask_sentinel;
 
 /// The sentinel that leads a failover names the new primary from the first of these on, and the others from the second.
 const EVENTS: [&str; 2] = ["+failover-state-reconf-slaves", "+switch-master"];
 const RECONNECT_AFTER: Duration = Duration::from_millis(500);
 
-/// Listens to each sentinel on a thread, which ends within the timeout once `inner` has gone.
-pub(crate) fn follow(inner: &Arc<Inner>) -> Result<()> {
-    for address in inner.settings.seeds.iter().filter(|_| inner.settings.group.is_some()) {
-        let node = Node::new(address.clone(), (&inner.settings.sentinel_login, 0), &inner.settings);
+/// Listens to each sentinel on a thread, which ends within the timeout once `servers` has gone.
+pub(crate) fn follow(servers: &Arc<Servers>) -> Result<()> {
+    for address in servers.settings.seeds.iter().filter(|_| servers.settings.group.is_some()) {
+        let node =
+            Node::new(address.clone(), (&servers.settings.sentinel_login, 0), &servers.settings);
         let (weak, primary) =
-            (Arc::downgrade(inner), inner.topology().primaries[0].address.clone());
+            (Arc::downgrade(servers), servers.topology().primaries[0].address.clone());
         let thread = std::thread::Builder::new().name("shardis-sentinel".into());
         thread
             .spawn(move || listen(&weak, &node, primary))
@@ -34,22 +35,22 @@ fn subscribe(sentinel: &Arc<Node>) -> Option<Line> {
     EVENTS.iter().try_for_each(|event| line.call::<()>("SUBSCRIBE", &[event])).ok().map(|()| line)
 }
 
-fn listen(inner: &Weak<Inner>, sentinel: &Arc<Node>, mut named: Address) {
+fn listen(servers: &Weak<Servers>, sentinel: &Arc<Node>, mut named: Address) {
     let mut line = None;
     loop {
         // A silence as long as the timeout may be a failure.
         line = line.or_else(|| subscribe(sentinel));
-        let Some(inner) = inner.upgrade() else { return };
+        let Some(servers) = servers.upgrade() else { return };
         let (settings, group) =
-            (&inner.settings, inner.settings.group.as_deref().unwrap_or_default());
+            (&servers.settings, servers.settings.group.as_deref().unwrap_or_default());
         // Only a change counts, so that a sentinel that lags behind cannot undo what another has told.
         if let Ok(primary) = ask_sentinel(&sentinel.address, group, settings)
             && primary != named
-            && inner.switch_to(&primary).is_ok()
+            && servers.switch_to(&primary).is_ok()
         {
             named = primary;
         }
-        drop(inner);
+        drop(servers);
         match &mut line {
             Some(_) => line = line.and_then(|mut line| line.receive().ok().map(|_| line)),
             None => std::thread::sleep(RECONNECT_AFTER),

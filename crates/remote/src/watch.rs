@@ -5,15 +5,15 @@ use std::sync::Arc;
 use shardis_commands::{Frame, Request, Watching};
 use shardis_keyspace::{Kind, RemoteError, Result, Value};
 
-use crate::errors::{Redirect, is_unreachable};
-use crate::exchange::{EXEC, MULTI, joined, receive_exec};
-use crate::node::Line;
-use crate::remote::{Inner, Patience, pause};
+use crate::connection::errors::is_unreachable;
+use crate::connection::framing::{EXEC, MULTI, joined, receive_exec};
+use crate::connection::node::Line;
+use crate::routing::servers::{Patience, Redirect, Servers, pause};
 
 const UNWATCH: &[u8] = b"*1\r\n$7\r\nUNWATCH\r\n";
 
 pub(crate) struct Watch {
-    inner: Arc<Inner>,
+    servers: Arc<Servers>,
     /// Absent once it has failed or been redirected, after which the transaction starts again.
     line: Option<Line>,
     now_ms: u64,
@@ -23,27 +23,27 @@ pub(crate) struct Watch {
 
 impl Watch {
     /// While a slot is being moved, its transactions wait for that to end.
-    pub fn start(inner: &Arc<Inner>, keys: &[&[u8]], patience: Patience) -> Result<Self> {
+    pub fn start(servers: &Arc<Servers>, keys: &[&[u8]], patience: Patience) -> Result<Self> {
         let (start, mut tries) = (std::time::Instant::now(), 0);
         loop {
-            let topology = inner.topology();
+            let topology = servers.topology();
             let line = topology.owner(keys.iter().copied())?.line(false);
-            let error = match line.and_then(|line| Self::on(inner, line, keys)) {
+            let error = match line.and_then(|line| Self::on(servers, line, keys)) {
                 Ok(watch) => return Ok(watch),
                 Err(error) => error,
             };
             let may_pass =
-                is_unreachable(&error) || inner.redirect(&Frame::Failed(error.clone())).is_some();
+                is_unreachable(&error) || servers.redirect(&Frame::Failed(error.clone())).is_some();
             if !may_pass || tries > 1 && start.elapsed() >= patience {
                 return Err(error);
             }
-            inner.look_again(&topology);
+            servers.look_again(&topology);
             std::thread::sleep(pause(tries));
             tries += 1;
         }
     }
 
-    fn on(inner: &Arc<Inner>, mut line: Line, keys: &[&[u8]]) -> Result<Self> {
+    fn on(servers: &Arc<Servers>, mut line: Line, keys: &[&[u8]]) -> Result<Self> {
         let mut requests = Vec::from_iter((!keys.is_empty()).then(|| Request::raw("WATCH", keys)));
         requests.extend(keys.iter().map(|key| Request::raw("TYPE", &[key])));
         requests.push(Request::for_time());
@@ -57,7 +57,7 @@ impl Watch {
         let kinds = keys.iter().zip(replies.into_iter().skip(1));
         let kinds =
             kinds.map(|(&key, reply)| (key.into(), reply.read().and_then(|kind| kind))).collect();
-        Ok(Self { inner: inner.clone(), line: Some(line), now_ms, kinds, has_read: false })
+        Ok(Self { servers: servers.clone(), line: Some(line), now_ms, kinds, has_read: false })
     }
 }
 
@@ -81,10 +81,10 @@ impl Watching for Watch {
             .and_then(|()| (0..request.commands).map(|_| line.receive()).collect());
         match replies.map(|replies| one_reply(request, replies)) {
             Err(cause) => Frame::Failed(line.node.lost(&cause, false)),
-            Ok(reply) if self.inner.redirect(&reply).is_some() => reply,
+            Ok(reply) if self.servers.redirect(&reply).is_some() => reply,
             Ok(reply) => {
                 self.line = Some(line);
-                self.inner.translate(request, reply)
+                self.servers.translate(request, reply)
             }
         }
     }
@@ -109,22 +109,22 @@ impl Watching for Watch {
             }
             Err(_) => return Ok(None),
         };
-        if let Some(redirect) = self.inner.redirect_on(&line, &reply) {
+        if let Some(redirect) = self.servers.redirect_on(&line, &reply) {
             if !matches!(redirect, Redirect::Afresh) {
-                self.inner.look_again(&self.inner.topology());
+                self.servers.look_again(&self.servers.topology());
             }
             return Ok(None);
         }
         line.give_back();
         let Some(replies) =
-            self.inner.translate(&Request::default(), reply).read::<Option<Vec<Frame>>>()?
+            self.servers.translate(&Request::default(), reply).read::<Option<Vec<Frame>>>()?
         else {
             return Ok(None);
         };
         let mut replies = replies.into_iter();
         let reply_to = |request: &Request| {
             let reply = one_reply(request, replies.by_ref().take(request.commands).collect());
-            self.inner.translate(request, reply)
+            self.servers.translate(request, reply)
         };
         Ok(Some(requests.iter().map(reply_to).collect()))
     }

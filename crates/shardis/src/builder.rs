@@ -9,15 +9,23 @@ use shardis_keyspace::{Bound, Clock, Eviction, Keyspace, Options, Result, Thresh
 use crate::Store;
 use crate::store::Services;
 
+/// Only [`Builder::persist`] names [`open_folder`], so a program that never calls it does not link the log.
+type OpenFolder = fn(&Keyspace, &Path, Fsync, Settings) -> Result<Folder>;
+
+fn open_folder(keyspace: &Keyspace, dir: &Path, fsync: Fsync, files: Settings) -> Result<Folder> {
+    let replayer = |staging| shardis_wire::replayer(staging, keyspace.now_ms());
+    Folder::open(keyspace, (dir, fsync), files, &replayer)
+}
+
 /// The settings of a [`Store`] that is not open yet.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Builder {
     options: Options,
-    folder: Option<(PathBuf, Fsync)>,
+    folder: Option<(PathBuf, Fsync, OpenFolder)>,
     files: Settings,
     #[cfg(feature = "scripts")]
-    script_limits: shardis_wire::ScriptLimits,
+    script_limits: shardis_session::ScriptLimits,
 }
 
 impl Builder {
@@ -42,7 +50,7 @@ impl Builder {
     /// Keeps the data in a folder, which is made if it is missing. The store opens with what the
     /// folder holds, whether a store or Redis left it, and logs every write to it.
     pub fn persist(mut self, dir: impl AsRef<Path>, fsync: Fsync) -> Self {
-        self.folder = Some((dir.as_ref().into(), fsync));
+        self.folder = Some((dir.as_ref().into(), fsync, open_folder));
         self
     }
 
@@ -98,18 +106,19 @@ impl Builder {
     /// script that passes either fails, and the writes that it has made stay.
     #[cfg(feature = "scripts")]
     pub fn script_limits(mut self, max_time: std::time::Duration, max_bytes: usize) -> Self {
-        self.script_limits = shardis_wire::ScriptLimits { max_time, max_bytes };
+        self.script_limits = shardis_session::ScriptLimits { max_time, max_bytes };
         self
     }
 
     /// Makes the store.
     pub fn open(self) -> Result<Store> {
         let (keyspace, files) = (Keyspace::new(self.options)?, self.files);
-        let replayer = |staging| shardis_wire::replayer(staging, keyspace.now_ms());
-        let open = |(dir, fsync): (PathBuf, _)| {
-            Folder::open(&keyspace, (&dir, fsync), files.clone(), &replayer)
+        let folder = match self.folder {
+            Some((dir, fsync, open)) => {
+                Some(Arc::new(open(&keyspace, &dir, fsync, files.clone())?))
+            }
+            None => None,
         };
-        let folder = self.folder.map(open).transpose()?.map(Arc::new);
         Ok(Store {
             keyspace,
             services: Services {

@@ -6,13 +6,14 @@ mod builder;
 #[cfg(feature = "connection")]
 mod connection;
 mod events;
+mod families;
 mod files;
-mod inspect;
+pub mod inspect;
 #[cfg(any(doc, doctest))]
 pub mod manual;
 mod metrics;
 #[cfg(feature = "redis")]
-mod migration;
+pub mod migration;
 #[cfg(feature = "server")]
 mod server;
 mod store;
@@ -21,64 +22,72 @@ pub use builder::Builder;
 #[cfg(feature = "connection")]
 pub use connection::Connection;
 pub use events::Events;
-pub use inspect::{Group, InspectOptions, KeySize, Report, Warning};
+pub use families::*;
 pub use metrics::Metrics;
 #[cfg(feature = "server")]
 pub use server::{Server, ServerOptions};
-pub use shardis_aof::{Fsync, LogStatus, Skipped, TornTail};
-pub use shardis_bloom::{Error as BloomError, Info as BloomInfo, Options as BloomOptions};
+pub use shardis_aof::Fsync;
+pub use shardis_bloom::Options as BloomOptions;
 pub use shardis_commands::{
-    Aggregate, Async, Backend, Batch, BitField, BitFieldOp, BitOp, BitUnit, Combine, Command,
-    Condition, ExpireIf, ExpireTime, Expiry, Extreme, FieldExpiry, FieldsIf, FromValue,
-    IncrOptions, Incremented, Key, Lcs, LcsMatch, LongDouble, NewTtl, Number, Overflow, Page,
-    PosOptions, Reply, Sample, ScanOptions, SetOptions, Side, SortOptions, Span, ToValue,
-    Transaction, Ttl, ZAddOptions, ZAdded, ZIter, ZRange, cmd, prelude,
+    Async, Backend, Batch, Command, Expiry, FromValue, Key, Reply, Run, Sample, SetOptions, Span,
+    ToValue, Transaction, Ttl, ZRange, cmd,
 };
-pub use shardis_hash::{Entry as HashEntry, HashRef, Limits as HashLimits};
 pub use shardis_keyspace::{
-    Bound, Clock, Error, Event, EventKind, Eviction, FileError, FileProblem, IoError, KeyError,
-    KeyProblem, Kind, MAX_STRING_BYTES, ManualClock, RemoteError, Result, Stats, Thresholds, Value,
-    WaitFuture,
+    Clock, Error, Event, EventKind, Eviction, Kind, ManualClock, RemoteError, Result, Stats, Value,
 };
-pub use shardis_list::{End, Iter as ListIter, Limits as ListLimits};
-pub use shardis_pubsub::{Lagged, Message, Subscriber, Topic};
+pub use shardis_pubsub::Lagged;
 #[cfg(feature = "redis")]
-pub use shardis_remote::{
-    MigrateError, MigrateOptions, Migration, Phase, Progress, Remote, RemoteSubscriber,
-    Side as MigrationSide, Warning as MigrationWarning, migrate,
-};
-pub use shardis_set::{Limits as SetLimits, Member as SetMember, SetRef};
-pub use shardis_zset::Limits as ZSetLimits;
+pub use shardis_remote::{MigrateOptions, Remote, migrate};
 pub use store::Store;
+
+/// The traits that give a store its commands: `use shardis::prelude::*`.
+pub mod prelude {
+    #[doc(no_inline)]
+    pub use crate::{
+        Backend, Run,
+        bitmap::{BitFieldCommands, BitmapCommands},
+        blocking::BlockingCommands,
+        bloom::BloomCommands,
+        geo::GeoCommands,
+        hash::{HashCommands, HashExpiryCommands},
+        hyperloglog::HyperLogLogCommands,
+        key::{DumpCommands, KeyCommands, ScanCommands, Scans, SortCommands},
+        list::ListCommands,
+        set::SetCommands,
+        stream::{
+            BlockingStreamCommands, StreamCommands, StreamGroupCommands, StreamPendingCommands,
+        },
+        string::{CounterCommands, LcsCommands, StringCommands},
+        zset::{ZSetAlgebraCommands, ZSetCommands, ZSetRangeCommands},
+    };
+}
+
+/// The details that an [`Error`] carries.
+pub mod error {
+    pub use shardis_keyspace::{FileError, FileProblem, IoError, KeyError, KeyProblem};
+}
+
+/// Limits on a store, and the sizes at which collections change their encoding.
+pub mod limits {
+    pub use shardis_keyspace::{Bound, MAX_STRING_BYTES, Thresholds};
+}
+
+/// What a store reports of its files. [The manual](manual::persistence) says how to use them.
+pub mod persistence {
+    pub use shardis_aof::{LogStatus, Skipped, TornTail};
+}
+
+/// Subscribers and their messages. [`Store::subscriber`] makes one.
+pub mod pubsub {
+    pub use shardis_pubsub::{Message, Subscriber, Topic};
+    #[cfg(feature = "redis")]
+    pub use shardis_remote::RemoteSubscriber;
+}
 
 /// A loading cache, locks, semaphores, rate limiters, queues, bucketed hashes and namespaces, on any [`Backend`].
 /// [The manual](manual::recipes) has an example of each.
 pub mod recipes {
     pub use shardis_recipes::*;
-}
-
-/// What the [stream commands](prelude::StreamCommands) take and return.
-pub mod stream {
-    pub use shardis_commands::{
-        AutoClaimed, ConsumerInfo, Dedup, Delivery, GroupInfo, GroupStart, PendingEntry,
-        PendingRange, PendingSummary, ReadFrom, StreamEntry, StreamInfo, XAddOptions, XIter,
-        XRange, XSetIdOptions,
-    };
-    pub use shardis_stream::{
-        AutoClaim, ClaimOptions, Deletion, Entry, Error, Fields, GroupPosition, Id, Limits, Marks,
-        NewId, ReadOptions, References, Release, Retention, Text, Threshold, Trim,
-    };
-}
-
-/// What the [geo commands](prelude::GeoCommands) take and return.
-pub mod geo {
-    pub use shardis_commands::{GeoCentre, GeoMatch, GeoOrder, GeoSearch};
-    pub use shardis_geo::{Position, Shape};
-}
-
-/// The errors and the settings of the [HyperLogLog commands](prelude::HyperLogLogCommands).
-pub mod hyperloglog {
-    pub use shardis_hyperloglog::{Error, Limits};
 }
 
 /// The resident memory that the process's stores have mapped, which a global allocator does not see.

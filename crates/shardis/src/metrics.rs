@@ -56,8 +56,9 @@ impl Metrics {
     pub fn store(self, store: &Store) -> Result<Self> {
         let (stats, limit) = (store.stats()?, store.keyspace.access().max_memory()?);
         let log = store.log_status().ok();
-        let of_log =
-            |figure: fn(&crate::LogStatus) -> u64| log.as_ref().map(figure).and_then(count);
+        let of_log = |figure: fn(&crate::persistence::LogStatus) -> u64| {
+            log.as_ref().map(figure).and_then(count)
+        };
         let figures = [
             ("hits_total", "Reads that found their key.", count(stats.hits)),
             ("misses_total", "Reads that did not.", count(stats.misses)),

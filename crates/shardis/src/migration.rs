@@ -1,8 +1,9 @@
-//! A store as one side of a migration.
+//! What [`migrate`](crate::migrate()) reports, and the stores that it can copy between.
 
 use shardis_commands::KeyCommands;
 use shardis_keyspace::{DATABASES, Eviction, Result};
-use shardis_remote::{Held, Side, page_of_keyspace};
+use shardis_remote::{Held, page_of_keyspace};
+pub use shardis_remote::{MigrateError, Migration, Phase, Progress, Side, Warning};
 
 use crate::Store;
 

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use shardis_aof::{Folder, Settings};
 use shardis_commands::{
-    Backend, Batch, Command, InProcess, Key, Place, Run, ToValue, Transaction, transact,
+    Backend, Batch, Command, Implementation, InProcess, Key, Place, Private, Run, ToValue,
+    Transaction,
 };
 use shardis_keyspace::{Bound, Error, Keyspace, Result, Stats, Thresholds};
 use shardis_pubsub::{Broker, Subscriber, Topic};
@@ -13,23 +14,23 @@ use crate::Builder;
 
 /// A keyspace of Redis's data structures, in this process. Clones share it, across threads too.
 ///
-/// Its commands are the methods of these traits, which `use shardis::prelude::*` brings in. Each command is atomic. Any write can
+/// Its commands are methods of traits, which `use shardis::prelude::*` brings in. Each command is atomic. Any write can
 /// also fail because the store [is full](Error::is_full) or its log has failed.
 ///
-/// | for | traits |
+/// | module | traits |
 /// |---|---|
-/// | keys of any kind | [`KeyCommands`](crate::prelude::KeyCommands), [`Scans`](crate::prelude::Scans), [`ScanCommands`](crate::prelude::ScanCommands) |
-/// | copying and sorting values | [`DumpCommands`](crate::prelude::DumpCommands), [`SortCommands`](crate::prelude::SortCommands) |
-/// | strings | [`StringCommands`](crate::prelude::StringCommands), [`CounterCommands`](crate::prelude::CounterCommands), [`LcsCommands`](crate::prelude::LcsCommands) |
-/// | bits | [`BitmapCommands`](crate::prelude::BitmapCommands), [`BitFieldCommands`](crate::prelude::BitFieldCommands) |
-/// | hashes | [`HashCommands`](crate::prelude::HashCommands), [`HashExpiryCommands`](crate::prelude::HashExpiryCommands) |
-/// | lists | [`ListCommands`](crate::prelude::ListCommands), [`BlockingCommands`](crate::prelude::BlockingCommands) |
-/// | sets | [`SetCommands`](crate::prelude::SetCommands) |
-/// | sorted sets | [`ZSetCommands`](crate::prelude::ZSetCommands), [`ZSetRangeCommands`](crate::prelude::ZSetRangeCommands), [`ZSetAlgebraCommands`](crate::prelude::ZSetAlgebraCommands) |
-/// | streams | [`StreamCommands`](crate::prelude::StreamCommands), [`BlockingStreamCommands`](crate::prelude::BlockingStreamCommands) |
-/// | consumer groups | [`StreamGroupCommands`](crate::prelude::StreamGroupCommands), [`StreamPendingCommands`](crate::prelude::StreamPendingCommands) |
-/// | estimates | [`BloomCommands`](crate::prelude::BloomCommands), [`HyperLogLogCommands`](crate::prelude::HyperLogLogCommands) |
-/// | positions | [`GeoCommands`](crate::prelude::GeoCommands) |
+/// | [`key`](crate::key) | [`KeyCommands`](crate::key::KeyCommands), [`Scans`](crate::key::Scans), [`ScanCommands`](crate::key::ScanCommands), [`SortCommands`](crate::key::SortCommands), [`DumpCommands`](crate::key::DumpCommands) |
+/// | [`string`](crate::string) | [`StringCommands`](crate::string::StringCommands), [`CounterCommands`](crate::string::CounterCommands), [`LcsCommands`](crate::string::LcsCommands) |
+/// | [`bitmap`](crate::bitmap) | [`BitmapCommands`](crate::bitmap::BitmapCommands), [`BitFieldCommands`](crate::bitmap::BitFieldCommands) |
+/// | [`hash`](crate::hash) | [`HashCommands`](crate::hash::HashCommands), [`HashExpiryCommands`](crate::hash::HashExpiryCommands) |
+/// | [`list`](crate::list) | [`ListCommands`](crate::list::ListCommands) |
+/// | [`set`](crate::set) | [`SetCommands`](crate::set::SetCommands) |
+/// | [`zset`](crate::zset) | [`ZSetCommands`](crate::zset::ZSetCommands), [`ZSetRangeCommands`](crate::zset::ZSetRangeCommands), [`ZSetAlgebraCommands`](crate::zset::ZSetAlgebraCommands) |
+/// | [`blocking`](crate::blocking) | [`BlockingCommands`](crate::blocking::BlockingCommands) |
+/// | [`stream`](crate::stream) | [`StreamCommands`](crate::stream::StreamCommands), [`BlockingStreamCommands`](crate::stream::BlockingStreamCommands), [`StreamGroupCommands`](crate::stream::StreamGroupCommands), [`StreamPendingCommands`](crate::stream::StreamPendingCommands) |
+/// | [`bloom`](crate::bloom) | [`BloomCommands`](crate::bloom::BloomCommands) |
+/// | [`hyperloglog`](crate::hyperloglog) | [`HyperLogLogCommands`](crate::hyperloglog::HyperLogLogCommands) |
+/// | [`geo`](crate::geo) | [`GeoCommands`](crate::geo::GeoCommands) |
 #[derive(Clone, Debug)]
 pub struct Store {
     pub(crate) keyspace: Keyspace,
@@ -44,9 +45,9 @@ pub(crate) struct Services {
     pub files: Settings,
     #[cfg(feature = "scripts")]
     #[cfg_attr(not(any(feature = "server", feature = "connection")), expect(dead_code))]
-    pub script_limits: shardis_wire::ScriptLimits,
+    pub script_limits: shardis_session::ScriptLimits,
     #[cfg(any(feature = "server", feature = "connection"))]
-    pub host: std::sync::OnceLock<Arc<shardis_wire::Host>>,
+    pub host: std::sync::OnceLock<Arc<shardis_session::Host>>,
 }
 
 impl Store {
@@ -79,7 +80,7 @@ impl Store {
     /// # Ok::<(), shardis::Error>(())
     /// ```
     pub fn batch(&self) -> Batch<'_> {
-        Batch::new(self.place())
+        Backend::batch(self)
     }
 
     /// Runs `body` with `keys` locked, and then the commands that it queued, all as one step.
@@ -110,7 +111,7 @@ impl Store {
         keys: &[impl Key],
         body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R>,
     ) -> Result<R> {
-        transact(self.place(), keys, body)
+        Backend::transaction(self, keys, body)
     }
 
     /// As [`Self::transaction`], for a closure with an error type of its own.
@@ -119,7 +120,7 @@ impl Store {
         keys: &[impl Key],
         body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
     ) -> Result<R, E> {
-        transact(self.place(), keys, body)
+        Backend::try_transaction(self, keys, body)
     }
 
     /// `PUBLISH`: sends a message to a channel's subscribers, and returns how many it reached.
@@ -143,11 +144,11 @@ impl Store {
     }
 
     #[cfg(any(feature = "server", feature = "connection"))]
-    pub(crate) fn host(&self) -> Arc<shardis_wire::Host> {
+    pub(crate) fn host(&self) -> Arc<shardis_session::Host> {
         let Services { broker, folder, .. } = &*self.services;
         let new = || {
             let host =
-                shardis_wire::Host::new(self.keyspace.clone(), broker.clone(), folder.clone());
+                shardis_session::Host::new(self.keyspace.clone(), broker.clone(), folder.clone());
             #[cfg(feature = "scripts")]
             let host = host.with_script_limits(self.services.script_limits);
             host.into()
@@ -205,15 +206,13 @@ impl Run for Store {
     }
 }
 
-impl Backend for Store {
+impl Implementation for Store {
     #[inline(always)]
-    fn place(&self) -> Place<'_> {
+    fn locate(&self, _: Private) -> Place<'_> {
         Place::Local(&self.keyspace)
     }
 }
 
-impl InProcess for Store {
-    fn keyspace(&self) -> &Keyspace {
-        &self.keyspace
-    }
-}
+impl Backend for Store {}
+
+impl InProcess for Store {}

@@ -1,6 +1,7 @@
 //! Reading arguments, with Redis's words for what is wrong with them.
 
 use std::ops::{Deref, RangeInclusive};
+use std::time::Duration;
 
 use shardis_keyspace::DATABASES;
 use shardis_resp::parse_i64;
@@ -9,20 +10,21 @@ use smallvec::SmallVec;
 use crate::failure::{Failure, Outcome, SYNTAX};
 
 /// A request: the command's name, then its arguments.
-pub(crate) type Args<'a> = &'a [&'a [u8]];
+pub type Args<'a> = &'a [&'a [u8]];
 
 type Pair<'a> = (&'a [u8], &'a [u8]);
 
 const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
 
 /// An argument in lower case, to match on. One too long for any keyword reads as empty.
-pub(crate) struct Keyword {
+pub struct Keyword {
     bytes: [u8; 24],
     len: usize,
 }
 
+/// Makes a [`Keyword`] of an argument.
 #[inline]
-pub(crate) fn keyword(arg: &[u8]) -> Keyword {
+pub fn keyword(arg: &[u8]) -> Keyword {
     let mut word = Keyword { bytes: [0; 24], len: 0 };
     if let Some(bytes) = word.bytes.get_mut(..arg.len()) {
         bytes.copy_from_slice(arg);
@@ -41,23 +43,25 @@ impl Deref for Keyword {
     }
 }
 
+/// Whether an argument is `word`, in any case.
 #[inline]
-pub(crate) fn is(arg: &[u8], word: &str) -> bool {
+pub fn is(arg: &[u8], word: &str) -> bool {
     arg.eq_ignore_ascii_case(word.as_bytes())
 }
 
 /// What the keyword in `arg` stands for.
-pub(crate) fn choice<T: Copy>(arg: &[u8], choices: &[(&str, T)]) -> Outcome<T> {
+pub fn choice<T: Copy>(arg: &[u8], choices: &[(&str, T)]) -> Outcome<T> {
     choices.iter().find(|(word, _)| is(arg, word)).map(|&(_, value)| value).ok_or(SYNTAX)
 }
 
+/// Reads an integer.
 #[inline]
-pub(crate) fn int(arg: &[u8]) -> Outcome<i64> {
+pub fn int(arg: &[u8]) -> Outcome<i64> {
     parse_i64(arg).ok_or(Failure::Said(NOT_AN_INTEGER))
 }
 
 /// An integer of at least `least`, with one message for every way that it is not.
-pub(crate) fn at_least(arg: &[u8], least: usize, message: &'static str) -> Outcome<usize> {
+pub fn at_least(arg: &[u8], least: usize, message: &'static str) -> Outcome<usize> {
     let number = parse_i64(arg).and_then(|number| usize::try_from(number).ok());
     number.filter(|&number| number >= least).ok_or(Failure::Said(message))
 }
@@ -67,18 +71,25 @@ pub(crate) fn not_negative(arg: &[u8], message: &'static str) -> Outcome<u64> {
     int(arg)?.try_into().or(Err(Failure::Said(message)))
 }
 
-pub(crate) fn count(arg: &[u8]) -> Outcome<usize> {
+/// Reads an integer that is not negative.
+pub fn count(arg: &[u8]) -> Outcome<usize> {
     at_least(arg, 0, "ERR value is out of range, must be positive")
 }
 
-pub(crate) fn within(arg: &[u8], range: RangeInclusive<i64>) -> Outcome<i64> {
-    let (least, most) = (range.start(), range.end());
-    let outside =
-        || format!("ERR value is out of range, value must between {least} and {most}").into();
-    Some(int(arg)?).filter(|number| range.contains(number)).ok_or_else(outside)
+/// Reads an integer in a range.
+pub fn within(arg: &[u8], range: RangeInclusive<i64>) -> Outcome<i64> {
+    let number = int(arg)?;
+    if !range.contains(&number) {
+        let (least, most) = range.into_inner();
+        return Err(
+            format!("ERR value is out of range, value must between {least} and {most}").into()
+        );
+    }
+    Ok(number)
 }
 
-pub(crate) fn db_index(arg: &[u8]) -> Outcome<usize> {
+/// Reads the number of a database.
+pub fn db_index(arg: &[u8]) -> Outcome<usize> {
     let index = within(arg, i32::MIN.into()..=i32::MAX.into())?;
     usize::try_from(index)
         .ok()
@@ -91,6 +102,17 @@ pub(crate) fn float(arg: &[u8]) -> Outcome<f64> {
     shardis_resp::parse_f64(arg).ok_or("ERR value is not a valid float".into())
 }
 
+/// Reads a timeout in milliseconds, where zero means for ever.
+pub fn timeout_ms(arg: &[u8], now_ms: u64) -> Outcome<Option<Duration>> {
+    match parse_i64(arg).ok_or("ERR timeout is not an integer or out of range")? {
+        ..0 => Err("ERR timeout is negative".into()),
+        ms if ms.checked_add_unsigned(now_ms).is_none() => {
+            Err("ERR timeout is out of range".into())
+        }
+        ms => Ok((ms > 0).then(|| Duration::from_millis(ms as u64))),
+    }
+}
+
 /// Takes the arguments two at a time. An odd number of them is a wrong number.
 #[inline]
 pub(crate) fn pairs<'a>(args: Args<'a>) -> Outcome<SmallVec<Pair<'a>, 8>> {
@@ -101,9 +123,10 @@ pub(crate) fn pairs<'a>(args: Args<'a>) -> Outcome<SmallVec<Pair<'a>, 8>> {
 }
 
 /// The options at the end of a command, to take one at a time.
-pub(crate) struct Options<'a>(pub Args<'a>);
+pub struct Options<'a>(pub Args<'a>);
 
 impl<'a> Options<'a> {
+    /// Takes the name of the next option, if there is one.
     #[inline]
     pub fn next_keyword(&mut self) -> Option<Keyword> {
         self.0.split_off_first().map(|arg| keyword(arg))
@@ -114,17 +137,8 @@ impl<'a> Options<'a> {
         self.0.split_off_first().copied().ok_or(SYNTAX)
     }
 
+    /// The `count` arguments that an option must have.
     pub fn values(&mut self, count: usize) -> Outcome<Args<'a>> {
         self.0.split_off(..count).ok_or(SYNTAX)
     }
-}
-
-/// Reads a size as Redis's settings do: `64mb` is 64 × 2²⁰ bytes, and `64m` is 64 million.
-pub fn parse_memory(text: &[u8]) -> Option<usize> {
-    let (digits, unit) =
-        text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
-    let units = [("", 1), ("b", 1), ("k", 1000), ("m", 1_000_000), ("g", 1_000_000_000)];
-    let binary = [("kb", 1 << 10), ("mb", 1 << 20), ("gb", 1 << 30)];
-    let unit = choice(unit, &units).or_else(|_| choice(unit, &binary)).ok()?;
-    str::from_utf8(digits).ok()?.parse::<usize>().ok()?.checked_mul(unit)
 }

@@ -1,237 +1,175 @@
-//! What a command's handler works with.
+//! What the handler of a data command works with.
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use shardis_commands::Command;
-use shardis_keyspace::{Access, Bound, Value, Wait, WaitFuture, Watch};
-use shardis_pubsub::{Subscriber, Topic};
+use shardis_commands::{Command, Footprint};
+use shardis_keyspace::{Access, Kind, Result};
 use shardis_resp::Writer;
 
+use crate::answer::Answer;
+use crate::args::Args;
 use crate::failure::Outcome;
-use crate::host::{Activity, Host, Profile};
-use crate::multi::Queue;
-use crate::session::Peer;
-use crate::timing::Tallies;
+use crate::spec::{ANY_KEY, Keys, MAY_WRITE, Spec, WRITES};
+use crate::table::Entry;
 
-pub(crate) struct Context<'c, 'a> {
-    pub access: &'c mut Access<'a>,
-    pub out: &'c mut Writer,
-    pub host: &'c Host,
-    pub client: &'c mut Client,
-    /// Called now and then by a busy script, so that its thread can answer other clients.
-    pub pause: &'c mut dyn FnMut(),
+/// Parses a request for a data command, runs the typed command, and writes its reply.
+pub type Handler = fn(&mut Context<'_, '_>, Args<'_>) -> Outcome;
+
+pub(crate) type DataCommand = Entry<Handler>;
+
+/// One row of a family's table.
+pub(crate) const fn spec(
+    name: &'static str,
+    arity: i32,
+    flags: u16,
+    keys: Keys,
+    handler: Handler,
+) -> DataCommand {
+    Entry { spec: Spec { name, arity, flags, keys }, handler }
 }
 
-/// One client's state.
-pub(crate) struct Client {
-    pub id: u64,
-    pub peer: Peer,
-    pub profile: Arc<Mutex<Profile>>,
-    pub db: usize,
-    pub last_command: &'static str,
-    pub is_authenticated: bool,
-    pub is_closing: bool,
-    /// Whether it is in a transaction, a script or a log, where no command blocks.
-    pub is_in_exec: bool,
-    pub is_in_script: bool,
-    pub is_replaying: bool,
-    pub queue: Option<Queue>,
-    pub watch: Option<Watch>,
-    pub is_watch_broken: bool,
-    pub subscriber: Option<Subscriber>,
-    /// About the memory that its watches, and its subscriptions, take.
-    pub watch_bytes: usize,
-    pub subscription_bytes: usize,
-    pub blocked: Option<Blocked>,
-    /// A limit to set once no lock is held.
-    pub new_max_memory: Option<Option<Bound>>,
-    /// When its last command ended, or its present requests came.
-    pub clock: Instant,
-    /// What has not been added to its profile yet.
-    pub tallies: Tallies,
+/// Who has sent a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// A client, outside any transaction. No other caller is ever made to wait.
+    Client,
+    /// `EXEC`.
+    Transaction,
+    /// A script.
+    Script,
+    /// A log that is being replayed.
+    Log,
 }
 
-pub(crate) struct Blocked {
-    pub pop: Pop,
-    /// Counts the client as blocked for as long as it lives.
-    pub _token: Arc<()>,
+/// Tries a blocking command once. If it can be answered, this writes the reply and returns true.
+pub type Attempt = Box<dyn FnMut(&mut Access<'_>, &mut Writer) -> Result<bool> + Send + Sync>;
+
+/// What a blocking command waits for, when it could not be answered at once.
+pub struct Blocking {
+    /// The keys whose changes may let it be answered.
+    pub keys: Vec<Box<[u8]>>,
+    /// What one of the keys must hold.
+    pub kind: Kind,
+    /// How long to wait, or `None` for ever.
+    pub timeout: Option<Duration>,
+    /// How often to try even though no key has changed.
+    pub retry: Option<Duration>,
+    /// What to try.
+    pub attempt: Attempt,
 }
 
-/// A wait that gives a reply.
-pub(crate) enum Pop {
-    /// Served by whoever pushes, until a deadline.
-    Remote(Wait<Vec<u8>>, Option<Instant>),
-    Local(WaitFuture<Vec<u8>>),
+/// A request, with what its table declares of it.
+#[derive(Clone, Copy)]
+pub(crate) struct Declared<'c> {
+    spec: &'c Spec,
+    args: Args<'c>,
 }
 
-impl Client {
-    pub fn subscriptions(&self) -> [usize; 3] {
-        let count = |topic| self.subscriber.as_ref().map_or(0, |it| it.names(topic).len());
-        [Topic::Channel, Topic::Pattern, Topic::Shard].map(count)
+impl Declared<'_> {
+    /// Runs the typed command that the request was parsed into.
+    #[inline(always)]
+    pub fn run<C: Command>(self, command: C, access: &mut Access<'_>) -> Outcome<C::Output> {
+        if cfg!(debug_assertions) {
+            let mut footprint = Footprint::default();
+            command.footprint(&mut footprint);
+            self.assert_covers(&footprint);
+        }
+        Ok(command.apply(access)?)
     }
 
-    #[inline]
-    pub fn is_subscribed(&self) -> bool {
-        self.subscriber.is_some() && self.subscriptions() != [0; 3]
+    /// `EXEC` locks the keys that the spec names, and a typed transaction those in the footprint.
+    /// So a debug build checks that the spec allows all that the footprint has.
+    fn assert_covers(self, footprint: &Footprint<'_>) {
+        let Self { spec, args } = self;
+        let name = spec.name;
+        let may_write = spec.has(WRITES) || spec.has(MAY_WRITE);
+        assert!(may_write || !footprint.writes(), "{name} writes, and its spec does not say so");
+        if !spec.has(ANY_KEY) {
+            assert!(
+                !footprint.is_unbounded(),
+                "{name} may use any key, and its spec does not say so"
+            );
+            let declared: ahash::AHashSet<_> = spec.keys_in(args).collect();
+            let is_covered = footprint.keys().all(|key| declared.contains(key));
+            assert!(is_covered, "{name} uses a key that its spec does not name");
+        }
     }
+}
 
-    pub fn unwatch(&mut self) -> Option<Watch> {
-        (self.watch_bytes, self.is_watch_broken) = (0, false);
-        self.watch.take()
-    }
+/// The keyspace and the reply buffer, for one request.
+pub struct Context<'c, 'a> {
+    pub(crate) access: &'c mut Access<'a>,
+    pub(crate) out: &'c mut Writer,
+    pub(crate) caller: Caller,
+    pub(crate) declared: Declared<'c>,
+    /// Set by a handler that has written no reply, because its caller must wait for one.
+    pub(crate) blocking: Option<Box<Blocking>>,
+}
 
-    /// Brings the profile that other clients see up to date.
-    pub fn publish_activity(&mut self, is_resp3: bool) {
-        let mut profile = self.profile.lock();
-        profile.tallies.add(&self.tallies);
-        self.tallies.0.clear();
-        profile.activity = Activity {
-            db: self.db,
-            subscriptions: self.subscriptions(),
-            queued: self.queue.as_ref().map(Queue::len),
-            is_blocked: self.blocked.is_some(),
-            is_resp3,
-            last_command: self.last_command,
-        };
-    }
+/// Runs a request whose number of arguments has been checked. If the caller has to wait for its
+/// reply, this returns what to wait for.
+#[inline]
+pub fn execute(
+    (spec, handler): (&Spec, Handler),
+    args: Args<'_>,
+    caller: Caller,
+    access: &mut Access<'_>,
+    out: &mut Writer,
+) -> Outcome<Option<Box<Blocking>>> {
+    let mut cx = Context { access, out, caller, declared: Declared { spec, args }, blocking: None };
+    handler(&mut cx, args)?;
+    Ok(cx.blocking)
 }
 
 impl Context<'_, '_> {
     #[inline(always)]
-    pub fn run<C: Command>(&mut self, command: C) -> Outcome<C::Output> {
-        Ok(command.apply(self.access)?)
+    pub(crate) fn run<C: Command>(&mut self, command: C) -> Outcome<C::Output> {
+        self.declared.run(command, self.access)
     }
 
     /// Runs a command, and replies with its output in the usual form for that type.
     #[inline(always)]
-    pub fn answer<C: Command<Output: Answer>>(&mut self, command: C) -> Outcome {
+    pub(crate) fn answer<C: Command<Output: Answer>>(&mut self, command: C) -> Outcome {
         let output = self.run(command)?;
         self.reply(output)
     }
 
     /// Replies with whatever `write` writes.
     #[inline(always)]
-    pub fn reply_with(&mut self, write: impl FnOnce(&mut Writer)) -> Outcome {
+    pub(crate) fn reply_with(&mut self, write: impl FnOnce(&mut Writer)) -> Outcome {
         write(self.out);
         Ok(())
     }
 
     #[inline(always)]
-    pub fn reply(&mut self, answer: impl Answer) -> Outcome {
-        answer.write(self.out);
-        Ok(())
+    pub(crate) fn reply(&mut self, answer: impl Answer) -> Outcome {
+        self.reply_with(|out| answer.write(out))
     }
 }
 
-/// An output that has one usual form as a reply.
-pub(crate) trait Answer {
-    fn write(&self, out: &mut Writer);
-}
+#[cfg(test)]
+mod tests {
+    use shardis_commands::cmd;
 
-macro_rules! answers {
-    ($($type:ty => |$value:pat_param, $out:ident| $write:expr;)*) => {$(
-        impl Answer for $type {
-            #[inline]
-            fn write(&self, $out: &mut shardis_resp::Writer) {
-                let $value = self;
-                $write
-            }
-        }
-    )*};
-}
-pub(crate) use answers;
+    use super::*;
+    use crate::spec::{KEY, READS};
 
-answers! {
-    () => |_, out| out.ok();
-    bool => |&flag, out| out.int(flag.into());
-    i64 => |&number, out| out.int(number);
-    u64 => |&number, out| out.int(number as i64);
-    usize => |&number, out| out.count(number);
-    f64 => |&number, out| out.double(number);
-    Value => |bytes, out| out.bulk(bytes);
-    &[u8] => |bytes, out| out.bulk(bytes);
-    &str => |text, out| out.bulk(text.as_bytes());
-    String => |text, out| out.bulk(text.as_bytes());
-}
-
-impl Answer for &dyn Answer {
-    fn write(&self, out: &mut Writer) {
-        (**self).write(out);
+    fn check(flags: u16, command: impl Command) {
+        let spec = Spec { name: "test", arity: 3, flags, keys: KEY };
+        let mut footprint = Footprint::default();
+        command.footprint(&mut footprint);
+        Declared { spec: &spec, args: &[b"test", b"from", b"to"] }.assert_covers(&footprint);
     }
-}
 
-impl<T: Answer> Answer for Option<T> {
-    #[inline]
-    fn write(&self, out: &mut Writer) {
-        match self {
-            Some(answer) => answer.write(out),
-            None => out.null(),
-        }
+    #[test]
+    #[should_panic = "uses a key that its spec does not name"]
+    fn a_key_that_the_spec_lacks_is_noticed() {
+        check(WRITES, cmd::rename("from", "to"));
     }
-}
 
-impl<T: Answer> Answer for Vec<T> {
-    fn write(&self, out: &mut Writer) {
-        out.array(self.len());
-        self.iter().for_each(|answer| answer.write(out));
+    #[test]
+    #[should_panic = "writes, and its spec does not say so"]
+    fn a_write_that_the_spec_lacks_is_noticed() {
+        check(READS, cmd::del("from"));
     }
-}
-
-impl<A: Answer, B: Answer> Answer for (A, B) {
-    fn write(&self, out: &mut Writer) {
-        out.array(2);
-        self.0.write(out);
-        self.1.write(out);
-    }
-}
-
-/// An array, or the null that stands for none.
-pub(crate) struct OrNullArray<T>(pub Option<T>);
-
-impl<T: Answer> Answer for OrNullArray<T> {
-    fn write(&self, out: &mut Writer) {
-        match &self.0 {
-            Some(answer) => answer.write(out),
-            None => out.null_array(),
-        }
-    }
-}
-
-pub(crate) fn write_map<I, K: Answer, V: Answer>(out: &mut Writer, pairs: I)
-where
-    I: IntoIterator<Item = (K, V), IntoIter: ExactSizeIterator>,
-{
-    let pairs = pairs.into_iter();
-    out.map(pairs.len());
-    pairs.for_each(|(name, value)| (name.write(out), value.write(out)).1);
-}
-
-/// Writes a map whose values have different types.
-pub(crate) fn write_facts(out: &mut Writer, facts: &[(&str, &dyn Answer)]) {
-    write_map(out, facts.iter().copied());
-}
-
-/// Writes names, each with its score or value if `with_seconds`.
-#[inline]
-pub(crate) fn write_pairs(
-    out: &mut Writer,
-    pairs: impl ExactSizeIterator<Item = (impl Answer, impl Answer)>,
-    with_seconds: bool,
-) {
-    if with_seconds {
-        out.pairs(pairs.len())
-    } else {
-        out.array(pairs.len())
-    }
-    pairs.for_each(|(name, second)| {
-        if with_seconds {
-            out.pair();
-        }
-        name.write(out);
-        if with_seconds {
-            second.write(out);
-        }
-    });
 }

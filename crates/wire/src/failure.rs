@@ -4,20 +4,23 @@ use shardis_bloom::Error as BloomError;
 use shardis_keyspace::{Error, FileProblem};
 use shardis_resp::Writer;
 
-pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+/// What a handler returns.
+pub type Outcome<T = ()> = Result<T, Failure>;
 
-pub(crate) const SYNTAX: Failure = Failure::Said("ERR syntax error");
-pub(crate) const BUSY: Failure = Failure::Said(
-    "BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.",
-);
+/// Redis's error for options that make no sense.
+pub const SYNTAX: Failure = Failure::Said("ERR syntax error");
 const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 
+/// An error reply that has not been written yet.
 #[derive(Debug)]
-pub(crate) enum Failure {
+pub enum Failure {
     /// The whole reply, starting with its code.
     Said(&'static str),
+    /// The same, for a reply that was put together for this request.
     Composed(Vec<u8>),
+    /// The request has the wrong number of arguments.
     Arity,
+    /// The typed command failed.
     Store(Error),
 }
 
@@ -40,7 +43,7 @@ impl From<Error> for Failure {
 }
 
 /// What C prints of an argument: the bytes before any NUL, up to a limit.
-pub(crate) fn printed(arg: &[u8], max_len: usize) -> &[u8] {
+pub fn printed(arg: &[u8], max_len: usize) -> &[u8] {
     &arg[..arg.iter().take(max_len).take_while(|&&byte| byte != 0).count()]
 }
 
@@ -50,14 +53,21 @@ impl Failure {
         Self::Composed([before.as_bytes(), printed(arg, 4096), after.as_bytes()].concat())
     }
 
-    /// Gives a failure of the store that `is_it` another wording.
-    pub fn reworded(self, is_it: impl Fn(&Error) -> bool, text: &'static str) -> Self {
+    /// The error of a subcommand whose options make no sense.
+    pub fn misused(args: &[&[u8]]) -> Self {
+        let advice = format!("'. Try {} HELP.", args[0].to_ascii_uppercase().escape_ascii());
+        Self::about("ERR unknown subcommand or wrong number of arguments for '", args[1], &advice)
+    }
+
+    /// Replaces the wording with `text`, if this is an error of the store that `matches`.
+    pub fn reworded(self, matches: impl Fn(&Error) -> bool, text: &'static str) -> Self {
         match self {
-            Self::Store(error) if is_it(&error) => Self::Said(text),
+            Self::Store(error) if matches(&error) => Self::Said(text),
             other => other,
         }
     }
 
+    /// The text of the reply, for a request for `command`.
     pub fn text(self, command: &str) -> Vec<u8> {
         let parent = command.split_once('|').map_or(command, |(parent, _)| parent);
         match self {
@@ -93,6 +103,7 @@ impl Failure {
         }
     }
 
+    /// Writes the reply, for a request for `command`.
     #[cold]
     pub fn write(self, command: &str, out: &mut Writer) {
         out.error(self.text(command));

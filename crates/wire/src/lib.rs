@@ -1,26 +1,16 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
-mod args;
-mod busy;
+pub mod answer;
+pub mod args;
 mod context;
-mod dispatch;
-mod failure;
+pub mod failure;
 mod families;
-mod host;
-mod multi;
 mod replay;
-#[cfg(feature = "scripts")]
-mod scripts;
-mod session;
+pub mod spec;
 mod table;
-mod timing;
 
-pub use args::parse_memory;
-pub use families::config::parse_policy;
-pub use host::Host;
+pub use context::{Attempt, Blocking, Caller, Context, Handler, execute};
+pub use families::data_commands;
 pub use replay::replayer;
-#[cfg(feature = "scripts")]
-pub use scripts::ScriptLimits;
-pub use session::{Peer, Session};
-pub use table::commands_markdown;
+pub use table::{Entry, Table};

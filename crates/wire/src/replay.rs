@@ -1,41 +1,74 @@
 //! Runs the commands of a log.
 
-use std::sync::Arc;
+use std::sync::LazyLock;
 
 use bstr::BStr;
 use shardis_aof::Apply;
 use shardis_keyspace::{FileProblem, Keyspace};
-use shardis_resp::parse_i64;
+use shardis_resp::{Writer, parse_i64};
 
-use crate::args::{Args, is};
-use crate::table::{self, WRITES};
-use crate::{Host, Peer, Session};
+use crate::args::{Args, db_index, is};
+use crate::context::{Caller, DataCommand, Handler, execute};
+use crate::failure::{Failure, Outcome};
+use crate::families::data_commands;
+use crate::spec::WRITES;
+use crate::table::Table;
+
+/// A buffer for replies that has grown past this is freed.
+const KEPT_REPLY_BYTES: usize = 1 << 20;
+
+static TABLE: LazyLock<Table<Handler>> = LazyLock::new(|| Table::new(data_commands()));
+
+struct Replayer {
+    staging: Keyspace,
+    now_ms: u64,
+    db: usize,
+    /// Takes the replies, which nobody reads.
+    out: Writer,
+}
 
 /// The function that replays a log into a staging keyspace, whose clock stands at zero. A time to
 /// live that is relative, as only old versions of Redis log, counts from `now_ms`.
 pub fn replayer(staging: Keyspace, now_ms: u64) -> Box<Apply<'static>> {
-    let host = Host::new(staging, Arc::default(), None);
-    let mut session = Session::new(host.into(), Peer::local(0));
+    let mut replayer = Replayer { staging, now_ms, db: 0, out: Writer::default() };
     Box::new(move |args| {
         let name = || BStr::new(&args[0][..args[0].len().min(40)].to_ascii_uppercase()).to_string();
-        let spec = table::find(args).filter(|spec| spec.has(WRITES) || spec.name == "select");
-        let spec =
-            spec.ok_or_else(|| FileProblem::Unsupported(format!("the command {:?}", name())))?;
-        let outcome = match relative_expiry(spec.name, args) {
-            None => session.run_unanswered(spec, args),
-            Some((at, ttl, unit_ms)) => {
-                let deadline = ttl.saturating_add((now_ms / unit_ms) as i64).to_string();
-                session.run_unanswered(
-                    spec,
-                    &[&args[..at], &[deadline.as_bytes()], &args[at + 1..]].concat(),
-                )
-            }
+        let (command, outcome) = match TABLE.find(args) {
+            Some(command) if command.has(WRITES) => (command.name, replayer.write(command, args)),
+            _ if is(args[0], "select") => ("select", replayer.select(args)),
+            _ => return Err(FileProblem::Unsupported(format!("the command {:?}", name()))),
         };
         outcome.map_err(|failure| {
-            let why = failure.text(spec.name);
+            let why = failure.text(command);
             FileProblem::Damaged(format!("{} fails with {:?}", name(), BStr::new(&why)))
         })
     })
+}
+
+impl Replayer {
+    fn select(&mut self, args: Args<'_>) -> Outcome {
+        let [_, index] = args else { return Err(Failure::Arity) };
+        self.db = db_index(index)?;
+        Ok(())
+    }
+
+    fn write(&mut self, command: &DataCommand, args: Args<'_>) -> Outcome {
+        if !command.takes(args.len()) {
+            return Err(Failure::Arity);
+        }
+        let Some((at, ttl, unit_ms)) = relative_expiry(command.name, args) else {
+            return self.run(command, args);
+        };
+        let deadline = ttl.saturating_add((self.now_ms / unit_ms) as i64).to_string();
+        self.run(command, &[&args[..at], &[deadline.as_bytes()], &args[at + 1..]].concat())
+    }
+
+    fn run(&mut self, command: &DataCommand, args: Args<'_>) -> Outcome {
+        let mut access = self.staging.access();
+        access.select(self.db)?;
+        self.out.clear(KEPT_REPLY_BYTES);
+        execute((command, command.handler), args, Caller::Log, &mut access, &mut self.out).map(drop)
+    }
 }
 
 /// Where a command has a time from now, how long that is, and in what unit.

@@ -79,7 +79,7 @@ impl Collections for Kevy {
     fn zrange(&self, key: &[u8], first: i64, last: i64) -> usize {
         touch_scored(self.0.zrange(key, first, last).unwrap())
     }
-    fn zrangebyscore(&self, key: &[u8], min: f64, max: f64) -> usize {
+    fn zrange_by_score(&self, key: &[u8], min: f64, max: f64) -> usize {
         touch_scored(self.0.zrange_by_score(key, min, max).unwrap())
     }
     fn zpopmin(&self, key: &[u8]) -> usize {

@@ -37,7 +37,7 @@ pub trait Collections: Sync {
     fn zscore(&self, key: &[u8], member: &[u8]) -> Option<f64>;
     fn zrank(&self, key: &[u8], member: &[u8]) -> Option<usize>;
     fn zrange(&self, key: &[u8], first: i64, last: i64) -> usize;
-    fn zrangebyscore(&self, key: &[u8], min: f64, max: f64) -> usize;
+    fn zrange_by_score(&self, key: &[u8], min: f64, max: f64) -> usize;
     fn zpopmin(&self, key: &[u8]) -> usize;
     fn lpush(&self, key: &[u8], element: &[u8]);
     fn rpop(&self, key: &[u8]) -> usize;
@@ -76,7 +76,7 @@ impl<C: Collections> Driver for C {
             Op::Zrank => sum(batch, |it| self.zrank(&it.key, &it.name).map_or(0, one)),
             Op::Zrange => sum(batch, |it| 2 * self.zrange(&it.key, page(it).0, page(it).1)),
             Op::Zrangebyscore => sum(batch, |it| {
-                2 * self.zrangebyscore(&it.key, it.number, it.number + batch.score_span)
+                2 * self.zrange_by_score(&it.key, it.number, it.number + batch.score_span)
             }),
             Op::Zpopmin => sum(batch, |it| 2 * self.zpopmin(&it.key)),
             Op::Lpush => sum(batch, |it| {

@@ -45,11 +45,9 @@ fn use_damaged(mut bytes: Vec<u8>) {
 pub fn run(bytes: &[u8]) {
     let mut input = Unstructured::new(bytes);
     let (capacity, rate, expansion): (u8, u8, u8) = input.arbitrary().unwrap_or_default();
-    let options = Options {
-        capacity: u64::from(capacity) + 1,
-        error_rate: [0.9, 0.1, 0.01, 1e-6, 1e-60][usize::from(rate % 5)],
-        expansion: Some(u32::from(expansion % 4)).filter(|&factor| factor > 0),
-    };
+    let error_rate = [0.9, 0.1, 0.01, 1e-6, 1e-60][usize::from(rate % 5)];
+    let mut options = Options::new(u64::from(capacity) + 1, error_rate);
+    options.expansion = Some(u32::from(expansion % 4)).filter(|&factor| factor > 0);
     let (mut filter, mut added) = (BloomFilter::new(options).unwrap(), BTreeSet::new());
     while !input.is_empty()
         && let Ok(op) = input.arbitrary()

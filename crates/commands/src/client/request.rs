@@ -91,7 +91,7 @@ impl Request {
         };
         let keys =
             footprint.uses.iter().map(|used| (used.key.into(), expected(used.effect))).collect();
-        let writes = footprint.uses.iter().any(|used| used.writes());
+        let writes = footprint.writes();
         drop(footprint);
         let mut request = Self { keys, writes, is_for_valkey, ..Self::default() };
         let read = command.send(&mut request);

@@ -1,12 +1,13 @@
 //! How each kind of option is spelled in a request.
 
 use shardis_bloom::Options as BloomOptions;
+use shardis_geo::Shape;
 use shardis_list::End;
 
 use crate::{
-    Aggregate, BitFieldOp, BitOp, BitUnit, Combine, Condition, ExpireIf, Extreme, IncrOptions,
-    NewTtl, Number, Overflow, PosOptions, Request, Sample, ScanOptions, SetOptions, SortOptions,
-    ZAddOptions,
+    Aggregate, BitFieldOp, BitOp, BitUnit, Combine, Condition, ExpireIf, Extreme, Frame, GeoCentre,
+    GeoOrder, GeoSearch, IncrOptions, NewTtl, Number, Overflow, PosOptions, Request, Sample,
+    ScanOptions, SetOptions, SortOptions, ToValue, ZAddIf,
 };
 
 pub(crate) const KEEPTTL: [&str; 2] = ["KEEPTTL", ""];
@@ -32,7 +33,7 @@ impl Request {
     pub(crate) fn delete_if(&mut self, key: &[u8], condition: Condition<'_>) -> &mut Self {
         match condition {
             Condition::Always | Condition::Present => self.on("DEL", &key),
-            Condition::Absent => self.instead("EXISTS", Some(crate::Frame::Int(0))),
+            Condition::Absent => self.instead("EXISTS", Some(Frame::Int(0))),
             Condition::Equal(bytes) if self.is_for_valkey => self.on("DELIFEQ", &key).arg(bytes),
             _ => self.on("DELEX", &key).condition(condition),
         }
@@ -86,17 +87,37 @@ impl Request {
         self.arg("COUNT").count(count).arg("MAXLEN").count(max_len);
         // To Redis, zero means no limit.
         if count.min(max_len) == 0 {
-            self.instead("LLEN", Some(crate::Frame::List(Vec::new())))
+            self.instead("LLEN", Some(Frame::List(Vec::new())))
         } else {
             self
         }
     }
 
-    /// Redis refuses options that contradict each other. Returns whether these allow anything at all.
-    pub(crate) fn zadd_options(&mut self, ZAddOptions { nx, xx, gt, lt }: ZAddOptions) -> bool {
-        let nx = nx || gt && lt;
-        self.flag(nx, "NX").flag(xx, "XX").flag(gt && !nx, "GT").flag(lt && !nx, "LT");
-        !(nx && xx)
+    pub(crate) fn zadd_if(&mut self, condition: ZAddIf) -> &mut Self {
+        match condition {
+            ZAddIf::Always => self,
+            ZAddIf::Absent => self.arg("NX"),
+            ZAddIf::Present => self.arg("XX"),
+            ZAddIf::Higher => self.arg("GT"),
+            ZAddIf::Lower => self.arg("LT"),
+            ZAddIf::PresentAndHigher => self.arg("XX").arg("GT"),
+            ZAddIf::PresentAndLower => self.arg("XX").arg("LT"),
+        }
+    }
+
+    /// Redis counts either what was added or what was changed, so the size before and after tells them apart.
+    pub(crate) fn zadd_many(
+        &mut self,
+        key: &[u8],
+        members: &[(impl ToValue, f64)],
+        condition: ZAddIf,
+    ) -> &mut Self {
+        if members.is_empty() {
+            return self.instead("ZCARD", Some(Frame::List(vec![Frame::Int(0); 3])));
+        }
+        self.on("ZCARD", &key).on("ZADD", &key).zadd_if(condition).arg("CH");
+        self.each(members, |request, (member, score)| request.score(*score).arg(member))
+            .on("ZCARD", &key)
     }
 
     pub(crate) fn combine(&mut self, options: Combine<'_>, keys: usize) -> &mut Self {
@@ -147,6 +168,22 @@ impl Request {
         let width = format!("{}{}", if field.is_signed { 'i' } else { 'u' }, field.bits);
         self.option("OVERFLOW", overflow).arg(name).arg(width).arg(field.offset);
         write.into_iter().fold(self, |request, (value, _)| request.arg(value))
+    }
+
+    pub(crate) fn geo_search(&mut self, search: GeoSearch<'_>) -> &mut Self {
+        match search.centre {
+            GeoCentre::Position(at) => self.arg("FROMLONLAT").arg(at.longitude).arg(at.latitude),
+            GeoCentre::Member(member) => self.arg("FROMMEMBER").arg(member),
+        };
+        match search.shape {
+            Shape::Circle { radius } => self.arg("BYRADIUS").arg(radius),
+            Shape::Box { width, height } => self.arg("BYBOX").arg(width).arg(height),
+        };
+        self.arg("M")
+            .flag(search.order == GeoOrder::Nearest, "ASC")
+            .flag(search.order == GeoOrder::Farthest, "DESC");
+        search.count.into_iter().for_each(|count| _ = self.arg("COUNT").count(count));
+        self.flag(search.stops_early(), "ANY").check(search.check())
     }
 
     pub(crate) fn scaling(&mut self, options: BloomOptions) -> &mut Self {

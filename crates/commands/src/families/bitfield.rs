@@ -19,6 +19,7 @@ pub struct BitField {
 
 /// What a write does with a value that its field cannot hold.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Overflow {
     /// Keeps the low bits.
     #[default]
@@ -31,6 +32,7 @@ pub enum Overflow {
 
 /// One step of `BITFIELD`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum BitFieldOp {
     /// Answers the value.
     Get(BitField),
@@ -46,7 +48,7 @@ commands! {
     /// ```
     /// # use shardis::prelude::*;
     /// # let store = shardis::Store::new();
-    /// use shardis::{BitField, BitFieldOp, Overflow};
+    /// use shardis::bitmap::{BitField, BitFieldOp, Overflow};
     ///
     /// let level = BitField { is_signed: false, bits: 4, offset: 0 };
     /// assert_eq!(store.bitfield("player", &[BitFieldOp::IncrBy(level, 20, Overflow::Saturate)])?, [Some(15)]);

@@ -21,6 +21,7 @@ pub enum BitUnit {
 
 /// How `BITOP` combines strings. Shorter ones are padded with zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum BitOp {
     /// Set in all.
     And,
@@ -47,7 +48,7 @@ commands! {
     /// # use shardis::prelude::*;
     /// # let store = shardis::Store::new();
     /// store.setbit("active", 7, true)?;
-    /// assert_eq!(store.bitcount("active", .., shardis::BitUnit::Byte)?, 1);
+    /// assert_eq!(store.bitcount("active", .., shardis::bitmap::BitUnit::Byte)?, 1);
     /// # Ok::<(), shardis::Error>(())
     /// ```
     ///

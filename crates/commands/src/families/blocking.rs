@@ -1,87 +1,23 @@
 //! Pops that wait for an element.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use shardis_keyspace::{Access, Keyspace, Kind, Result, Value, WaitFuture};
 use shardis_list::End;
 
+#[cfg(feature = "client")]
+use crate::client::{Request, ServerWait};
 use crate::families::list::{self, from_first};
 use crate::run::asynchronous::Commit;
 use crate::run::pop::{Popping, Source};
 use crate::{
-    Async, Backend, Command, Extreme, Frame, FromFrame, Key, Link, Place, Request, cmd,
-    families::zset,
+    Async, Backend, Command, Extreme, InProcess, Internals, Key, Place, cmd, families::zset,
 };
 
 pub(crate) type Keys = Vec<Box<[u8]>>;
 
 pub(crate) fn owned(keys: &[impl Key]) -> Keys {
     keys.iter().map(|key| key.as_ref().into()).collect()
-}
-
-/// What has a keyspace in this process.
-pub trait InProcess {
-    /// That keyspace.
-    fn keyspace(&self) -> &Keyspace;
-}
-
-/// A wait on a server. It asks again and again, so that a connection that has died is noticed.
-pub(crate) struct Turns<'a, F> {
-    link: &'a dyn Link,
-    deadline: Option<Instant>,
-    has_asked: bool,
-    /// Makes the request that waits for so many seconds.
-    request: F,
-}
-
-impl<'a, F: Fn(f64) -> Result<Request>> Turns<'a, F> {
-    pub fn new(link: &'a dyn Link, timeout: Option<Duration>, request: F) -> Self {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        Self { link, deadline, has_asked: false, request }
-    }
-
-    fn next_request(&mut self) -> Option<Result<Request>> {
-        let left =
-            self.deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
-        // To a server, zero means for ever.
-        let ms = left.min(self.link.max_wait()).as_millis() + 1;
-        let is_over = std::mem::replace(&mut self.has_asked, true) && left.is_zero();
-        (!is_over).then(|| (self.request)(ms as f64 / 1000.0))
-    }
-
-    pub fn block<T: FromFrame>(mut self) -> Result<Option<T>> {
-        while let Some(request) = self.next_request() {
-            if let popped @ Some(_) = read_popped(self.link.exchange(&[request?]).remove(0))? {
-                return Ok(popped);
-            }
-        }
-        Ok(None)
-    }
-
-    pub async fn wait<T: FromFrame>(
-        mut self,
-        popping: Option<Popping<Option<T>>>,
-    ) -> Result<Option<T>> {
-        while let Some(request) = self.next_request() {
-            let pop = popping.as_ref().map(|popping| popping.pop.clone());
-            let reply = self.link.exchange_async(vec![request?], pop).await.remove(0);
-            if let popped @ Some(_) = read_popped(reply)? {
-                return Ok(popped);
-            }
-        }
-        Ok(None)
-    }
-}
-
-fn read_popped<T: FromFrame>(mut reply: Frame) -> Result<Option<T>> {
-    // `BZPOPMIN` runs its key, member and score together.
-    if let Frame::List(parts) = &mut reply
-        && let [Frame::Text(_), _, _] = parts[..]
-    {
-        let scored = parts.split_off(1);
-        parts.push(Frame::List(scored));
-    }
-    reply.read()
 }
 
 /// As [`Keyspace::wait_async`], but the sync of the pop is awaited too.
@@ -101,8 +37,9 @@ pub(crate) async fn wait_locally<T: Send + 'static>(
     }
 }
 
-/// Declares each command as a method that blocks, as one of a store's that returns a future, and as one of
-/// [`Async`]. It `waits` on the first so many of the keys that it `uses`, and `tries` and `sends` get all of those.
+/// Declares each command three times: as a method that blocks, as a store's method that returns a future, and as a
+/// method of [`Async`]. `uses` lists its keys, all of which `tries` and `sends` are given. `waits` is the range of
+/// those keys that it waits on.
 macro_rules! blocking {
     ($(
         $(#[$doc:meta])*
@@ -123,18 +60,15 @@ macro_rules! blocking {
                 let $used = $keys;
                 let keyspace = match self.place() {
                     Place::Local(keyspace) => keyspace,
-                    Place::Server(link) => {
+                    Place::Server(link) => on_server!(link => {
                         let request = |$seconds| Request::waiting($used, Kind::$kind, |$request| _ = $sends);
-                        return Turns::new(link, timeout.into(), request).block();
-                    }
+                        return ServerWait::new(link, timeout.into(), request).block();
+                    }),
                 };
-                // Most pops need not wait, and are spared the cost of a place in line.
-                let mut first = keyspace.access();
-                if !first.is_awaited(&$used[$awaited], Kind::$kind)?
-                    && let $access = &mut first
-                    && let Some(popped) = $attempt?
-                {
-                    return Ok(Some(popped));
+                // Most pops need not wait, so the keys are not copied until one has to.
+                let popped = keyspace.access().try_unless_awaited(&$used[$awaited], Kind::$kind, |$access| $attempt)?;
+                if popped.is_some() {
+                    return Ok(popped);
                 }
                 let (awaited, keys) = (owned(&$used[$awaited]), owned($used));
                 keyspace.wait(awaited, Kind::$kind, move |$access| { let $used = &keys[..]; $attempt }).block(timeout.into())
@@ -159,11 +93,11 @@ macro_rules! blocking {
                         let wait = (owned(&keys[$awaited]), Kind::$kind, timeout, None);
                         wait_locally(keyspace, wait, $pops, move |$access| { let $used = &keys[..]; $attempt }).await
                     }
-                    Place::Server(link) => {
+                    Place::Server(link) => on_server!(link => {
                         let $used = &keys[..];
                         let request = |$seconds| Request::waiting($used, Kind::$kind, |$request| _ = $sends);
-                        Turns::new(link, timeout, request).wait($pops).await
-                    }
+                        ServerWait::new(link, timeout, request).wait($pops).await
+                    }),
                 }
             }
         )*}

@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use shardis_keyspace::{Access, Error, Kind, Result};
 
+use crate::command::Sealed;
 use crate::families::string::set_if;
 use crate::{Key, LongDouble, NewTtl, SetOptions, ToValue};
 
@@ -11,8 +12,8 @@ use crate::{Key, LongDouble, NewTtl, SetOptions, ToValue};
 pub(crate) const NUMBER_BYTES: usize = 40;
 
 /// What a counter can count in: `i64` or [`LongDouble`].
-pub trait Number: Copy + Default + PartialOrd + ToValue + crate::FromFrame {
-    /// The option of `INCREX` that counts in it.
+pub trait Number: Copy + Default + PartialOrd + ToValue + Sealed {
+    /// The option of `INCREX` that counts in this type.
     #[doc(hidden)]
     const STEP_WORD: &str;
 
@@ -42,6 +43,9 @@ pub struct Spelling {
     digits: itoa::Buffer,
     long: Vec<u8>,
 }
+
+impl Sealed for i64 {}
+impl Sealed for LongDouble {}
 
 impl Number for i64 {
     const EVENT: &'static &'static str = &"incrby";
@@ -107,6 +111,7 @@ impl ToValue for LongDouble {
 
 /// The options of `INCREX`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct IncrOptions<N> {
     /// `LBOUND`: the least result.
     pub min: Option<N>,
@@ -118,6 +123,43 @@ pub struct IncrOptions<N> {
     pub ttl: Option<NewTtl>,
     /// `ENX`: set a time to live only if there is none.
     pub only_new_ttl: bool,
+}
+
+impl<N: Number> IncrOptions<N> {
+    /// The default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets [`min`](field@Self::min).
+    #[must_use]
+    pub fn min(self, min: N) -> Self {
+        Self { min: Some(min), ..self }
+    }
+
+    /// Sets [`max`](field@Self::max).
+    #[must_use]
+    pub fn max(self, max: N) -> Self {
+        Self { max: Some(max), ..self }
+    }
+
+    /// Sets [`saturate`](field@Self::saturate).
+    #[must_use]
+    pub fn saturate(self) -> Self {
+        Self { saturate: true, ..self }
+    }
+
+    /// Sets [`ttl`](field@Self::ttl).
+    #[must_use]
+    pub fn ttl(self, ttl: impl Into<NewTtl>) -> Self {
+        Self { ttl: Some(ttl.into()), ..self }
+    }
+
+    /// Sets [`only_new_ttl`](field@Self::only_new_ttl).
+    #[must_use]
+    pub fn only_new_ttl(self) -> Self {
+        Self { only_new_ttl: true, ..self }
+    }
 }
 
 /// What `INCREX` did.
@@ -199,7 +241,7 @@ commands! {
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
         notifies N::EVENT,
         sends |r| r.on("INCREX", &key).incr_options(by, options)
-            .then(|(value, applied)| Incremented { value, applied }),
+            .try_then(read_incremented),
         runs |a| increx(a, key.as_ref(), by, options);
 }
 

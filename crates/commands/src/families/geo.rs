@@ -4,13 +4,12 @@ use shardis_geo::{Area, Position, Shape};
 use shardis_keyspace::{Access, Error, Kind, Result, Value};
 use shardis_zset::ZSetRef;
 
-use crate::families::zset::{read_zadd, send_zadd, view, zadd};
-use crate::{
-    Effect, Frame, FromFrame, Key, Request, ToValue, ZAddOptions, ZAdded, families::zset_algebra,
-};
+use crate::families::zset::{view, zadd};
+use crate::{Effect, Key, ToValue, ZAddIf, ZAdded, families::zset_algebra};
 
 /// Where a search is centred.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum GeoCentre<'a> {
     /// `FROMLONLAT`.
     Position(Position),
@@ -32,6 +31,7 @@ impl<'a> From<&'a str> for GeoCentre<'a> {
 
 /// The order of a search's results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum GeoOrder {
     /// `ASC`: nearest first.
     #[default]
@@ -87,7 +87,7 @@ impl<'a> GeoSearch<'a> {
         Self { order, ..self }
     }
 
-    fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         if let GeoCentre::Position(position) = self.centre {
             score_of(position)?;
         }
@@ -98,7 +98,7 @@ impl<'a> GeoSearch<'a> {
         }
     }
 
-    fn stops_early(&self) -> bool {
+    pub(crate) fn stops_early(&self) -> bool {
         self.count.is_some() && (self.takes_any || self.order == GeoOrder::Any)
     }
 }
@@ -119,13 +119,6 @@ impl GeoMatch {
     /// Where it is.
     pub fn position(&self) -> Position {
         Position::from_score(self.score)
-    }
-}
-
-impl FromFrame for GeoMatch {
-    fn from_frame(frame: Frame) -> Option<Self> {
-        let (member, distance, score): (_, _, i64) = FromFrame::from_frame(frame)?;
-        Some(Self { member, distance, score: score as f64 })
     }
 }
 
@@ -156,21 +149,21 @@ commands! {
         uses |f| f.grows(key, Kind::ZSet, crate::footprint::growth([member])),
         notifies &"zadd",
         sends |r| r.on("ZADD", &key).check(score_of(position)).arg(position.score().unwrap_or(0.0)).arg(member).ask(),
-        runs |a| Ok(zadd(a, key.as_ref(), &[(&*member.to_bytes(), score_of(position)?)], ZAddOptions::default())?.added > 0);
+        runs |a| Ok(zadd(a, key.as_ref(), &[(&*member.to_bytes(), score_of(position)?)], ZAddIf::Always)?.added > 0);
 
-    /// `GEOADD` for several members, with the options of `ZADD`.
+    /// `GEOADD` for several members, under a condition as for `ZADD`.
     #[doc(alias = "GEOADD")]
-    GeoAddMany: fn geoadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, Position)], options: ZAddOptions) -> ZAdded,
+    GeoAddMany: fn geoadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, Position)], condition: ZAddIf) -> ZAdded,
         uses |f| f.grows(key, Kind::ZSet, crate::footprint::growth(members.iter().map(|(member, _)| member))),
         notifies &"zadd",
         sends |r| {
             match scored(members) {
-                Ok(members) => send_zadd(r, key.as_ref(), &members, options),
-                Err(error) => _ = r.fail(error),
+                Ok(members) => r.zadd_many(key.as_ref(), &members, condition),
+                Err(error) => r.fail(error),
             }
-            r.try_then(read_zadd)
+            .try_then(read_zadd)
         },
-        runs |a| crate::arguments::with_scored(&scored(members)?, |members| zadd(a, key.as_ref(), members, options));
+        runs |a| crate::arguments::with_scored(&scored(members)?, |members| zadd(a, key.as_ref(), members, condition));
 
     /// `GEOPOS`: where a member is.
     #[doc(alias = "GEOPOS")]
@@ -203,7 +196,7 @@ commands! {
         runs |a| view(a, key, |zset| Some(position_of(zset, &from)?.distance_to(position_of(zset, &to)?)));
 
     /// `GEOSEARCH` or `GEORADIUS`: the members in a circle or a box.
-    #[doc(alias("GEOSEARCH", "GEORADIUS"))]
+    #[doc(alias("GEOSEARCH", "GEORADIUS", "GEORADIUS_RO", "GEORADIUSBYMEMBER", "GEORADIUSBYMEMBER_RO"))]
     GeoFind: fn geosearch<'a, K: Key>(key: K, search: GeoSearch<'a>) -> Vec<GeoMatch>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("GEOSEARCH", &key).geo_search(search).arg("WITHDIST").arg("WITHHASH").ask(),
@@ -277,22 +270,4 @@ pub fn store(
     zset_algebra::store(access, destination, &[key], |access| {
         Ok(zset_algebra::sorted(find(access, key, search)?.into_iter().map(scored).collect()))
     })
-}
-
-impl Request {
-    fn geo_search(&mut self, search: GeoSearch<'_>) -> &mut Self {
-        match search.centre {
-            GeoCentre::Position(at) => self.arg("FROMLONLAT").arg(at.longitude).arg(at.latitude),
-            GeoCentre::Member(member) => self.arg("FROMMEMBER").arg(member),
-        };
-        match search.shape {
-            Shape::Circle { radius } => self.arg("BYRADIUS").arg(radius),
-            Shape::Box { width, height } => self.arg("BYBOX").arg(width).arg(height),
-        };
-        self.arg("M")
-            .flag(search.order == GeoOrder::Nearest, "ASC")
-            .flag(search.order == GeoOrder::Farthest, "DESC");
-        search.count.into_iter().for_each(|count| _ = self.arg("COUNT").count(count));
-        self.flag(search.stops_early(), "ANY").check(search.check())
-    }
 }

@@ -87,7 +87,7 @@ commands! {
     #[doc(alias = "HGETALL")]
     HGetAllWith: fn hgetall_with<K: Key, R: FnOnce(HashRef<'_>) -> T, T>(key: K, read: R) -> T,
         uses |f| f.reads(key, Kind::Hash),
-        sends |r| r.on("HGETALL", &key).try_then(|pairs| Ok(read(rebuilt(pairs)?.view()))),
+        sends |r| r.on("HGETALL", &key).try_then(|pairs| Ok(read(hash_of(pairs)?.view()))),
         runs |a| view(a, key, read);
 
     /// `HKEYS`: every field.
@@ -217,14 +217,6 @@ fn collect<T>(hash: HashRef<'_>, convert: impl Fn(Entry<'_>) -> T) -> Vec<T> {
     let mut items = Vec::with_capacity(hash.len());
     hash.iter().for_each(|entry| items.push(convert(entry)));
     items
-}
-
-fn rebuilt(pairs: Vec<(Value, Value)>) -> Result<Hash> {
-    let mut hash = Hash::new();
-    pairs
-        .iter()
-        .try_for_each(|(field, value)| hash.insert(field, value, &Default::default()).map(drop))?;
-    Ok(hash)
 }
 
 fn pair_growth(field: &impl ToValue, value: &impl ToValue) -> usize {

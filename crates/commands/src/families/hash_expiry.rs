@@ -27,6 +27,7 @@ pub enum FieldExpiry {
 
 /// Which fields must exist for `HSETEX` to go ahead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum FieldsIf {
     /// Any, or none.
     #[default]
@@ -43,7 +44,8 @@ commands! {
     /// ```
     /// # use shardis::prelude::*;
     /// # let store = shardis::Store::new();
-    /// use shardis::{ExpireIf, Ttl};
+    /// use shardis::key::ExpireIf;
+    /// use shardis::Ttl;
     ///
     /// store.hset("devices", "phone", "token")?;
     /// store.hexpire("devices", std::time::Duration::from_secs(60), ExpireIf::Always, &["phone"])?;
@@ -56,7 +58,7 @@ commands! {
     pub trait HashExpiryCommands {}
 
     /// `HEXPIRE` and its kin: gives fields a `Duration` to live, or a `SystemTime` to expire at.
-    #[doc(alias = "HEXPIRE")]
+    #[doc(alias("HEXPIRE", "HEXPIREAT", "HPEXPIRE", "HPEXPIREAT"))]
     HExpire: fn hexpire<'a, K: Key, E: Into<Expiry>, F: ToValue>(key: K, expiry: E, condition: ExpireIf, fields: &'a [F]) -> Vec<FieldExpiry>,
         uses |f| f.edits(key, Kind::Hash),
         notifies &"",
@@ -75,14 +77,14 @@ commands! {
         runs |a| with_bytes(fields, |fields| retime(a, key.as_ref(), (NewTtl::Clear, ExpireIf::Always), fields, |_, outcome, _| outcome));
 
     /// `HPTTL`: how long each field has left.
-    #[doc(alias = "HPTTL")]
+    #[doc(alias("HTTL", "HPTTL"))]
     HTtl: fn httl<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Ttl>,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HPTTL", &key).fields(fields).ask(),
         runs |a| view(a, key, |hash| deadlines(hash, fields).map(|it| Ttl::new(it, || a.now_ms())).collect());
 
     /// `HPEXPIRETIME`: when each field expires.
-    #[doc(alias = "HPEXPIRETIME")]
+    #[doc(alias("HEXPIRETIME", "HPEXPIRETIME"))]
     HExpireTime: fn hexpire_time<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<ExpireTime>,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HPEXPIRETIME", &key).fields(fields).ask(),
@@ -93,7 +95,7 @@ commands! {
     HGetEx: fn hgetex<'a, K: Key, T: Into<NewTtl>, F: ToValue>(key: K, ttl: T, fields: &'a [F]) -> Vec<Option<Value>>,
         uses |f| f.edits(key, Kind::Hash),
         notifies &"",
-        sends |r| r.on("HGETEX", &key).ttl(ttl.into(), crate::client::spelling::PERSIST).fields(fields).ask(),
+        sends |r| r.on("HGETEX", &key).ttl(ttl.into(), PERSIST).fields(fields).ask(),
         runs |a| with_bytes(fields, |fields| hgetex(a, key.as_ref(), ttl.into(), fields));
 
     /// `HSETEX`: sets fields and their time to live. Returns whether the condition held.
@@ -103,7 +105,7 @@ commands! {
         notifies &"hset",
         sends |r| {
             r.on("HSETEX", &key).flag(condition == FieldsIf::NoneExist, "FNX").flag(condition == FieldsIf::AllExist, "FXX");
-            r.ttl(ttl.into(), crate::client::spelling::KEEPTTL).arg("FIELDS").arg(pairs.len()).pairs(pairs).or("HLEN", 1).ask()
+            r.ttl(ttl.into(), KEEPTTL).arg("FIELDS").arg(pairs.len()).pairs(pairs).or("HLEN", 1).ask()
         },
         runs |a| with_fields(pairs, |pairs| hsetex(a, key.as_ref(), (ttl.into(), condition), pairs));
 }

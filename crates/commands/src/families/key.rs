@@ -1,11 +1,11 @@
 //! Commands on keys of any kind, and on whole databases.
 
 use shardis_keyspace::{
-    Access, Data, Entry, Error, Kind, Origin, Pattern, RemoteError, Result, Room, Value, check_len,
+    Access, Data, Entry, Error, Kind, Origin, Pattern, Result, Room, Value, check_len,
 };
 
 use crate::arguments::with_keys;
-use crate::{Effect, ExpireIf, ExpireTime, Expiry, Key, Spread, Ttl};
+use crate::{Effect, ExpireIf, ExpireTime, Expiry, Key, Ttl};
 
 commands! {
     /// Commands on keys of any kind, and on whole databases.
@@ -42,9 +42,17 @@ commands! {
         sends |r| r.name("DEL").keys(keys).or("", 0).ask(),
         runs |a| with_keys(keys, |keys| del_many(a, keys, false));
 
-    /// `UNLINK`: as `del_many`, but big values are freed in the background, after it returns.
+    /// `UNLINK`: as `del`, but a big value is freed in the background, after the call returns.
     #[doc(alias = "UNLINK")]
-    Unlink: fn unlink<'a, K: Key>(keys: &'a [K]) -> usize,
+    Unlink: fn unlink<K: Key>(key: K) -> bool,
+        uses |f| f.add(key, Effect::Removes, 0),
+        notifies &"del",
+        sends |r| r.on("UNLINK", &key).ask(),
+        runs |a| Ok(del_many(a, &[key.as_ref()], true)? > 0);
+
+    /// `UNLINK`: as `del_many`, but big values are freed in the background, after the call returns.
+    #[doc(alias = "UNLINK")]
+    UnlinkMany: fn unlink_many<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Removes),
         notifies &"del",
         sends |r| r.name("UNLINK").keys(keys).or("", 0).ask(),
@@ -128,7 +136,7 @@ commands! {
 
     /// `EXPIRE` or `EXPIREAT`: gives `key` a `Duration` to live, or a `SystemTime` to expire at.
     /// Returns whether it exists. A zero duration, or a time that has passed, deletes it.
-    #[doc(alias("EXPIRE", "EXPIREAT"))]
+    #[doc(alias("EXPIRE", "EXPIREAT", "PEXPIRE", "PEXPIREAT"))]
     Expire: fn expire<K: Key, E: Into<Expiry>>(key: K, expiry: E) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
         notifies &"expire",
@@ -158,14 +166,14 @@ commands! {
         });
 
     /// `PTTL`: how long `key` has left.
-    #[doc(alias = "PTTL")]
+    #[doc(alias("TTL", "PTTL"))]
     GetTtl: fn ttl<K: Key>(key: K) -> Ttl,
         uses |f| f.reads(key, None),
         sends |r| r.on("PTTL", &key).ask(),
         runs |a| a.peek(key.as_ref(), |entry| Ok(Ttl::new(entry.map(Entry::deadline), || a.now_ms())));
 
     /// `PEXPIRETIME`: when `key` expires.
-    #[doc(alias = "PEXPIRETIME")]
+    #[doc(alias("EXPIRETIME", "PEXPIRETIME"))]
     GetExpireTime: fn expire_time<K: Key>(key: K) -> ExpireTime,
         uses |f| f.reads(key, None),
         sends |r| r.on("PEXPIRETIME", &key).ask(),
@@ -180,7 +188,7 @@ commands! {
 
     /// `RANDOMKEY`: a key chosen uniformly.
     #[doc(alias = "RANDOMKEY")]
-    RandomKey: fn random_key() -> Option<Value>,
+    RandomKey: fn randomkey() -> Option<Value>,
         uses |f| f.unbounded(),
         sends |r| r.whole("RANDOMKEY", Spread::First, false).ask(),
         runs |a| a.random_key();
@@ -212,25 +220,6 @@ commands! {
         uses |f| f.unbounded(),
         sends |r| r.whole("SWAPDB", Spread::Any, true).arg(first).arg(second).ask(),
         runs |a| a.swap_dbs(first, second);
-}
-
-fn encoding_named(name: Value) -> Result<&'static str> {
-    let known = [
-        "int",
-        "embstr",
-        "raw",
-        "listpack",
-        "listpackex",
-        "quicklist",
-        "intset",
-        "hashtable",
-        "skiplist",
-        "stream",
-    ];
-    known
-        .into_iter()
-        .find(|known| name == known)
-        .ok_or_else(|| RemoteError::ForeignType(name.to_string()).into())
 }
 
 #[inline]

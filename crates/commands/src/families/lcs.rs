@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use shardis_keyspace::{Access, Entry, Error, Kind, RemoteError, Result, Value};
+use shardis_keyspace::{Access, Entry, Error, Kind, Result, Value};
 
-use crate::{Frame, Key};
+use crate::Key;
 
 /// What `LCS` finds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -46,16 +46,6 @@ commands! {
         uses |f| { f.reads(first, Kind::String); f.reads(second, Kind::String) },
         sends |r| r.on("LCS", &first).key(&second).on("LCS", &first).key(&second).arg("IDX").try_then(read_lcs),
         runs |a| lcs(a, [first.as_ref(), second.as_ref()]);
-}
-
-fn read_lcs((bytes, facts): (Value, Vec<Frame>)) -> Result<Lcs> {
-    let runs: Vec<(Vec<usize>, Vec<usize>)> =
-        facts.into_iter().nth(1).unwrap_or(Frame::Nil).read()?;
-    let run = |(first, second): (Vec<usize>, Vec<usize>)| match (&first[..], &second[..]) {
-        (&[a, b], &[c, d]) => Ok(LcsMatch { first: a..=b, second: c..=d }),
-        _ => Err(RemoteError::Unexpected.into()),
-    };
-    Ok(Lcs { bytes: bytes.into(), matches: runs.into_iter().map(run).collect::<Result<_>>()? })
 }
 
 fn lcs(access: &Access<'_>, keys: [&[u8]; 2]) -> Result<Lcs> {

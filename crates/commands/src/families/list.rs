@@ -26,6 +26,7 @@ impl Side {
 
 /// The options of `LPOS`. The default finds every match, from the left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct PosOptions {
     /// The end to search from.
     pub from: End,
@@ -39,7 +40,38 @@ pub struct PosOptions {
 
 impl Default for PosOptions {
     fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl PosOptions {
+    /// The default options.
+    pub const fn new() -> Self {
         Self { from: End::Left, skip: 0, count: usize::MAX, max_len: usize::MAX }
+    }
+
+    /// Sets [`from`](field@Self::from).
+    #[must_use]
+    pub const fn starting_from(self, from: End) -> Self {
+        Self { from, ..self }
+    }
+
+    /// Sets [`skip`](field@Self::skip).
+    #[must_use]
+    pub const fn skip(self, skip: usize) -> Self {
+        Self { skip, ..self }
+    }
+
+    /// Sets [`count`](field@Self::count).
+    #[must_use]
+    pub const fn count(self, count: usize) -> Self {
+        Self { count, ..self }
+    }
+
+    /// Sets [`max_len`](field@Self::max_len).
+    #[must_use]
+    pub const fn max_len(self, max_len: usize) -> Self {
+        Self { max_len, ..self }
     }
 }
 
@@ -88,16 +120,30 @@ commands! {
         sends |r| r.on("RPUSH", &key).args(elements).or("LLEN", None).ask(),
         runs |a| with_bytes(elements, |elements| push(a, key.as_ref(), End::Right, elements, true));
 
+    /// `LPUSHX`: as `lpush`, if the list exists.
+    #[doc(alias = "LPUSHX")]
+    LPushX: fn lpushx<K: Key, V: ToValue>(key: K, element: V) -> usize,
+        uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
+        sends |r| r.on("LPUSHX", &key).arg(element).ask(),
+        runs |a| push(a, key.as_ref(), End::Left, &[&*element.to_bytes()], false);
+
     /// `LPUSHX`: as `lpush_many`, if the list exists.
     #[doc(alias = "LPUSHX")]
-    LPushX: fn lpushx<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
+    LPushXMany: fn lpushx_many<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth(*elements)),
         sends |r| r.on("LPUSHX", &key).args(elements).or("LLEN", None).ask(),
         runs |a| with_bytes(elements, |elements| push(a, key.as_ref(), End::Left, elements, false));
 
+    /// `RPUSHX`: as `rpush`, if the list exists.
+    #[doc(alias = "RPUSHX")]
+    RPushX: fn rpushx<K: Key, V: ToValue>(key: K, element: V) -> usize,
+        uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
+        sends |r| r.on("RPUSHX", &key).arg(element).ask(),
+        runs |a| push(a, key.as_ref(), End::Right, &[&*element.to_bytes()], false);
+
     /// `RPUSHX`: as `rpush_many`, if the list exists.
     #[doc(alias = "RPUSHX")]
-    RPushX: fn rpushx<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
+    RPushXMany: fn rpushx_many<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth(*elements)),
         sends |r| r.on("RPUSHX", &key).args(elements).or("LLEN", None).ask(),
         runs |a| with_bytes(elements, |elements| push(a, key.as_ref(), End::Right, elements, false));
@@ -118,21 +164,21 @@ commands! {
         sends |r| r.on("RPOP", &key).ask(),
         runs |a| pop(a, key.as_ref(), End::Right);
 
-    /// `LPOP` with a count: up to `count` elements, or `None` if there is no list.
+    /// `LPOP` with a count: removes and returns up to `count` elements from the left.
     #[doc(alias = "LPOP")]
-    LPopMany: fn lpop_many<K: Key>(key: K, count: usize) -> Option<Vec<Value>>,
+    LPopMany: fn lpop_many<K: Key>(key: K, count: usize) -> Vec<Value>,
         uses |f| f.edits(key, Kind::List),
         pops Source::List(End::Left).at(key),
-        sends |r| r.on("LPOP", &key).count(count).ask(),
-        runs |a| pop_many(a, key.as_ref(), End::Left, count);
+        sends |r| r.on("LPOP", &key).count(count).then(Option::unwrap_or_default),
+        runs |a| Ok(pop_many(a, key.as_ref(), End::Left, count)?.unwrap_or_default());
 
-    /// `RPOP` with a count: up to `count` elements, or `None` if there is no list.
+    /// `RPOP` with a count: removes and returns up to `count` elements from the right.
     #[doc(alias = "RPOP")]
-    RPopMany: fn rpop_many<K: Key>(key: K, count: usize) -> Option<Vec<Value>>,
+    RPopMany: fn rpop_many<K: Key>(key: K, count: usize) -> Vec<Value>,
         uses |f| f.edits(key, Kind::List),
         pops Source::List(End::Right).at(key),
-        sends |r| r.on("RPOP", &key).count(count).ask(),
-        runs |a| pop_many(a, key.as_ref(), End::Right, count);
+        sends |r| r.on("RPOP", &key).count(count).then(Option::unwrap_or_default),
+        runs |a| Ok(pop_many(a, key.as_ref(), End::Right, count)?.unwrap_or_default());
 
     /// `LMPOP`: pops up to `count` elements from the first of `keys` that has a list, and names it.
     #[doc(alias = "LMPOP")]

@@ -9,6 +9,7 @@ use crate::Key;
 
 /// The options of a scan. A glob pattern, such as `"user:*"`, converts to them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ScanOptions<'a> {
     /// `MATCH`: the glob pattern that names must match.
     pub pattern: &'a [u8],
@@ -19,9 +20,27 @@ pub struct ScanOptions<'a> {
 }
 
 impl Default for ScanOptions<'_> {
-    /// Everything, 256 at a time.
     fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl ScanOptions<'_> {
+    /// The default options: everything, 256 at a time.
+    pub const fn new() -> Self {
         Self { pattern: b"*", count: 256, kind: None }
+    }
+
+    /// Sets [`count`](field@Self::count).
+    #[must_use]
+    pub const fn count(self, count: usize) -> Self {
+        Self { count, ..self }
+    }
+
+    /// Sets [`kind`](field@Self::kind).
+    #[must_use]
+    pub const fn kind(self, kind: Kind) -> Self {
+        Self { kind: Some(kind), ..self }
     }
 }
 
@@ -50,7 +69,7 @@ commands! {
     /// store.set("user:1", "Alice")?;
     /// let (mut cursor, mut keys) = (0, Vec::new());
     /// loop {
-    ///     let page = store.scan_page(cursor, shardis::ScanOptions::default())?;
+    ///     let page = store.scan_page(cursor, shardis::key::ScanOptions::default())?;
     ///     keys.extend(page.items);
     ///     cursor = page.cursor;
     ///     if cursor == 0 {
@@ -69,7 +88,7 @@ commands! {
     #[doc(alias = "SCAN")]
     ScanPage: fn scan_page<'a,>(cursor: u64, options: ScanOptions<'a>) -> Page<Value>,
         uses |f| f.unbounded(),
-        sends |r| r.whole("SCAN", crate::Spread::Scan(cursor), false).arg(0).scan_options(options).option("TYPE", options.kind.map(Kind::name)).ask(),
+        sends |r| r.whole("SCAN", Spread::Scan(cursor), false).arg(0).scan_options(options).option("TYPE", options.kind.map(Kind::name)).ask(),
         runs |a| scan_keys(a, cursor, options);
 
     /// `HSCAN`: a page of fields, with their values.

@@ -89,7 +89,7 @@ commands! {
     #[doc(alias = "SMEMBERS")]
     SMembersWith: fn smembers_with<K: Key, F: FnOnce(SetRef<'_>) -> T, T>(key: K, read: F) -> T,
         uses |f| f.reads(key, Kind::Set),
-        sends |r| r.on("SMEMBERS", &key).try_then(|all| Ok(read(rebuilt(all)?.view()))),
+        sends |r| r.on("SMEMBERS", &key).try_then(|all| Ok(read(set_of(all)?.view()))),
         runs |a| view(a, key, read);
 
     /// `SRANDMEMBER`: a member chosen uniformly.
@@ -217,12 +217,6 @@ pub(crate) fn members(set: SetRef<'_>) -> Vec<Value> {
     let mut all = Vec::with_capacity(set.len());
     set.iter().for_each(|member| all.push(value(member)));
     all
-}
-
-fn rebuilt(members: Vec<Value>) -> Result<Set> {
-    let mut set = Set::new();
-    members.iter().try_for_each(|member| set.insert(member, &Default::default()).map(drop))?;
-    Ok(set)
 }
 
 fn sadd(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {

@@ -16,6 +16,7 @@ use crate::{Effect, Footprint, Key};
 /// In a pattern, the first `*` stands for the element: `weight:*` names a string, and
 /// `user:*->name` a field of a hash. With any such pattern, the command locks the whole store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct SortOptions<'a> {
     /// `BY`: sort by what this pattern names. One with no `*` leaves the elements unsorted.
     pub by: Option<&'a [u8]>,
@@ -29,7 +30,42 @@ pub struct SortOptions<'a> {
     pub alpha: bool,
 }
 
-impl SortOptions<'_> {
+impl<'a> SortOptions<'a> {
+    /// The default options.
+    pub const fn new() -> Self {
+        Self { by: None, get: &[], limit: None, descending: false, alpha: false }
+    }
+
+    /// Sets [`by`](field@Self::by).
+    #[must_use]
+    pub const fn by(self, pattern: &'a [u8]) -> Self {
+        Self { by: Some(pattern), ..self }
+    }
+
+    /// Sets [`get`](field@Self::get).
+    #[must_use]
+    pub const fn get(self, patterns: &'a [&'a [u8]]) -> Self {
+        Self { get: patterns, ..self }
+    }
+
+    /// Sets [`limit`](field@Self::limit).
+    #[must_use]
+    pub const fn limit(self, offset: usize, count: usize) -> Self {
+        Self { limit: Some((offset, count)), ..self }
+    }
+
+    /// Sets [`descending`](field@Self::descending).
+    #[must_use]
+    pub const fn descending(self) -> Self {
+        Self { descending: true, ..self }
+    }
+
+    /// Sets [`alpha`](field@Self::alpha).
+    #[must_use]
+    pub const fn alpha(self) -> Self {
+        Self { alpha: true, ..self }
+    }
+
     fn reads_other_keys(&self) -> bool {
         self.by.iter().chain(self.get).any(|pattern| pattern.contains(&b'*'))
     }
@@ -49,7 +85,7 @@ commands! {
     /// # use shardis::prelude::*;
     /// # let store = shardis::Store::new();
     /// store.rpush_many("sizes", &[10, 9, 30])?;
-    /// let sorted = store.sort("sizes", shardis::SortOptions::default())?;
+    /// let sorted = store.sort("sizes", shardis::key::SortOptions::default())?;
     /// assert_eq!(sorted[0], Some("9".into()));
     /// # Ok::<(), shardis::Error>(())
     /// ```
@@ -59,7 +95,7 @@ commands! {
     pub trait SortCommands {}
 
     /// `SORT`: the elements in order, or what the `get` patterns name for each.
-    #[doc(alias = "SORT")]
+    #[doc(alias("SORT", "SORT_RO"))]
     Sort: fn sort<'a, K: Key>(key: K, options: SortOptions<'a>) -> Vec<Option<Value>>,
         uses |f| options.note(f, key),
         sends |r| r.on("SORT_RO", &key).sort_options(options).ask(),

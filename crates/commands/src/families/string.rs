@@ -8,6 +8,7 @@ use crate::{Effect, Expiry, Footprint, FromValue, Key, NewTtl, Span, ToValue};
 
 /// What a key must hold for a write to go ahead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Condition<'a> {
     /// Anything, or nothing.
     #[default]
@@ -51,6 +52,7 @@ impl Condition<'_> {
 
 /// The options of `SET`. The default sets any key, and removes its time to live.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct SetOptions<'a> {
     /// What the key must hold.
     pub condition: Condition<'a>,
@@ -82,6 +84,18 @@ impl<'a> SetOptions<'a> {
     /// `EX`, `PX`, `EXAT` or `PXAT`.
     pub fn expire(self, expiry: impl Into<Expiry>) -> Self {
         Self { ttl: NewTtl::Set(expiry.into()), ..self }
+    }
+
+    /// Sets [`condition`](field@Self::condition).
+    #[must_use]
+    pub fn condition(self, condition: Condition<'a>) -> Self {
+        Self { condition, ..self }
+    }
+
+    /// Sets [`ttl`](field@Self::ttl).
+    #[must_use]
+    pub fn ttl(self, ttl: NewTtl) -> Self {
+        Self { ttl, ..self }
     }
 
     /// `KEEPTTL`.
@@ -151,7 +165,7 @@ commands! {
         runs |a| set_plain(a, key.as_ref(), &value.to_bytes());
 
     /// `SETEX`: as `set`, with a `Duration` to live or a `SystemTime` to expire at.
-    #[doc(alias = "SETEX")]
+    #[doc(alias("SETEX", "PSETEX"))]
     SetEx: fn set_ex<K: Key, V: ToValue, E: Into<Expiry>>(key: K, value: V, expiry: E) -> (),
         uses |f| uses_to_set(f, key, value, Condition::Always),
         notifies &"set",
@@ -176,7 +190,7 @@ commands! {
 
     /// `SET` with options and `GET`, or `GETSET`. Returns the old string, whether or not the
     /// condition held.
-    #[doc(alias = "SET")]
+    #[doc(alias("SET", "GETSET"))]
     GetSet: fn getset<'a, K: Key, V: ToValue>(key: K, value: V, options: SetOptions<'a>) -> Option<Value>,
         uses |f| f.grows(key, Kind::String, value.to_bytes().len()),
         notifies &"set",
@@ -188,7 +202,7 @@ commands! {
     GetEx: fn getex<K: Key, T: Into<NewTtl>>(key: K, ttl: T) -> Option<Value>,
         uses |f| f.edits(key, Kind::String),
         notifies &"expire",
-        sends |r| r.on("GETEX", &key).ttl(ttl.into(), crate::client::spelling::PERSIST).ask(),
+        sends |r| r.on("GETEX", &key).ttl(ttl.into(), PERSIST).ask(),
         runs |a| getex(a, key.as_ref(), ttl.into());
 
     /// `GETDEL`: removes the string at `key`, and returns it.
@@ -227,7 +241,7 @@ commands! {
 
     /// `MSETNX`: sets every key if all are absent, and returns whether they were.
     #[doc(alias = "MSETNX")]
-    MSetNx: fn msetnx<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> bool,
+    MSetNx: fn mset_nx<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> bool,
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, Condition::Absent)),
         notifies &"set",
         sends |r| r.name("MSETNX").key_pairs(pairs).or("", 1).ask(),
@@ -258,7 +272,7 @@ commands! {
         runs |a| write_at(a, key.as_ref(), Some(offset), &value.to_bytes());
 
     /// `GETRANGE`: some bytes of the string at `key`.
-    #[doc(alias = "GETRANGE")]
+    #[doc(alias("GETRANGE", "SUBSTR"))]
     GetRange: fn getrange<K: Key, R: Into<Span>>(key: K, range: R) -> Value,
         uses |f| f.reads(key, Kind::String),
         sends |r| r.on("GETRANGE", &key).span(range).ask(),

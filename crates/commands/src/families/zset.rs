@@ -1,6 +1,6 @@
 //! Sorted sets, member by member.
 
-use shardis_keyspace::{Access, Arg, Error, Kind, Log, RemoteError, Result, Value, check_len};
+use shardis_keyspace::{Access, Arg, Error, Kind, Log, Result, Value, check_len};
 use shardis_zset::{ZSet, ZSetRef};
 
 use crate::arguments::{with_bytes, with_scored};
@@ -8,7 +8,7 @@ use crate::families::list::from_first;
 use crate::footprint::{ELEMENT_OVERHEAD, growth};
 use crate::run::pop::Source;
 use crate::sample::Sampler;
-use crate::{Effect, Frame, Key, Request, Sample, ToValue};
+use crate::{Effect, Key, Sample, ToValue};
 
 /// An end of a sorted set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,24 +26,43 @@ impl Extreme {
     }
 }
 
-/// The options of `ZADD`. The default adds new members and gives existing ones their new score.
+/// Which members `ZADD` adds or changes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ZAddOptions {
-    /// `NX`: leave existing members as they are.
-    pub nx: bool,
-    /// `XX`: add no new members.
-    pub xx: bool,
-    /// `GT`: only raise scores.
-    pub gt: bool,
-    /// `LT`: only lower scores.
-    pub lt: bool,
+#[non_exhaustive]
+pub enum ZAddIf {
+    /// It adds new members, and gives existing ones their new score.
+    #[default]
+    Always,
+    /// `NX`: it only adds new members.
+    Absent,
+    /// `XX`: it only changes existing members.
+    Present,
+    /// `GT`: it adds new members, and only raises the scores of others.
+    Higher,
+    /// `LT`: it adds new members, and only lowers the scores of others.
+    Lower,
+    /// `XX GT`: it only raises the scores of existing members.
+    PresentAndHigher,
+    /// `XX LT`: it only lowers the scores of existing members.
+    PresentAndLower,
 }
 
-impl ZAddOptions {
+impl ZAddIf {
+    #[inline(always)]
+    fn adds_members(self) -> bool {
+        !matches!(self, Self::Present | Self::PresentAndHigher | Self::PresentAndLower)
+    }
+
     /// A NaN is let through, for the sorted set to refuse.
     #[inline(always)]
-    fn allow(self, old: Option<f64>, new: f64) -> bool {
-        old.map_or(!self.xx, |old| !(self.nx || self.gt && new <= old || self.lt && new >= old))
+    fn allows(self, old: Option<f64>, new: f64) -> bool {
+        let Some(old) = old else { return self.adds_members() };
+        match self {
+            Self::Always | Self::Present => true,
+            Self::Absent => false,
+            Self::Higher | Self::PresentAndHigher => new > old || new.is_nan(),
+            Self::Lower | Self::PresentAndLower => new < old || new.is_nan(),
+        }
     }
 }
 
@@ -70,7 +89,7 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no sorted set, `ScoreIsNan`, and `InvalidArgument` for options that contradict each other.
+    /// `WrongType` for a key that is no sorted set, and `ScoreIsNan` for a score that is not a number.
     pub trait ZSetCommands {}
 
     /// `ZADD`: adds a member or changes its score, and returns whether it is new.
@@ -79,15 +98,15 @@ commands! {
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
         notifies &"zadd",
         sends |r| r.on("ZADD", &key).score(score).arg(member).ask(),
-        runs |a| Ok(zadd(a, key.as_ref(), &[(&*member.to_bytes(), score)], ZAddOptions::default())?.added > 0);
+        runs |a| Ok(zadd(a, key.as_ref(), &[(&*member.to_bytes(), score)], ZAddIf::Always)?.added > 0);
 
-    /// `ZADD` for several members, with options.
+    /// `ZADD` for several members, under a condition.
     #[doc(alias = "ZADD")]
-    ZAddMany: fn zadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, f64)], options: ZAddOptions) -> ZAdded,
+    ZAddMany: fn zadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, f64)], condition: ZAddIf) -> ZAdded,
         uses |f| f.grows(key, Kind::ZSet, growth(members.iter().map(|(member, _)| member))),
         notifies &"zadd",
-        sends |r| { send_zadd(r, key.as_ref(), members, options); r.try_then(read_zadd) },
-        runs |a| with_scored(members, |members| zadd(a, key.as_ref(), members, options));
+        sends |r| r.zadd_many(key.as_ref(), members, condition).try_then(read_zadd),
+        runs |a| with_scored(members, |members| zadd(a, key.as_ref(), members, condition));
 
     /// `ZINCRBY`: adds `by` to a member's score, which starts at zero, and returns the result.
     #[doc(alias = "ZINCRBY")]
@@ -95,15 +114,15 @@ commands! {
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
         notifies &"zincr",
         sends |r| r.on("ZINCRBY", &key).score(by).arg(member).ask(),
-        runs |a| Ok(zincr(a, key.as_ref(), (&member.to_bytes(), by), ZAddOptions::default())?.unwrap_or(by));
+        runs |a| Ok(zincr(a, key.as_ref(), (&member.to_bytes(), by), ZAddIf::Always)?.unwrap_or(by));
 
-    /// `ZADD` with `INCR`: as `zincr_by`, or `None` if the options forbid it.
+    /// `ZADD` with `INCR`: as `zincr_by`, or `None` if the condition does not hold.
     #[doc(alias = "ZADD")]
-    ZAddIncr: fn zadd_incr<K: Key, M: ToValue>(key: K, member: M, by: f64, options: ZAddOptions) -> Option<f64>,
+    ZAddIncr: fn zadd_incr<K: Key, M: ToValue>(key: K, member: M, by: f64, condition: ZAddIf) -> Option<f64>,
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
         notifies &"zincr",
-        sends |r| match r.on("ZADD", &key).zadd_options(options) { true => r.arg("INCR").score(by).arg(member).ask(), false => r.instead("ZCARD", Some(Frame::Nil)).ask() },
-        runs |a| zincr(a, key.as_ref(), (&member.to_bytes(), by), options);
+        sends |r| r.on("ZADD", &key).zadd_if(condition).arg("INCR").score(by).arg(member).ask(),
+        runs |a| zincr(a, key.as_ref(), (&member.to_bytes(), by), condition);
 
     /// `ZSCORE`: a member's score.
     #[doc(alias = "ZSCORE")]
@@ -253,7 +272,7 @@ pub(crate) fn zadd(
     access: &mut Access<'_>,
     key: &[u8],
     members: &[(&[u8], f64)],
-    options: ZAddOptions,
+    condition: ZAddIf,
 ) -> Result<ZAdded> {
     for (member, score) in members {
         check_len(member.len())?;
@@ -261,7 +280,7 @@ pub(crate) fn zadd(
             return Err(Error::ScoreIsNan);
         }
     }
-    let added = || members.iter().map(|(member, _)| member).filter(|_| !options.xx);
+    let added = || members.iter().map(|(member, _)| member).filter(|_| condition.adds_members());
     let exactly = |zset: ZSetRef<'_>| growth(added().filter(|it| zset.score(it).is_none()));
     access.grow(
         key,
@@ -270,9 +289,9 @@ pub(crate) fn zadd(
         |zset: &mut ZSet, limits, log| {
             let mut done = ZAdded::default();
             for &(member, new) in members {
-                let decide = |old| options.allow(old, new).then_some(new);
+                let decide = |old| condition.allows(old, new).then_some(new);
                 let old = zset.update(member, limits.zset, decide)?;
-                if options.allow(old, new) && old != Some(new) {
+                if condition.allows(old, new) && old != Some(new) {
                     done.added += usize::from(old.is_none());
                     done.updated += usize::from(old.is_some());
                     log_score(log, member, new);
@@ -281,29 +300,6 @@ pub(crate) fn zadd(
             Ok((done, done != ZAdded::default()))
         },
     )
-}
-
-/// Redis counts what was added or what was changed, so the size before and after tells them apart.
-pub(crate) fn send_zadd(
-    request: &mut Request,
-    key: &[u8],
-    members: &[(impl ToValue, f64)],
-    options: ZAddOptions,
-) {
-    let may_change = request.on("ZCARD", &key).on("ZADD", &key).zadd_options(options);
-    request
-        .arg("CH")
-        .each(members, |request, (member, score)| request.score(*score).arg(member))
-        .on("ZCARD", &key);
-    if !may_change || members.is_empty() {
-        request.instead("ZCARD", Some(Frame::List(vec![Frame::Int(0); 3])));
-    }
-}
-
-pub(crate) fn read_zadd(counts: Vec<usize>) -> Result<ZAdded> {
-    let [before, changed, after] = counts[..] else { return Err(RemoteError::Unexpected.into()) };
-    let added = after.saturating_sub(before);
-    Ok(ZAdded { added, updated: changed.saturating_sub(added) })
 }
 
 /// Adding zero turns a negative zero into the zero that is stored.
@@ -316,13 +312,13 @@ fn zincr(
     access: &mut Access<'_>,
     key: &[u8],
     (member, by): (&[u8], f64),
-    options: ZAddOptions,
+    condition: ZAddIf,
 ) -> Result<Option<f64>> {
     check_len(member.len())?;
     let decide = |old: Option<f64>| {
-        Some(old.map_or(by, |old| old + by)).filter(|&new| options.allow(old, new))
+        Some(old.map_or(by, |old| old + by)).filter(|&new| condition.allows(old, new))
     };
-    let at_most = if options.xx { 0 } else { member.len() + ELEMENT_OVERHEAD };
+    let at_most = if condition.adds_members() { member.len() + ELEMENT_OVERHEAD } else { 0 };
     let exactly = |zset: ZSetRef<'_>| zset.score(member).map_or(at_most, |_| 0);
     access.grow(
         key,

@@ -10,6 +10,7 @@ use crate::{Effect, Key};
 
 /// How a member's weighted scores in several sets become one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Aggregate {
     /// Their sum.
     #[default]
@@ -24,11 +25,31 @@ pub enum Aggregate {
 
 /// The options of `ZUNION` and `ZINTER`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Combine<'a> {
     /// `WEIGHTS`: a factor for each set's scores. If there are none, all are 1.
     pub weights: &'a [f64],
     /// `AGGREGATE`.
     pub aggregate: Aggregate,
+}
+
+impl<'a> Combine<'a> {
+    /// The default options.
+    pub const fn new() -> Self {
+        Self { weights: &[], aggregate: Aggregate::Sum }
+    }
+
+    /// Sets [`weights`](field@Self::weights).
+    #[must_use]
+    pub const fn weights(self, weights: &'a [f64]) -> Self {
+        Self { weights, ..self }
+    }
+
+    /// Sets [`aggregate`](field@Self::aggregate).
+    #[must_use]
+    pub const fn aggregate(self, aggregate: Aggregate) -> Self {
+        Self { aggregate, ..self }
+    }
 }
 
 pub(crate) type Members = Vec<(Value, f64)>;

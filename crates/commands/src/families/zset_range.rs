@@ -153,13 +153,13 @@ commands! {
 
     /// `ZRANGEBYSCORE`: the members in a range of scores, such as `1.0..=2.0`, with their scores.
     #[doc(alias = "ZRANGEBYSCORE")]
-    ZRangeByScore: fn zrangebyscore<K: Key, R: RangeBounds<f64>>(key: K, scores: R) -> Vec<(Value, f64)>,
+    ZRangeByScore: fn zrange_by_score<K: Key, R: RangeBounds<f64>>(key: K, scores: R) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| ZRange::scores(scores).send(r, key.as_ref()),
         runs |a| zrange(a, key.as_ref(), ZRange::scores(scores));
 
-    /// `ZRANGE` with any of its options, which cover `ZRANGEBYLEX` and the other reversed forms.
-    #[doc(alias = "ZRANGE")]
+    /// `ZRANGE` with any of its options, which cover `ZRANGEBYLEX` and the reversed forms.
+    #[doc(alias("ZRANGE", "ZRANGEBYLEX", "ZREVRANGEBYLEX", "ZREVRANGEBYSCORE"))]
     ZRangeOpts: fn zrange_opts<'a, K: Key>(key: K, range: ZRange<'a>) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| range.send(r, key.as_ref()),
@@ -189,13 +189,13 @@ commands! {
 
     /// `ZLEXCOUNT`: how many members are in a range of any kind.
     #[doc(alias = "ZLEXCOUNT")]
-    ZCountRange: fn zcount_range<'a, K: Key>(key: K, range: ZRange<'a>) -> usize,
+    ZCountOpts: fn zcount_opts<'a, K: Key>(key: K, range: ZRange<'a>) -> usize,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| range.send_count(r, key.as_ref()),
         runs |a| count(a, key.as_ref(), range);
 
     /// `ZREMRANGEBYRANK`, `BYSCORE` or `BYLEX`: removes a range, and returns how many members it had.
-    #[doc(alias("ZREMRANGEBYRANK", "BYSCORE", "BYLEX"))]
+    #[doc(alias("ZREMRANGEBYRANK", "ZREMRANGEBYSCORE", "ZREMRANGEBYLEX"))]
     ZRemRange: fn zremrange<'a, K: Key>(key: K, range: ZRange<'a>) -> usize,
         uses |f| f.edits(key, Kind::ZSet),
         notifies match range.by { By::Rank(_) => &"zremrangebyrank", By::Score(..) => &"zremrangebyscore", By::Lex(..) => &"zremrangebylex" },

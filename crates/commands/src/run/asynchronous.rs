@@ -5,10 +5,9 @@ use std::task::{Context, Poll, Waker};
 
 use shardis_keyspace::{Access, Error, Keyspace, Result};
 
-use crate::client::request::Reader;
 use crate::convert::decoded;
 use crate::run::pop::Popping;
-use crate::{Backend, Batch, Command, FromValue, Key, Place, Request, ToValue, Transaction};
+use crate::{Backend, Batch, Command, FromValue, Internals, Key, Place, ToValue, Transaction};
 
 /// A store or a server whose commands are futures, from [`Backend::to_async`]. They have the names and the
 /// arguments of the blocking ones, and need no particular runtime.
@@ -58,9 +57,7 @@ impl<B: Backend> Async<B> {
     pub async fn now_ms(&self) -> Result<u64> {
         match self.0.place() {
             Place::Local(keyspace) => Ok(keyspace.now_ms()),
-            Place::Server(link) => {
-                link.exchange_async(vec![Request::for_time()], None).await.remove(0).read_time_ms()
-            }
+            Place::Server(link) => link.now_ms_async().await,
         }
     }
 
@@ -88,7 +85,7 @@ struct Call<'a, B, C, F> {
     slow: Option<Pin<Box<F>>>,
 }
 
-/// The command is never pinned.
+/// Only the boxed future is ever pinned.
 impl<B, C, F> Unpin for Call<'_, B, C, F> {}
 
 impl<B: Backend, C: Command, F: Future<Output = Result<C::Output>>> Future for Call<'_, B, C, F> {
@@ -129,11 +126,7 @@ pub async fn run_async<C: Command>(backend: &impl Backend, command: C) -> Result
             let (output, commit) = run_uncommitted(keyspace, command);
             commit.wait(keyspace, output, popping).await
         }
-        Place::Server(link) => {
-            let pop = command.popping().map(|popping| popping.pop);
-            let (request, reader) = Reader::of(command, link.is_valkey());
-            reader.read(link.exchange_async(vec![request?], pop).await.remove(0))
-        }
+        Place::Server(link) => on_server!(link => crate::client::run_async(link, command).await),
     }
 }
 
@@ -143,7 +136,7 @@ fn run_uncommitted<C: Command>(keyspace: &Keyspace, command: C) -> (Result<C::Ou
     (command.apply(&mut access), Commit::of(&access))
 }
 
-/// What a call that deferred its commit has yet to wait for.
+/// The log position that a call must wait for, when it has deferred its commit.
 #[derive(Clone, Copy)]
 pub(crate) struct Commit {
     position: u64,
@@ -155,7 +148,7 @@ impl Commit {
         Self { position: access.uncommitted(), has_handed_over: access.has_handed_over() }
     }
 
-    /// Has it done in the background. A later write finds any error.
+    /// Starts the commit in the background. If it fails, a later write reports that.
     pub fn start(self, keyspace: &Keyspace) {
         let _ = pin!(keyspace.commit_async(self.position))
             .poll(&mut Context::from_waker(Waker::noop()));

@@ -5,7 +5,9 @@ use std::fmt;
 use shardis_keyspace::{Keyspace, Result, Target};
 
 use crate::run::queued::{Progress, Queue, enqueue};
-use crate::{Command, Frame, Place, Reply, Request};
+use crate::{Command, Place, Reply};
+#[cfg(feature = "client")]
+use crate::{Frame, Request};
 
 /// How many commands have their keys prefetched together.
 const GROUP: usize = 32;
@@ -19,8 +21,7 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    #[doc(hidden)]
-    pub fn new(place: Place<'a>) -> Self {
+    pub(crate) fn new(place: Place<'a>) -> Self {
         Self { place, commands: Queue::with_capacity(GROUP) }
     }
 
@@ -41,10 +42,10 @@ impl<'a> Batch<'a> {
                 let Progress { uncommitted, first_error } = self.run_on(keyspace);
                 keyspace.commit(uncommitted).and(first_error.map_or(Ok(()), Err))
             }
-            Place::Server(link) => {
+            Place::Server(link) => on_server!(link => {
                 let (requests, receive) = self.send(link.is_valkey());
                 receive(link.exchange(&requests))
-            }
+            }),
         }
     }
 
@@ -56,10 +57,10 @@ impl<'a> Batch<'a> {
                 let Progress { uncommitted, first_error } = self.run_on(keyspace);
                 keyspace.commit_async(uncommitted).await.and(first_error.map_or(Ok(()), Err))
             }
-            Place::Server(link) => {
+            Place::Server(link) => on_server!(link => {
                 let (requests, receive) = self.send(link.is_valkey());
                 receive(link.exchange_async(requests, None).await)
-            }
+            }),
         }
     }
 
@@ -69,6 +70,7 @@ impl<'a> Batch<'a> {
     }
 
     /// The requests, and the function that takes their replies.
+    #[cfg(feature = "client")]
     fn send(
         &mut self,
         is_for_valkey: bool,

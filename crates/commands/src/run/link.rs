@@ -4,9 +4,10 @@ use std::pin::Pin;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use shardis_keyspace::{Alarm, Keyspace, Kind, Result};
+use shardis_keyspace::{Alarm, Keyspace, Result};
 
-use crate::{Frame, Pop, Request};
+#[cfg(feature = "client")]
+use crate::{Frame, Pop, Request, Watching};
 
 /// Where a backend's keys are.
 #[derive(Clone, Copy)]
@@ -25,44 +26,57 @@ impl Place<'_> {
     }
 }
 
-/// A future of a [`Link`]'s.
+/// A future that a [`Link`] returns.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
 /// Work that blocks on a link.
 pub type Job = Box<dyn FnOnce(&dyn Link) + Send>;
 
-/// A server, or a cluster of them.
+/// A server, or a cluster of them. The methods that carry requests exist only with the feature `client`.
 pub trait Link: Sync {
-    /// Whether it is Valkey, which spells a few commands differently.
+    /// Whether the server is Valkey, which spells a few commands differently.
+    #[cfg(feature = "client")]
     fn is_valkey(&self) -> bool;
 
     /// Runs requests in order, each atomic on its own, and returns the reply to each.
+    #[cfg(feature = "client")]
     fn exchange(&self, requests: &[Request]) -> Vec<Frame>;
 
-    /// As [`Self::exchange`]. If its one request is a `pop`, dropping the future puts back what that took.
+    /// As [`Self::exchange`]. If its one request is a `pop`, dropping the future puts back the popped elements.
+    #[cfg(feature = "client")]
     fn exchange_async(&self, requests: Vec<Request>, pop: Option<Pop>) -> Pending<'_, Vec<Frame>>;
 
-    /// Runs `job` on another thread. Once polled, it goes on even if the future is dropped.
-    fn offload(&self, job: Job) -> Pending<'_, ()>;
-
     /// Starts a transaction on these keys.
+    #[cfg(feature = "client")]
     fn watch(&self, keys: &[&[u8]]) -> Result<Box<dyn Watching>>;
 
-    /// Pauses before another try at what began at `start`, or fails if it has taken too long.
+    /// Runs `job` on another thread. Once polled, the job goes on even if the future is dropped.
+    fn offload(&self, job: Job) -> Pending<'_, ()>;
+
+    /// The server's time, in milliseconds since the Unix epoch.
+    fn now_ms(&self) -> Result<u64>;
+
+    /// As [`Self::now_ms`], as a future.
+    fn now_ms_async(&self) -> Pending<'_, Result<u64>>;
+
+    /// Pauses before a retry of work that began at `start`, or fails if the work has taken too long.
     fn back_off(&self, start: Instant, tries: u32) -> Result<()>;
 
     /// The longest that the server may be asked to hold back a reply.
     fn max_wait(&self) -> Duration;
 
-    /// An alarm that goes off when `key` is [announced](Self::announcement), and perhaps at other times.
+    /// An alarm that goes off when `key` is [announced](Self::announce), and perhaps at other times.
     /// Its times are by the server's clock. The first call may block.
     fn alarm(&self, key: Option<&[u8]>) -> Result<Alarm>;
 
     /// Whether [`Self::alarm`] has been called.
     fn has_alarms(&self) -> bool;
 
-    /// The request that tells those who wait for `key` that it has changed.
-    fn announcement(&self, key: &[u8]) -> Request;
+    /// Tells those who wait for `key` that it has changed. A failure is ignored, since alarms also go off by a timer.
+    fn announce(&self, key: &[u8]);
+
+    /// As [`Self::announce`], as a future.
+    fn announce_async(&self, key: &[u8]) -> Pending<'_, ()>;
 
     /// A number that, as a hash tag, lets another key be in one transaction with `key`.
     fn tag_beside(&self, key: &[u8]) -> u32;
@@ -79,20 +93,4 @@ pub async fn offload<T: Send + 'static>(
     let (sender, result) = mpsc::sync_channel(1);
     link.offload(Box::new(move |link| _ = sender.send(job(link)))).await;
     result.try_recv().expect("the job has run")
-}
-
-/// A connection that is watching some keys.
-pub trait Watching: Send {
-    /// The server's time when the watch began.
-    fn now_ms(&self) -> u64;
-
-    /// What one of the keys held then.
-    fn kind(&self, key: &[u8]) -> Result<Option<Kind>>;
-
-    /// Runs a request that only reads.
-    fn read(&mut self, request: Request) -> Frame;
-
-    /// Runs requests as one step, and returns their replies. If what was read may have changed, it
-    /// runs none, and returns `None`.
-    fn commit(&mut self, requests: &[Request]) -> Result<Option<Vec<Frame>>>;
 }

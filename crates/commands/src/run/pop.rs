@@ -3,7 +3,9 @@
 use shardis_keyspace::{Keyspace, Result, Value};
 use shardis_list::End;
 
-use crate::{Batch, Frame, Key, Place, ZAddOptions, cmd};
+#[cfg(feature = "client")]
+use crate::Frame;
+use crate::{Batch, Key, Place, ZAddIf, cmd};
 
 /// What a pop takes from.
 #[derive(Clone, Copy, Debug)]
@@ -16,7 +18,7 @@ pub(crate) enum Source {
 /// Where a pop's elements belong.
 #[derive(Clone, Debug)]
 pub struct Pop {
-    /// With none, the reply names it first.
+    /// The key that was popped from, or `None` if the reply names it first.
     key: Option<Value>,
     source: Source,
 }
@@ -63,6 +65,7 @@ impl<A: Words, B: Words> Words for (A, B) {
     }
 }
 
+#[cfg(feature = "client")]
 impl Words for Frame {
     fn words(&self, all: &mut Vec<Value>) {
         match self {
@@ -86,7 +89,7 @@ impl Source {
 }
 
 impl<T> Popping<T> {
-    /// It waits for no sync, since it runs in a destructor.
+    /// Puts `output` back in a store. This runs in a destructor, so it waits for no sync.
     pub(crate) fn undo_locally(self, keyspace: &Keyspace, output: &T) {
         let mut words = Vec::new();
         (self.words)(output, &mut words);
@@ -96,6 +99,7 @@ impl<T> Popping<T> {
 
 impl Pop {
     /// Puts back the elements in a server's reply.
+    #[cfg(feature = "client")]
     pub fn undo_reply(&self, place: Place<'_>, reply: &Frame) {
         let mut words = Vec::new();
         reply.words(&mut words);
@@ -120,10 +124,9 @@ impl Pop {
             Source::Set => words.iter().for_each(|member| _ = batch.push(cmd::sadd(key, member))),
             Source::ZSet => {
                 // A score that the member has been given since is the newer one.
-                let only_new = ZAddOptions { nx: true, ..ZAddOptions::default() };
                 for [member, score] in words.as_chunks().0 {
                     let score = score.as_str().and_then(|it| it.parse().ok()).unwrap_or(f64::NAN);
-                    batch.push(cmd::zadd_incr(key, member, score, only_new));
+                    batch.push(cmd::zadd_incr(key, member, score, ZAddIf::Absent));
                 }
             }
         }

@@ -2,16 +2,18 @@
 
 use shardis_keyspace::{Access, Error, Keyspace, Result};
 
-use crate::client::request::Reader;
+#[cfg(feature = "client")]
+use crate::client::{Frame, Request, request::Reader};
 use crate::run::arena::{Arena, Filler, Reply};
-use crate::{Command, Footprint, Frame, Request};
+use crate::{Command, Footprint};
 
 pub(crate) type Queue<'a> = Arena<dyn Queued + 'a>;
 
 /// Fills a command's slot from its reply. Returns a copy of its error, if it failed.
+#[cfg(feature = "client")]
 pub(crate) type Receive<'q> = Box<dyn FnOnce(Frame) -> Result<()> + Send + 'q>;
 
-/// What the commands of a batch have left for its end.
+/// What a batch reports at its end: the log position to wait for, and the first error.
 #[derive(Default)]
 pub(crate) struct Progress {
     pub uncommitted: u64,
@@ -31,6 +33,7 @@ pub(crate) trait Queued: Send {
     /// the wait for the log, and any error, in `progress`.
     fn run_alone(&mut self, keyspace: &Keyspace, progress: &mut Progress);
 
+    #[cfg(feature = "client")]
     fn send(&mut self, is_for_valkey: bool) -> (Result<Request>, Receive<'_>);
 }
 
@@ -62,6 +65,7 @@ impl<C: Command<Output: Send> + Send> Queued for Option<(C, Filler<C::Output>)> 
         }
     }
 
+    #[cfg(feature = "client")]
     fn send(&mut self, is_for_valkey: bool) -> (Result<Request>, Receive<'_>) {
         let (command, filler) = self.take().expect("it is sent once");
         let (request, reader) = Reader::of(command, is_for_valkey);

@@ -9,6 +9,7 @@ use shardis_table::{KeyHash, KeyHasher};
 use shardis_types::{Error, Result};
 
 use super::crc::Crc;
+use super::waiters::serve;
 use crate::expiry::{Clock, Now};
 use crate::limit::{Budget, Rules};
 use crate::lock::{Caller, Locks};
@@ -199,6 +200,10 @@ impl Chores for Core {
     }
 
     fn sweep(&self) -> bool {
-        self.sweep_each_shard(&mut Notices::default()) == Ok(true)
+        let mut notices = Notices::default();
+        let has_worked = self.sweep_each_shard(&mut notices) == Ok(true);
+        // The readers of a stream that has expired are told so.
+        serve(self, notices.ready.drain(..));
+        has_worked
     }
 }

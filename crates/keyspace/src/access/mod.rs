@@ -240,7 +240,8 @@ impl<'a> Access<'a> {
             serve(core, mem::take(&mut later.notices.ready));
         }
         later.notices = Default::default();
-        if later.must_stand_in {
+        // A sweep serves waiters, which must not happen inside a waiter's own attempt.
+        if later.must_stand_in && !self.leaves_ready {
             core.services.worker.stand_in(core);
         }
         made_room?;

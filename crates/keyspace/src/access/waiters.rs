@@ -44,14 +44,21 @@ pub(crate) fn change_observers(
 }
 
 impl Access<'_> {
-    /// Whether one of `keys` holds a value of `kind` that a queued waiter should get first.
-    pub fn is_awaited(&self, keys: &[impl AsRef<[u8]>], kind: Kind) -> Result<bool> {
+    /// The first try of a blocking command. It is skipped if one of `keys` holds a value of `kind`
+    /// that a queued waiter should get first. With no result, the caller joins the queues.
+    #[inline]
+    pub fn try_unless_awaited<T>(
+        &mut self,
+        keys: &[impl AsRef<[u8]>],
+        kind: Kind,
+        attempt: impl FnOnce(&mut Self) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         for key in keys {
             if self.first_in_line(key.as_ref())?.is_some_and(|first| first.kind() == kind) {
-                return Ok(true);
+                return Ok(None);
             }
         }
-        Ok(false)
+        attempt(self)
     }
 
     /// The waiters for a stream at `key`. All of them get a turn after any change, because a read

@@ -10,10 +10,33 @@ use crate::journal::Log;
 use crate::record::{Collection, Thresholds};
 use crate::shard::{Phase, Scope, Slot, Spared, Step};
 
-type Write<'w, R> = dyn FnMut(&mut Slot<'_>) -> Result<R> + 'w;
+/// A write whose types are erased, so that the paths that are not inlined are compiled only once.
+trait Write {
+    fn run(&mut self, slot: &mut Slot<'_>) -> Result<()>;
+}
+
+/// A closure, and its output once it has succeeded.
+struct Erased<F, R> {
+    write: F,
+    output: Option<R>,
+}
+
+impl<F: FnMut(&mut Slot<'_>) -> Result<R>, R> Write for Erased<F, R> {
+    fn run(&mut self, slot: &mut Slot<'_>) -> Result<()> {
+        self.output = Some((self.write)(slot)?);
+        Ok(())
+    }
+}
+
+impl<F, R> Erased<F, R> {
+    #[inline(always)]
+    fn into_output(self) -> R {
+        self.output.expect("the write has succeeded")
+    }
+}
 
 impl Access<'_> {
-    /// Lends a key's slot, to change it through.
+    /// Lends a key's slot to `write`, which makes its changes through the slot.
     #[inline(always)]
     pub fn write<R>(
         &mut self,
@@ -22,7 +45,7 @@ impl Access<'_> {
     ) -> Result<R> {
         let route = self.core.route(key);
         if self.held.is_some() {
-            return self.write_held(route, key, &mut { write });
+            return self.write_held(route, key, write);
         }
         let result = self.lock_and_write(
             route,
@@ -32,11 +55,15 @@ impl Access<'_> {
         );
         match result {
             Some(result) if self.call.later.is_none() => Ok(result),
-            result => self.see_through(route, key, result, &mut { write }),
+            output => {
+                let mut write = Erased { write, output };
+                self.finish_write(route, key, &mut write)?;
+                Ok(write.into_output())
+            }
         }
     }
 
-    /// Leaves any error in the call.
+    /// Returns `None` if the write fails, and leaves its error in the call.
     #[inline(always)]
     fn lock_and_write<R>(
         &mut self,
@@ -68,15 +95,23 @@ impl Access<'_> {
         result
     }
 
-    #[inline(never)]
+    /// As [`Self::write`], for a key whose shard is locked already.
+    #[inline(always)]
     pub(crate) fn write_held<R>(
         &mut self,
         route: Route,
         key: &[u8],
-        write: &mut Write<'_, R>,
+        write: impl FnMut(&mut Slot<'_>) -> Result<R>,
     ) -> Result<R> {
+        let mut write = Erased { write, output: None };
+        self.run_held(route, key, &mut write)?;
+        Ok(write.into_output())
+    }
+
+    #[inline(never)]
+    fn run_held(&mut self, route: Route, key: &[u8], write: &mut dyn Write) -> Result<()> {
         let mut slot = self.held_slot(route, key)?;
-        let result = slot.open().and_then(|()| write(&mut slot));
+        let result = slot.open().and_then(|()| write.run(&mut slot));
         slot.close();
         result
     }
@@ -89,7 +124,7 @@ impl Access<'_> {
         Ok(shard.ok_or(UNDECLARED)?.slot(step, (self.db, route.hash, key)))
     }
 
-    /// Removes whatever of a key has expired, even while writes are refused. Its shard must be held.
+    /// Removes the key if it has expired, or else its expired fields, even while writes are refused. Its shard must be held.
     pub(crate) fn reclaim(&mut self, key: &[u8]) -> Result<()> {
         let mut slot = self.held_slot(self.core.route(key), key)?;
         slot.reclaim_expired();
@@ -97,22 +132,17 @@ impl Access<'_> {
         Ok(())
     }
 
-    /// Follows up a write, and runs it again for as long as that makes room for it.
+    /// Does what a write has left for after unlocking. If the write failed for lack of room, this
+    /// makes room and runs it again.
     #[cold]
-    fn see_through<R>(
-        &mut self,
-        route: Route,
-        key: &[u8],
-        mut result: Option<R>,
-        write: &mut Write<'_, R>,
-    ) -> Result<R> {
+    fn finish_write(&mut self, route: Route, key: &[u8], write: &mut dyn Write) -> Result<()> {
         let mut turn = None;
         loop {
             let error = self.call.later.as_mut().and_then(|later| later.error.take());
             if !self.follow_up(error.is_some(), &[key], &mut turn)? {
-                return result.ok_or_else(|| error.expect("a write gives a result or an error"));
+                return error.map_or(Ok(()), Err);
             }
-            result = self.lock_and_write(route, key, &mut *write);
+            self.lock_and_write(route, key, |slot| write.run(slot));
         }
     }
 

@@ -8,7 +8,7 @@ use shardis_table::KeyHasher;
 use shardis_types::Result;
 
 use super::options::Options;
-use crate::access::{Access, Core, RoomMaker, Setup, check_db};
+use crate::access::{Access, Core, RoomMaker, Setup, check_db, serve};
 use crate::limit::{Bound, Resource, Rules};
 use crate::lock::Caller;
 use crate::notify::{Chores, Notices};
@@ -147,7 +147,11 @@ impl Keyspace {
             shard.set_rules(&core.services.budget, turn.rules.clone());
         }
         let mut maker = RoomMaker::new(core, &mut turn, &[], &mut notices);
-        enforced.iter().try_for_each(|&resource| maker.enforce(resource))
+        let outcome = enforced.iter().try_for_each(|&resource| maker.enforce(resource));
+        drop(turn);
+        // The readers of a stream that was evicted are told so.
+        serve(core, notices.ready.drain(..));
+        outcome
     }
 }
 

@@ -166,7 +166,7 @@ fn insert(core: &Core, (shard, mut records): Part) -> Result<()> {
     Access::new(core, db).lock_set([shard].into_iter().collect(), Vec::new, |access| {
         access.commit_to(Room::default())?;
         for (at, flat) in records.flat().enumerate() {
-            access.write_held(route(hashes[at]), flat.key, &mut |slot| {
+            access.write_held(route(hashes[at]), flat.key, |slot| {
                 if let Some(&hash) = hashes.get(at + PREFETCH_AHEAD) {
                     slot.prefetch(hash);
                 }
@@ -175,7 +175,7 @@ fn insert(core: &Core, (shard, mut records): Part) -> Result<()> {
         }
         for (key, data, deadline) in big.drain(..) {
             let mut data = Some(data);
-            access.write_held(route(core.services.hasher.hash(&key)), &key, &mut |slot| {
+            access.write_held(route(core.services.hasher.hash(&key)), &key, |slot| {
                 is_new(slot).and_then(|()| slot.put(data.take().expect("it runs once"), deadline))
             })?;
         }

@@ -257,14 +257,11 @@ impl<T: Send + 'static> Wait<T> {
     fn start(&mut self) {
         let Some(mut attempt) = self.unstarted.take() else { return };
         let entry = &self.entry;
-        let mut first_try = || {
-            let mut access = self.keyspace.access();
-            if access.is_awaited(&entry.keys, entry.kind)? {
-                return Ok(None);
-            }
-            attempt(&mut access)
-        };
-        let outcome = first_try().transpose();
+        let outcome = self
+            .keyspace
+            .access()
+            .try_unless_awaited(&entry.keys, entry.kind, &mut attempt)
+            .transpose();
         let mut state = entry.state.lock();
         if outcome.is_some() {
             state.outcome = outcome;

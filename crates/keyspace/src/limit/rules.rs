@@ -10,6 +10,7 @@ const ALWAYS_PROTECTED: &[u8] = b"shardis:";
 
 /// Which keys may be evicted to stay within a limit. Protected keys never are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum Eviction {
     /// None: at the limit, a write that needs more room fails.
     Never,

@@ -6,7 +6,9 @@
 use std::time::Duration;
 
 use rand::RngExt;
-use shardis_commands::{Backend, Condition, ExpireTime, Expiry, NewTtl, Place, SetOptions, cmd};
+use shardis_commands::{
+    Backend, Condition, ExpireTime, Expiry, Internals, NewTtl, Place, SetOptions, cmd,
+};
 use shardis_keyspace::{Attachment, Keyspace, Result, Slot, Ticket, Value};
 
 use super::flight::Flight;
@@ -56,10 +58,7 @@ impl NewEntry {
     /// How to set it on a server, if it is kept.
     pub fn options(&self) -> Option<SetOptions<'static>> {
         let Lifetime::Kept { ms } = self.lifetime else { return None };
-        Some(SetOptions {
-            ttl: ms.map_or(NewTtl::Clear, |ms| Expiry::InMs(ms).into()),
-            ..SetOptions::new()
-        })
+        Some(SetOptions::new().ttl(ms.map_or(NewTtl::Clear, |ms| Expiry::InMs(ms).into())))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Making an entry from an answer.
 
 use rand::RngExt;
-use shardis_commands::{Backend, ExpireIf, Expiry, Place, SetOptions, cmd};
+use shardis_commands::{Backend, ExpireIf, Expiry, Internals, Place, SetOptions, cmd};
 use shardis_keyspace::{Attachment, KeyProblem, Result, Value};
 
 use super::claim::{Lifetime, NewEntry, TOKEN_TTL};

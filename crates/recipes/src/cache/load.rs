@@ -8,7 +8,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Instant;
 
 use ahash::AHashMap;
-use shardis_commands::{Backend, Place, ToValue, cmd};
+use shardis_commands::{Backend, Internals, Place, ToValue, cmd};
 use shardis_keyspace::{Error, KeyProblem, Result};
 
 use super::claim::{Before, Claim, Lifetime};

@@ -18,7 +18,7 @@ pub use codec::Json;
 pub use codec::{Codec, InMemory, Plain, Shared};
 pub use health::CacheStats;
 pub use settings::Cache;
-use shardis_commands::{Backend, Place, ToValue, cmd};
+use shardis_commands::{Backend, Internals, Place, ToValue, cmd};
 use shardis_keyspace::{Error, Result, Value};
 
 use self::claim::side_key;

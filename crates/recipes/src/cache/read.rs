@@ -1,6 +1,6 @@
 //! Finding out what a key holds.
 
-use shardis_commands::{Backend, ExpireIf, Expiry, Place, ToValue, Ttl, cmd};
+use shardis_commands::{Backend, ExpireIf, Expiry, Internals, Place, ToValue, Ttl, cmd};
 use shardis_keyspace::{AnyValue, Entry, Result, Value};
 
 use super::codec::Codec;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use shardis_bloom::Options as BloomOptions;
-use shardis_commands::{Backend, InProcess, ToValue};
+use shardis_commands::{Backend, InProcess, Internals, ToValue};
 use shardis_keyspace::Value;
 
 use super::codec::{InMemory, Plain, Shared};
@@ -98,7 +98,7 @@ impl<B: Backend, V, C> Cache<B, V, C> {
         let settings = Settings { prefix: prefix.into(), ..Settings::default() }.into();
         Self {
             backend: backend.clone(),
-            hasty: backend.hasty(),
+            hasty: backend.impatient(),
             settings,
             ttl_of: None,
             weigher: None,

@@ -7,7 +7,7 @@
 //! ```
 
 use shardis_commands::prelude::*;
-use shardis_commands::{Expiry, Place, ToValue, cmd};
+use shardis_commands::{Expiry, Internals, Place, ToValue, TransactionInternals, cmd};
 use shardis_keyspace::{KeyProblem, Result, Value};
 
 use super::bucket::{self, Bucket, CAPACITY, ENTRY_BYTES, Entry, MAX_TIME, TICK_NS};

@@ -10,7 +10,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use shardis_commands::{Backend, ExpireIf, Expiry, Place, cmd};
+use shardis_commands::{Backend, ExpireIf, Expiry, Internals, Place, cmd};
 use shardis_keyspace::{Result, Slot};
 
 use self::bucket::{Bucket, ENTRY_BYTES, Entry, MAX_TIME, TICKS_PER_MS, Writes, expiry_ms};

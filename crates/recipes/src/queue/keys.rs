@@ -12,8 +12,8 @@
 //! ```
 //! In format version 1 there are no `:priorities`, and a reserved job is among those that are `:waiting`.
 
-use shardis_commands::cmd;
 use shardis_commands::prelude::*;
+use shardis_commands::{TransactionInternals, cmd};
 use shardis_keyspace::Result;
 
 use super::job;

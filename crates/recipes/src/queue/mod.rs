@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use job::{Failed, Job, JobCounts, JobOptions};
-use shardis_commands::{Backend, ToValue, Transaction, ZRange, cmd};
+use shardis_commands::{Backend, ToValue, Transaction, TransactionInternals, ZRange, cmd};
 use shardis_keyspace::{Error, KeyProblem, Result, Value};
 
 use self::keys::Keys;
@@ -398,8 +398,8 @@ impl<B: Backend> Queue<B> {
         mode.on(&self.backend)
             .transaction(&keys.all(), |tx| {
                 let later = ZRange::scores((tx.now_ms() + 1) as f64..);
-                let delayed = tx.look(cmd::zcount_range(&keys.waiting, later))?;
-                let reserved = tx.look(cmd::zcount_range(&keys.reserved, later))?;
+                let delayed = tx.look(cmd::zcount_opts(&keys.waiting, later))?;
+                let reserved = tx.look(cmd::zcount_opts(&keys.reserved, later))?;
                 let ready = tx.look(cmd::hlen(&keys.payloads))?.saturating_sub(delayed + reserved);
                 Ok(JobCounts { ready, delayed, reserved, dead: tx.look(cmd::hlen(&keys.dead))? })
             })

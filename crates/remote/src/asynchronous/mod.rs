@@ -5,80 +5,66 @@
 //! no runtime, everything is.
 
 mod multiplexer;
-mod subscriber;
-mod wire;
+pub(crate) mod wire;
 
 use std::sync::Arc;
 
-pub(crate) use multiplexer::Multiplexer;
-use multiplexer::{Fate, Parcel};
-use shardis_commands::{Backend, Frame, Pop, Request};
+use shardis_commands::{Frame, Request};
 use shardis_keyspace::RemoteError;
-pub use subscriber::RemoteSubscriber;
 
-use crate::Remote;
-use crate::errors::is_read_only;
-use crate::exchange::{is_overtaken, receive};
-use crate::node::{Node, shown};
+use crate::connection::errors::{is_read_only, is_unreachable};
+use crate::connection::framing::receive;
+use crate::connection::node::{Node, shown};
+use crate::connection::parcel::{Fate, Multiplexer, Parcel};
+use crate::routing::delivery::is_overtaken;
+use crate::routing::servers::{Patience, Servers};
 
-impl Remote {
-    pub(crate) async fn exchange_soon(
-        &self,
+impl Servers {
+    /// As [`Self::exchange`]. If the future is dropped after its request was sent, `if_unclaimed` gets the reply.
+    pub async fn exchange_async(
+        self: &Arc<Self>,
         requests: Vec<Request>,
-        pop: Option<Pop>,
+        patience: Patience,
+        if_unclaimed: Option<Box<dyn FnOnce(Frame) + Send>>,
     ) -> Vec<Frame> {
-        let undo = |pop: Pop| -> Box<dyn FnOnce(Frame) + Send> {
-            let remote = self.clone();
-            Box::new(move |reply| {
-                drop(shardis_host::offload(move || pop.undo_reply(remote.place(), &reply)))
-            })
-        };
-        let (len, node) = (requests.len(), self.0.sole_server(&requests));
-        let mut parcel = Parcel {
-            requests,
-            replies: Vec::new(),
-            fate: Fate::Unsent,
-            if_unclaimed: pop.map(undo),
-        };
-        if let Some((node, multiplexer)) =
-            node.as_ref().and_then(|node| Some((node, node.multiplexer()?)))
+        let (len, node) = (requests.len(), self.sole_server(&requests));
+        let mut parcel = Parcel { requests, replies: Vec::new(), fate: Fate::Unsent, if_unclaimed };
+        if let Some(node) = &node
+            && let Some(multiplexer) = node.multiplexer()
         {
             let Some(answered) = multiplexer.call(parcel).await else {
                 let (address, cause) = (shown(&node.address), "the runtime was shut down".into());
-                return vec![
-                    Frame::Failed(RemoteError::OutcomeUnknown { address, cause }.into());
-                    len
-                ];
+                let failure = Frame::Failed(RemoteError::OutcomeUnknown { address, cause }.into());
+                return vec![failure; len];
             };
             parcel = answered;
             parcel.join_replies(node);
         }
         let has_failed = |reply: &Frame| matches!(reply, Frame::Failed(_));
         if matches!(parcel.fate, Fate::Unsent) || parcel.replies.iter().any(has_failed) {
-            let remote = self.clone();
-            parcel = shardis_host::offload(move || remote.see_through(parcel)).await;
+            let servers = self.clone();
+            parcel = shardis_host::offload(move || servers.complete(parcel, patience)).await;
         }
         std::mem::take(&mut parcel.replies)
     }
 
     /// Sends what was not sent or was turned back, and gives each error its meaning.
-    fn see_through(&self, mut parcel: Parcel) -> Parcel {
+    fn complete(&self, mut parcel: Parcel, patience: Patience) -> Parcel {
         let Parcel { requests, replies, fate, .. } = &mut parcel;
         if matches!(fate, Fate::Unsent) {
-            *replies = self.0.exchange(requests, self.1);
+            *replies = self.exchange(requests, patience);
             return parcel;
         }
         let only_reads = requests.iter().all(|request| !request.writes);
         let is_turned_back = |reply: &Frame| {
-            let is_lost =
-                matches!(reply, Frame::Failed(error) if crate::errors::is_unreachable(error));
-            self.0.redirect(reply).is_some() || is_read_only(reply) || is_lost && only_reads
+            let is_lost = matches!(reply, Frame::Failed(error) if is_unreachable(error));
+            self.redirect(reply).is_some() || is_read_only(reply) || is_lost && only_reads
         };
         let (again, done): (Vec<_>, Vec<_>) =
             (0..requests.len()).partition(|&at| is_turned_back(&replies[at]));
         for &at in &done {
             replies[at] =
-                self.0.translate(&requests[at], std::mem::replace(&mut replies[at], Frame::Nil));
+                self.translate(&requests[at], std::mem::replace(&mut replies[at], Frame::Nil));
         }
         let may_repeat = |&at: &usize| {
             !done.iter().any(|&later| later > at && is_overtaken(&requests[at], &requests[later]))
@@ -87,7 +73,7 @@ impl Remote {
         let repeated: Vec<_> = again.iter().map(|&at| std::mem::take(&mut requests[at])).collect();
         again
             .into_iter()
-            .zip(self.0.exchange(&repeated, self.1))
+            .zip(self.exchange(&repeated, patience))
             .for_each(|(at, reply)| replies[at] = reply);
         parcel
     }
@@ -123,7 +109,7 @@ impl Node {
         let mut shared = self.multiplexers.lock();
         shared.retain(|(_, multiplexer)| !multiplexer.has_ended());
         let known = shared.iter().position(|(id, _)| *id == runtime).unwrap_or_else(|| {
-            shared.push((runtime, Multiplexer::start(self.clone())));
+            shared.push((runtime, multiplexer::start(self.clone())));
             shared.len() - 1
         });
         Some(shared[known].1.clone())

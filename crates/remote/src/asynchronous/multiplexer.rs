@@ -10,80 +10,34 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use shardis_commands::{Frame, Request};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use super::wire::Wire;
-use crate::exchange::{encode, replies_to};
-use crate::node::Node;
+use crate::connection::framing::{encode, replies_to};
+use crate::connection::node::Node;
+use crate::connection::parcel::{Call, Fate, Multiplexer};
 
-/// Requests, and as many of their raw replies as have come.
-pub(super) struct Parcel {
-    pub requests: Vec<Request>,
-    pub replies: Vec<Frame>,
-    pub fate: Fate,
-    /// Gets the reply to the first request, if the parcel is dropped with that in it.
-    pub if_unclaimed: Option<Box<dyn FnOnce(Frame) + Send>>,
-}
-
-pub(super) enum Fate {
-    Unsent,
-    Answered,
-    /// The connection failed after they were sent.
-    Lost(String),
-}
-
-impl Drop for Parcel {
-    fn drop(&mut self) {
-        if let Some((undo, reply)) = self.if_unclaimed.take().zip(self.replies.pop()) {
-            undo(reply);
+/// Starts a shared connection. This must be called within a tokio runtime.
+pub(super) fn start(node: Arc<Node>) -> Multiplexer {
+    let (sender, mut calls) = mpsc::unbounded_channel::<Call>();
+    tokio::spawn(async move {
+        let (timeout, mut sent) = (node.timeout, VecDeque::new());
+        let outcome = match Wire::connect(node).await {
+            Ok(wire) => drive(wire, timeout, &mut calls, &mut sent).await,
+            Err(error) => Err(error),
+        };
+        calls.close();
+        let cause = outcome.err().map(|error| error.to_string()).unwrap_or_default();
+        for ((mut parcel, caller), _) in sent {
+            parcel.fate = Fate::Lost(cause.clone());
+            let _ = caller.send(parcel);
         }
-    }
-}
-
-type Call = (Parcel, oneshot::Sender<Parcel>);
-
-/// The connection ends once all of its clones have gone and each reply has come.
-#[derive(Clone)]
-pub(crate) struct Multiplexer(mpsc::UnboundedSender<Call>);
-
-impl Multiplexer {
-    /// It must be called within a tokio runtime.
-    pub(super) fn start(node: Arc<Node>) -> Self {
-        let (sender, mut calls) = mpsc::unbounded_channel::<Call>();
-        tokio::spawn(async move {
-            let (timeout, mut sent) = (node.timeout, VecDeque::new());
-            let outcome = match Wire::connect(node).await {
-                Ok(wire) => drive(wire, timeout, &mut calls, &mut sent).await,
-                Err(error) => Err(error),
-            };
-            calls.close();
-            let cause = outcome.err().map(|error| error.to_string()).unwrap_or_default();
-            for ((mut parcel, caller), _) in sent {
-                parcel.fate = Fate::Lost(cause.clone());
-                let _ = caller.send(parcel);
-            }
-            while let Some((parcel, caller)) = calls.recv().await {
-                let _ = caller.send(parcel);
-            }
-        });
-        Self(sender)
-    }
-
-    pub(super) fn has_ended(&self) -> bool {
-        self.0.is_closed()
-    }
-
-    /// Gives nothing if the runtime was shut down meanwhile.
-    pub(super) async fn call(self, parcel: Parcel) -> Option<Parcel> {
-        let (caller, answered) = oneshot::channel();
-        if let Err(mpsc::error::SendError((parcel, _))) = self.0.send((parcel, caller)) {
-            return Some(parcel);
+        while let Some((parcel, caller)) = calls.recv().await {
+            let _ = caller.send(parcel);
         }
-        drop(self);
-        answered.await.ok()
-    }
+    });
+    Multiplexer(sender)
 }
 
 /// Each call in `sent` comes with how many replies it is to get.

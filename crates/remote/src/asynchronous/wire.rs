@@ -10,12 +10,12 @@ use shardis_commands::Frame;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::node::{Node, Stream};
-use crate::replies::Replies;
+use crate::connection::node::{Node, Stream};
+use crate::connection::replies::Replies;
 
 const KEPT_BYTES: usize = 1 << 20;
 
-pub(super) struct Wire {
+pub(crate) struct Wire {
     socket: TcpStream,
     tls: Option<ClientConnection>,
     /// What has yet to be sent, from `sent` on.

@@ -12,7 +12,7 @@ use shardis_zset::ZSet;
 
 use super::held::{BIG_BYTES, Held, PIECE_ELEMENTS};
 use super::stream::read_stream;
-use crate::errors::is_unavailable;
+use crate::connection::errors::is_unavailable;
 
 fn deadline_of(time: ExpireTime) -> Option<u64> {
     let ExpireTime::At(time) = time else { return None };

@@ -6,10 +6,10 @@ use shardis_keyspace::{Keyspace, Pattern, Result};
 
 use super::held::Held;
 use super::read::read_keys;
-use crate::Remote;
-use crate::errors::is_unreachable;
+use crate::connection::errors::is_unreachable;
+use crate::remote::Remote;
 use crate::remote::evicting_policy;
-use crate::topology::fact;
+use crate::routing::topology::fact;
 
 const PAGE_KEYS: usize = 1000;
 const MAX_PROBED_DBS: usize = 1024;
@@ -77,7 +77,7 @@ impl Side for Remote {
     const IS_SERVER: bool = true;
 
     fn db_index(&self) -> usize {
-        self.0.settings.db
+        self.servers.settings.db
     }
 
     fn on_db(&self, index: usize) -> Result<Self> {
@@ -123,14 +123,8 @@ impl Side for Remote {
         cursor: u64,
         pattern: Option<&[u8]>,
     ) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)> {
-        let page = self.scan_page(
-            cursor,
-            ScanOptions {
-                count: PAGE_KEYS,
-                pattern: pattern.unwrap_or(b"*"),
-                ..ScanOptions::default()
-            },
-        )?;
+        let options = ScanOptions::from(pattern.unwrap_or(b"*")).count(PAGE_KEYS);
+        let page = self.scan_page(cursor, options)?;
         let keys = page.items.into_iter().map(|key| (key, false)).collect();
         Ok((page.cursor, || Ok(read_keys(self, keys)?.into_iter().flatten().collect())))
     }

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use shardis_commands::prelude::*;
-use shardis_commands::{Condition, ExpireIf, Expiry, NewTtl, SetOptions, ZAddOptions, cmd};
+use shardis_commands::{Condition, ExpireIf, Expiry, NewTtl, SetOptions, ZAddIf, cmd};
 use shardis_keyspace::{Data, DataRef, Error, KeyProblem, Result, Value};
 
 use super::held::{BIG_BYTES, Held, PIECE_ELEMENTS};
 use super::stream::write_stream;
-use crate::errors::is_unavailable;
-use crate::slot::tag_beside;
+use crate::connection::errors::is_unavailable;
+use crate::routing::slot::tag_beside;
 
 /// How long the pieces of an interrupted migration stay, if it is never run again.
 const SCRATCH_TTL: Duration = Duration::from_secs(24 * 3600);
@@ -20,7 +20,7 @@ pub(super) fn write_page(to: &impl Backend, page: &[Held], overwrite: bool) -> R
     // One command costs a server much less than many. If it is refused, as it is across Cluster
     // slots, the keys go one by one, and each error has its key.
     let is_written = !plain.is_empty()
-        && if overwrite { to.mset(&plain).is_ok() } else { to.msetnx(&plain) == Ok(true) };
+        && if overwrite { to.mset(&plain).is_ok() } else { to.mset_nx(&plain) == Ok(true) };
     let rest = page.iter().filter(|held| !is_written || as_plain_string(held).is_none());
     Ok(write_each(to, rest, overwrite)? + if is_written { plain.len() } else { 0 })
 }
@@ -54,7 +54,9 @@ fn write_each<'a>(
     for (held @ Held { key, data, deadline }, payload) in whole.into_iter().zip(&payloads) {
         let expiry = deadline.map(Expiry::AtMs);
         if let Ok(Data::String(value)) = data {
-            let options = SetOptions { condition, ttl: expiry.map_or(NewTtl::Clear, NewTtl::Set) };
+            let options = SetOptions::new()
+                .condition(condition)
+                .ttl(expiry.map_or(NewTtl::Clear, NewTtl::Set));
             strings.push((key, batch.push(cmd::set_opts(key, value, options))));
         } else if let Some(payload) = payload {
             others.push((held, batch.push(cmd::restore(key, payload, expiry, overwrite))));
@@ -111,7 +113,7 @@ fn write_in_pieces(to: &impl Backend, held: &Held, overwrite: bool) -> Result<bo
         DataRef::ZSet(zset) => for_each_piece(
             zset.iter(),
             |(member, _)| member.len(),
-            |piece| keep(to.zadd_many(&scratch, piece, ZAddOptions::default()).map(drop)),
+            |piece| keep(to.zadd_many(&scratch, piece, ZAddIf::default()).map(drop)),
         )?,
         DataRef::Hash(hash) => for_each_piece(
             hash.iter(),

@@ -5,7 +5,7 @@ mod reply;
 use std::io::{self, ErrorKind};
 
 use redis::{Cmd, Pipeline, RedisFuture, RedisResult, Value};
-use shardis_wire::{Peer, Session};
+use shardis_session::{Peer, Session};
 
 use self::reply::take_value;
 use crate::Store;

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use shardis_wire::Session;
+use shardis_session::Session;
 
 use super::socket::Socket;
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use mio::{Events, Interest, Poll, Token};
 use parking_lot::Mutex;
-use shardis_wire::{Host, Peer, Session};
+use shardis_session::{Host, Peer, Session};
 use slab::Slab;
 
 use super::ServerOptions;

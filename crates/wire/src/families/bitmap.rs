@@ -6,11 +6,11 @@ use shardis_resp::parse_i64;
 
 use super::string::{span, too_long};
 use crate::args::{Args, Options, choice, int};
-use crate::context::Context;
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("getbit", 3, READS, KEY, |cx, a| cx.answer(cmd::getbit(a[1], offset(a[2], None)?))),
     spec("setbit", 4, GROWS, KEY, |cx, a| {
         let offset = offset(a[2], None)?;

@@ -1,13 +1,13 @@
 //! What the blocking commands share.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use shardis_commands::LongDouble;
 use shardis_keyspace::{Access, Kind, Result};
-use shardis_resp::{Writer, parse_i64};
 
+use crate::answer::Answer;
 use crate::args::{Args, Options, at_least, choice, is};
-use crate::context::{Answer, Blocked, Context, Pop};
+use crate::context::{Attempt, Blocking, Caller, Context};
 use crate::failure::{Outcome, SYNTAX};
 
 /// A number of seconds, where zero is for ever.
@@ -19,17 +19,6 @@ pub(super) fn timeout(cx: &Context<'_, '_>, arg: &[u8]) -> Outcome<Option<Durati
         }
         ..0.0 => Err("ERR timeout is negative".into()),
         ms => Ok((seconds > LongDouble::default()).then(|| Duration::from_millis(ms as u64))),
-    }
-}
-
-/// A number of milliseconds, where zero is for ever.
-pub(super) fn timeout_ms(cx: &Context<'_, '_>, arg: &[u8]) -> Outcome<Option<Duration>> {
-    match parse_i64(arg).ok_or("ERR timeout is not an integer or out of range")? {
-        ..0 => Err("ERR timeout is negative".into()),
-        ms if ms.checked_add_unsigned(cx.access.now_ms()).is_none() => {
-            Err("ERR timeout is out of range".into())
-        }
-        ms => Ok((ms > 0).then(|| Duration::from_millis(ms as u64))),
     }
 }
 
@@ -52,43 +41,29 @@ pub(super) fn wait<A: Answer>(
     wait_until(cx, Waiting { keys, kind, timeout, retry: None }, attempt)
 }
 
-/// Has the session wait until `attempt` gives a reply. Inside EXEC it is tried once, and this returns
-/// false if it gave none.
+/// Replies with what `attempt` finds, now or once the client has waited for it. A caller that may
+/// not wait gets one try, and this returns false if that found nothing.
 pub(super) fn wait_until<A: Answer>(
     cx: &mut Context<'_, '_>,
     Waiting { keys, kind, timeout, retry }: Waiting<'_>,
     mut attempt: impl FnMut(&mut Access<'_>, &[Box<[u8]>]) -> Result<Option<A>> + Send + Sync + 'static,
 ) -> Outcome<bool> {
     let keys: Vec<Box<[u8]>> = keys.iter().map(|&key| key.into()).collect();
-    // Most pops need not wait, and are spared the cost of a place in line.
-    if cx.client.is_in_exec || !cx.access.is_awaited(&keys, kind)? {
-        let is_answered = attempt(cx.access, &keys)?.map(|answer| answer.write(cx.out)).is_some();
-        if is_answered || cx.client.is_in_exec {
-            return Ok(is_answered);
+    let found = match cx.caller {
+        Caller::Client => cx.access.try_unless_awaited(&keys, kind, |it| attempt(it, &keys))?,
+        _ => attempt(cx.access, &keys)?,
+    };
+    match found {
+        Some(answer) => answer.write(cx.out),
+        None if cx.caller != Caller::Client => return Ok(false),
+        None => {
+            let awaited = keys.clone();
+            let attempt: Attempt = Box::new(move |access, out| {
+                Ok(attempt(access, &keys)?.inspect(|answer| answer.write(out)).is_some())
+            });
+            cx.blocking = Some(Box::new(Blocking { keys: awaited, kind, timeout, retry, attempt }));
         }
     }
-    let (protocol, is_connected) = (cx.out.protocol(), cx.client.peer.is_connected.clone());
-    let (keyspace, queues, mut has_waited) =
-        (cx.host.keyspace.db(cx.client.db)?, keys.clone(), false);
-    let reply = move |access: &mut Access<'_>| {
-        // A client that has gone gets an empty reply, and so leaves the element for another.
-        if std::mem::replace(&mut has_waited, true) && is_connected.as_ref().is_some_and(|it| !it())
-        {
-            return Ok(Some(Vec::new()));
-        }
-        let mut reply = Writer::new(protocol);
-        Ok(attempt(access, &keys)?
-            .map(|answer| answer.write(&mut reply))
-            .map(|()| reply.as_bytes().to_vec()))
-    };
-    let pop = match cx.client.peer.is_connected {
-        Some(_) => Pop::Remote(
-            keyspace.wait(queues, kind, reply).retrying(retry),
-            timeout.and_then(|it| Instant::now().checked_add(it)),
-        ),
-        None => Pop::Local(keyspace.wait_async(queues, kind, timeout, reply).retrying(retry)),
-    };
-    cx.client.blocked = Some(Blocked { pop, _token: cx.host.blocked_token.clone() });
     Ok(true)
 }
 

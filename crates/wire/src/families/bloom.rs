@@ -5,20 +5,18 @@ use shardis_commands::cmd;
 use shardis_keyspace::Result;
 use shardis_resp::parse_f64;
 
+use crate::answer::Answer;
 use crate::args::{Args, Options, at_least, choice};
-use crate::context::{Answer, Context};
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Failure, Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
 const NOT_FOUND: &str = "ERR not found";
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("bf.reserve", -4, GROWS, KEY, |cx, a| {
-        let base = FilterOptions {
-            error_rate: error_rate(a[2])?,
-            capacity: capacity(a[3])?,
-            ..Default::default()
-        };
+        let error_rate = error_rate(a[2])?;
+        let base = FilterOptions::new(capacity(a[3])?, error_rate);
         let (options, _) = parse(&a[4..], base, false)?;
         cx.answer(cmd::bf_reserve(a[1], options.unwrap_or(base)))
     }),

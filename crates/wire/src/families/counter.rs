@@ -5,12 +5,13 @@ use shardis_keyspace::Error;
 use shardis_resp::{Writer, parse_i64};
 
 use super::string::expiry;
+use crate::answer::Answer;
 use crate::args::{Args, Options, int};
-use crate::context::{Answer, Context};
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Failure, Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("incr", 2, GROWS, KEY, |cx, a| cx.answer(cmd::incr(a[1]))),
     spec("decr", 2, GROWS, KEY, |cx, a| cx.answer(cmd::decr(a[1]))),
     spec("incrby", 3, GROWS, KEY, |cx, a| cx.answer(cmd::incr_by(a[1], int(a[2])?))),
@@ -114,8 +115,12 @@ fn add<N: Number + Answer>(
         None if given.only_new_ttl => return Err("ERR ENX flag requires an expiration".into()),
         None => None,
     };
-    let options =
-        IncrOptions { min, max, saturate: given.saturate, ttl, only_new_ttl: given.only_new_ttl };
+    let mut options = IncrOptions::new();
+    options.min = min;
+    options.max = max;
+    options.saturate = given.saturate;
+    options.ttl = ttl;
+    options.only_new_ttl = given.only_new_ttl;
     let done = cx.run(cmd::increx(key, N::parse(by)?, options)).map_err(|failure| {
         failure
             .reworded(|error| *error == Error::Overflow, too_far)

@@ -4,11 +4,11 @@ use shardis_commands::{Expiry, cmd};
 use shardis_keyspace::Error;
 
 use crate::args::{Args, Options, int};
-use crate::context::Context;
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("dump", 2, READS, KEY, |cx, a| {
         cx.run(cmd::dump(a[1])).and_then(|it| cx.reply(it.as_deref()))
     }),

@@ -5,16 +5,15 @@ use std::time::UNIX_EPOCH;
 use shardis_commands::{Command, ExpireIf, ExpireTime, Expiry, SortOptions, Ttl, cmd};
 use shardis_keyspace::{Error, Kind};
 
-use super::blocking::timeout_ms;
-use super::{help, needs_subcommand, scan};
-use crate::args::{Args, Options, choice, count, db_index, int, is, keyword, within};
-use crate::context::Context;
+use super::{needs_subcommand, scan};
+use crate::args::{Args, Options, choice, db_index, int, is, keyword, within};
+use crate::context::{Caller, Context, DataCommand, spec};
 use crate::failure::{Failure, Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("del", -2, WRITES, ALL_KEYS, |cx, a| cx.answer(cmd::del_many(&a[1..]))),
-    spec("unlink", -2, WRITES, ALL_KEYS, |cx, a| cx.answer(cmd::unlink(&a[1..]))),
+    spec("unlink", -2, WRITES, ALL_KEYS, |cx, a| cx.answer(cmd::unlink_many(&a[1..]))),
     spec("exists", -2, READS, ALL_KEYS, |cx, a| cx.answer(cmd::exists_many(&a[1..]))),
     spec("touch", -2, READS, ALL_KEYS, |cx, a| cx.answer(cmd::exists_many(&a[1..]))),
     spec("type", 2, READS, KEY, |cx, a| {
@@ -43,7 +42,7 @@ pub(super) const SPECS: &[Spec] = &[
     }),
     spec("keys", 2, READS | ANY_KEY, NO_KEY, |cx, a| cx.answer(cmd::keys(a[1]))),
     spec("scan", -2, READS | ANY_KEY, NO_KEY, scan::keys),
-    spec("randomkey", 1, READS | ANY_KEY, NO_KEY, |cx, _| cx.answer(cmd::random_key())),
+    spec("randomkey", 1, READS | ANY_KEY, NO_KEY, |cx, _| cx.answer(cmd::randomkey())),
     spec("sort", -2, GROWS | ANY_KEY, KEY, |cx, a| sort(cx, a, true)),
     spec("sort_ro", -2, READS | ANY_KEY, KEY, |cx, a| sort(cx, a, false)),
     spec("object", -2, 0, NO_KEY, needs_subcommand),
@@ -51,26 +50,9 @@ pub(super) const SPECS: &[Spec] = &[
     spec("object|refcount", 3, READS, keys(2, 2), |cx, a| {
         cx.run(cmd::exists(a[2])).and_then(|it| cx.reply(it.then_some(true)))
     }),
-    spec("object|help", 2, 0, NO_KEY, help),
-    spec("wait", 3, 0, NO_KEY, |cx, a| {
-        int(a[1]).and(timeout_ms(cx, a[2])).and_then(|_| cx.reply(0usize))
-    }),
-    spec("waitaof", 4, 0, NO_KEY, |cx, a| {
-        let (local, _, _) = (within(a[1], 0..=1)?, count(a[2])?, timeout_ms(cx, a[3])?);
-        match &cx.host.folder {
-            None if local == 1 => {
-                Err("ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled."
-                    .into())
-            }
-            Some(folder) if !cx.client.is_in_exec => {
-                folder.sync().map_err(Into::into).and_then(|()| cx.reply((1usize, 0usize)))
-            }
-            _ => cx.reply((0usize, 0usize)),
-        }
-    }),
 ];
 
-pub(super) const DATABASE_SPECS: &[Spec] = &[
+pub(super) static DATABASE_SPECS: &[DataCommand] = &[
     spec("dbsize", 1, READS | ANY_KEY, NO_KEY, |cx, _| cx.answer(cmd::dbsize())),
     spec("flushdb", -1, WRITES | ANY_KEY, NO_KEY, |cx, a| flush(cx, a, cmd::flushdb)),
     spec("flushall", -1, WRITES | ANY_KEY, NO_KEY, |cx, a| flush(cx, a, cmd::flushall)),
@@ -125,7 +107,7 @@ fn flush<C: Command<Output = ()>>(
 }
 
 fn copy(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (mut db, mut replace, mut options) = (cx.client.db, false, Options(&a[3..]));
+    let (mut db, mut replace, mut options) = (cx.access.db(), false, Options(&a[3..]));
     while let Some(word) = options.next_keyword() {
         match &*word {
             b"replace" => replace = true,
@@ -190,10 +172,13 @@ fn sort(cx: &mut Context<'_, '_>, a: Args<'_>, may_store: bool) -> Outcome {
     }
     // What a script sees must not depend on the order of a set.
     let is_unordered = wanted.by.is_some_and(|by| !by.contains(&b'*'));
-    if cx.client.is_in_script && is_unordered && cx.run(cmd::key_type(a[1]))? == Some(Kind::Set) {
+    if cx.caller == Caller::Script
+        && is_unordered
+        && cx.run(cmd::key_type(a[1]))? == Some(Kind::Set)
+    {
         (wanted.by, wanted.alpha) = (None, true);
     }
-    let wanted = SortOptions { get: &get, ..wanted };
+    let wanted = wanted.get(&get);
     match destination {
         Some(destination) => cx.answer(cmd::sort_store(a[1], wanted, destination)),
         None => cx.answer(cmd::sort(a[1], wanted)),

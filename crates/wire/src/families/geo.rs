@@ -1,16 +1,17 @@
 //! Positions in a sorted set.
 
-use shardis_commands::{GeoCentre, GeoMatch, GeoOrder, GeoSearch, ZAddOptions, cmd, geo_store};
+use shardis_commands::{GeoCentre, GeoMatch, GeoOrder, GeoSearch, ZAddIf, cmd, geo_store};
 use shardis_geo::{Position, Shape};
 use shardis_keyspace::Error;
 use shardis_resp::{Writer, parse_f64};
 
+use crate::answer::{Answer, OrNullArray, answers};
 use crate::args::{Args, Options, choice, float, int, keyword};
-use crate::context::{Answer, Context, OrNullArray, answers};
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Failure, Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("geoadd", -5, GROWS, KEY, add),
     spec("geopos", -2, READS, KEY, |cx, a| {
         let positions = cx.run(cmd::geopos_many(a[1], &a[2..]))?;
@@ -73,22 +74,27 @@ fn position(args: Args<'_>) -> Outcome<Position> {
 }
 
 fn add(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (mut options, mut counts_changes, mut rest) = (ZAddOptions::default(), false, &a[2..]);
+    let [mut nx, mut xx, mut counts_changes] = [false; 3];
+    let mut rest = &a[2..];
     while let [word, after @ ..] = rest {
         match &*keyword(word) {
-            b"nx" => options.nx = true,
-            b"xx" => options.xx = true,
+            b"nx" => nx = true,
+            b"xx" => xx = true,
             b"ch" => counts_changes = true,
             _ => break,
         }
         rest = after;
     }
-    let ((triples @ [_, ..], []), false) = (rest.as_chunks::<3>(), options.nx && options.xx) else {
-        return Err(SYNTAX);
+    let (triples @ [_, ..], []) = rest.as_chunks::<3>() else { return Err(SYNTAX) };
+    let condition = match (nx, xx) {
+        (true, true) => return Err(SYNTAX),
+        (true, false) => ZAddIf::Absent,
+        (false, true) => ZAddIf::Present,
+        (false, false) => ZAddIf::Always,
     };
     let members =
         triples.iter().map(|it| Ok((it[2], position(it)?))).collect::<Outcome<Vec<_>>>()?;
-    let done = cx.run(cmd::geoadd_many(a[1], &members, options))?;
+    let done = cx.run(cmd::geoadd_many(a[1], &members, condition))?;
     cx.reply(done.added + if counts_changes { done.updated } else { 0 })
 }
 

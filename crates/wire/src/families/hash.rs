@@ -1,16 +1,17 @@
 //! Hashes.
 
-use shardis_commands::{Command, LongDouble, Sample, cmd};
+use shardis_commands::{LongDouble, Sample, cmd};
 use shardis_keyspace::Kind;
 use shardis_resp::Writer;
 
 use super::scan;
+use crate::answer::write_pairs;
 use crate::args::{Args, int, is, pairs, within};
-use crate::context::{Context, write_pairs};
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("hset", -4, GROWS, member_at(2), |cx, a| match a {
         [_, key, field, value] => cx.answer(cmd::hset(key, field, value)),
         _ => cx.answer(cmd::hset_many(a[1], &pairs(&a[2..])?)),
@@ -20,16 +21,16 @@ pub(super) const SPECS: &[Spec] = &[
     }),
     spec("hsetnx", 4, GROWS, member_at(2), |cx, a| cx.answer(cmd::hset_nx(a[1], a[2], a[3]))),
     spec("hget", 3, READS, member_at(2), |cx, a| {
-        let found = cmd::hget_with(a[1], a[2], |bytes| cx.out.bulk(bytes)).apply(cx.access)?;
+        let write = cmd::hget_with(a[1], a[2], |bytes| cx.out.bulk(bytes));
+        let found = cx.declared.run(write, cx.access)?;
         found.map_or_else(|| cx.reply_with(Writer::null), Ok)
     }),
     spec("hmget", -3, READS, KEY, |cx, a| {
         cx.out.array(a.len() - 2);
-        let fields = || a[2..].iter();
-        Ok(cmd::hgetall_with(a[1], |hash| {
-            fields().for_each(|it| cx.out.bulk_or_null(hash.get(it)))
-        })
-        .apply(cx.access)?)
+        let write = cmd::hgetall_with(a[1], |hash| {
+            a[2..].iter().for_each(|field| cx.out.bulk_or_null(hash.get(field)))
+        });
+        cx.declared.run(write, cx.access)
     }),
     spec("hgetall", 2, READS, KEY, |cx, a| write_all(cx, a[1], true, true)),
     spec("hkeys", 2, READS, KEY, |cx, a| write_all(cx, a[1], true, false)),
@@ -84,7 +85,7 @@ fn write_all(
             }
         });
     });
-    Ok(write.apply(cx.access)?)
+    cx.declared.run(write, cx.access)
 }
 
 /// A count, where a negative one allows repeats, and whether `option` follows it.

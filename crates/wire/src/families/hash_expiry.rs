@@ -6,13 +6,13 @@ use shardis_keyspace::Error;
 use super::generic::{left_as, time_as};
 use super::string::in_unit;
 use crate::args::{Args, Options, at_least, int, is, pairs};
-use crate::context::Context;
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Failure, Outcome};
-use crate::table::*;
+use crate::spec::*;
 
 const BAD_COUNT: &str = "ERR Number of fields must be a positive integer";
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("hexpire", -6, WRITES, KEY, |cx, a| hexpire(cx, a, b"ex")),
     spec("hpexpire", -6, WRITES, KEY, |cx, a| hexpire(cx, a, b"px")),
     spec("hexpireat", -6, WRITES, KEY, |cx, a| hexpire(cx, a, b"exat")),

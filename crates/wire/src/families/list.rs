@@ -6,30 +6,27 @@ use shardis_list::End;
 
 use super::blocking::{multi_pop, timeout, wait, wait_for_array};
 use super::string::span;
+use crate::answer::OrNullArray;
 use crate::args::{Args, Options, at_least, choice, count, int, within};
-use crate::context::{Context, OrNullArray};
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Failure, Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
 const ENDS: &[(&str, End)] = &[("left", End::Left), ("right", End::Right)];
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("lpush", -3, GROWS, KEY, |cx, a| cx.answer(cmd::lpush_many(a[1], &a[2..]))),
     spec("rpush", -3, GROWS, KEY, |cx, a| cx.answer(cmd::rpush_many(a[1], &a[2..]))),
-    spec("lpushx", -3, GROWS, KEY, |cx, a| cx.answer(cmd::lpushx(a[1], &a[2..]))),
-    spec("rpushx", -3, GROWS, KEY, |cx, a| cx.answer(cmd::rpushx(a[1], &a[2..]))),
+    spec("lpushx", -3, GROWS, KEY, |cx, a| cx.answer(cmd::lpushx_many(a[1], &a[2..]))),
+    spec("rpushx", -3, GROWS, KEY, |cx, a| cx.answer(cmd::rpushx_many(a[1], &a[2..]))),
     spec("lpop", -2, WRITES, KEY, |cx, a| match a {
         [_, key] => cx.answer(cmd::lpop(key)),
-        [_, key, n] => {
-            cx.run(cmd::lpop_many(key, count(n)?)).and_then(|it| cx.reply(OrNullArray(it)))
-        }
+        [_, key, n] => answer_popped(cx, key, cmd::lpop_many(key, count(n)?)),
         _ => Err(Failure::Arity),
     }),
     spec("rpop", -2, WRITES, KEY, |cx, a| match a {
         [_, key] => cx.answer(cmd::rpop(key)),
-        [_, key, n] => {
-            cx.run(cmd::rpop_many(key, count(n)?)).and_then(|it| cx.reply(OrNullArray(it)))
-        }
+        [_, key, n] => answer_popped(cx, key, cmd::rpop_many(key, count(n)?)),
         _ => Err(Failure::Arity),
     }),
     spec("lmpop", -4, WRITES, counted(1), |cx, a| {
@@ -49,8 +46,8 @@ pub(super) const SPECS: &[Spec] = &[
         Err(failure) => Err(failure),
     }),
     spec("lrange", 4, READS, KEY, |cx, a| {
-        Ok(cmd::lrange_with(a[1], span(a[2], a[3])?, |elements| cx.out.bulks(elements))
-            .apply(cx.access)?)
+        let write = cmd::lrange_with(a[1], span(a[2], a[3])?, |elements| cx.out.bulks(elements));
+        cx.declared.run(write, cx.access)
     }),
     spec("lpos", -3, READS, KEY, lpos),
     spec("lset", 4, GROWS, KEY, |cx, a| match int(a[2]) {
@@ -83,6 +80,17 @@ pub(super) const SPECS: &[Spec] = &[
     }),
 ];
 
+/// Redis answers a pop with a count with a null if there is no list, and otherwise with an array.
+fn answer_popped(
+    cx: &mut Context<'_, '_>,
+    key: &[u8],
+    pop: impl Command<Output = Vec<Value>>,
+) -> Outcome {
+    let popped = cx.run(pop)?;
+    let existed = !popped.is_empty() || cx.run(cmd::exists(key))?;
+    cx.reply(OrNullArray(existed.then_some(popped)))
+}
+
 fn lpos(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     const ZERO_RANK: &str = "ERR RANK can't be zero: use 1 to start from the first match, 2 from the second ... \
                              or use negative to start from the end of the list";
@@ -106,8 +114,7 @@ fn lpos(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             _ => return Err(SYNTAX),
         }
     }
-    let mut found =
-        cx.run(cmd::lpos_many(a[1], a[2], PosOptions { count: count.unwrap_or(1), ..wanted }))?;
+    let mut found = cx.run(cmd::lpos_many(a[1], a[2], wanted.count(count.unwrap_or(1))))?;
     if count.is_some() { cx.reply(found) } else { cx.reply(found.pop()) }
 }
 

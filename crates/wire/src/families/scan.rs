@@ -22,7 +22,7 @@ fn cursor(arg: &[u8]) -> Outcome<u64> {
 
 /// `scanned` is what a scan of one key goes through.
 fn parse(args: Args<'_>, scanned: Option<Kind>) -> Outcome<Given<'_>> {
-    let options = ScanOptions { count: 10, ..ScanOptions::default() };
+    let options = ScanOptions::new().count(10);
     let (mut given, mut words) =
         (Given { options, is_unknown_type: false, no_values: false }, Options(args));
     while let Some(word) = words.next_keyword() {

@@ -6,11 +6,11 @@ use shardis_keyspace::{Kind, Value};
 use super::hash::sample;
 use super::scan;
 use crate::args::{Args, Options, at_least, count};
-use crate::context::Context;
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("sadd", -3, GROWS, member_at(2), |cx, a| cx.answer(cmd::sadd_many(a[1], &a[2..]))),
     spec("srem", -3, WRITES, member_at(2), |cx, a| cx.answer(cmd::srem_many(a[1], &a[2..]))),
     spec("sismember", 3, READS, member_at(2), |cx, a| cx.answer(cmd::sismember(a[1], a[2]))),
@@ -21,7 +21,7 @@ pub(super) const SPECS: &[Spec] = &[
             cx.out.set(set.len());
             set.iter().for_each(|member| member.with_bytes(|bytes| cx.out.bulk(bytes)));
         });
-        Ok(write.apply(cx.access)?)
+        cx.declared.run(write, cx.access)
     }),
     spec("srandmember", -2, READS, KEY, |cx, a| match a.len() {
         2 => cx.answer(cmd::srandmember(a[1])),

@@ -1,25 +1,26 @@
 //! Strings.
 
-use shardis_commands::{Command, Condition, Expiry, NewTtl, SetOptions, Span, cmd};
+use shardis_commands::{Condition, Expiry, NewTtl, SetOptions, Span, cmd};
 use shardis_keyspace::{Error, Value};
 use shardis_resp::Writer;
 
+use crate::answer::Answer;
 use crate::args::{Args, Options, at_least, int, keyword, pairs};
-use crate::context::{Answer, Context};
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Failure, Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
 const EVERY_OTHER: Keys = Keys::Span { first: 1, last: -1, step: 2 };
 const BAD_DIGEST: &str = "ERR must be exactly 16 hexadecimal characters";
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("get", 2, READS, KEY, |cx, a| {
-        let found = cmd::get_with(a[1], |bytes| cx.out.bulk(bytes)).apply(cx.access)?;
+        let found = cx.declared.run(cmd::get_with(a[1], |bytes| cx.out.bulk(bytes)), cx.access)?;
         found.map_or_else(|| cx.reply_with(Writer::null), Ok)
     }),
     spec("mget", -2, READS, ALL_KEYS, |cx, a| {
         cx.out.array(a.len() - 1);
-        Ok(cmd::mget_with(&a[1..], |value| cx.out.bulk_or_null(value)).apply(cx.access)?)
+        cx.declared.run(cmd::mget_with(&a[1..], |value| cx.out.bulk_or_null(value)), cx.access)
     }),
     spec("set", -3, GROWS, KEY, set),
     spec("setnx", 3, GROWS, KEY, |cx, a| cx.answer(cmd::set_nx(a[1], a[2]))),
@@ -34,7 +35,7 @@ pub(super) const SPECS: &[Spec] = &[
         cx.reply(digest.map(|digest| format!("{digest:016x}")))
     }),
     spec("mset", -3, GROWS, EVERY_OTHER, |cx, a| cx.answer(cmd::mset(&pairs(&a[1..])?))),
-    spec("msetnx", -3, GROWS, EVERY_OTHER, |cx, a| cx.answer(cmd::msetnx(&pairs(&a[1..])?))),
+    spec("msetnx", -3, GROWS, EVERY_OTHER, |cx, a| cx.answer(cmd::mset_nx(&pairs(&a[1..])?))),
     spec("msetex", -4, GROWS, Keys::Counted { at: 1, step: 2, stores: false }, msetex),
     spec("append", 3, GROWS, KEY, |cx, a| cx.answer(cmd::append(a[1], a[2])).map_err(too_long)),
     spec("setrange", 4, GROWS, KEY, |cx, a| {
@@ -163,7 +164,7 @@ fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             _ => Condition::Digest(0),
         };
     }
-    let options = SetOptions { condition, ttl };
+    let options = SetOptions::new().condition(condition).ttl(ttl);
     if given.get {
         return cx.answer(cmd::getset(a[1], a[2], options));
     }
@@ -209,7 +210,7 @@ fn msetex(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     let (words, rest) =
         a[2..].split_at_checked(count * 2).ok_or("ERR wrong number of key-value pairs")?;
     let given = Given::parse(rest, &[UNITS, &["nx", "xx", "keepttl"]])?;
-    let options = SetOptions { condition: given.presence(), ttl: given.ttl(NewTtl::Clear)? };
+    let options = SetOptions::new().condition(given.presence()).ttl(given.ttl(NewTtl::Clear)?);
     cx.answer(cmd::msetex(&pairs(words)?, options))
 }
 

@@ -1,6 +1,6 @@
 //! Sorted sets: members, pops and algebra.
 
-use shardis_commands::{Aggregate, Combine, Command, Extreme, ZAddOptions, cmd};
+use shardis_commands::{Aggregate, Combine, Command, Extreme, ZAddIf, cmd};
 use shardis_keyspace::{Error, Kind, Value};
 use shardis_resp::Writer;
 use smallvec::SmallVec;
@@ -8,15 +8,16 @@ use smallvec::SmallVec;
 use super::blocking::{multi_pop, timeout, wait_for_array};
 use super::hash::sample;
 use super::{scan, set};
+use crate::answer::{Answer, OrNullArray, write_pairs};
 use crate::args::{Args, Options, choice, count, float, int, is, keyword};
-use crate::context::{Answer, Context, OrNullArray, write_pairs};
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Failure, Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
 const ENDS: &[(&str, Extreme)] = &[("min", Extreme::Min), ("max", Extreme::Max)];
 const STORED: Keys = Keys::Counted { at: 2, step: 1, stores: true };
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("zadd", -4, GROWS, member_at(3), zadd),
     spec("zincrby", 4, GROWS, member_at(3), |cx, a| match float(a[2]) {
         Ok(by) => cx.answer(cmd::zincr_by(a[1], a[3], by)),
@@ -64,27 +65,36 @@ pub(super) const SPECS: &[Spec] = &[
 ];
 
 fn zadd(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (mut options, mut counts_changes, mut increments, mut rest) =
-        (ZAddOptions::default(), false, false, &a[2..]);
+    let [mut nx, mut xx, mut gt, mut lt, mut counts_changes, mut increments] = [false; 6];
+    let mut rest = &a[2..];
     while let [word @ [b'A'..=b'z', ..], after @ ..] = rest {
-        *match &*keyword(word) {
-            b"nx" => &mut options.nx,
-            b"xx" => &mut options.xx,
-            b"gt" => &mut options.gt,
-            b"lt" => &mut options.lt,
-            b"ch" => &mut counts_changes,
-            b"incr" => &mut increments,
+        match &*keyword(word) {
+            b"nx" => nx = true,
+            b"xx" => xx = true,
+            b"gt" => gt = true,
+            b"lt" => lt = true,
+            b"ch" => counts_changes = true,
+            b"incr" => increments = true,
             _ => break,
-        } = true;
+        }
         rest = after;
     }
     let (pairs @ [_, ..], []) = rest.as_chunks() else { return Err(SYNTAX) };
-    if options.nx && options.xx {
-        return Err("ERR XX and NX options at the same time are not compatible".into());
-    }
-    if u8::from(options.nx) + u8::from(options.gt) + u8::from(options.lt) > 1 {
-        return Err("ERR GT, LT, and/or NX options at the same time are not compatible".into());
-    }
+    let condition = match (nx, xx, gt, lt) {
+        (true, true, ..) => {
+            return Err("ERR XX and NX options at the same time are not compatible".into());
+        }
+        (true, _, false, false) => ZAddIf::Absent,
+        (true, ..) | (.., true, true) => {
+            return Err("ERR GT, LT, and/or NX options at the same time are not compatible".into());
+        }
+        (_, true, true, _) => ZAddIf::PresentAndHigher,
+        (_, true, _, true) => ZAddIf::PresentAndLower,
+        (_, true, ..) => ZAddIf::Present,
+        (.., true, _) => ZAddIf::Higher,
+        (.., true) => ZAddIf::Lower,
+        _ => ZAddIf::Always,
+    };
     if increments && pairs.len() > 1 {
         return Err("ERR INCR option supports a single increment-element pair".into());
     }
@@ -93,9 +103,9 @@ fn zadd(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         members.push((member, float(score)?));
     }
     if increments {
-        return cx.answer(cmd::zadd_incr(a[1], members[0].0, members[0].1, options));
+        return cx.answer(cmd::zadd_incr(a[1], members[0].0, members[0].1, condition));
     }
-    let done = cx.run(cmd::zadd_many(a[1], &members, options))?;
+    let done = cx.run(cmd::zadd_many(a[1], &members, condition))?;
     cx.reply(done.added + if counts_changes { done.updated } else { 0 })
 }
 
@@ -188,7 +198,7 @@ fn combine(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             _ => return Err(SYNTAX),
         }
     }
-    let options = Combine { weights: &weights, aggregate };
+    let options = Combine::new().weights(&weights).aggregate(aggregate);
     let members = match &*name {
         b"zunionstore" => return cx.answer(cmd::zunionstore(a[1], keys, options)),
         b"zinterstore" => return cx.answer(cmd::zinterstore(a[1], keys, options)),

@@ -2,13 +2,14 @@
 
 use std::ops::Bound;
 
-use shardis_commands::{Command, ZRange, cmd};
+use shardis_commands::{ZRange, cmd};
 
 use super::string::span;
+use crate::answer::write_pairs;
 use crate::args::{Args, Options, int};
-use crate::context::{Context, write_pairs};
+use crate::context::{Context, DataCommand, spec};
 use crate::failure::{Outcome, SYNTAX};
-use crate::table::*;
+use crate::spec::*;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum By {
@@ -17,7 +18,7 @@ enum By {
     Lex,
 }
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("zrange", -4, READS, KEY, |cx, a| read(cx, a, None)),
     spec("zrevrange", -4, READS, KEY, |cx, a| read(cx, a, Some((By::Rank, true)))),
     spec("zrangebyscore", -4, READS, KEY, |cx, a| read(cx, a, Some((By::Score, false)))),
@@ -28,10 +29,10 @@ pub(super) const SPECS: &[Spec] = &[
         cx.answer(cmd::zrangestore(a[1], a[2], parse(&a[3..], None, true)?.0))
     }),
     spec("zcount", 4, READS, KEY, |cx, a| {
-        cx.answer(cmd::zcount_range(a[1], range(By::Score, a[2], a[3])?))
+        cx.answer(cmd::zcount_opts(a[1], range(By::Score, a[2], a[3])?))
     }),
     spec("zlexcount", 4, READS, KEY, |cx, a| {
-        cx.answer(cmd::zcount_range(a[1], range(By::Lex, a[2], a[3])?))
+        cx.answer(cmd::zcount_opts(a[1], range(By::Lex, a[2], a[3])?))
     }),
     spec("zremrangebyrank", 4, WRITES, KEY, |cx, a| {
         cx.answer(cmd::zremrange(a[1], range(By::Rank, a[2], a[3])?))
@@ -109,6 +110,6 @@ fn parse(args: Args<'_>, fixed: Option<(By, bool)>, stores: bool) -> Outcome<(ZR
 
 fn read(cx: &mut Context<'_, '_>, a: Args<'_>, fixed: Option<(By, bool)>) -> Outcome {
     let (range, with_scores) = parse(&a[2..], fixed, false)?;
-    Ok(cmd::zrange_with(a[1], range, |members| write_pairs(cx.out, members, with_scores))
-        .apply(cx.access)?)
+    let write = cmd::zrange_with(a[1], range, |members| write_pairs(cx.out, members, with_scores));
+    cx.declared.run(write, cx.access)
 }

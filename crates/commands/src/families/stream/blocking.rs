@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use shardis_keyspace::{Access, Kind, Result, Value};
-use shardis_stream::{Id, ReadOptions};
+use shardis_stream::ReadOptions;
 
 use super::entries::{Read, read};
 use super::groups::read_new;
-use super::{Delivery, ReadFrom, StreamEntry, XRange};
-use crate::families::blocking::{Keys, Turns, owned, wait_locally};
-use crate::{Async, Backend, Key, Place, Request, StreamCommands};
+use super::{Delivery, ReadFrom, StreamEntry};
+#[cfg(feature = "client")]
+use crate::client;
+use crate::families::blocking::{Keys, owned, wait_locally};
+use crate::{Async, Backend, Internals, Key, Place};
 
-/// The attempt of an `XREAD` that waits. After its first try, each start is an id, and a key of another kind has nothing.
+/// The attempt of an `XREAD` that waits. The first try turns each start into an id. Later tries read a key
+/// of another kind as empty.
 pub fn stream_reader(
     keys: Keys,
     mut starts: Vec<ReadFrom>,
@@ -46,40 +49,6 @@ fn split(streams: &[(impl Key, ReadFrom)]) -> (Keys, Vec<ReadFrom>) {
     streams.iter().map(|(key, from)| (key.as_ref().into(), *from)).unzip()
 }
 
-/// A server is asked several times, so `$` must become an id first. `last` is its stream's last entry.
-fn after(last: Vec<StreamEntry>) -> ReadFrom {
-    ReadFrom::After(last.first().map_or(Id::MIN, |entry| entry.id))
-}
-
-fn millis(seconds: f64) -> u64 {
-    (seconds * 1000.0).round() as u64
-}
-
-fn read_request(
-    (keys, starts): &(Keys, Vec<ReadFrom>),
-    count: Option<usize>,
-) -> impl Fn(f64) -> Result<Request> {
-    let streams: Vec<_> = keys.iter().zip(starts.iter().copied()).collect();
-    move |seconds| {
-        let request = Request::waiting(keys, Kind::Stream, |r| {
-            _ = r.name("XREAD").arg("BLOCK").arg(millis(seconds)).read_from(&streams, count)
-        });
-        request.map(Request::repeatable)
-    }
-}
-
-fn group_request(
-    keys: &Keys,
-    [group, consumer]: &[Value; 2],
-    options: ReadOptions,
-) -> impl Fn(f64) -> Result<Request> {
-    move |seconds| {
-        Request::waiting(keys, Kind::Stream, |r| {
-            _ = r.reader(group, consumer).arg("BLOCK").arg(millis(seconds)).read_new(keys, options)
-        })
-    }
-}
-
 /// Reads of streams that wait for an entry, for as long as `timeout`: a `Duration`, or `None` for ever. They return
 /// an empty list when it has passed. [`Async`] has them as futures.
 ///
@@ -102,19 +71,14 @@ pub trait BlockingStreamCommands: Backend {
         count: Option<usize>,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Vec<(Value, Vec<StreamEntry>)>> {
-        let (mut streams, timeout) = (split(streams), timeout.into());
+        let (streams, timeout) = (split(streams), timeout.into());
         let read = match self.place() {
             Place::Local(keyspace) => keyspace
                 .wait(streams.0.clone(), Kind::Stream, stream_reader(streams.0, streams.1, count))
                 .block(timeout),
-            Place::Server(link) => {
-                for (key, start) in
-                    streams.0.iter().zip(&mut streams.1).filter(|(_, it)| **it == ReadFrom::End)
-                {
-                    *start = after(self.xrevrange(key, XRange::new(..).count(1))?);
-                }
-                Turns::new(link, timeout, read_request(&streams, count)).block()
-            }
+            Place::Server(link) => on_server!(link => {
+                client::read_wait(link, streams, count, timeout)?.block()
+            }),
         };
         read.map(Option::unwrap_or_default)
     }
@@ -136,9 +100,9 @@ pub trait BlockingStreamCommands: Backend {
                     keyspace.wait(keys.clone(), Kind::Stream, group_reader(keys, names, options));
                 wait.retrying(claim_period(options)).block(timeout.into())
             }
-            Place::Server(link) => {
-                Turns::new(link, timeout.into(), group_request(&keys, &names, options)).block()
-            }
+            Place::Server(link) => on_server!(link => {
+                client::group_wait(link, (keys, names), options, timeout.into()).block()
+            }),
         };
         read.map(Option::unwrap_or_default)
     }
@@ -154,7 +118,7 @@ impl<B: Backend> Async<B> {
         count: Option<usize>,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Vec<(Value, Vec<StreamEntry>)>> {
-        let (mut streams, timeout) = (split(streams), timeout.into());
+        let (streams, timeout) = (split(streams), timeout.into());
         let read = match self.0.place() {
             Place::Local(keyspace) => {
                 keyspace
@@ -166,15 +130,9 @@ impl<B: Backend> Async<B> {
                     )
                     .await
             }
-            Place::Server(link) => {
-                for at in 0..streams.0.len() {
-                    if streams.1[at] == ReadFrom::End {
-                        streams.1[at] =
-                            after(self.xrevrange(&streams.0[at], XRange::new(..).count(1)).await?);
-                    }
-                }
-                Turns::new(link, timeout, read_request(&streams, count)).wait(None).await
-            }
+            Place::Server(link) => on_server!(link => {
+                client::read_wait_async(link, streams, count, timeout).await?.wait(None).await
+            }),
         };
         read.map(Option::unwrap_or_default)
     }
@@ -196,9 +154,9 @@ impl<B: Backend> Async<B> {
                 let wait = (keys.clone(), Kind::Stream, timeout, claim_period(options));
                 wait_locally(keyspace, wait, None, group_reader(keys, names, options)).await
             }
-            Place::Server(link) => {
-                Turns::new(link, timeout, group_request(&keys, &names, options)).wait(None).await
-            }
+            Place::Server(link) => on_server!(link => {
+                client::group_wait(link, (keys, names), options, timeout).wait(None).await
+            }),
         };
         read.map(Option::unwrap_or_default)
     }

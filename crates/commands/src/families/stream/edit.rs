@@ -116,7 +116,7 @@ pub(super) fn elapsed(since_ms: u64, now_ms: u64) -> Duration {
 }
 
 /// Redis takes a count of zero as no limit, so it cannot be asked for nothing.
-pub(super) fn check_count(count: Option<usize>) -> Result<()> {
+pub(crate) fn check_count(count: Option<usize>) -> Result<()> {
     if count == Some(0) {
         Err(Error::InvalidArgument("a count must be above zero"))
     } else {

@@ -79,7 +79,7 @@ commands! {
         uses |f| f.reads(key, Kind::Stream),
         sends |r| {
             let range = range.into();
-            r.range(key.as_ref(), range.clone()).try_then(move |all: Option<_>| Ok(read(range.of(Some(&rebuilt(all.unwrap_or_default())?)))))
+            r.range(key.as_ref(), range.clone()).try_then(move |all: Option<_>| Ok(read(range.of(Some(&stream_of(all.unwrap_or_default())?)))))
         },
         runs |a| range_with(a, key.as_ref(), range.into(), read);
 
@@ -253,15 +253,6 @@ fn owned(entries: XIter<'_>) -> Vec<StreamEntry> {
     let mut all = Vec::with_capacity(entries.usual_len());
     all.extend(entries.map(StreamEntry::from));
     all
-}
-
-fn rebuilt(mut entries: Vec<StreamEntry>) -> Result<Stream> {
-    let mut stream = Stream::new();
-    entries.sort_unstable_by_key(|entry| entry.id);
-    for StreamEntry { id, fields } in &entries {
-        with_fields(fields, |fields| stream.add(*id, fields, Default::default(), &mut ()))?;
-    }
-    Ok(stream)
 }
 
 /// Reads each key from its start, and makes that start an id. Unless `is_strict`, a key of another kind has nothing.

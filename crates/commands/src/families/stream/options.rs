@@ -139,6 +139,7 @@ impl<'a> Iterator for XIter<'a> {
 
 /// Where `XREAD` starts in a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ReadFrom {
     /// After this id.
     After(Id),

@@ -23,11 +23,12 @@ pub(super) fn transact<'a, R, E: From<Error>>(
 
 fn commit(transaction: &mut Transaction<'_, '_>) -> Result<()> {
     let (need, writes) = (transaction.check()?, transaction.writes());
-    let (Source::Local(access), Some(queue)) = (&mut transaction.source, &mut transaction.queue)
-    else {
+    let (Some(access), Some(queue)) = (transaction.source.access(), &mut transaction.queue) else {
         return Ok(());
     };
-    writes.then(|| access.check_writable()).transpose()?;
+    if writes {
+        access.check_writable()?;
+    }
     match transaction.admission {
         Admission::Each => access.commit_to(need),
         Admission::Once | Admission::Never => access.admit(need),

@@ -1,17 +1,20 @@
 //! Reading and writing several keys as one step.
 
+mod internals;
 mod local;
 mod rehearsal;
+#[cfg(feature = "client")]
 mod remote;
 mod state;
 
+pub use internals::TransactionInternals;
 use shardis_keyspace::{Error, Keyspace, Result};
 pub use state::Transaction;
 
 use crate::run::asynchronous::Commit;
 use crate::{Key, Place};
 
-/// Runs `body` with `keys` locked or watched, and then what it queued. It is run again if room has to be made
+/// Runs `body` with `keys` locked or watched, and then what it queued. `body` is run again if room has to be made
 /// first, or if the keys have changed meanwhile.
 #[inline]
 pub fn transact<'a, R, E: From<Error>>(
@@ -21,7 +24,7 @@ pub fn transact<'a, R, E: From<Error>>(
 ) -> Result<R, E> {
     match place {
         Place::Local(keyspace) => local::transact(&mut keyspace.access(), keys, body),
-        Place::Server(link) => remote::transact(link, keys, body),
+        Place::Server(link) => on_server!(link => remote::transact(link, keys, body)),
     }
 }
 
@@ -38,7 +41,9 @@ pub async fn transact_async<'a, R, E: From<Error>>(
             let committed = commit.wait(keyspace, Ok(()), None).await;
             outcome.and_then(|result| Ok(committed.map(|()| result)?))
         }
-        Place::Server(link) => Box::pin(remote::transact_async(link, keys, body)).await,
+        Place::Server(link) => {
+            on_server!(link => Box::pin(remote::transact_async(link, keys, body)).await)
+        }
     }
 }
 

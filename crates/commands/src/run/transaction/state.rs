@@ -5,7 +5,9 @@ use smallvec::SmallVec;
 
 use super::rehearsal::rehearse;
 use crate::run::queued::{Queue, enqueue};
-use crate::{Command, Footprint, Key, Reply, Request, Watching};
+use crate::{Command, Footprint, Key, Reply};
+#[cfg(feature = "client")]
+use crate::{Request, Watching};
 
 /// A transaction under way, with its keys locked. Reads answer at once. Writes are queued, and run
 /// only if the closure returns `Ok`, so an error or a panic changes nothing.
@@ -13,10 +15,11 @@ pub struct Transaction<'t, 'a> {
     pub(super) source: Source<'t, 'a>,
     /// The declared keys, in order.
     keys: SmallVec<&'t [u8], 8>,
-    /// For each, whether a write to it is queued.
+    /// For each key, whether a write to it is queued.
     is_written: SmallVec<bool, 8>,
     /// Absent until a command is queued.
     pub(super) queue: Option<Queue<'a>>,
+    /// The first misuse of `queue`, which fails the commit.
     mistake: Option<Error>,
     pub(super) admission: Admission,
 }
@@ -24,25 +27,42 @@ pub struct Transaction<'t, 'a> {
 /// How the queued commands ask for room.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Admission {
-    /// Together beforehand, and then each for what it really adds.
+    /// All together beforehand, and then each for what it really adds.
     Each,
+    /// All together beforehand, and not again.
     Once,
+    /// Not at all.
     Never,
 }
 
 /// What answers a transaction's reads.
 pub(super) enum Source<'t, 'a> {
     Local(&'t mut Access<'a>),
-    Server { watching: &'t mut dyn Watching, is_valkey: bool },
+    #[cfg(feature = "client")]
+    Server {
+        watching: &'t mut dyn Watching,
+        is_valkey: bool,
+    },
 }
 
-impl Source<'_, '_> {
+impl<'a> Source<'_, 'a> {
+    /// The access to a store, unless the transaction is on a server.
+    #[inline]
+    pub fn access(&mut self) -> Option<&mut Access<'a>> {
+        match self {
+            Self::Local(access) => Some(access),
+            #[cfg(feature = "client")]
+            Self::Server { .. } => None,
+        }
+    }
+
     /// A key's kind and size. A server looks after its own memory.
     fn look(&self, key: &[u8]) -> Result<Option<(Kind, usize)>> {
         match self {
             Self::Local(access) => {
                 access.peek(key, |entry| Ok(entry.map(|it| (it.kind(), it.memory_usage()))))
             }
+            #[cfg(feature = "client")]
             Self::Server { watching, .. } => Ok(watching.kind(key)?.map(|kind| (kind, 0))),
         }
     }
@@ -75,6 +95,7 @@ impl<'t, 'a> Transaction<'t, 'a> {
         drop(footprint);
         match &mut self.source {
             Source::Local(access) => command.apply(access),
+            #[cfg(feature = "client")]
             Source::Server { watching, is_valkey } => {
                 let (request, read) = Request::of(command, *is_valkey);
                 read(watching.read(request?))
@@ -101,59 +122,11 @@ impl<'t, 'a> Transaction<'t, 'a> {
         check_bounded(footprint)
     }
 
-    /// Says that the queued commands only rearrange what is stored, so that a full store runs them. Their
-    /// keys' kinds are not checked beforehand either.
-    #[doc(hidden)]
-    pub fn needs_no_room(&mut self) {
-        self.admission = Admission::Never;
-    }
-
-    /// As [`Self::read`], for a caller that has declared the key and not written to it. A store takes that on trust.
-    #[doc(hidden)]
-    #[inline]
-    pub fn look<C: Command>(&mut self, command: C) -> Result<C::Output> {
-        match &mut self.source {
-            Source::Local(access) => command.apply(access),
-            Source::Server { .. } => self.read(command),
-        }
-    }
-
-    /// Queues a command that [needs no room](Self::needs_no_room). A store runs it at once, so nothing that
-    /// may fail can follow it.
-    #[doc(hidden)]
-    #[inline]
-    pub fn rearrange<C: Command<Output: Send> + Send + 'a>(&mut self, command: C) -> Result<()> {
-        let is_first = std::mem::replace(&mut self.admission, Admission::Never) != Admission::Never;
-        let Source::Local(access) = &mut self.source else {
-            self.queue(command);
-            return Ok(());
-        };
-        if is_first {
-            access.check_writable()?;
-            access.admit(Room::default())?;
-        }
-        command.apply(access).map(drop)
-    }
-
-    /// Says that the queued commands add little and must not be parted, so that a nearly full store
-    /// refuses all of them or none.
-    #[doc(hidden)]
-    pub fn asks_for_room_once(&mut self) {
-        self.admission = Admission::Once;
-    }
-
-    /// Leaves its reads out of a store's hits and misses.
-    #[doc(hidden)]
-    pub fn stop_counting(&mut self) {
-        if let Source::Local(access) = &mut self.source {
-            access.stop_counting();
-        }
-    }
-
     /// The instant that the transaction sees, in milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> u64 {
         match &self.source {
             Source::Local(access) => access.now_ms(),
+            #[cfg(feature = "client")]
             Source::Server { watching, .. } => watching.now_ms(),
         }
     }
@@ -177,7 +150,7 @@ impl<'t, 'a> Transaction<'t, 'a> {
     }
 }
 
-/// Lengths first, since keys often share a long prefix.
+/// Orders keys by their lengths first, since keys often share a long prefix.
 #[inline]
 fn order(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
     a.len().cmp(&b.len()).then_with(|| a.cmp(b))

@@ -1,12 +1,13 @@
 //! Adding, ranging over and removing entries.
 
-use shardis_commands::{Command, Dedup, XAddOptions, XRange, XSetIdOptions, cmd};
+use shardis_commands::{Dedup, XAddOptions, XRange, XSetIdOptions, cmd};
 use shardis_keyspace::Error;
 use shardis_stream::{Deletion, Error as StreamError, Id, NewId, Retention, Threshold, Trim};
 
 use super::parse::{self, has_stream, peek};
+use crate::answer::Answer;
 use crate::args::{Args, Options, int, is, keyword, not_negative, pairs};
-use crate::context::{Answer, Context};
+use crate::context::{Caller, Context};
 use crate::failure::{Failure, Outcome, SYNTAX};
 
 /// The options that `XADD` and `XTRIM` share, as far as they have been read.
@@ -106,12 +107,12 @@ pub(super) fn add(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         }
     }
     // A log has the id that the entry got.
-    if wanted.dedup.is_some() && wanted.id != NewId::Auto && !cx.client.is_replaying {
+    if wanted.dedup.is_some() && wanted.id != NewId::Auto && cx.caller != Caller::Log {
         return Err(
             "ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs".into()
         );
     }
-    wanted.trim = trimming.finish(cx.client.is_replaying)?;
+    wanted.trim = trimming.finish(cx.caller == Caller::Log)?;
     match pairs(options.0)? {
         fields if fields.is_empty() => Err(Failure::Arity),
         _ if wanted.id == NewId::Exact(Id::MIN) => Err(Error::Stream(StreamError::IdIsZero).into()),
@@ -127,7 +128,7 @@ pub(super) fn trim(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     if trimming.trim.is_none() {
         trimming.limit.take_if(|limit| *limit == 0);
     }
-    let trim = trimming.finish(cx.client.is_replaying)?;
+    let trim = trimming.finish(cx.caller == Caller::Log)?;
     cx.answer(cmd::xtrim(
         a[1],
         trim.ok_or("ERR syntax error, XTRIM must be called with a trimming strategy")?,
@@ -153,7 +154,7 @@ pub(super) fn range(cx: &mut Context<'_, '_>, a: Args<'_>, is_reversed: bool) ->
         let len = entries.map(|entry| entry.write(out)).count();
         out.insert_at(start, |out| out.array(len));
     });
-    Ok(write_all.apply(cx.access)?)
+    cx.declared.run(write_all, cx.access)
 }
 
 pub(super) fn delete(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {

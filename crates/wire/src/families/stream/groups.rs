@@ -7,8 +7,7 @@ use shardis_stream::Id;
 use super::parse::{self, has_stream, peek};
 use crate::args::{Args, Options, int};
 use crate::context::Context;
-use crate::failure::Outcome;
-use crate::families::misused;
+use crate::failure::{Failure, Outcome};
 
 /// `ENTRIESREAD`, and whether there is a `MKSTREAM`.
 fn options(a: Args<'_>, may_make: bool) -> Outcome<(Option<u64>, bool)> {
@@ -20,7 +19,7 @@ fn options(a: Args<'_>, may_make: bool) -> Outcome<(Option<u64>, bool)> {
                 ..-1 => return Err("ERR value for ENTRIESREAD must be positive or -1".into()),
                 count => entries_read = count.try_into().ok(),
             },
-            _ => return Err(misused(a)),
+            _ => return Err(Failure::misused(a)),
         }
     }
     Ok((entries_read, makes_stream))
@@ -42,7 +41,7 @@ pub(super) fn create(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         return Err(Error::NoSuchKey.into());
     }
     if a.len() > 8 {
-        return Err(misused(a));
+        return Err(Failure::misused(a));
     }
     cx.answer(cmd::xgroup_create(a[2], a[3], start(a[4], entries_read, parse::id)?, makes_stream))
 }
@@ -53,7 +52,7 @@ pub(super) fn set_id(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         existing_group(Some(stream.ok_or(Error::NoSuchKey)?), a[2], a[3]).map(drop)
     })?;
     if a.len() > 7 {
-        return Err(misused(a));
+        return Err(Failure::misused(a));
     }
     cx.answer(cmd::xgroup_setid(
         a[2],

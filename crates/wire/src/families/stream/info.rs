@@ -5,10 +5,10 @@ use shardis_resp::Writer;
 use shardis_stream::{Consumer, Group, Id, Pending, Stream};
 
 use super::parse::has_stream;
+use crate::answer::{Answer, write_facts};
 use crate::args::{Args, int, is};
-use crate::context::{Answer, Context, write_facts};
-use crate::failure::Outcome;
-use crate::families::misused;
+use crate::context::Context;
+use crate::failure::{Failure, Outcome};
 
 const DEFAULT_COUNT: usize = 10;
 
@@ -31,7 +31,7 @@ pub(super) fn stream(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             0 => usize::MAX,
             count => count as usize,
         }),
-        _ => return Err(misused(a)),
+        _ => return Err(Failure::misused(a)),
     };
     let now_ms = cx.access.now_ms();
     Ok(cx.access.view::<Stream, _>(a[2], |stream| {

@@ -10,12 +10,13 @@ mod replies;
 
 use shardis_commands::cmd;
 
-use super::{help, needs_subcommand};
-use crate::table::*;
+use super::needs_subcommand;
+use crate::context::{DataCommand, spec};
+use crate::spec::*;
 
 const SECOND_KEY: Keys = keys(2, 2);
 
-pub(super) const SPECS: &[Spec] = &[
+pub(super) static SPECS: &[DataCommand] = &[
     spec("xadd", -5, GROWS, KEY, entries::add),
     spec("xlen", 2, READS, KEY, |cx, a| cx.answer(cmd::xlen(a[1]))),
     spec("xrange", -4, READS, KEY, |cx, a| entries::range(cx, a, false)),
@@ -40,7 +41,6 @@ pub(super) const SPECS: &[Spec] = &[
     spec("xgroup|delconsumer", 5, WRITES, SECOND_KEY, |cx, a| {
         cx.answer(cmd::xgroup_delconsumer(a[2], a[3], a[4]))
     }),
-    spec("xgroup|help", 2, 0, NO_KEY, help),
     spec("xack", -4, WRITES, KEY, pending::acknowledge),
     spec("xackdel", -6, WRITES, KEY, pending::acknowledge_and_delete),
     spec("xnack", -7, WRITES, KEY, pending::release),
@@ -53,5 +53,4 @@ pub(super) const SPECS: &[Spec] = &[
     spec("xinfo|consumers", 4, READS, SECOND_KEY, |cx, a| {
         cx.answer(cmd::xinfo_consumers(a[2], a[3]))
     }),
-    spec("xinfo|help", 2, 0, NO_KEY, help),
 ];

@@ -11,10 +11,11 @@ use shardis_stream::{Id, ReadOptions};
 
 use super::parse::{self, check_group, has_stream};
 use super::replies::ByStream;
-use crate::args::{Args, Options, int};
-use crate::context::{Answer, Context, OrNullArray};
+use crate::answer::{Answer, OrNullArray};
+use crate::args::{Args, Options, int, timeout_ms};
+use crate::context::Context;
 use crate::failure::{Failure, Outcome, SYNTAX};
-use crate::families::blocking::{Waiting, timeout_ms, wait_until};
+use crate::families::blocking::{Waiting, wait_until};
 
 #[derive(Default)]
 struct Request<'a> {
@@ -38,7 +39,9 @@ fn request<'a>(cx: &Context<'_, '_>, a: Args<'a>, is_grouped: bool) -> Outcome<R
     loop {
         match (&*options.next_keyword().ok_or(SYNTAX)?, options.0) {
             (b"streams", [_, ..]) => break,
-            (b"block", [_, ..]) => request.timeout = Some(timeout_ms(cx, options.value()?)?),
+            (b"block", [_, ..]) => {
+                request.timeout = Some(timeout_ms(options.value()?, cx.access.now_ms())?)
+            }
             (b"count", [_, ..]) => {
                 request.options.count = int(options.value()?)?.try_into().ok().filter(|&it| it > 0)
             }

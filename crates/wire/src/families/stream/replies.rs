@@ -9,7 +9,7 @@ use shardis_keyspace::Value;
 use shardis_resp::Writer;
 use shardis_stream::{Deletion, Entry, Id};
 
-use crate::context::{Answer, OrNullArray, answers, write_facts};
+use crate::answer::{Answer, OrNullArray, answers, write_facts};
 
 answers! {
     Id => |id, out| id.with_text(|text| out.bulk(text));
