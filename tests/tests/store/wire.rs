@@ -22,7 +22,7 @@ fn sort_innermost(reply: &mut Reply) {
 /// that let time pass.
 #[test]
 fn the_recorded_edge_cases_get_the_replies_of_redis() {
-    let cases = include_str!("../data/edge-cases.jsonl").lines();
+    let cases = include_str!("../../data/edge-cases.jsonl").lines();
     let cases: Vec<serde_json::Value> =
         cases.map(|line| serde_json::from_str(line).unwrap()).collect();
     let mut failed = Vec::new();
@@ -132,7 +132,7 @@ fn settings_that_would_not_work_are_refused() {
 
 #[test]
 fn each_link_between_pages_of_the_manual_leads_somewhere_in_the_rustdoc_too() {
-    let (links, mut count) = (include_str!("../../crates/shardis/src/manual/links.md"), 0);
+    let (links, mut count) = (include_str!("../../../crates/shardis/src/manual/links.md"), 0);
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap() {
         let page = std::fs::read_to_string(file.unwrap().path()).unwrap();
         assert!(

@@ -323,7 +323,7 @@ fn the_folder_of_the_first_format_opens() {
         );
     }
     let mut expected = Rig::new();
-    include_str!("../data/format-1/commands.txt")
+    include_str!("../../data/format-1/commands.txt")
         .lines()
         .filter(|it| *it != "bgrewriteaof")
         .for_each(|it| expected.say(it));

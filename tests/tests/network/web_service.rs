@@ -1,6 +1,6 @@
 //! The example's service on its bad days.
 
-#[path = "../../crates/shardis/examples/web_service/shop.rs"]
+#[path = "../../../crates/shardis/examples/web_service/shop.rs"]
 mod shop;
 
 use std::net::{IpAddr, Ipv4Addr};
