@@ -10,10 +10,10 @@ use shardis::inspect::{Group, InspectOptions, KeySize, Report};
 
 const BAR_CELLS: usize = 20;
 
-/// Find the big keys of an RDB file or a data folder, which is only read
+/// Find the big keys in an RDB file or a data folder, without changing it
 #[derive(clap::Args)]
 pub struct Inspect {
-    /// The file or folder
+    /// The RDB file or data folder
     path: PathBuf,
     /// Print JSON in place of tables
     #[arg(long)]
@@ -21,16 +21,16 @@ pub struct Inspect {
     /// How many entries each list has
     #[arg(long, default_value_t = InspectOptions::default().top, value_name = "N")]
     top: usize,
-    /// How many parts of a name, each ending in a colon, make its prefix
+    /// How many parts of a key's name, each ending in a colon, make its prefix
     #[arg(long, default_value_t = InspectOptions::default().prefix_parts, value_name = "N")]
     prefix_parts: usize,
-    /// Warn of longer strings
+    /// Warn of strings longer than this
     #[arg(long, default_value_t = InspectOptions::default().max_value_bytes, value_name = "SIZE", value_parser = crate::parse_bytes)]
     max_value: usize,
-    /// Warn of collections with more elements
+    /// Warn of collections with more elements than this
     #[arg(long, default_value_t = InspectOptions::default().max_elements, value_name = "N")]
     max_elements: usize,
-    /// Warn of longer key names
+    /// Warn of key names longer than this
     #[arg(long, default_value_t = InspectOptions::default().max_key_bytes, value_name = "SIZE", value_parser = crate::parse_bytes)]
     max_name: usize,
 }
@@ -43,8 +43,10 @@ impl Inspect {
             "only a file or a folder can be inspected: `shardis migrate` copies a server to one"
         );
         let mut options = InspectOptions::default();
-        (options.top, options.prefix_parts) = (self.top, self.prefix_parts);
-        (options.max_value_bytes, options.max_elements) = (self.max_value, self.max_elements);
+        options.top = self.top;
+        options.prefix_parts = self.prefix_parts;
+        options.max_value_bytes = self.max_value;
+        options.max_elements = self.max_elements;
         options.max_key_bytes = self.max_name;
         let (store, skipped) = crate::load_supported(&self.path)?;
         let report = store.inspect_with(&options)?;
@@ -128,7 +130,7 @@ fn keys(title: &str, keys: &[KeySize], (measure, show): (&str, fn(usize) -> Stri
     table(title, ["", "db", "type", measure], keys.iter().map(row).collect())
 }
 
-/// Each row has the figure that its bar shows.
+/// Formats a table with a bar beside each row. A row is its cells, and the size that its bar shows.
 fn table(title: &str, header: [&str; 4], rows: Vec<([String; 4], usize)>) -> String {
     let Some(most) = rows.iter().map(|(_, size)| *size).max() else { return String::new() };
     let mut table = Table::new();

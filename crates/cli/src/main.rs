@@ -29,25 +29,36 @@ fn main() -> ExitCode {
         Command::Replay(replay) => replay.run(),
         Command::Serve(serve) => serve.run(),
     };
-    outcome
-        .inspect_err(|error| eprintln!("error: {error:#}"))
-        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }
 
-/// A mistyped URL must not become the name of a folder, or be shown as one, with its password.
+/// Whether `place` looks like a URL. The test is loose, since a mistyped URL that was taken for a
+/// path could become a folder's name, or be printed with its password.
 fn is_url(place: &str) -> bool {
     let has_port = place.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
     let has_login = place.contains('@') && !place.starts_with(['.', '/']);
     place.contains(":/") || (has_port || has_login) && !Path::new(place).exists()
 }
 
-/// A store with what an RDB file or a data folder holds, which is only read.
+/// Loads an RDB file or a data folder into a new store, without changing the source.
 fn load(path: &Path) -> shardis::Result<shardis::Store> {
     let store = shardis::Store::new();
-    if path.is_dir() { store.load_folder(path) } else { store.load_rdb(path) }.map(|()| store)
+    if path.is_dir() {
+        store.load_folder(path)?;
+    } else {
+        store.load_rdb(path)?;
+    }
+    Ok(store)
 }
 
-/// As [`load`], without what shardis lacks, and a list of that.
+/// As [`load`], but skips what shardis does not support, and also returns a list of what it
+/// skipped.
 fn load_supported(
     path: &Path,
 ) -> shardis::Result<(shardis::Store, Vec<shardis::persistence::Skipped>)> {

@@ -13,16 +13,17 @@ use crate::is_url;
 /// Copy all keys from one place to another, and compare the two
 ///
 /// Each place is an RDB file, a data folder, or a URL such as redis://host:6379 or
-/// redis+sentinel://host:26379/group. A new path that ends in .rdb is a file, and any other a folder.
+/// redis+sentinel://host:26379/group. A path that does not exist yet becomes a file if it ends in
+/// .rdb, and a folder otherwise.
 #[derive(clap::Args)]
 pub struct Migrate {
-    /// Where the data is. It is only read
+    /// The source, which is only read
     #[arg(env = "SHARDIS_FROM", hide_env_values = true)]
     from: String,
-    /// Where it goes
+    /// The destination
     #[arg(env = "SHARDIS_TO", hide_env_values = true)]
     to: String,
-    /// Replace keys that the destination has with other contents
+    /// Replace keys that the destination already has with different contents
     #[arg(long)]
     overwrite: bool,
     /// Copy only the keys that match this glob, such as 'session:*'
@@ -31,7 +32,7 @@ pub struct Migrate {
     /// Say what would be copied, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Leave out and list what shardis lacks, such as modules' data and functions
+    /// Skip and list what shardis does not support, such as modules' data and functions
     #[arg(long)]
     skip_unsupported: bool,
 }
@@ -97,13 +98,16 @@ impl Migrate {
             let store = if path.exists() { crate::load(path)? } else { Store::new() };
             let migration = self.copy(from, &store)?;
             store.save_rdb(path)?;
-            // Nothing is missing from the file if nothing has to be copied to what it reads back as.
+            // Verify the file: read it back, and check that a migration into that copy finds
+            // nothing to add.
             let again = migrate(&store, &crate::load(path)?, MigrateOptions::default(), |_| {})?;
             ensure!(again.copied == 0, "{} does not read back as it was written", path.display());
             Ok(migration)
         } else {
             let store = Store::builder().persist(path, Fsync::EverySecond).open()?;
-            self.copy(from, &store).and_then(|migration| Ok(store.sync().map(|()| migration)?))
+            let migration = self.copy(from, &store)?;
+            store.sync()?;
+            Ok(migration)
         }
     }
 

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use bstr::ByteSlice;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
-use shardis::{Eviction, Stats, Store, prelude::*};
+use shardis::prelude::*;
+use shardis::{Eviction, Stats, Store};
 
 /// No real key is this long, so such a line means that the file is not a log.
 const MAX_LINE_BYTES: usize = 1 << 20;
@@ -22,10 +23,10 @@ const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 pub struct Replay {
     /// The log, with one key a line, or - for standard input
     file: PathBuf,
-    /// The most keys that the cache holds. Several, as in 1000,10000, give a curve
+    /// The most keys that the cache holds. Give a list, such as 1000,10000, to compare sizes
     #[arg(long, group = "limit", value_name = "N", value_delimiter = ',')]
     max_keys: Vec<usize>,
-    /// The most memory that the cache holds, such as 64mb. Several give a curve
+    /// The most memory that the cache holds, such as 64mb. Give a list to compare sizes
     #[arg(long, group = "limit", value_name = "SIZE", value_delimiter = ',', value_parser = crate::parse_bytes)]
     max_memory: Vec<usize>,
     /// The size of the value stored for each key
@@ -35,14 +36,15 @@ pub struct Replay {
 
 /// A cache under test.
 struct Candidate {
-    /// Its limits, in words.
+    /// The cache's limits, as they are printed.
     size: String,
     store: Store,
 }
 
 impl Candidate {
     fn new(max_keys: Option<usize>, max_memory: Option<usize>) -> Result<Self> {
-        let (mut builder, mut limits) = (Store::builder().seed(SEED), Vec::new());
+        let mut builder = Store::builder().seed(SEED);
+        let mut limits = Vec::new();
         if let Some(keys) = max_keys {
             builder = builder.max_keys(keys, Eviction::AllKeys);
             limits.push(format!("{keys} keys"));
@@ -63,7 +65,7 @@ fn held(stats: &Stats) -> String {
     format!("{} keys in {}", stats.keys, HumanBytes(stats.bytes as u64))
 }
 
-/// Each limit in ascending order, or just no limit.
+/// The distinct limits in ascending order, or a single `None` if there are none.
 fn choices(limits: &[usize]) -> Vec<Option<usize>> {
     let distinct: BTreeSet<_> = limits.iter().copied().map(Some).collect();
     if distinct.is_empty() { vec![None] } else { distinct.into_iter().collect() }
@@ -116,14 +118,16 @@ impl Replay {
     fn feed(&self, candidates: &[Candidate]) -> Result<()> {
         let (input, progress) = self.open()?;
         let mut input = BufReader::with_capacity(64 << 10, progress.wrap_read(input));
-        let (value, mut line) = (vec![0; self.value_size], Vec::new());
+        let value = vec![0; self.value_size];
+        let mut line = Vec::new();
         for number in 1.. {
             let room = MAX_LINE_BYTES + 1 - line.len();
             input.by_ref().take(room as u64).read_until(b'\n', &mut line)?;
             let end = match line.len() {
                 0 => break,
                 len @ ..=MAX_LINE_BYTES => len,
-                // Lines may end in CR alone. What follows the last one waits for the next round.
+                // Lines may end in CR alone. The bytes after the last CR stay for the next
+                // iteration.
                 _ => {
                     1 + line
                         .rfind_byte(b'\r')

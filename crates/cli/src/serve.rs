@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use shardis::{Eviction, Fsync, ServerOptions, Store};
-use tracing::{info, level_filters::LevelFilter, warn};
+use tracing::level_filters::LevelFilter;
+use tracing::{info, warn};
 
 /// Serve a store to Redis clients
 #[derive(clap::Args)]
 pub struct Serve {
-    /// The port, or 0 for any that is free
+    /// The port, or 0 for any free port
     #[arg(long, env = "SHARDIS_PORT", default_value_t = 6379)]
     port: u16,
-    /// The address or host name to listen on. Any but loopback needs a password
+    /// The address or host name to listen on. Any address but loopback needs a password
     #[arg(long, env = "SHARDIS_BIND", default_value = "127.0.0.1")]
     bind: String,
     /// A Unix socket to listen on as well
@@ -28,7 +29,7 @@ pub struct Serve {
     /// The password that clients must give
     #[arg(long, env = "SHARDIS_PASSWORD", hide_env_values = true, value_name = "PASSWORD")]
     requirepass: Option<String>,
-    /// The folder that keeps the data, which may be one that Redis left. Without it, nothing is kept
+    /// The data folder, which may be one that Redis wrote. Without it, nothing is saved to disk
     #[arg(long, env = "SHARDIS_DIR")]
     dir: Option<PathBuf>,
     /// When the log is synced to disk
@@ -43,16 +44,17 @@ pub struct Serve {
     /// The most memory that the store holds, such as 256mb
     #[arg(long, env = "SHARDIS_MAXMEMORY", requires = "maxmemory_policy", value_name = "SIZE", value_parser = crate::parse_bytes)]
     maxmemory: Option<usize>,
-    /// What to evict at the limit: noeviction, allkeys-lru, allkeys-lfu, volatile-lru or volatile-lfu
+    /// What to evict at the limit: noeviction, allkeys-lru, allkeys-lfu, volatile-lru or
+    /// volatile-lfu
     #[arg(long, env = "SHARDIS_MAXMEMORY_POLICY", requires = "maxmemory", value_name = "POLICY", value_parser = |name: &str| shardis_session::parse_policy(name.as_bytes()))]
     maxmemory_policy: Option<Eviction>,
-    /// The most memory that all clients' buffers take together, or 0 for any amount [default: 640mb]
+    /// The most memory for all clients' buffers together, or 0 for no limit [default: 640mb]
     #[arg(long, env = "SHARDIS_MAXMEMORY_CLIENTS", value_name = "SIZE", value_parser = crate::parse_bytes)]
     maxmemory_clients: Option<usize>,
-    /// Which keyspace notifications to publish, in Redis's letters, such as KEA
+    /// Which keyspace notifications to publish, as Redis's class letters, such as KEA
     #[arg(long, env = "SHARDIS_NOTIFY_KEYSPACE_EVENTS", value_name = "CLASSES")]
     notify_keyspace_events: Option<String>,
-    /// The seconds after which a script is stopped
+    /// Stop a script after this many seconds
     #[arg(long, env = "SHARDIS_SCRIPT_MAX_SECONDS", default_value_t = 30, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
     script_max_seconds: u64,
     /// The most memory that scripts may take
@@ -91,7 +93,8 @@ impl Serve {
             AppendFsync::Everysec => Fsync::EverySecond,
         };
         info!(dir = %dir.display(), ?fsync, "loading");
-        let (started, store) = (Instant::now(), builder.persist(dir, fsync).open()?);
+        let started = Instant::now();
+        let store = builder.persist(dir, fsync).open()?;
         if let Some(torn_tail) = store.log_status()?.torn_tail {
             warn!("{torn_tail}");
         }
@@ -108,8 +111,8 @@ impl Serve {
         };
         #[cfg(unix)]
         {
-            (options.unix_socket, options.unix_socket_mode) =
-                (self.unixsocket.clone(), self.unixsocketperm);
+            options.unix_socket = self.unixsocket.clone();
+            options.unix_socket_mode = self.unixsocketperm;
         }
         options.on_shutdown =
             Some(Arc::new(move |is_script_busy| _ = stop.send(Stop::Command { is_script_busy })));
@@ -117,7 +120,8 @@ impl Serve {
     }
 
     pub fn run(self) -> Result<()> {
-        // A terminal that has gone makes each write fail, and the server goes on all the same.
+        // If the terminal is closed, each write to it fails. Those errors are ignored, so that the
+        // server keeps running.
         tracing_subscriber::fmt()
             .with_writer(std::io::stderr)
             .with_max_level(self.loglevel)
@@ -155,7 +159,9 @@ impl Serve {
                 server.shutdown()?;
             }
         }
-        self.dir.map_or(Ok(()), |_| store.sync())?;
+        if self.dir.is_some() {
+            store.sync()?;
+        }
         info!("stopped");
         Ok(())
     }

@@ -10,17 +10,18 @@ pub(crate) const BUSY_ERROR: Failure = Failure::Said(
     "BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.",
 );
 
-/// The low bits of the state. The others count the scripts that have started.
+/// The flags in the low bits of the state. The higher bits count the scripts that have started.
 const RUNNING: u64 = 1;
 const BUSY: u64 = 2;
 const HAS_WRITTEN: u64 = 4;
 const KILLED: u64 = 8;
 const FLAGS: u64 = 15;
 
-/// Only a forked child waits this long, for a script that will never end there.
+/// Bounds the wait in a forked child, where a script that was running at the fork never ends.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 
-/// The state of the one script that may be running. It is *busy* once it has passed `lua-time-limit`.
+/// The state of the running script, of which there is at most one. A script is *busy* once it has
+/// run for longer than `lua-time-limit`.
 pub(crate) struct ScriptState {
     state: AtomicU64,
     pub busy_after_ms: AtomicU64,
@@ -45,8 +46,9 @@ impl ScriptState {
         self.state.load(Relaxed) & BUSY != 0
     }
 
-    /// Waits for a script on another thread to end or to become busy, and returns whether it is busy. A client that waited
-    /// for a shard's lock instead could not be told so.
+    /// Waits for a script on another thread to end or to become busy, and returns whether it is
+    /// busy. Clients wait here because one that waited for a shard's lock could not be answered
+    /// with `BUSY`.
     #[inline]
     pub fn holds_store(&self) -> bool {
         let state = self.state.load(Relaxed);
@@ -55,6 +57,7 @@ impl ScriptState {
 
     #[cold]
     fn wait_for(&self, seen: u64) -> bool {
+        // True while the same script is still running, and is not busy yet.
         let is_pending = |_: &mut ()| {
             self.state.load(Relaxed) & !(HAS_WRITTEN | KILLED) == seen & !FLAGS | RUNNING
         };
@@ -65,8 +68,9 @@ impl ScriptState {
 
 #[cfg(feature = "scripts")]
 impl ScriptState {
-    /// Notes that a script has started, until the result is dropped.
+    /// Marks a script as running, until the returned guard is dropped.
     pub fn start(&self) -> Running<'_> {
+        // Adding 1 carries out of the flags, which clears them and counts this script.
         self.state.store((self.state.load(Relaxed) | FLAGS) + 1 + RUNNING, Relaxed);
         Running(self)
     }
@@ -91,7 +95,7 @@ impl ScriptState {
     }
 }
 
-/// A script's own side of the state.
+/// The running script's handle on the state. Dropping it marks the script as ended.
 #[cfg(feature = "scripts")]
 pub(crate) struct Running<'a>(&'a ScriptState);
 
@@ -101,7 +105,8 @@ impl Running<'_> {
         self.0.announce(|state| state | BUSY);
     }
 
-    /// Makes it impossible to kill, unless that has happened. Returns whether it may write.
+    /// Marks the script as having written, after which `SCRIPT KILL` is refused. Returns false if
+    /// the script has been killed already, and so must not write.
     pub fn begin_writing(&self) -> bool {
         self.0.state.fetch_or(HAS_WRITTEN, Relaxed) & KILLED == 0
     }

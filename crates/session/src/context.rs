@@ -1,4 +1,4 @@
-//! What a command's handler works with.
+//! The context in which a command's handler runs, and the state of its client.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,20 +7,20 @@ use parking_lot::Mutex;
 use shardis_keyspace::{Access, Bound, Wait, WaitFuture, Watch};
 use shardis_pubsub::{Subscriber, Topic};
 use shardis_resp::Writer;
-
-use crate::host::{Activity, Host, Profile};
-use crate::multi::Queue;
-use crate::peer::Peer;
-use crate::timing::Tallies;
 use shardis_wire::answer::Answer;
 use shardis_wire::args::Args;
 use shardis_wire::failure::Outcome;
 use shardis_wire::spec::{Keys, Spec};
 use shardis_wire::{Blocking, Caller, Entry, Table};
 
+use crate::host::{Activity, Host, Profile};
+use crate::multi::Queue;
+use crate::peer::Peer;
+use crate::timing::Tallies;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Handler {
-    /// That of a data command, which knows nothing of clients.
+    /// The handler of a data command, which needs no client state.
     Data(shardis_wire::Handler),
     Session(fn(&mut Context<'_, '_>, Args<'_>) -> Outcome),
 }
@@ -63,28 +63,33 @@ pub(crate) struct Client {
     pub watch: Option<Watch>,
     pub is_watch_broken: bool,
     pub subscriber: Option<Subscriber>,
-    /// About the memory that its watches, and its subscriptions, take.
+    /// An estimate of the memory that the client's watches take.
     pub watch_bytes: usize,
+    /// An estimate of the memory that the client's subscriptions take.
     pub subscription_bytes: usize,
     pub blocked: Option<Blocked>,
-    /// A limit to set once no lock is held.
+    /// A memory limit from `CONFIG SET`, to apply once no lock is held. `Some(None)` lifts the
+    /// limit.
     pub new_max_memory: Option<Option<Bound>>,
-    /// When its last command ended, or its present requests came.
+    /// When the last command ended or the current requests arrived. The next command is timed from
+    /// here.
     pub clock: Instant,
-    /// What has not been added to its profile yet.
+    /// The command statistics that have not been added to `profile` yet.
     pub tallies: Tallies,
 }
 
 pub(crate) struct Blocked {
     pub pop: Pop,
-    /// Counts the client as blocked for as long as it lives.
+    /// A clone of `Host::blocked_token`, which counts the client as blocked until it is dropped.
     pub _token: Arc<()>,
 }
 
-/// A wait that gives a reply.
+/// A blocked command's wait, whose result is the encoded reply.
 pub(crate) enum Pop {
-    /// Served by whoever pushes, until a deadline.
+    /// The wait of a network client, with its deadline. The thread that pushes an element serves
+    /// it.
     Remote(Wait<Vec<u8>>, Option<Instant>),
+    /// The wait of a caller in this process, which awaits it in `Session::finish_pop`.
     Local(WaitFuture<Vec<u8>>),
 }
 
@@ -100,7 +105,8 @@ impl Client {
     }
 
     pub fn unwatch(&mut self) -> Option<Watch> {
-        (self.watch_bytes, self.is_watch_broken) = (0, false);
+        self.watch_bytes = 0;
+        self.is_watch_broken = false;
         self.watch.take()
     }
 
@@ -133,7 +139,7 @@ impl Context<'_, '_> {
         self.reply_with(|out| answer.write(out))
     }
 
-    /// Has the client wait until a blocking command can be answered.
+    /// Blocks the client until its command can be answered.
     #[cold]
     pub fn block(&mut self, blocking: Blocking) -> Outcome {
         let Blocking { keys, kind, timeout, retry, mut attempt } = blocking;
@@ -141,7 +147,8 @@ impl Context<'_, '_> {
         let is_connected = self.client.peer.is_connected.clone();
         let mut has_waited = false;
         let attempt = move |access: &mut Access<'_>| {
-            // A client that has gone gets an empty reply, and so leaves the element for another.
+            // A client that has disconnected gets an empty reply, so that the element stays for
+            // another.
             let has_gone = has_waited && is_connected.as_ref().is_some_and(|it| !it());
             has_waited = true;
             let mut reply = Writer::new(protocol);

@@ -3,14 +3,14 @@
 use std::time::Instant;
 
 use shardis_resp::Writer;
+use shardis_wire::args::{Args, is};
+use shardis_wire::failure::{Failure, Outcome};
+use shardis_wire::spec::{BEFORE_AUTH, NOT_IN_MULTI, READS, Spec, WHILE_BUSY, WHILE_SUBSCRIBED};
 
 use crate::busy::BUSY_ERROR;
 use crate::context::{Client, Command, Context, Handler};
 use crate::timing::{SlowCommand, abridged};
 use crate::{Host, multi};
-use shardis_wire::args::{Args, is};
-use shardis_wire::failure::{Failure, Outcome};
-use shardis_wire::spec::{BEFORE_AUTH, NOT_IN_MULTI, READS, Spec, WHILE_BUSY, WHILE_SUBSCRIBED};
 
 impl Client {
     /// The command that a request is for, if the client may send it now.
@@ -54,7 +54,8 @@ impl Client {
         args: Args<'_>,
         failure: Failure,
     ) {
-        // A web page can make a browser send a request here, with commands in its body.
+        // Close a connection that speaks HTTP: a web page can make a browser send a request here,
+        // with commands in its body.
         let is_request_line = matches!(args, [_, _, version] if version.starts_with(b"HTTP/"));
         if is(args[0], "post")
             || is(args[0], "host:")
@@ -77,7 +78,8 @@ impl Context<'_, '_> {
         if spec.has(READS) && self.access.notifications().has('m') {
             self.notify_misses(spec, args);
         }
-        let (start, started) = (self.out.mark(), self.client.clock);
+        let start = self.out.mark();
+        let started = self.client.clock;
         let mut outcome = match spec.handler {
             Handler::Data(handler) => shardis_wire::execute(
                 (spec, handler),
@@ -95,7 +97,8 @@ impl Context<'_, '_> {
         }
         // One command's end is the next one's start, so that each reads the clock once.
         self.client.clock = Instant::now();
-        let (tally, time) = (self.client.tallies.of(spec.name), self.client.clock - started);
+        let tally = self.client.tallies.of(spec.name);
+        let time = self.client.clock - started;
         tally.calls += 1;
         tally.time += time;
         if let Err(failure) = outcome {
@@ -103,11 +106,12 @@ impl Context<'_, '_> {
             self.out.rewind(start);
             failure.write(spec.name, self.out);
         }
-        // The commands of a transaction are logged one by one.
+        // The slow log has a transaction's commands one by one, so it leaves out `EXEC`.
         if self.host.slow_log.wants(time) && spec.name != "exec" {
-            let (at_ms, args) = (self.host.keyspace.now_ms(), abridged(spec.name, args));
-            let (address, client_name) =
-                (self.client.peer.address.clone(), self.client.profile.lock().name.clone());
+            let at_ms = self.host.keyspace.now_ms();
+            let args = abridged(spec.name, args);
+            let address = self.client.peer.address.clone();
+            let client_name = self.client.profile.lock().name.clone();
             self.host.slow_log.push(|id| SlowCommand {
                 id,
                 at_ms,

@@ -11,13 +11,14 @@ use parking_lot::Mutex;
 use shardis_aof::Folder;
 use shardis_keyspace::{Keyspace, Value};
 use shardis_pubsub::Broker;
+use shardis_wire::failure::Outcome;
 
 use crate::busy::ScriptState;
 use crate::settings::Remembered;
 use crate::timing::{SlowLog, Tallies};
-use shardis_wire::failure::Outcome;
 
-/// A keyspace and a broker, with the clients and settings that only commands by name know of.
+/// The state that a store's sessions share: its keyspace and broker, and the clients and settings
+/// that the typed API does not have.
 pub struct Host {
     pub(crate) keyspace: Keyspace,
     pub(crate) broker: Arc<Broker>,
@@ -27,10 +28,11 @@ pub struct Host {
     pub(crate) clients: Mutex<BTreeMap<u64, Arc<Mutex<Profile>>>>,
     pub(crate) connections_received: AtomicU64,
     pub(crate) commands_processed: AtomicU64,
-    /// Each blocked client holds a clone.
+    /// Each blocked client holds a clone, so the reference count gives the number of blocked
+    /// clients.
     pub(crate) blocked_token: Arc<()>,
     pub(crate) settings: Mutex<Remembered>,
-    /// The figures of the clients that have gone.
+    /// The command statistics of the clients that have disconnected.
     past_tallies: Mutex<Tallies>,
     pub(crate) slow_log: SlowLog,
     pub(crate) script_state: ScriptState,
@@ -48,19 +50,21 @@ pub(crate) struct Profile {
     pub library_version: Value,
     pub activity: Activity,
     pub tallies: Tallies,
-    /// What another client wants of it, and how to have it look.
+    /// A request from another client that this one has yet to act on.
     pub order: Option<Order>,
+    /// Wakes the session so that it sees `order`.
     pub waker: Waker,
 }
 
 impl Profile {
     pub fn give(&mut self, order: Order) {
-        (self.order, self.activity.is_blocked) = (Some(order), false);
+        self.order = Some(order);
+        self.activity.is_blocked = false;
         self.waker.wake_by_ref();
     }
 }
 
-/// What one client can do to another.
+/// What `CLIENT KILL` or `CLIENT UNBLOCK` asks of another client.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Order {
     Close,
@@ -68,7 +72,7 @@ pub(crate) enum Order {
 }
 
 impl Order {
-    /// How it ends a blocked command: as its timeout would, or with an error.
+    /// The outcome of a blocked command that this order ends. `Ok(None)` is the same as a timeout.
     pub fn reply(self) -> Outcome<Option<Vec<u8>>> {
         match self {
             Self::Unblock { with_error: false } => Ok(None),
@@ -113,7 +117,7 @@ impl Host {
         }
     }
 
-    /// Sets what no script may exceed.
+    /// Sets the limits on a script's time and memory.
     #[cfg(feature = "scripts")]
     #[must_use]
     pub fn with_script_limits(mut self, limits: crate::ScriptLimits) -> Self {
@@ -121,7 +125,7 @@ impl Host {
         self
     }
 
-    /// Takes a client off the list, unless it is off already.
+    /// Removes a client from the list, if it is still there, and keeps its command statistics.
     pub(crate) fn dismiss(&self, id: u64) {
         let mut clients = self.clients.lock();
         if let Some(profile) = clients.remove(&id) {
@@ -136,7 +140,7 @@ impl Host {
         self.commands_processed.store(0, Relaxed);
     }
 
-    /// The figures of all clients, past and present.
+    /// The command statistics of all clients, past and present.
     pub(crate) fn tallies(&self) -> Tallies {
         let clients = self.clients.lock();
         let mut all = self.past_tallies.lock().clone();

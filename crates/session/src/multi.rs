@@ -2,14 +2,14 @@
 
 use shardis_keyspace::{Access, Room, Value, Watch};
 use shardis_resp::Writer;
-
-use crate::context::{Client, Command, Context, spec};
 use shardis_wire::Caller;
 use shardis_wire::args::Args;
 use shardis_wire::failure::{Failure, Outcome};
 use shardis_wire::spec::*;
 
-/// About what a shard keeps for a watched key, or a broker for a subscription, beside its name.
+use crate::context::{Client, Command, Context, spec};
+
+/// An estimate of the memory that a watched key or a subscription takes, apart from its name.
 pub(crate) const REGISTRATION_BYTES: usize = 256;
 
 pub(crate) static SPECS: &[Command] = &[
@@ -35,11 +35,12 @@ pub(crate) static SPECS: &[Command] = &[
     }),
 ];
 
-/// The requests since MULTI.
+/// The requests that have been queued since `MULTI`.
 #[derive(Default)]
 pub(crate) struct Queue {
     requests: Vec<(&'static Command, Vec<Value>)>,
     bytes: usize,
+    /// The bytes of the requests that may need more memory, which `EXEC` reserves in advance.
     growth: usize,
     has_refusal: bool,
 }
@@ -61,7 +62,7 @@ impl Queue {
     }
 }
 
-/// Answers a request that cannot run, which dooms the transaction that it is in.
+/// Replies to a request that cannot run. If a transaction is open, its `EXEC` will fail.
 pub(crate) fn refuse(client: &mut Client, out: &mut Writer, command: &str, failure: Failure) {
     if command == "exec" {
         client.queue = None;
@@ -83,7 +84,7 @@ fn watch(cx: &mut Context<'_, '_>, args: Args<'_>) -> Outcome {
     if cx.client.queue.is_some() {
         return Err("ERR WATCH inside MULTI is not allowed".into());
     }
-    // No key can be reached while a script is busy, and it may change any.
+    // A busy script holds every shard and may change any key, so the watch counts as broken.
     if cx.host.script_state.is_busy() {
         cx.client.is_watch_broken = true;
         return cx.reply(());
@@ -98,7 +99,8 @@ fn watch(cx: &mut Context<'_, '_>, args: Args<'_>) -> Outcome {
 
 fn exec(cx: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
     let queue = cx.client.queue.take().ok_or("ERR EXEC without MULTI")?;
-    let (is_watch_broken, watch) = (cx.client.is_watch_broken, cx.client.unwatch());
+    let is_watch_broken = cx.client.is_watch_broken;
+    let watch = cx.client.unwatch();
     if queue.has_refusal {
         return Err("EXECABORT Transaction discarded because of previous errors.".into());
     }

@@ -5,22 +5,23 @@ use std::task::Waker;
 
 use shardis_keyspace::Value;
 
-/// The other end of a session.
+/// The client at the other end of a session.
 pub struct Peer {
-    /// Its address, for `CLIENT LIST`.
+    /// The client's address, for `CLIENT LIST`.
     pub address: String,
-    /// The address that it reached.
+    /// The server's address that the client connected to.
     pub local_address: String,
-    /// What it must give before anything else.
+    /// The password that the client must give before other commands.
     pub password: Option<Value>,
-    /// The database that it starts on.
+    /// The database that the client starts on.
     pub db: usize,
-    /// Woken when [`Session::poll`] has something to do.
+    /// Woken when [`Session::poll`](crate::Session::poll) has something to do.
     pub waker: Waker,
-    /// Asked before an element is popped for it while it is blocked. A caller in this process has
-    /// none, and waits with [`Session::finish_pop`].
+    /// Whether the client is still connected. It is checked before an element is popped for a
+    /// blocked client. A caller in this process has `None`, and waits with
+    /// [`Session::finish_pop`](crate::Session::finish_pop).
     pub is_connected: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
-    /// What its `SHUTDOWN` calls, with whether a script is busy. With none, that command is refused.
+    /// Called by `SHUTDOWN`, with whether a script is busy. With `None`, that command is refused.
     pub shutdown: Option<Arc<dyn Fn(bool) + Send + Sync>>,
 }
 

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use shardis_script::Engine;
-
 use shardis_wire::failure::Outcome;
 
-/// What no script may exceed. No client can change these.
+/// The limits on a script's time and memory. No client can change them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ScriptLimits {
     /// How long one script may hold the store.
     pub max_time: Duration,
-    /// The most memory for the interpreter, and again for the cache of scripts.
+    /// The most memory for the interpreter. The cache of scripts has a separate limit of the same
+    /// size.
     pub max_bytes: usize,
 }
 
@@ -25,7 +25,8 @@ impl Default for ScriptLimits {
 #[derive(Default)]
 pub(crate) struct Scripts {
     pub limits: ScriptLimits,
-    /// Started on first use. Only one who holds every shard may wait for it.
+    /// The interpreter, which starts on first use. A thread must hold every shard's lock before it
+    /// waits for this one.
     engine: Mutex<Option<Engine>>,
 }
 
@@ -45,7 +46,8 @@ impl Scripts {
         *self.engine.lock() = None;
     }
 
-    /// How many scripts there are, the live bytes and all the bytes. They are zero while a script runs.
+    /// The number of cached scripts, the interpreter's live bytes, and its total bytes. All are
+    /// zero while a script runs.
     pub fn figures(&self) -> [usize; 3] {
         let engine = self.engine.try_lock();
         let engine = engine.as_ref().and_then(|it| it.as_ref());

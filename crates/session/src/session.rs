@@ -9,6 +9,10 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use shardis_resp::{Parsed, Parser, Writer};
+use shardis_wire::Caller;
+use shardis_wire::args::Args;
+use shardis_wire::failure::{Failure, Outcome};
+use shardis_wire::spec::IMMEDIATE;
 use smallvec::SmallVec;
 
 use crate::Host;
@@ -17,10 +21,6 @@ use crate::families::pubsub;
 use crate::host::Order;
 use crate::peer::Peer;
 use crate::table::TABLE;
-use shardis_wire::Caller;
-use shardis_wire::args::Args;
-use shardis_wire::failure::{Failure, Outcome};
-use shardis_wire::spec::IMMEDIATE;
 
 /// How many pipelined requests have their keys prefetched together.
 const GROUP: usize = 32;
@@ -34,9 +34,11 @@ pub struct Session {
     parser: Parser,
     out: Writer,
     client: Client,
-    /// Where the replies to writes lie that are not safe in the log yet, and how far it must get.
-    uncommitted: (Vec<Range<usize>>, u64),
-    /// When to poll a pop again that a busy script has kept from the store.
+    /// The ranges of `out` that acknowledge writes which are not safe in the log yet.
+    uncommitted_replies: Vec<Range<usize>>,
+    /// The log position to commit before `out` is sent, or zero if there is none.
+    uncommitted_position: u64,
+    /// When to poll a blocked command again, if a busy script kept it from the store.
     retry_at: Option<Instant>,
 }
 
@@ -44,7 +46,7 @@ pub struct Session {
 struct Request {
     args: Range<usize>,
     spec: Option<&'static Command>,
-    /// Where it ends in the input.
+    /// The offset in the input at which the request ends.
     end: usize,
 }
 
@@ -80,13 +82,14 @@ impl Session {
             parser: Parser::default(),
             out: Writer::default(),
             client,
-            uncommitted: Default::default(),
+            uncommitted_replies: Vec::new(),
+            uncommitted_position: 0,
             retry_at: None,
         }
     }
 
-    /// The replies so far. The caller sends them, and removes what it has sent. It first waits for
-    /// the writes that they acknowledge to be safe in the log.
+    /// The unsent replies. The caller sends them, and removes what it has sent. This method first
+    /// waits until the writes that they acknowledge are safe in the log.
     pub fn output(&mut self) -> &mut Writer {
         if self.has_uncommitted() {
             self.commit();
@@ -94,23 +97,28 @@ impl Session {
         &mut self.out
     }
 
-    /// Whether [`Self::output`] has to wait for the log. Sessions that are fed first share one wait.
+    /// Whether [`Self::output`] has to wait for the log. Several sessions share one wait if all are
+    /// fed before any output is taken.
     pub fn has_uncommitted(&self) -> bool {
-        self.uncommitted.1 > 0
+        self.uncommitted_position > 0
     }
 
+    /// Waits for the log. If that fails, each reply in `uncommitted_replies` is replaced by the
+    /// error.
     fn commit(&mut self) {
-        let (replies, position) = &mut self.uncommitted;
-        if let Err(error) = self.host.keyspace.commit(std::mem::take(position)) {
-            let (old, mut copied) = (self.out.as_bytes().to_vec(), 0);
+        let position = std::mem::take(&mut self.uncommitted_position);
+        if let Err(error) = self.host.keyspace.commit(position) {
+            let old = self.out.as_bytes().to_vec();
+            let mut copied = 0;
             self.out.clear(usize::MAX);
-            for reply in &*replies {
-                self.out.raw(&old[std::mem::replace(&mut copied, reply.end)..reply.start]);
+            for reply in &self.uncommitted_replies {
+                self.out.raw(&old[copied..reply.start]);
+                copied = reply.end;
                 Failure::from(error.clone()).write("", &mut self.out);
             }
             self.out.raw(&old[copied..]);
         }
-        replies.clear();
+        self.uncommitted_replies.clear();
     }
 
     /// The selected database.
@@ -128,7 +136,8 @@ impl Session {
         self.client.blocked.is_some()
     }
 
-    /// Whether it will run a request: it is not blocked, closing or far ahead of its reader.
+    /// Whether the session can run a request: it is not blocked or closing, and does not have too
+    /// much unsent output.
     pub fn is_ready(&self) -> bool {
         !self.is_blocked() && !self.is_closing() && self.out.as_bytes().len() < MAX_UNSENT_BYTES
     }
@@ -139,7 +148,7 @@ impl Session {
         self.retry_at.or(deadline)
     }
 
-    /// The memory that it holds: output, queued commands, watches, subscriptions and messages.
+    /// The session's memory: output, queued commands, watches, subscriptions and unread messages.
     pub fn held_bytes(&self) -> usize {
         let Client { queue, subscriber, watch_bytes, subscription_bytes, .. } = &self.client;
         let unread = subscriber.as_ref().map_or(0, |subscriber| subscriber.unread_bytes());
@@ -147,32 +156,34 @@ impl Session {
         self.out.capacity() + queued + unread + watch_bytes + subscription_bytes
     }
 
-    /// Runs the whole requests at the front of `input` for as long as it [is ready](Self::is_ready),
-    /// and returns the bytes that they took. Offer the rest again later.
+    /// Runs the complete requests at the front of `input` while the session
+    /// [is ready](Self::is_ready), and returns the number of bytes consumed. The caller must pass
+    /// the rest again later.
     pub fn feed(&mut self, input: &[u8]) -> usize {
         self.obey();
         self.feed_with(input, &mut || {})
     }
 
-    /// As [`Self::feed`], after [`Self::poll`]. While a script of this session is busy, `pause` is called now and then. It
-    /// may feed and poll other sessions, which answer that the server is busy.
+    /// As [`Self::feed`], for a caller that has just called [`Self::poll`]. While a script of this
+    /// session is busy, `pause` is called periodically. It may feed and poll other sessions, which
+    /// reply with `BUSY`.
     pub fn feed_with(&mut self, input: &[u8], pause: &mut dyn FnMut()) -> usize {
-        let (mut done, mut args) = (0, Vec::with_capacity((input.len() / 8).min(GROUP * 3)));
+        let mut done = 0;
+        let mut args = Vec::with_capacity((input.len() / 8).min(GROUP * 3));
         while self.is_ready() && done < input.len() {
             args.clear();
-            match self.feed_group(&input[done..], &mut args, pause) {
-                (len, true) => done += len,
-                (len, false) => {
-                    done += len;
-                    break;
-                }
+            let (len, may_have_more) = self.feed_group(&input[done..], &mut args, pause);
+            done += len;
+            if !may_have_more {
+                break;
             }
         }
         self.client.publish_activity(self.out.is_resp3());
         done
     }
 
-    /// Returns the bytes taken, and whether another whole request may follow.
+    /// Parses a group of requests, prefetches their keys and runs them. Returns the number of bytes
+    /// consumed, and whether another complete request may follow.
     fn feed_group<'a>(
         &mut self,
         input: &'a [u8],
@@ -181,7 +192,8 @@ impl Session {
     ) -> (usize, bool) {
         self.parser.limits.authenticated = self.client.is_authenticated;
         let group = if self.client.is_authenticated { GROUP } else { 1 };
-        let (mut requests, mut end) = (SmallVec::<Request, GROUP>::new(), 0);
+        let mut requests = SmallVec::<Request, GROUP>::new();
+        let mut end = 0;
         let mut last: Option<(&[u8], &Command)> = None;
         let rest = loop {
             let first = args.len();
@@ -189,14 +201,14 @@ impl Session {
                 Ok(Parsed::Borrowed { len }) => end += len,
                 other => break Some(other),
             }
-            // A pipeline often repeats one command.
+            // A pipeline often repeats one command, so the last lookup is cached.
             let spec = match (&args[first..], last) {
                 ([], _) => None,
                 ([name, ..], Some((last_name, spec))) if *name == last_name => Some(spec),
                 (words, _) => self.client.table.find(words).inspect(|spec| {
-                    last = (spec.name.len() == words[0].len())
-                        .then_some((words[0], *spec))
-                        .filter(|_| words.len() > 1);
+                    // The first word alone does not identify a command that has subcommands.
+                    let is_cacheable = spec.name.len() == words[0].len() && words.len() > 1;
+                    last = is_cacheable.then_some((words[0], *spec));
                 }),
             };
             requests.push(Request { args: first..args.len(), spec, end });
@@ -261,7 +273,9 @@ impl Session {
             Err(failure) => return self.client.refuse(&mut self.out, spec, args, failure),
         };
         self.client.last_command = spec.name;
-        if let Some(queue) = self.client.queue.as_mut().filter(|_| !spec.has(IMMEDIATE)) {
+        if let Some(queue) = &mut self.client.queue
+            && !spec.has(IMMEDIATE)
+        {
             queue.push(spec, args);
             return self.out.simple("QUEUED");
         }
@@ -272,10 +286,11 @@ impl Session {
         let start = out.as_bytes().len();
         Context { access: &mut access, out, host, client, pause }.execute(spec, args);
         if let position @ 1.. = access.uncommitted() {
-            self.uncommitted
-                .0
-                .extend((!access.has_handed_over()).then(|| start..out.as_bytes().len()));
-            self.uncommitted.1 = position;
+            // A reply with data that has left the store is sent even if the commit fails.
+            if !access.has_handed_over() {
+                self.uncommitted_replies.push(start..out.as_bytes().len());
+            }
+            self.uncommitted_position = position;
         }
         drop(access);
         if client.new_max_memory.is_some()
@@ -297,7 +312,8 @@ impl Session {
         self.poll();
     }
 
-    /// Writes what has come for the client unasked: messages, and the reply to a blocked pop.
+    /// Writes the output that arrives between requests: pub/sub messages, and the reply to a
+    /// blocked command.
     pub fn poll(&mut self) {
         let must_wait = self.is_blocked() && self.host.script_state.holds_store();
         self.retry_at = must_wait.then(|| Instant::now() + BUSY_RETRY);
@@ -312,13 +328,15 @@ impl Session {
                     deadline.is_some_and(|at| at <= Instant::now()).then(|| wait.cancel())
                 }
             };
-            outcome.into_iter().for_each(|outcome| self.unblock(outcome.map_err(Failure::from)));
+            if let Some(outcome) = outcome {
+                self.unblock(outcome.map_err(Failure::from));
+            }
         }
         self.deliver_messages();
     }
 
-    /// For a caller in this process: waits until the pop that it is blocked on, if any, has its
-    /// reply. Dropping the future abandons the pop, and loses no element.
+    /// Waits for the reply to the blocked command, if there is one. This is for a caller in this
+    /// process. Dropping the future abandons the command, and loses no element.
     pub async fn finish_pop(&mut self) {
         let Some(Blocked { pop: Pop::Local(mut future), _token }) = self.client.blocked.take()
         else {
@@ -372,13 +390,15 @@ impl Session {
             match subscriber.poll_recv(&self.client.peer.waker) {
                 Poll::Ready(Ok(message)) => pubsub::write_message(&mut self.out, &message),
                 Poll::Ready(Err(_)) => {
-                    (self.client.is_closing, self.client.subscriber) = (true, None);
+                    self.client.is_closing = true;
+                    self.client.subscriber = None;
                     return;
                 }
                 Poll::Pending => return,
             }
         }
-        // The owner counts what piles up for a client that has stopped reading.
+        // The output is full. Each new message still wakes the session's owner, so that it can
+        // count the memory that piles up for a client that has stopped reading.
         subscriber.wake_on_arrival(&self.client.peer.waker);
     }
 }

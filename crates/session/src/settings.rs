@@ -1,11 +1,11 @@
-//! The settings of `CONFIG` that only a host keeps.
+//! The `CONFIG` settings that are stored only in the `Host`.
 
 /// The settings that the keyspace does not hold.
 #[derive(Clone)]
 pub(crate) struct Remembered {
-    /// Kept while there is no limit for it to apply to.
+    /// `maxmemory-policy`, which is remembered even while there is no memory limit.
     pub policy: &'static str,
-    /// Accepted for the sake of tools that set them, and of no effect.
+    /// This setting and those below have no effect. They are accepted for the tools that set them.
     pub compress_depth: usize,
     pub max_bulk_len: usize,
     pub sanitize_payload: &'static str,

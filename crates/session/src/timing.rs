@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use shardis_keyspace::Value;
-
 use shardis_wire::args::Args;
 
 const MAX_LOGGED_ARGS: usize = 32;
 const MAX_LOGGED_ARG_BYTES: usize = 128;
 
-/// The figures of one command.
+/// The statistics of one command.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tally {
     pub calls: u64,
@@ -21,12 +20,14 @@ pub(crate) struct Tally {
     pub failed: u64,
 }
 
-/// A tally for each command that has been used. A client uses few, so a list is the quickest.
+/// A tally for each command that has been used. A client uses few commands, so a linear search is
+/// the quickest.
 #[derive(Clone, Default)]
 pub(crate) struct Tallies(pub Vec<(&'static str, Tally)>);
 
 impl Tallies {
-    /// `name` is that of a command in the table, which is known by its address.
+    /// The tally of a command. `name` must come from the command table, since names are compared by
+    /// address.
     #[inline]
     pub fn of(&mut self, name: &'static str) -> &mut Tally {
         let at =
@@ -58,7 +59,7 @@ pub(crate) struct SlowCommand {
 }
 
 pub(crate) struct SlowLog {
-    /// In microseconds. Nothing is logged if it is negative.
+    /// The least duration that is logged, in microseconds. Nothing is logged if it is negative.
     pub threshold: AtomicI64,
     pub state: Mutex<SlowCommands>,
 }
@@ -86,7 +87,7 @@ impl SlowLog {
             .is_ok_and(|micros| time >= Duration::from_micros(micros))
     }
 
-    /// `command` is given the next id.
+    /// Adds the entry that `command` builds from the next id.
     pub fn push(&self, command: impl FnOnce(u64) -> SlowCommand) {
         let state = &mut *self.state.lock();
         state.list.push_front(command(state.next_id));
@@ -95,7 +96,8 @@ impl SlowLog {
     }
 }
 
-/// What the slow log keeps of a request: no password, and only the start of what is long.
+/// The arguments as the slow log keeps them: passwords are redacted, and long arguments and long
+/// lists of arguments are cut short.
 pub(crate) fn abridged(command: &str, args: Args<'_>) -> Vec<Value> {
     let is_secret = |at: usize| match command {
         "auth" => at > 0,

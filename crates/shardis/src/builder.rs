@@ -9,7 +9,8 @@ use shardis_keyspace::{Bound, Clock, Eviction, Keyspace, Options, Result, Thresh
 use crate::Store;
 use crate::store::Services;
 
-/// Only [`Builder::persist`] names [`open_folder`], so a program that never calls it does not link the log.
+/// Only [`Builder::persist`] refers to [`open_folder`], so a program that never calls `persist`
+/// does not link the log's code.
 type OpenFolder = fn(&Keyspace, &Path, Fsync, Settings) -> Result<Folder>;
 
 fn open_folder(keyspace: &Keyspace, dir: &Path, fsync: Fsync, files: Settings) -> Result<Folder> {
@@ -29,7 +30,8 @@ pub struct Builder {
 }
 
 impl Builder {
-    /// Limits the resident memory that the store holds: records, index, slack and the eviction policy's state.
+    /// Limits the store's resident memory, which includes its records, its index, unused space in
+    /// its pages and the eviction policy's state.
     pub fn max_memory(mut self, bytes: usize, eviction: Eviction) -> Self {
         self.options.max_memory = Some(Bound { limit: bytes, eviction });
         self
@@ -41,21 +43,22 @@ impl Builder {
         self
     }
 
-    /// Keeps keys that start with `prefix` from being evicted. `shardis:` always is protected.
+    /// Protects the keys that start with `prefix` from eviction. The prefix `shardis:` is always
+    /// protected.
     pub fn protect(mut self, prefix: impl AsRef<[u8]>) -> Self {
         self.options.protected.push(prefix.as_ref().to_vec());
         self
     }
 
-    /// Keeps the data in a folder, which is made if it is missing. The store opens with what the
-    /// folder holds, whether a store or Redis left it, and logs every write to it.
+    /// Keeps the data in a folder, which is created if it is missing. The store loads what the
+    /// folder holds, whether shardis or Redis wrote it, and then logs every write there.
     pub fn persist(mut self, dir: impl AsRef<Path>, fsync: Fsync) -> Self {
         self.folder = Some((dir.as_ref().into(), fsync, open_folder));
         self
     }
 
-    /// The log is rewritten in the background once it is longer than this, and than the snapshot
-    /// that it starts from. The default is 64 MiB.
+    /// Sets when the log is rewritten in the background: once it is longer than both `bytes` and
+    /// the snapshot that it starts from. The default is 64 MiB.
     pub fn rewrite_log_after(mut self, bytes: u64) -> Self {
         self.files.rewrite_after_bytes = bytes;
         self
@@ -67,7 +70,7 @@ impl Builder {
         self
     }
 
-    /// How many shards, from 1 to 1,024. The default is 64, or fewer under a small limit.
+    /// Sets the number of shards, from 1 to 1,024. The default is 64, or fewer under a small limit.
     pub fn shards(mut self, shards: usize) -> Self {
         self.options.shards = Some(shards);
         self
@@ -79,7 +82,8 @@ impl Builder {
         self
     }
 
-    /// Makes hashing, and so eviction, repeat from run to run. Whoever knows it can choose keys that collide.
+    /// Fixes the hash seed, so that hashing and eviction are the same on every run. Anyone who
+    /// knows the seed can choose keys that collide.
     #[doc(hidden)]
     pub fn seed(mut self, seed: u64) -> Self {
         self.options.seed = Some(seed);
@@ -96,14 +100,15 @@ impl Builder {
         self.thresholds(|thresholds| thresholds.hash.max_listpack_value = bytes)
     }
 
-    /// Changes any of the sizes at which collections leave their packed forms.
+    /// Changes the sizes above which collections switch from their packed encodings.
     pub fn thresholds(mut self, change: impl FnOnce(&mut Thresholds)) -> Self {
         change(&mut self.options.thresholds);
         self
     }
 
-    /// Sets how long one script may run, and how much memory scripts may take. The defaults are 30 seconds and 256 MiB. A
-    /// script that passes either fails, and the writes that it has made stay.
+    /// Sets how long one script may run, and how much memory scripts may take. The defaults are 30
+    /// seconds and 256 MiB. A script that exceeds either limit fails, and the writes that it has
+    /// made stay.
     #[cfg(feature = "scripts")]
     pub fn script_limits(mut self, max_time: std::time::Duration, max_bytes: usize) -> Self {
         self.script_limits = shardis_session::ScriptLimits { max_time, max_bytes };
@@ -112,7 +117,8 @@ impl Builder {
 
     /// Makes the store.
     pub fn open(self) -> Result<Store> {
-        let (keyspace, files) = (Keyspace::new(self.options)?, self.files);
+        let keyspace = Keyspace::new(self.options)?;
+        let files = self.files;
         let folder = match self.folder {
             Some((dir, fsync, open)) => {
                 Some(Arc::new(open(&keyspace, &dir, fsync, files.clone())?))

@@ -7,8 +7,8 @@ use shardis_pubsub::{Lagged, Message, Subscriber};
 
 use crate::Store;
 
-/// A listener to a store's keys. Writers never wait for it: with 32 MiB unread it misses events, and
-/// gets [`Lagged`] in their place.
+/// A receiver of events about a store's keys. Writers never wait for it. Once it has 32 MiB of
+/// unread events, it misses further ones and gets [`Lagged`] in their place.
 #[derive(Debug)]
 pub struct Events {
     subscriber: Subscriber,
@@ -20,8 +20,8 @@ fn channel(db: usize, kind: EventKind) -> String {
 }
 
 impl Store {
-    /// Listens for these kinds of event in all databases, from now on. Meanwhile they are also
-    /// published on `__keyevent@<db>__:<kind>`.
+    /// Listens for these kinds of event in all databases, from now on. While the returned
+    /// [`Events`] lives, the events are also published on `__keyevent@<db>__:<kind>`.
     pub fn events(&self, kinds: &[EventKind]) -> Result<Events> {
         let mut subscriber = self.subscriber();
         for db in 0..DATABASES {
@@ -31,8 +31,8 @@ impl Store {
         Ok(Events { subscriber, _interest: self.keyspace.want_events(kinds, publish)? })
     }
 
-    /// Publishes Redis's keyspace notifications from now on, as `notify-keyspace-events` does for these letters. With
-    /// `"KEA"` it sends nearly all, and with `""` none.
+    /// Publishes Redis's keyspace notifications from now on. `classes` has the letters of Redis's
+    /// `notify-keyspace-events`: `"KEA"` selects nearly all notifications, and `""` none.
     pub fn notify_keyspace_events(&self, classes: &str) -> Result<()> {
         self.keyspace.access().set_notifications(classes.parse()?, self.services.broker.publisher())
     }
@@ -59,7 +59,7 @@ impl Events {
         Ok(self.subscriber.recv(timeout)?.map(decode))
     }
 
-    /// Waits for the next event, on any runtime. Dropping the future loses nothing.
+    /// Waits for the next event, on any async runtime. Dropping the future loses no event.
     pub async fn recv_async(&mut self) -> Result<Event, Lagged> {
         self.subscriber.recv_async().await.map(decode)
     }

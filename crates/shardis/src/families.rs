@@ -1,4 +1,5 @@
-//! A public module for each family of commands, with its traits and the types that they take and return.
+//! A public module for each family of commands, with its traits and the types that they take and
+//! return.
 
 /// Commands on keys of any kind: expiry, renaming, scanning, sorting and `DUMP`.
 pub mod key {

@@ -8,28 +8,33 @@ use shardis_keyspace::{Error, Result};
 use crate::Store;
 
 impl Store {
-    /// Writes one instant of all the store's databases to an RDB file that Redis can load, while
-    /// writers go on. The path has the old file or the whole new one at every moment.
+    /// Writes a point-in-time snapshot of all databases to an RDB file that Redis can load. Writers
+    /// continue meanwhile. The file is replaced atomically: `path` always has the old file or the
+    /// whole new one.
     pub fn save_rdb(&self, path: impl AsRef<Path>) -> Result<()> {
         shardis_aof::save_rdb(&self.keyspace, &*self.services.files.fs, path.as_ref())
     }
 
-    /// Adds the keys of an RDB file from Redis, Valkey or [`Self::save_rdb`] to their databases, in
-    /// place of any of the same name: all in one step, or on an error none. Under a limit that evicts,
-    /// it keeps as many as fit.
+    /// Loads an RDB file from Redis, Valkey or [`Self::save_rdb`]. Each key goes to its own
+    /// database, and replaces any key of the same name. All keys are added in one step, and on an
+    /// error none is. Under a limit that evicts, the store keeps as many keys as fit.
     pub fn load_rdb(&self, path: impl AsRef<Path>) -> Result<()> {
         shardis_aof::load_rdb(&self.keyspace, &*self.services.files.fs, path.as_ref(), None)
     }
 
-    /// As [`Self::load_rdb`], for a data folder, which it only reads. Another store may have it open.
+    /// As [`Self::load_rdb`], for a data folder. The folder is only read, so another store may have
+    /// it open.
     pub fn load_folder(&self, dir: impl AsRef<Path>) -> Result<()> {
         self.read_folder(dir.as_ref(), None)
     }
 
-    /// As [`Self::load_rdb`] or [`Self::load_folder`], whichever `path` is, but what shardis lacks, such as a
-    /// module's data, is left out and returned.
+    /// Loads a file as [`Self::load_rdb`] does, or a folder as [`Self::load_folder`] does, but
+    /// skips what shardis does not support, such as a module's data. Returns a list of what was
+    /// skipped.
     pub fn load_supported(&self, path: impl AsRef<Path>) -> Result<Vec<Skipped>> {
-        let (path, fs, mut skipped) = (path.as_ref(), &*self.services.files.fs, Vec::new());
+        let path = path.as_ref();
+        let fs = &*self.services.files.fs;
+        let mut skipped = Vec::new();
         match path.is_dir() {
             true => self.read_folder(path, Some(&mut skipped)),
             false => shardis_aof::load_rdb(&self.keyspace, fs, path, Some(&mut skipped)),
@@ -47,17 +52,19 @@ impl Store {
         )
     }
 
-    /// Makes every write so far survive a loss of power. A log that has failed is tried again.
+    /// Syncs the log, so that every write so far survives a loss of power. If the log has failed,
+    /// this retries it.
     pub fn sync(&self) -> Result<()> {
         self.folder()?.sync()
     }
 
-    /// Replaces the log with a snapshot now, while writers go on.
+    /// Replaces the log with a snapshot now. Writers continue meanwhile.
     pub fn rewrite_log(&self) -> Result<()> {
         self.folder()?.rewrite()
     }
 
-    /// The size and health of the log, and any torn tail that was cut off when the store opened.
+    /// The size and health of the log, and any incomplete tail that was cut off when the store
+    /// opened.
     pub fn log_status(&self) -> Result<LogStatus> {
         self.keyspace.check_process().and_then(|()| self.folder()).map(Folder::status)
     }

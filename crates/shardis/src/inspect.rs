@@ -8,9 +8,10 @@ use shardis_keyspace::{DATABASES, Entry, Kind, Result, Value};
 
 use crate::Store;
 
-/// Bounds how long a shard is held.
+/// The keys in one step of the scan, which bounds how long a shard stays locked.
 const KEYS_PER_VISIT: usize = 128;
-/// Keys that all start differently would otherwise take as much memory again.
+/// The most prefixes that are tracked. Without a cap, keys that all have different prefixes would
+/// double the memory in use.
 const MAX_PREFIXES: usize = 10_000;
 const SHOWN_BYTES: usize = 200;
 
@@ -20,13 +21,13 @@ const SHOWN_BYTES: usize = 200;
 pub struct InspectOptions {
     /// How many entries each list has. The default is 10.
     pub top: usize,
-    /// How many parts of a name, each ending in `:`, make its prefix. The default is 1.
+    /// How many parts of a key's name, each ending in `:`, make its prefix. The default is 1.
     pub prefix_parts: usize,
-    /// A longer string gets a warning. The default is 10 KiB.
+    /// A string longer than this gets a warning. The default is 10 KiB.
     pub max_value_bytes: usize,
-    /// A collection with more gets a warning. The default is 1,000.
+    /// A collection with more elements than this gets a warning. The default is 1,000.
     pub max_elements: usize,
-    /// A longer name gets a warning. The default is 44.
+    /// A key whose name is longer than this gets a warning. The default is 44 bytes.
     pub max_key_bytes: usize,
 }
 
@@ -42,12 +43,13 @@ impl Default for InspectOptions {
     }
 }
 
-/// What a store holds. Names are cut at 200 bytes, and whatever is not printable text is escaped.
+/// A summary of what a store holds. Names are cut at 200 bytes, and anything but printable text is
+/// escaped.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Report {
-    /// All the keys.
+    /// The totals for all keys.
     pub total: Group,
     /// The keys that take the most memory.
     pub biggest_by_bytes: Vec<KeySize>,
@@ -55,43 +57,43 @@ pub struct Report {
     pub biggest_by_elements: Vec<KeySize>,
     /// The keys with no time to live that take the most memory.
     pub biggest_without_ttl: Vec<KeySize>,
-    /// The prefixes that take the most memory, and then the rest together.
+    /// The prefixes that take the most memory, followed by one group for all other prefixes.
     pub by_prefix: Vec<Group>,
-    /// Each type that there is.
+    /// The totals for each type that has any keys.
     pub by_type: Vec<Group>,
-    /// Each shard, in order.
+    /// The totals for each shard, in order.
     pub by_shard: Vec<Group>,
-    /// Each limit that some key is over.
+    /// A warning for each limit in [`InspectOptions`] that some key exceeds.
     pub warnings: Vec<Warning>,
 }
 
-/// Some keys together.
+/// The totals for a group of keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Group {
-    /// What they have in common.
+    /// What the keys have in common: a prefix, a type or a shard's number.
     pub name: String,
-    /// How many there are.
+    /// The number of keys.
     pub keys: usize,
-    /// How many of them have no time to live.
+    /// The number of keys with no time to live.
     pub without_ttl: usize,
-    /// The sum of their `MEMORY USAGE`.
+    /// The sum of the keys' `MEMORY USAGE`.
     pub bytes: usize,
 }
 
-/// One key.
+/// A key and its size.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct KeySize {
-    /// Its database.
+    /// The key's database.
     pub db: usize,
-    /// Its name.
+    /// The key's name.
     pub key: String,
-    /// The name of its type.
+    /// The name of the key's type.
     pub kind: &'static str,
-    /// The figure that it is listed for.
+    /// The size by which the list is ranked, in bytes or in elements.
     pub size: usize,
 }
 
@@ -104,9 +106,9 @@ pub struct Warning {
     pub measure: &'static str,
     /// The limit.
     pub limit: usize,
-    /// How many keys are over it.
+    /// The number of keys over the limit.
     pub keys: usize,
-    /// Those that are furthest over.
+    /// The keys that are furthest over the limit.
     pub worst: Vec<KeySize>,
 }
 
@@ -127,7 +129,7 @@ impl Group {
     }
 }
 
-/// Keeps `list` the `top` largest.
+/// Adds a key to `list` if it is among the `top` largest. The list stays sorted, largest first.
 fn rank(list: &mut Vec<KeySize>, top: usize, (db, entry): (usize, Entry<'_>), size: usize) {
     if list.len() < top || list.last().is_some_and(|least| least.size < size) {
         let at = list.partition_point(|other| other.size >= size);
@@ -145,8 +147,11 @@ struct Survey<'a> {
 
 impl Survey<'_> {
     fn note(&mut self, db: usize, shard: usize, entry: Entry<'_>) {
-        let (report, top, key) = (&mut self.report, self.options.top, entry.key());
-        let (bytes, is_lasting) = (entry.memory_usage(), entry.deadline().is_none());
+        let report = &mut self.report;
+        let top = self.options.top;
+        let key = entry.key();
+        let bytes = entry.memory_usage();
+        let is_lasting = entry.deadline().is_none();
         let one = Group { name: String::new(), keys: 1, without_ttl: is_lasting.into(), bytes };
         let colons = key.iter().take(SHOWN_BYTES).enumerate().filter(|(_, byte)| **byte == b':');
         let prefix =
@@ -184,7 +189,9 @@ impl Survey<'_> {
         prefixes.sort_by(|a, b| (b.bytes, &a.name).cmp(&(a.bytes, &b.name)));
         let rest = prefixes.split_off(self.options.top.min(prefixes.len()));
         rest.iter().for_each(|group| self.other_prefixes.add(group));
-        prefixes.extend(Some(self.other_prefixes).filter(|others| others.keys > 0));
+        if self.other_prefixes.keys > 0 {
+            prefixes.push(self.other_prefixes);
+        }
         self.report.by_type.retain(|group| group.keys > 0);
         self.report.by_type.sort_by_key(|group| Reverse(group.bytes));
         self.report.warnings.retain(|warning| warning.keys > 0);
@@ -193,7 +200,8 @@ impl Survey<'_> {
 }
 
 impl Store {
-    /// Finds where the memory of all its databases goes. It is a scan, so writers go on.
+    /// Reports where the memory of all the store's databases goes. It scans the keys in small
+    /// steps, so writers continue meanwhile.
     pub fn inspect(&self) -> Result<Report> {
         self.inspect_with(&InspectOptions::default())
     }
@@ -217,13 +225,16 @@ impl Store {
         let other_prefixes = Group::named("(others)");
         let mut survey = Survey { options, report, prefixes: HashMap::new(), other_prefixes };
         for db in 0..DATABASES {
-            let (keyspace, mut cursor) = (self.keyspace.db(db)?, None);
-            while cursor != Some(0) {
-                cursor =
-                    Some(keyspace.access().scan(cursor.unwrap_or(0), KEYS_PER_VISIT, |entry| {
-                        survey.note(db, keyspace.shard_of(entry.key()), entry);
-                        Ok(())
-                    })?);
+            let keyspace = self.keyspace.db(db)?;
+            let mut cursor = 0;
+            loop {
+                cursor = keyspace.access().scan(cursor, KEYS_PER_VISIT, |entry| {
+                    survey.note(db, keyspace.shard_of(entry.key()), entry);
+                    Ok(())
+                })?;
+                if cursor == 0 {
+                    break;
+                }
             }
         }
         Ok(survey.finish())

@@ -72,7 +72,7 @@ pub mod limits {
     pub use shardis_keyspace::{Bound, MAX_STRING_BYTES, Thresholds};
 }
 
-/// What a store reports of its files. [The manual](manual::persistence) says how to use them.
+/// The status of a store's files. [The manual](manual::persistence) explains persistence.
 pub mod persistence {
     pub use shardis_aof::{LogStatus, Skipped, TornTail};
 }
@@ -84,13 +84,13 @@ pub mod pubsub {
     pub use shardis_remote::RemoteSubscriber;
 }
 
-/// A loading cache, locks, semaphores, rate limiters, queues, bucketed hashes and namespaces, on any [`Backend`].
-/// [The manual](manual::recipes) has an example of each.
+/// A loading cache, locks, semaphores, rate limiters, queues, bucketed hashes and namespaces, on
+/// any [`Backend`]. [The manual](manual::recipes) has an example of each.
 pub mod recipes {
     pub use shardis_recipes::*;
 }
 
-/// The resident memory that the process's stores have mapped, which a global allocator does not see.
+/// The resident memory that this process's stores have mapped. A global allocator does not see it.
 pub fn mapped_bytes() -> usize {
     shardis_heap::usage().resident_bytes
 }

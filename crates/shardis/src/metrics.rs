@@ -1,4 +1,4 @@
-//! Counts for Prometheus.
+//! Metrics for Prometheus.
 
 use std::fmt::{self, Display};
 
@@ -7,11 +7,11 @@ use shardis_keyspace::Result;
 use crate::Store;
 use crate::recipes::{CacheStats, JobCounts, LimiterStats};
 
-/// The figures of stores and recipes. It displays as Prometheus's text format, version 0.0.4.
+/// The metrics of stores and recipes. `Display` writes Prometheus's text format, version 0.0.4.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Metrics {
-    /// Each name, with its value as it is written.
+    /// Each label's name, with its value already quoted.
     labels: Vec<(String, String)>,
     families: Vec<Family>,
 }
@@ -20,11 +20,11 @@ pub struct Metrics {
 struct Family {
     name: &'static str,
     help: &'static str,
-    /// What follows the name on each line.
+    /// The labels and value of each sample, which follow the name on its line.
     samples: Vec<String>,
 }
 
-/// A name, what it means, and its value if it has one.
+/// A metric's name, its help text, and its value if it has one.
 type Figure = (&'static str, &'static str, Option<f64>);
 
 fn count(count: u64) -> Option<f64> {
@@ -36,12 +36,13 @@ fn quoted(value: &str) -> String {
 }
 
 impl Metrics {
-    /// No figures yet.
+    /// An empty set of metrics.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Gives a label to all that is added from now on. In its name, `_` stands for what Prometheus does not allow.
+    /// Sets a label on all metrics that are added from now on. Characters that Prometheus does not
+    /// allow in the label's name become `_`.
     pub fn label(mut self, name: &str, value: &str) -> Self {
         let mut name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         if name.chars().next().is_none_or(|first| first.is_ascii_digit()) {
@@ -52,9 +53,10 @@ impl Metrics {
         self
     }
 
-    /// Adds a store's figures.
+    /// Adds a store's metrics.
     pub fn store(self, store: &Store) -> Result<Self> {
-        let (stats, limit) = (store.stats()?, store.keyspace.access().max_memory()?);
+        let stats = store.stats()?;
+        let limit = store.keyspace.access().max_memory()?;
         let log = store.log_status().ok();
         let of_log = |figure: fn(&crate::persistence::LogStatus) -> u64| {
             log.as_ref().map(figure).and_then(count)
@@ -84,7 +86,7 @@ impl Metrics {
         Ok(self.add(None, &figures))
     }
 
-    /// Adds a cache's figures, with `name` as the label `cache`.
+    /// Adds a cache's metrics, with `name` as the label `cache`.
     pub fn cache(self, name: &str, stats: CacheStats) -> Self {
         let figures = [
             ("cache_hits_total", "Lookups that found an answer.", count(stats.hits)),
@@ -106,7 +108,7 @@ impl Metrics {
         self.add(Some(("cache", name)), &figures)
     }
 
-    /// Adds a rate limiter's figures, with `name` as the label `limiter`.
+    /// Adds a rate limiter's metrics, with `name` as the label `limiter`.
     pub fn limiter(self, name: &str, stats: LimiterStats) -> Self {
         let figures = [
             ("limiter_allowed_total", "Requests that were allowed.", count(stats.allowed)),
@@ -115,7 +117,7 @@ impl Metrics {
         self.add(Some(("limiter", name)), &figures)
     }
 
-    /// Adds a queue's figures, with `name` as the label `queue`.
+    /// Adds a queue's metrics, with `name` as the label `queue`.
     pub fn queue(self, name: &str, counts: JobCounts) -> Self {
         let figures = [
             ("queue_ready_jobs", "Jobs that are due.", count(counts.ready as u64)),
@@ -159,7 +161,8 @@ impl Display for Metrics {
 }
 
 impl Store {
-    /// The store's figures in Prometheus's text format. [`Metrics`] adds labels, and the figures of recipes.
+    /// The store's metrics in Prometheus's text format. Use [`Metrics`] to add labels, or the
+    /// metrics of recipes.
     pub fn prometheus(&self) -> Result<String> {
         Ok(Metrics::new().store(self)?.to_string())
     }

@@ -19,10 +19,13 @@ impl Side for Store {
     }
 
     fn used_dbs(&self) -> Result<Vec<usize>> {
-        let used = |db| {
-            self.db(db).and_then(|it| it.dbsize()).map(|keys| (keys > 0).then_some(db)).transpose()
-        };
-        (0..DATABASES).filter_map(used).collect()
+        let mut used = Vec::new();
+        for db in 0..DATABASES {
+            if self.db(db)?.dbsize()? > 0 {
+                used.push(db);
+            }
+        }
+        Ok(used)
     }
 
     fn may_evict_state(&self) -> Result<bool> {
@@ -30,9 +33,13 @@ impl Side for Store {
     }
 
     fn room_before_eviction(&self) -> Result<Option<usize>> {
-        let bound =
-            self.keyspace.access().max_memory()?.filter(|it| it.eviction != Eviction::Never);
-        bound.map(|bound| Ok(bound.limit.saturating_sub(self.stats()?.bytes))).transpose()
+        let bound = self.keyspace.access().max_memory()?;
+        match bound {
+            Some(bound) if bound.eviction != Eviction::Never => {
+                Ok(Some(bound.limit.saturating_sub(self.stats()?.bytes)))
+            }
+            _ => Ok(None),
+        }
     }
 
     fn page(

@@ -14,8 +14,9 @@ use crate::Builder;
 
 /// A keyspace of Redis's data structures, in this process. Clones share it, across threads too.
 ///
-/// Its commands are methods of traits, which `use shardis::prelude::*` brings in. Each command is atomic. Any write can
-/// also fail because the store [is full](Error::is_full) or its log has failed.
+/// Its commands are methods of traits, which `use shardis::prelude::*` brings in. Each command is
+/// atomic. Any write can also fail because the store [is full](Error::is_full) or its log has
+/// failed.
 ///
 /// | module | traits |
 /// |---|---|
@@ -56,12 +57,13 @@ impl Store {
         Self::builder().open().expect("the defaults are valid")
     }
 
-    /// The way to a store with limits or other settings.
+    /// A builder for a store with limits or other settings.
     pub fn builder() -> Builder {
         Builder::default()
     }
 
-    /// A handle on one of the store's 16 databases, which share its limits. A new store is on 0.
+    /// A handle on one of the store's 16 databases, which share its limits. A new store uses
+    /// database 0.
     pub fn db(&self, index: usize) -> Result<Self> {
         Ok(Self { keyspace: self.keyspace.db(index)?, services: self.services.clone() })
     }
@@ -85,10 +87,10 @@ impl Store {
 
     /// Runs `body` with `keys` locked, and then the commands that it queued, all as one step.
     ///
-    /// If `body` fails or panics, nothing changes. Kinds and room are checked before the first
-    /// queued command runs. One that fails after that, such as by overflow, leaves the others
-    /// applied, and gives [`Error::PartlyApplied`]. `body` may run more than once, and must not
-    /// call a store except through its argument.
+    /// If `body` fails or panics, nothing changes. The keys' types and the store's limits are
+    /// checked before the first queued command runs. If a command fails after that, such as by
+    /// overflow, the others stay applied and the error is [`Error::PartlyApplied`]. `body` may run
+    /// more than once, and must not call a store except through its argument.
     ///
     /// ```
     /// use shardis::{Store, cmd, prelude::*};
@@ -171,13 +173,13 @@ impl Store {
         self.keyspace.set_max_keys(bound)
     }
 
-    /// The sizes at which collections leave their packed forms.
+    /// The sizes above which collections switch from their packed encodings.
     pub fn thresholds(&self) -> Result<Thresholds> {
         self.keyspace.access().thresholds()
     }
 
-    /// Changes the sizes at which collections leave their packed forms. Each collection follows the
-    /// new ones from its next write.
+    /// Changes the sizes above which collections switch from their packed encodings. Each
+    /// collection follows the new sizes from its next write.
     pub fn change_thresholds(&self, change: impl FnOnce(&mut Thresholds)) -> Result<()> {
         self.keyspace.access().change_thresholds(change)
     }

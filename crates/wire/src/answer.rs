@@ -3,7 +3,7 @@
 use shardis_keyspace::Value;
 use shardis_resp::Writer;
 
-/// An output that has one usual form as a reply.
+/// A command's output that has a standard form as a reply.
 pub trait Answer {
     /// Writes the reply.
     fn write(&self, out: &mut Writer);
@@ -66,7 +66,7 @@ impl<A: Answer, B: Answer> Answer for (A, B) {
     }
 }
 
-/// An array, or the null that stands for none.
+/// An optional array. `None` is written as a null array, not as a null string.
 pub(crate) struct OrNullArray<T>(pub Option<T>);
 
 impl<T: Answer> Answer for OrNullArray<T> {
@@ -78,7 +78,7 @@ impl<T: Answer> Answer for OrNullArray<T> {
     }
 }
 
-/// Writes names, each with its value.
+/// Writes pairs of a name and a value as a map.
 pub fn write_map<I, K: Answer, V: Answer>(out: &mut Writer, pairs: I)
 where
     I: IntoIterator<Item = (K, V), IntoIter: ExactSizeIterator>,
@@ -96,25 +96,25 @@ pub fn write_facts(out: &mut Writer, facts: &[(&str, &dyn Answer)]) {
     write_map(out, facts.iter().copied());
 }
 
-/// Writes names, each with its score or value if `with_seconds`.
+/// Writes the name of each pair, followed by its score or value if `with_values` is set.
 #[inline]
 pub(crate) fn write_pairs(
     out: &mut Writer,
     pairs: impl ExactSizeIterator<Item = (impl Answer, impl Answer)>,
-    with_seconds: bool,
+    with_values: bool,
 ) {
-    if with_seconds {
+    if with_values {
         out.pairs(pairs.len())
     } else {
         out.array(pairs.len())
     }
-    pairs.for_each(|(name, second)| {
-        if with_seconds {
+    pairs.for_each(|(name, value)| {
+        if with_values {
             out.pair();
         }
         name.write(out);
-        if with_seconds {
-            second.write(out);
+        if with_values {
+            value.write(out);
         }
     });
 }

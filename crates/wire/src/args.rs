@@ -1,4 +1,4 @@
-//! Reading arguments, with Redis's words for what is wrong with them.
+//! Parsing arguments, with the same error messages as Redis.
 
 use std::ops::{Deref, RangeInclusive};
 use std::time::Duration;
@@ -16,7 +16,7 @@ type Pair<'a> = (&'a [u8], &'a [u8]);
 
 const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
 
-/// An argument in lower case, to match on. One too long for any keyword reads as empty.
+/// An argument in lower case, to match on. An argument too long to be a keyword reads as empty.
 pub struct Keyword {
     bytes: [u8; 24],
     len: usize,
@@ -49,7 +49,7 @@ pub fn is(arg: &[u8], word: &str) -> bool {
     arg.eq_ignore_ascii_case(word.as_bytes())
 }
 
-/// What the keyword in `arg` stands for.
+/// Looks `arg` up in `choices`, ignoring case. Any other word is a syntax error.
 pub fn choice<T: Copy>(arg: &[u8], choices: &[(&str, T)]) -> Outcome<T> {
     choices.iter().find(|(word, _)| is(arg, word)).map(|&(_, value)| value).ok_or(SYNTAX)
 }
@@ -60,13 +60,13 @@ pub fn int(arg: &[u8]) -> Outcome<i64> {
     parse_i64(arg).ok_or(Failure::Said(NOT_AN_INTEGER))
 }
 
-/// An integer of at least `least`, with one message for every way that it is not.
+/// Reads an integer of at least `least`. Anything else, even a non-integer, fails with `message`.
 pub fn at_least(arg: &[u8], least: usize, message: &'static str) -> Outcome<usize> {
     let number = parse_i64(arg).and_then(|number| usize::try_from(number).ok());
     number.filter(|&number| number >= least).ok_or(Failure::Said(message))
 }
 
-/// An integer, with `message` for one that is negative.
+/// Reads an integer, and fails with `message` if it is negative.
 pub(crate) fn not_negative(arg: &[u8], message: &'static str) -> Outcome<u64> {
     int(arg)?.try_into().or(Err(Failure::Said(message)))
 }
@@ -91,10 +91,10 @@ pub fn within(arg: &[u8], range: RangeInclusive<i64>) -> Outcome<i64> {
 /// Reads the number of a database.
 pub fn db_index(arg: &[u8]) -> Outcome<usize> {
     let index = within(arg, i32::MIN.into()..=i32::MAX.into())?;
-    usize::try_from(index)
-        .ok()
-        .filter(|&index| index < DATABASES)
-        .ok_or("ERR DB index is out of range".into())
+    match usize::try_from(index) {
+        Ok(index) if index < DATABASES => Ok(index),
+        _ => Err("ERR DB index is out of range".into()),
+    }
 }
 
 #[inline]
@@ -113,7 +113,7 @@ pub fn timeout_ms(arg: &[u8], now_ms: u64) -> Outcome<Option<Duration>> {
     }
 }
 
-/// Takes the arguments two at a time. An odd number of them is a wrong number.
+/// Groups the arguments into pairs. An odd number of arguments is an arity error.
 #[inline]
 pub(crate) fn pairs<'a>(args: Args<'a>) -> Outcome<SmallVec<Pair<'a>, 8>> {
     match args.as_chunks() {
@@ -132,12 +132,12 @@ impl<'a> Options<'a> {
         self.0.split_off_first().map(|arg| keyword(arg))
     }
 
-    /// The argument that an option must have.
+    /// Takes the next argument. It is a syntax error if there is none.
     pub fn value(&mut self) -> Outcome<&'a [u8]> {
         self.0.split_off_first().copied().ok_or(SYNTAX)
     }
 
-    /// The `count` arguments that an option must have.
+    /// Takes the next `count` arguments. It is a syntax error if there are fewer.
     pub fn values(&mut self, count: usize) -> Outcome<Args<'a>> {
         self.0.split_off(..count).ok_or(SYNTAX)
     }

@@ -1,4 +1,4 @@
-//! What the handler of a data command works with.
+//! The context in which the handler of a data command runs.
 
 use std::time::Duration;
 
@@ -46,19 +46,19 @@ pub type Attempt = Box<dyn FnMut(&mut Access<'_>, &mut Writer) -> Result<bool> +
 
 /// What a blocking command waits for, when it could not be answered at once.
 pub struct Blocking {
-    /// The keys whose changes may let it be answered.
+    /// The keys to wait on. A change to any of them may let the command be answered.
     pub keys: Vec<Box<[u8]>>,
-    /// What one of the keys must hold.
+    /// The type of value that the command waits for.
     pub kind: Kind,
     /// How long to wait, or `None` for ever.
     pub timeout: Option<Duration>,
-    /// How often to try even though no key has changed.
+    /// How often to retry even though no key has changed.
     pub retry: Option<Duration>,
-    /// What to try.
+    /// The command, to be tried again on each wake-up.
     pub attempt: Attempt,
 }
 
-/// A request, with what its table declares of it.
+/// A request's arguments, with its command's spec.
 #[derive(Clone, Copy)]
 pub(crate) struct Declared<'c> {
     spec: &'c Spec,
@@ -77,8 +77,8 @@ impl Declared<'_> {
         Ok(command.apply(access)?)
     }
 
-    /// `EXEC` locks the keys that the spec names, and a typed transaction those in the footprint.
-    /// So a debug build checks that the spec allows all that the footprint has.
+    /// Panics unless the spec allows every key and write in the typed command's footprint. The two
+    /// must agree, since `EXEC` locks by the spec and a typed transaction by the footprint.
     fn assert_covers(self, footprint: &Footprint<'_>) {
         let Self { spec, args } = self;
         let name = spec.name;

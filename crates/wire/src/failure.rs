@@ -1,4 +1,4 @@
-//! Why a request failed, in Redis's words.
+//! Error replies, worded as Redis words them.
 
 use shardis_bloom::Error as BloomError;
 use shardis_keyspace::{Error, FileProblem};
@@ -7,16 +7,16 @@ use shardis_resp::Writer;
 /// What a handler returns.
 pub type Outcome<T = ()> = Result<T, Failure>;
 
-/// Redis's error for options that make no sense.
+/// Redis's error for invalid options.
 pub const SYNTAX: Failure = Failure::Said("ERR syntax error");
 const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 
 /// An error reply that has not been written yet.
 #[derive(Debug)]
 pub enum Failure {
-    /// The whole reply, starting with its code.
+    /// A fixed message: the whole reply, starting with its error code.
     Said(&'static str),
-    /// The same, for a reply that was put together for this request.
+    /// As `Said`, for a message that was built for this request.
     Composed(Vec<u8>),
     /// The request has the wrong number of arguments.
     Arity,
@@ -42,7 +42,8 @@ impl From<Error> for Failure {
     }
 }
 
-/// What C prints of an argument: the bytes before any NUL, up to a limit.
+/// The part of an argument that Redis's C code would print: the bytes before any NUL, up to
+/// `max_len`.
 pub fn printed(arg: &[u8], max_len: usize) -> &[u8] {
     &arg[..arg.iter().take(max_len).take_while(|&&byte| byte != 0).count()]
 }
@@ -53,13 +54,13 @@ impl Failure {
         Self::Composed([before.as_bytes(), printed(arg, 4096), after.as_bytes()].concat())
     }
 
-    /// The error of a subcommand whose options make no sense.
+    /// The error for a subcommand with invalid options.
     pub fn misused(args: &[&[u8]]) -> Self {
         let advice = format!("'. Try {} HELP.", args[0].to_ascii_uppercase().escape_ascii());
         Self::about("ERR unknown subcommand or wrong number of arguments for '", args[1], &advice)
     }
 
-    /// Replaces the wording with `text`, if this is an error of the store that `matches`.
+    /// Replaces the message with `text`, if this is a store error for which `matches` is true.
     pub fn reworded(self, matches: impl Fn(&Error) -> bool, text: &'static str) -> Self {
         match self {
             Self::Store(error) if matches(&error) => Self::Said(text),
@@ -110,7 +111,7 @@ impl Failure {
     }
 }
 
-/// Redis's words for the errors that carry details of their own.
+/// Redis's message for the errors whose variants carry details, which the message leaves out.
 fn wording(error: &Error) -> Option<&'static str> {
     Some(match error {
         Error::WrongType { .. } | Error::Bloom(BloomError::NotAFilter) => {

@@ -14,7 +14,7 @@ use crate::families::data_commands;
 use crate::spec::WRITES;
 use crate::table::Table;
 
-/// A buffer for replies that has grown past this is freed.
+/// The most memory that the reply buffer keeps between commands.
 const KEPT_REPLY_BYTES: usize = 1 << 20;
 
 static TABLE: LazyLock<Table<Handler>> = LazyLock::new(|| Table::new(data_commands()));
@@ -23,12 +23,12 @@ struct Replayer {
     staging: Keyspace,
     now_ms: u64,
     db: usize,
-    /// Takes the replies, which nobody reads.
+    /// Receives the replies, which are discarded.
     out: Writer,
 }
 
-/// The function that replays a log into a staging keyspace, whose clock stands at zero. A time to
-/// live that is relative, as only old versions of Redis log, counts from `now_ms`.
+/// Returns a function that replays a log's commands into `staging`, a keyspace whose clock stands
+/// at zero. A relative time to live, which only old versions of Redis log, counts from `now_ms`.
 pub fn replayer(staging: Keyspace, now_ms: u64) -> Box<Apply<'static>> {
     let mut replayer = Replayer { staging, now_ms, db: 0, out: Writer::default() };
     Box::new(move |args| {
@@ -71,7 +71,8 @@ impl Replayer {
     }
 }
 
-/// Where a command has a time from now, how long that is, and in what unit.
+/// Finds a relative time to live in a request. Returns the index of that argument, its value, and
+/// its unit in milliseconds.
 #[inline]
 fn relative_expiry(name: &str, args: Args<'_>) -> Option<(usize, i64, u64)> {
     let position =

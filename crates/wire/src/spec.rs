@@ -32,7 +32,7 @@ pub const MAY_WRITE: u16 = 2048;
 /// Where a command's keys are among its arguments. The command's name is argument 0.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Keys {
-    /// It has no key.
+    /// The command has no key.
     None,
     /// A range of arguments.
     Span {
@@ -57,7 +57,7 @@ pub enum Keys {
         /// Whether the first argument is a destination key too.
         stores: bool,
     },
-    /// The first half of what follows `STREAMS`.
+    /// The keys are the first half of the arguments after `STREAMS`.
     Streams,
 }
 
@@ -90,7 +90,7 @@ pub const fn counted(at: usize) -> Keys {
 pub struct Spec {
     /// The name in lower case. The name of a subcommand is `command|subcommand`.
     pub name: &'static str,
-    /// How many words a request has, or at least has if it is negative.
+    /// The number of words in a request, including the name. As in Redis, `-n` means at least `n`.
     pub arity: i32,
     /// [`READS`], [`WRITES`] and the other flags of this module.
     pub flags: u16,

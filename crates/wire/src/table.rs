@@ -36,7 +36,8 @@ pub struct Table<H> {
 }
 
 impl<H> Table<H> {
-    /// Indexes commands, each with the name of its group. A command must come before its subcommands.
+    /// Indexes commands, each with the name of its group. A command must come before its
+    /// subcommands.
     pub fn new(commands: impl Iterator<Item = (&'static str, Entry<H>)>) -> Self {
         let (groups, entries): (Vec<_>, Vec<Entry<H>>) = commands.unzip();
         let mut by_name = AHashMap::<_, (_, Vec<_>)>::new();
@@ -56,7 +57,7 @@ impl<H> Table<H> {
         &self.entries
     }
 
-    /// Every command that is no subcommand.
+    /// Every top-level command, without the subcommands.
     pub fn commands(&self) -> impl Iterator<Item = &Entry<H>> {
         self.entries.iter().filter(|entry| !entry.name.contains('|'))
     }
@@ -85,7 +86,7 @@ impl<H> Table<H> {
         subcommands.find(|it| is(args[1], &it.name[command.name.len() + 1..]))
     }
 
-    /// Why [`Self::find`] found nothing.
+    /// The error for a request for which [`Self::find`] found nothing.
     pub fn unknown(&self, args: Args<'_>) -> Failure {
         if let Some(parent) = self.find(&args[..1]) {
             let advice = format!("'. Try {} HELP.", parent.name.to_uppercase());

@@ -1,15 +1,15 @@
 //! The server's role, its slow log, and shutting it down.
 
 use shardis_resp::{Writer, parse_i64};
+use shardis_wire::answer::Answer;
+use shardis_wire::args::{Args, keyword};
+use shardis_wire::failure::{Failure, Outcome, SYNTAX};
+use shardis_wire::spec::*;
 
 use super::{help, needs_subcommand};
 use crate::busy::BUSY_ERROR;
 use crate::context::{Command, Context, spec};
 use crate::timing::SlowCommand;
-use shardis_wire::answer::Answer;
-use shardis_wire::args::{Args, keyword};
-use shardis_wire::failure::{Failure, Outcome, SYNTAX};
-use shardis_wire::spec::*;
 
 const NO_CLUSTER: Failure = Failure::Said("ERR This instance has cluster support disabled");
 
@@ -75,7 +75,9 @@ fn shutdown(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     let stop = cx.client.peer.shutdown.clone();
     let stop =
         stop.ok_or("ERR this server is part of an application, which alone can shut it down")?;
-    if let Some(folder) = cx.host.folder.as_ref().filter(|_| has("save")) {
+    if let Some(folder) = &cx.host.folder
+        && has("save")
+    {
         folder.save().or_else(|error| if has("force") { Ok(()) } else { Err(error) })?;
     }
     // As in Redis, the end of the connection is the only reply.

@@ -3,13 +3,13 @@
 use std::fmt::Write;
 
 use shardis_keyspace::Value;
+use shardis_wire::args::{Args, at_least, choice, int, is, keyword};
+use shardis_wire::failure::{Failure, Outcome, SYNTAX, printed};
+use shardis_wire::spec::*;
 
 use super::{help, needs_subcommand};
 use crate::context::{Command, Context, spec};
 use crate::host::{Activity, Order, Profile};
-use shardis_wire::args::{Args, at_least, choice, int, is, keyword};
-use shardis_wire::failure::{Failure, Outcome, SYNTAX, printed};
-use shardis_wire::spec::*;
 
 pub(super) static SPECS: &[Command] = &[
     spec("client", -2, 0, NO_KEY, needs_subcommand),
@@ -40,7 +40,7 @@ pub(super) static SPECS: &[Command] = &[
     spec("client|help", 2, 0, NO_KEY, help),
 ];
 
-/// Text that will be one word of `CLIENT LIST`.
+/// Checks a client's name or library label, which must be a single word in `CLIENT LIST`.
 pub(super) fn label(arg: &[u8], what: &[u8]) -> Outcome<Value> {
     match arg.len() {
         1025.. => Err(Failure::about("ERR ", what, " cannot be longer than 1024 bytes.")),
@@ -97,14 +97,19 @@ fn kill(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         let killed = close(cx, &[kill_filter(b"addr", address)?], false);
         return if killed == 0 { Err("ERR No such client".into()) } else { cx.reply(()) };
     }
-    let ((pairs, rest), mut filters, mut spares_self) = (a[2..].as_chunks(), Vec::new(), true);
+    let (pairs, rest) = a[2..].as_chunks();
+    let mut filters = Vec::new();
+    let mut spares_self = true;
     for &[name, value] in pairs {
         match is(name, "skipme") {
             true => spares_self = choice(value, &[("yes", true), ("no", false)])?,
             false => filters.push(kill_filter(name, value)?),
         }
     }
-    let killed = rest.is_empty().then(|| close(cx, &filters, spares_self)).ok_or(SYNTAX)?;
+    if !rest.is_empty() {
+        return Err(SYNTAX);
+    }
+    let killed = close(cx, &filters, spares_self);
     cx.reply(killed)
 }
 
@@ -131,8 +136,14 @@ fn unblock(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         _ => return Err(Failure::misused(a)),
     };
     let profile = cx.host.clients.lock().get(&(int(a[2])? as u64)).cloned();
-    let blocked = profile.as_ref().map(|it| it.lock()).filter(|it| it.activity.is_blocked);
-    let was_blocked = blocked.map(|mut it| it.give(Order::Unblock { with_error })).is_some();
+    let mut was_blocked = false;
+    if let Some(profile) = &profile {
+        let mut profile = profile.lock();
+        was_blocked = profile.activity.is_blocked;
+        if was_blocked {
+            profile.give(Order::Unblock { with_error });
+        }
+    }
     cx.reply(was_blocked)
 }
 

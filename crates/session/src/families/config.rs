@@ -5,14 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use shardis_aof::Fsync;
 use shardis_keyspace::{Bound, Eviction, MIN_MEMORY_LIMIT, Notifications, Pattern, Thresholds};
 use shardis_resp::parse_i64;
-
-use super::{help, needs_subcommand};
-use crate::context::{Command, Context, spec};
-use crate::settings::Remembered;
 use shardis_wire::answer::write_map;
 use shardis_wire::args::{Args, choice, is};
 use shardis_wire::failure::{Failure, Outcome, SYNTAX};
 use shardis_wire::spec::*;
+
+use super::{help, needs_subcommand};
+use crate::context::{Command, Context, spec};
+use crate::settings::Remembered;
 
 pub(super) static SPECS: &[Command] = &[
     spec("config", -2, 0, NO_KEY, needs_subcommand),
@@ -26,7 +26,7 @@ pub(super) static SPECS: &[Command] = &[
     spec("config|help", 2, 0, NO_KEY, help),
 ];
 
-/// The names that mean recency or frequency all select the one policy, which weighs both.
+/// The LRU and LFU names select the same eviction policy, which weighs both recency and frequency.
 const POLICIES: &[(&str, Eviction)] = &[
     ("noeviction", Eviction::Never),
     ("allkeys-lru", Eviction::AllKeys),
@@ -35,7 +35,7 @@ const POLICIES: &[(&str, Eviction)] = &[
     ("volatile-lfu", Eviction::WithTtl),
 ];
 
-/// Reads a `maxmemory-policy`, or says which there are.
+/// Reads a `maxmemory-policy`. The error lists the valid names.
 pub fn parse_policy(name: &[u8]) -> Result<Eviction, String> {
     let names = || POLICIES.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     choice(name, POLICIES)
@@ -68,7 +68,7 @@ enum Setting {
     Protected,
 }
 
-/// Each setting under its names.
+/// Each setting, with its name and any alias.
 const SETTINGS: &[(&[&str], Setting)] = &[
     (&["maxmemory"], Setting::Bytes(|it| &mut it.max_memory)),
     (&["maxmemory-policy"], Setting::Policy),
@@ -126,7 +126,7 @@ impl Settings {
     pub fn current(cx: &Context<'_, '_>) -> Outcome<Self> {
         let bound = cx.client.new_max_memory.map_or_else(|| cx.access.max_memory(), Ok)?;
         let mut remembered = cx.host.settings.lock().clone();
-        // The application may have set the limit itself.
+        // The application may have set another policy through the typed API.
         if let Some(bound) =
             bound.filter(|it| parse_policy(remembered.policy.as_bytes()) != Ok(it.eviction))
         {
@@ -164,10 +164,12 @@ impl Settings {
 
     fn set(&mut self, setting: Setting, value: &[u8]) -> Result<(), String> {
         let number = |least: i64, most: i64| {
-            let number =
-                Some(parse_i64(value).ok_or("argument couldn't be parsed into an integer")?);
-            let number = number.filter(|number| (least..=most).contains(number));
-            number.ok_or(format!("argument must be between {least} and {most} inclusive"))
+            let number = parse_i64(value).ok_or("argument couldn't be parsed into an integer")?;
+            if (least..=most).contains(&number) {
+                Ok(number)
+            } else {
+                Err(format!("argument must be between {least} and {most} inclusive"))
+            }
         };
         match setting {
             Setting::Count(field) => *field(self) = number(0, i64::MAX)? as usize,
@@ -210,7 +212,8 @@ fn get(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     let patterns: Vec<_> = a[2..].iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
     let is_wanted =
         |name: &str| patterns.iter().any(|it| Pattern(it).matches(name.as_bytes()) == Ok(true));
-    let (mut settings, mut found) = (Settings::current(cx)?, Vec::new());
+    let mut settings = Settings::current(cx)?;
+    let mut found = Vec::new();
     for &(names, setting) in SETTINGS {
         found.extend(
             names
@@ -225,7 +228,8 @@ fn get(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
 fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     let (pairs, []) = a[2..].as_chunks() else { return Err(SYNTAX) };
     let old = Settings::current(cx)?;
-    let (mut new, mut seen) = (old.clone(), Vec::new());
+    let mut new = old.clone();
+    let mut seen = Vec::new();
     for &[name, value] in pairs {
         let at = SETTINGS.iter().position(|(names, _)| names.iter().any(|known| is(name, known)));
         let unknown = || {

@@ -2,14 +2,14 @@
 
 use shardis_keyspace::Value;
 use shardis_resp::Protocol;
-
-use super::client::label;
-use super::info::REDIS_VERSION;
-use crate::context::{Command, Context, spec};
 use shardis_wire::answer::{Answer, write_facts};
 use shardis_wire::args::{Args, Options, db_index, int};
 use shardis_wire::failure::{Failure, Outcome, SYNTAX};
 use shardis_wire::spec::*;
+
+use super::client::label;
+use super::info::REDIS_VERSION;
+use crate::context::{Command, Context, spec};
 
 const GREETS: u16 = BEFORE_AUTH | NOT_IN_SCRIPT | WHILE_BUSY;
 const ANY_TIME: u16 = GREETS | IMMEDIATE | WHILE_SUBSCRIBED;
@@ -48,7 +48,10 @@ pub(super) static SPECS: &[Command] = &[
 
 fn reset(cx: &mut Context<'_, '_>, _: Args<'_>) -> Outcome {
     let client = &mut *cx.client;
-    (client.queue, client.subscriber, client.subscription_bytes, client.db) = (None, None, 0, 0);
+    client.queue = None;
+    client.subscriber = None;
+    client.subscription_bytes = 0;
+    client.db = 0;
     client.is_authenticated = client.peer.password.is_none();
     client.profile.lock().name = Value::default();
     client.unwatch();
@@ -74,7 +77,9 @@ fn hello(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             Some(3) => Protocol::Resp3,
             Some(_) => return Err("NOPROTO unsupported protocol version".into()),
         };
-    let (mut login, mut name, mut options) = (None, None, Options(a.get(2..).unwrap_or_default()));
+    let mut login = None;
+    let mut name = None;
+    let mut options = Options(a.get(2..).unwrap_or_default());
     while let (Some(arg), Some(word)) = (options.0.first(), options.next_keyword()) {
         match (&*word, options.0.len()) {
             (b"auth", 2..) => login = Some(options.values(2)?),
@@ -82,7 +87,9 @@ fn hello(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             _ => return Err(Failure::about("ERR Syntax error in HELLO option '", arg, "'")),
         }
     }
-    login.map_or(Ok(()), |login| authenticate(cx, login[0], login[1]))?;
+    if let Some(login) = login {
+        authenticate(cx, login[0], login[1])?;
+    }
     if !cx.client.is_authenticated {
         return Err(Failure::Said(
             "NOAUTH HELLO must be called with the client already authenticated, otherwise the \

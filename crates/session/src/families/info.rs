@@ -6,17 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use shardis_commands::{Command as _, cmd};
 use shardis_keyspace::DATABASES;
 use shardis_pubsub::Topic;
+use shardis_wire::args::{Args, Options, int, is};
+use shardis_wire::failure::{Outcome, SYNTAX};
+use shardis_wire::spec::*;
 
 use super::config::Settings;
 use super::{help, needs_subcommand};
 use crate::Host;
 use crate::context::{Command, Context, spec};
 use crate::timing::Tally;
-use shardis_wire::args::{Args, Options, int, is};
-use shardis_wire::failure::{Outcome, SYNTAX};
-use shardis_wire::spec::*;
 
-/// The Redis that these replies are those of.
+/// The version of Redis whose replies this server matches.
 pub(super) const REDIS_VERSION: &str = "8.8.0";
 
 pub(super) static SPECS: &[Command] = &[
@@ -27,7 +27,7 @@ pub(super) static SPECS: &[Command] = &[
     }),
     spec("memory", -2, 0, NO_KEY, needs_subcommand),
     spec("memory|usage", -3, READS, keys(2, 2), |cx, a| {
-        // The count is kept as values change, so there is nothing to sample.
+        // A value's size is tracked as it changes, so `SAMPLES` is validated and ignored.
         let mut options = Options(&a[3..]);
         while let Some(word) = options.next_keyword() {
             if *word != *b"samples" || int(options.value()?)? < 0 {
@@ -49,7 +49,8 @@ macro_rules! lines {
 fn persistence(host: &Host) -> String {
     let status = host.folder.as_ref().map(|folder| folder.status());
     let last_save_ms = status.as_ref().map_or(host.started_ms, |status| status.last_save_ms);
-    let (status, verdict) = (status.unwrap_or_default(), |is_ok| if is_ok { "ok" } else { "err" });
+    let status = status.unwrap_or_default();
+    let verdict = |is_ok| if is_ok { "ok" } else { "err" };
     lines! {
         loading: 0,
         rdb_bgsave_in_progress: u8::from(status.is_saving),
@@ -67,7 +68,8 @@ fn persistence(host: &Host) -> String {
 
 fn command_stats(host: &Host) -> String {
     let line = |(name, Tally { calls, time, rejected, failed }): (&str, Tally)| {
-        let (micros, mean) = (time.as_micros(), time.as_secs_f64() * 1e6 / calls.max(1) as f64);
+        let micros = time.as_micros();
+        let mean = time.as_secs_f64() * 1e6 / calls.max(1) as f64;
         format!(
             "cmdstat_{name}:calls={calls},usec={micros},usec_per_call={mean:.2},rejected_calls={rejected},failed_calls={failed}\r\n"
         )
@@ -77,7 +79,9 @@ fn command_stats(host: &Host) -> String {
 
 fn info(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     cx.client.publish_activity(cx.out.is_resp3());
-    let (host, stats, settings) = (cx.host, cx.access.stats()?, Settings::current(cx)?);
+    let host = cx.host;
+    let stats = cx.access.stats()?;
+    let settings = Settings::current(cx)?;
     let mut databases = String::new();
     for db in 0..DATABASES {
         let held = cx.access.in_db(db, |access| access.db_stats())?;

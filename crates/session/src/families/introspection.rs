@@ -1,15 +1,15 @@
-//! COMMAND: the table describing itself.
+//! `COMMAND`, which describes the commands in the table.
 
 use shardis_keyspace::Pattern;
 use shardis_resp::Writer;
-
-use super::help;
-use crate::context::{Command, Context, Handler, spec};
 use shardis_wire::Table;
 use shardis_wire::answer::Answer;
 use shardis_wire::args::{Args, count, is};
 use shardis_wire::failure::{Outcome, SYNTAX};
 use shardis_wire::spec::*;
+
+use super::help;
+use crate::context::{Command, Context, Handler, spec};
 
 pub(super) static SPECS: &[Command] = &[
     spec("command", -1, 0, NO_KEY, |cx, _| info(cx, &[])),
@@ -52,7 +52,7 @@ pub(super) static SPECS: &[Command] = &[
     spec("command|help", 2, 0, NO_KEY, help),
 ];
 
-/// The commands with these names, or with no names all of them.
+/// Looks up each of `names`, or returns every top-level command if `names` is empty.
 fn chosen<'t>(table: &'t Table<Handler>, names: Args<'_>) -> Vec<Option<&'t Command>> {
     match names {
         [] => table.commands().map(Some).collect(),
@@ -88,15 +88,17 @@ impl Answer for Description<'_> {
         ];
         let mut flags: Vec<_> =
             names.iter().filter(|(flag, _)| spec.has(*flag)).map(|(_, name)| *name).collect();
-        flags.extend(
-            matches!(spec.keys, Keys::Counted { .. } | Keys::Streams).then_some("movablekeys"),
-        );
+        if matches!(spec.keys, Keys::Counted { .. } | Keys::Streams) {
+            flags.push("movablekeys");
+        }
         out.array(10);
         spec.name.write(out);
         out.int(spec.arity.into());
         out.set(flags.len());
         flags.iter().for_each(|flag| out.simple(flag));
-        [first as i64, last as i64, step as i64].into_iter().for_each(|number| out.int(number));
+        out.int(first as i64);
+        out.int(last as i64);
+        out.int(step as i64);
         // There are no ACL categories, tips or key specifications.
         (0..3).for_each(|_| out.set(0));
         table.subcommands(spec).map(|it| Self(table, it)).collect::<Vec<_>>().write(out);

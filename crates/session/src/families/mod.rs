@@ -17,7 +17,7 @@ use shardis_wire::spec::NO_KEY;
 
 use crate::context::{Command, Context, spec};
 
-/// The help of data commands is here, since it is made from the whole table.
+/// The `HELP` subcommands of data commands are here, since their text is made from the whole table.
 static KEY_HELP: &[Command] = &[spec("object|help", 2, 0, NO_KEY, help)];
 static STREAM_HELP: &[Command] =
     &[spec("xgroup|help", 2, 0, NO_KEY, help), spec("xinfo|help", 2, 0, NO_KEY, help)];

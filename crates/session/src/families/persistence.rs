@@ -1,12 +1,12 @@
 //! The commands that save to disk.
 
 use shardis_aof::Folder;
-
-use crate::context::{Command, Context, spec};
 use shardis_wire::Caller;
 use shardis_wire::args::{count, int, is, timeout_ms, within};
 use shardis_wire::failure::{Outcome, SYNTAX};
 use shardis_wire::spec::*;
+
+use crate::context::{Command, Context, spec};
 
 const ALREADY_SAVING: &str = "ERR Background save already in progress";
 

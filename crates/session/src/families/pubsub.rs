@@ -3,15 +3,15 @@
 use shardis_keyspace::{Pattern, Value};
 use shardis_pubsub::{Message, Topic};
 use shardis_resp::Writer;
-
-use super::{help, needs_subcommand};
-use crate::context::{Command, Context, spec};
-use crate::multi::REGISTRATION_BYTES;
 use shardis_wire::Caller;
 use shardis_wire::answer::Answer;
 use shardis_wire::args::Args;
 use shardis_wire::failure::{Failure, Outcome};
 use shardis_wire::spec::*;
+
+use super::{help, needs_subcommand};
+use crate::context::{Command, Context, spec};
+use crate::multi::REGISTRATION_BYTES;
 
 pub(super) static SPECS: &[Command] = &[
     spec("subscribe", -2, WHILE_SUBSCRIBED | NOT_IN_SCRIPT, NO_KEY, |cx, a| {
@@ -56,11 +56,11 @@ fn write_kind(out: &mut Writer, topic: Topic, what: &str) {
 pub(crate) fn write_message(out: &mut Writer, message: &Message) {
     out.push(3 + usize::from(message.pattern.is_some()));
     write_kind(out, message.topic, "message");
-    message
-        .pattern
-        .iter()
-        .chain([&message.channel, &message.payload])
-        .for_each(|part| out.bulk(part));
+    if let Some(pattern) = &message.pattern {
+        out.bulk(pattern);
+    }
+    out.bulk(&message.channel);
+    out.bulk(&message.payload);
 }
 
 fn confirm(cx: &mut Context<'_, '_>, topic: Topic, what: &str, name: Option<&[u8]>) {
@@ -107,7 +107,8 @@ fn unsubscribe(cx: &mut Context<'_, '_>, a: Args<'_>, topic: Topic) -> Outcome {
         }
         confirm(cx, topic, "unsubscribe", Some(&name));
     }
-    // A RESP2 client that has left its last channel would take a late message for a reply.
+    // Drop the subscriber, since a RESP2 client with no subscriptions would mistake a late message
+    // for a reply.
     if !cx.client.is_subscribed() && !cx.out.is_resp3() {
         cx.client.subscriber = None;
     }

@@ -7,22 +7,22 @@ use std::time::{Duration, Instant};
 use shardis_keyspace::{Access, Room};
 use shardis_resp::Protocol;
 use shardis_script::{Flags, Server, Sha};
-
-use super::{help, needs_subcommand};
-use crate::busy::Running;
-use crate::context::{Command, Context, spec};
 use shardis_wire::Caller;
 use shardis_wire::args::{Args, choice, int};
 use shardis_wire::failure::{Failure, Outcome};
 use shardis_wire::spec::*;
 
+use super::{help, needs_subcommand};
+use crate::busy::Running;
+use crate::context::{Command, Context, spec};
+
 const ALONE: u16 = ANY_KEY | NOT_IN_SCRIPT;
 const UNKNOWN_SCRIPT: Failure = Failure::Said("NOSCRIPT No matching script. Please use EVAL.");
 const KILLED: &str = "Script killed by user with SCRIPT KILL...";
 const OUT_OF_TIME: &str = "Script stopped at the server's limit on time";
-/// The room that a script is given beside that for its arguments.
+/// The memory that is reserved for a script's writes, on top of the size of its arguments.
 const SPARE_BYTES: usize = 1024;
-/// A script reads the clock at one in this many loops and calls.
+/// A script reads the clock once in this many steps. A step is a loop iteration or a call.
 const STEPS_PER_CHECK: u32 = 16;
 /// How often a busy script lets its thread answer other clients.
 const PAUSE_PERIOD: Duration = Duration::from_millis(1);
@@ -82,7 +82,8 @@ fn sha(arg: &[u8]) -> Outcome<Sha> {
     Sha::parse(arg).ok_or(UNKNOWN_SCRIPT)
 }
 
-/// Runs `work` with every shard locked. It is run again if it fails for want of room that eviction can make.
+/// Runs `work` with every shard locked. If `work` fails for lack of memory that eviction can free,
+/// it runs again after the eviction.
 fn alone<T>(
     cx: &mut Context<'_, '_>,
     mut work: impl FnMut(&mut Context<'_, '_>) -> Outcome<T>,
@@ -103,7 +104,8 @@ fn eval(cx: &mut Context<'_, '_>, a: Args<'_>, sha: Option<Sha>, may_write: bool
             .split_at_checked(count as usize)
             .ok_or("ERR Number of keys can't be greater than number of args")?,
     };
-    // Set once the script's flags are known, if a store with no room left may still start it.
+    // Whether the script may start even though the store is full. It is set once the script's flags
+    // are known.
     let runs_when_full = Cell::new(false);
     let run = |cx: &mut Context<'_, '_>, room: usize| {
         cx.host.scripts.with_engine(|engine| {
@@ -129,7 +131,8 @@ fn eval(cx: &mut Context<'_, '_>, a: Args<'_>, sha: Option<Sha>, may_write: bool
     }
 }
 
-/// The flags that a script runs with. One whose shebang allows writes is refused where it could make none.
+/// Returns the flags that a script runs with. A script whose shebang allows writes is refused if it
+/// could not write: under `EVAL_RO` or `EVALSHA_RO`, or when the log has failed.
 fn check_flags(cx: &mut Context<'_, '_>, mut flags: Flags, may_write: bool) -> Outcome<Flags> {
     if flags.has_shebang && !flags.is_read_only {
         if !may_write {
@@ -141,7 +144,7 @@ fn check_flags(cx: &mut Context<'_, '_>, mut flags: Flags, may_write: bool) -> O
     Ok(flags)
 }
 
-/// Answers the commands of a running script, in the place of the client's own replies.
+/// Runs the commands that a script calls. Their replies go to the script, not to the client.
 struct Calls<'s, 'c, 'a> {
     cx: &'s mut Context<'c, 'a>,
     running: Running<'c>,
@@ -152,7 +155,7 @@ struct Calls<'s, 'c, 'a> {
     caller: Caller,
     started: Instant,
     steps: u32,
-    /// Set once it is busy.
+    /// When to call `pause` next. It is `None` until the script is busy.
     next_pause: Option<Instant>,
     is_out_of_time: bool,
 }
@@ -162,7 +165,8 @@ impl<'s, 'c, 'a> Calls<'s, 'c, 'a> {
         let db = cx.client.db;
         let caller = std::mem::replace(&mut cx.client.caller, Caller::Script);
         cx.out.set_limit(cx.host.scripts.limits.max_bytes);
-        let (running, started) = (cx.host.script_state.start(), Instant::now());
+        let running = cx.host.script_state.start();
+        let started = Instant::now();
         Self {
             cx,
             running,
@@ -178,13 +182,8 @@ impl<'s, 'c, 'a> Calls<'s, 'c, 'a> {
     }
 
     fn check(&self, args: Args<'_>) -> Outcome<&'static Command> {
-        match self
-            .cx
-            .client
-            .table
-            .find(args)
-            .ok_or("ERR Unknown Redis command called from script")?
-        {
+        let found = self.cx.client.table.find(args);
+        match found.ok_or("ERR Unknown Redis command called from script")? {
             spec if !spec.takes(args.len()) => {
                 Err("ERR Wrong number of args calling Redis command from script".into())
             }
@@ -262,9 +261,10 @@ impl Server for Calls<'_, '_, '_> {
             self.steps = 0;
             self.check_time(Instant::now());
         }
-        self.is_out_of_time
-            .then_some(OUT_OF_TIME)
-            .or_else(|| self.running.is_killed().then_some(KILLED))
+        if self.is_out_of_time {
+            return Some(OUT_OF_TIME);
+        }
+        self.running.is_killed().then_some(KILLED)
     }
 }
 

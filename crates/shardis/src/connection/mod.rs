@@ -10,7 +10,7 @@ use shardis_session::{Peer, Session};
 use self::reply::take_value;
 use crate::Store;
 
-/// What an idle connection keeps of its reply buffer.
+/// The most memory that an idle connection's reply buffer keeps.
 const KEPT_BYTES: usize = 8 << 10;
 
 /// A client of a store for code written against redis-rs: it implements both the sync and the async
@@ -70,13 +70,15 @@ impl Connection {
             return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
         }
         values.truncate(offset + count);
-        // Why a command was not queued says more than the abort that follows it.
+        // Report an error among the skipped replies first: the reason that a command was not queued
+        // says more than the `EXECABORT` that follows.
         values.drain(..offset).try_for_each(|skipped| skipped.extract_error().map(drop))?;
         Ok(values)
     }
 
     fn take_output(&mut self, values: &mut Vec<Value>) -> RedisResult<()> {
-        let (out, mut outcome) = (self.session.output(), Ok(()));
+        let out = self.session.output();
+        let mut outcome = Ok(());
         let mut replies = out.as_bytes();
         while outcome.is_ok() && !replies.is_empty() {
             outcome = take_value(&mut replies).map(|value| values.push(value));
@@ -123,8 +125,8 @@ impl redis::ConnectionLike for Connection {
     }
 }
 
-/// Both methods send the packed form, since only that has a scan's cursor, or the MULTI and EXEC of an
-/// atomic pipeline.
+/// Both methods send the packed form of a request, since only that form includes a scan's cursor,
+/// or the `MULTI` and `EXEC` of an atomic pipeline.
 impl redis::aio::ConnectionLike for Connection {
     fn req_packed_command<'a>(&'a mut self, command: &'a Cmd) -> RedisFuture<'a, Value> {
         Box::pin(async move { self.call(&command.get_packed_command()).await })

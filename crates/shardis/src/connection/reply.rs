@@ -1,11 +1,11 @@
 //! Turns a session's replies, which are whole and well formed, into the values of redis-rs.
 //!
-//! Its own parser takes longer than most commands do. It gets only the rare forms, of which some
-//! cannot be made in any other way.
+//! The parser of redis-rs takes longer than most commands do, so it is used only for the rare
+//! forms. Some of their values cannot be constructed in any other way.
 
 use redis::{RedisResult, Value};
 
-/// Takes the first of `replies`.
+/// Parses the first reply in `replies`, and advances past it.
 pub(super) fn take_value(replies: &mut &[u8]) -> RedisResult<Value> {
     let whole = *replies;
     let line = take_bytes(replies, whole.iter().take_while(|&&byte| byte != b'\r').count());

@@ -1,6 +1,7 @@
 //! The manual. Its examples run as tests.
 
-/// Each page defines its links as paths of files. The first definition of a link wins, so `links.md` makes them lead here.
+/// Makes a module of each page. A page's links point at Markdown files, but the first definition of
+/// a link wins, so `links.md` comes first and points them at these modules.
 macro_rules! pages {
     ($($name:ident: $file:literal,)*) => {$(
         #[doc = include_str!("links.md")]
@@ -27,7 +28,8 @@ pages! {
     architecture: "architecture.md",
 }
 
-/// Has `cargo test` run the README's example. A package has that file in another place than the checkout does.
+/// Makes `cargo test` run the README's example. Cargo supplies the path, which differs between a
+/// checkout and a published package.
 #[cfg(doctest)]
 #[doc = include_str!(concat!("../../", env!("CARGO_PKG_README")))]
 struct Readme;

@@ -8,24 +8,25 @@ use shardis_session::Session;
 
 use super::socket::Socket;
 
-/// What an idle connection keeps of its reply buffer.
+/// The most memory that an idle connection's reply buffer keeps.
 const KEPT_BYTES: usize = 8 << 10;
 
 pub(super) struct Client {
     stream: Arc<Socket>,
     session: Session,
-    /// Received, and from `taken` on not yet run.
+    /// Bytes that have been received. Those from `taken` on have not been run yet.
     input: Vec<u8>,
     taken: usize,
-    /// How much of the session's output has gone.
+    /// How many bytes of the session's output have been sent.
     sent: usize,
-    /// Whether the socket may have more. Events come only when that changes.
+    /// Whether the socket may have more to read. The poll is edge-triggered, so it does not say so
+    /// again.
     may_read: bool,
     is_hung_up: bool,
     is_at_end: bool,
 }
 
-/// What the poll has said of a socket.
+/// The events that the poll has reported for a socket.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Readiness {
     is_readable: bool,
@@ -39,20 +40,30 @@ impl Readiness {
     }
 }
 
+/// What the event loop should do with a client after its turn.
 #[derive(PartialEq, Eq)]
 pub(super) enum Next {
     Wait,
-    /// There is more to do, once the others have had their turn.
+    /// The client has more to do, once the other clients have had their turn.
     Again,
-    /// Its turn is to be finished after the others', so that their writes share a sync.
+    /// The client's replies wait for the log. Its turn is finished after the other clients have
+    /// run, so that all their writes share one sync.
     Commit,
     Close,
 }
 
 impl Client {
     pub fn new(stream: Arc<Socket>, session: Session) -> Self {
-        let (input, taken, sent, may_read, is_hung_up, is_at_end) = Default::default();
-        Self { stream, session, input, taken, sent, may_read, is_hung_up, is_at_end }
+        Self {
+            stream,
+            session,
+            input: Vec::new(),
+            taken: 0,
+            sent: 0,
+            may_read: false,
+            is_hung_up: false,
+            is_at_end: false,
+        }
     }
 
     pub fn note(&mut self, readiness: Readiness) {
@@ -68,10 +79,12 @@ impl Client {
         self.session.deadline()
     }
 
-    /// Reads once and runs what it can. `buffer` is shared by all clients, and `pause` is as for [`Session::feed_with`].
+    /// Reads from the socket once, and runs the requests that are complete. `buffer` is shared by
+    /// all clients, and `pause` is as for [`Session::feed_with`].
     ///
-    /// It reads even while the client is blocked or not reading, since many write a whole pipeline first.
-    /// The event loop drops one that takes too much memory.
+    /// The socket is read even while the client is blocked or is not reading its replies, since
+    /// many clients write a whole pipeline first. The event loop drops a client that takes too much
+    /// memory.
     pub fn take_turn(&mut self, buffer: &mut [u8], pause: &mut dyn FnMut()) -> io::Result<Next> {
         self.session.poll();
         let received = if self.may_read { self.receive(buffer)? } else { 0 };
@@ -79,23 +92,20 @@ impl Client {
         if self.session.has_uncommitted() { Ok(Next::Commit) } else { self.finish_turn() }
     }
 
-    /// Sends what it can.
+    /// Sends as much output as the socket takes, and decides what comes next.
     pub fn finish_turn(&mut self) -> io::Result<Next> {
         let was_ready = self.session.is_ready();
         let is_flushed = self.flush()?;
         let is_resumed = !was_ready && self.session.is_ready();
         let is_stuck = self.session.is_blocked() && self.is_hung_up;
-        Ok(
-            if is_stuck
-                || is_flushed && (self.session.is_closing() || self.is_at_end && !is_resumed)
-            {
-                Next::Close
-            } else if is_resumed || self.may_read {
-                Next::Again
-            } else {
-                Next::Wait
-            },
-        )
+        let is_finished = self.session.is_closing() || self.is_at_end && !is_resumed;
+        if is_stuck || is_flushed && is_finished {
+            Ok(Next::Close)
+        } else if is_resumed || self.may_read {
+            Ok(Next::Again)
+        } else {
+            Ok(Next::Wait)
+        }
     }
 
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -108,7 +118,8 @@ impl Client {
             outcome => outcome?,
         };
         self.is_at_end = len == 0;
-        // On Linux a short read has drained the socket, which saves a call that would only say so.
+        // On Linux a short read means that the socket is drained. That saves a further read, which
+        // would only return `WouldBlock`.
         let is_drained = cfg!(target_os = "linux") && len < buffer.len() && !self.is_hung_up;
         self.may_read = !self.is_at_end && !is_drained;
         Ok(len)
@@ -126,15 +137,17 @@ impl Client {
         if is_continued {
             self.taken += self.session.feed_with(&self.input[self.taken..], pause);
             if self.taken * 2 >= self.input.len() {
-                self.input = self.input[std::mem::take(&mut self.taken)..].to_vec();
+                self.input = self.input[self.taken..].to_vec();
+                self.taken = 0;
             }
         }
     }
 
-    /// Returns whether all the output has gone.
+    /// Writes output until the socket would block. Returns whether all of it has been sent.
     pub fn flush(&mut self) -> io::Result<bool> {
         let out = self.session.output();
-        // Only what no command wrote, such as a message, is left overflowing.
+        // A reply that overflows is replaced by an error. So this overflow comes from other output,
+        // such as a pub/sub message.
         if out.overflowed() {
             return Err(ErrorKind::OutOfMemory.into());
         }

@@ -19,9 +19,9 @@ use super::socket::{Listener, Socket};
 
 const LISTENER: Token = Token(usize::MAX);
 const SIGNAL: Token = Token(usize::MAX - 1);
-/// The most that a client sends in one turn.
+/// The most bytes that are read from a client in one turn.
 const READ_BYTES: usize = 64 << 10;
-/// How soon to try again when the process has run out of file descriptors.
+/// How soon to retry `accept` when the process has run out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// How other threads reach the loop.
@@ -45,16 +45,17 @@ impl Wake for ClientWaker {
         let mut woken = self.0.woken.lock();
         woken.push(self.1);
         if woken.len() == 1 {
-            // It fails only if the loop has gone.
+            // Waking fails only if the loop has ended.
             let _ = self.0.waker.wake();
         }
     }
 }
 
-/// What the loop has on its books for a client.
+/// The event loop's record of one client.
 #[derive(Default)]
 struct Seat {
-    /// Taken out for its turn, during which a busy script has the loop serve the others.
+    /// `None` during the client's turn, in which a busy script may re-enter the loop to serve the
+    /// other clients.
     client: Option<Box<Client>>,
     readiness: Readiness,
     counted_bytes: usize,
@@ -62,7 +63,7 @@ struct Seat {
     is_queued: bool,
 }
 
-/// Room for one round of the loop.
+/// The buffers for one round of the loop.
 struct Scratch {
     events: Events,
     buffer: Vec<u8>,
@@ -100,19 +101,18 @@ impl EventLoop {
         }
         let waker = mio::Waker::new(poll.registry(), SIGNAL)?;
         let signal = Arc::new(Signal { waker, woken: Mutex::default(), is_stopping: false.into() });
-        let (clients, turns, committing, timers, accept_at, held_bytes) = Default::default();
         let this = Self {
             poll,
             listeners,
             signal: signal.clone(),
             host,
             options,
-            clients,
-            turns,
-            committing,
-            timers,
-            accept_at,
-            held_bytes,
+            clients: Slab::new(),
+            turns: VecDeque::new(),
+            committing: VecDeque::new(),
+            timers: BTreeSet::new(),
+            accept_at: None,
+            held_bytes: 0,
         };
         Ok((this, signal))
     }
@@ -124,10 +124,11 @@ impl EventLoop {
             self.round(&mut scratch, timeout)
                 .inspect_err(|error| tracing::error!(%error, "the server has stopped"))?;
         }
-        self.clients
-            .iter_mut()
-            .flat_map(|(_, seat)| &mut seat.client)
-            .for_each(|client| _ = client.flush());
+        for (_, seat) in self.clients.iter_mut() {
+            if let Some(client) = &mut seat.client {
+                let _ = client.flush();
+            }
+        }
         Ok(())
     }
 
@@ -146,7 +147,8 @@ impl EventLoop {
             if let Some(id) = self.turns.pop_front() {
                 self.give_turn(id, |client, this| {
                     let mut scratch = None;
-                    // An error will come again once the script has ended.
+                    // A busy script runs nested rounds. Their errors are ignored, since the outer
+                    // loop will meet them again once the script has ended.
                     let mut pause = || {
                         _ = this
                             .round(scratch.get_or_insert_with(Scratch::new), Some(Duration::ZERO))
@@ -197,11 +199,10 @@ impl EventLoop {
     }
 
     fn enqueue(&mut self, id: usize) {
-        if self
-            .clients
-            .get_mut(id)
-            .is_some_and(|seat| !std::mem::replace(&mut seat.is_queued, true))
+        if let Some(seat) = self.clients.get_mut(id)
+            && !seat.is_queued
         {
+            seat.is_queued = true;
             self.turns.push_back(id);
         }
     }
@@ -227,7 +228,8 @@ impl EventLoop {
     }
 
     fn admit(&mut self, mut socket: Socket) -> io::Result<()> {
-        let (id, [address, local_address]) = (self.clients.vacant_key(), socket.prepare()?);
+        let id = self.clients.vacant_key();
+        let [address, local_address] = socket.prepare()?;
         self.poll.registry().register(
             socket.source(),
             Token(id),
@@ -259,11 +261,12 @@ impl EventLoop {
         turn: impl FnOnce(&mut Client, &mut Self) -> io::Result<Next>,
     ) {
         let Some(seat) = self.clients.get_mut(id) else { return };
-        // One whose script is running stays marked as queued, and is queued after that.
+        // The client is absent while its own script runs. It stays marked as queued, and so is
+        // queued again when that turn ends.
         let Some(mut client) = seat.client.take() else { return };
         seat.is_queued = false;
         client.note(std::mem::take(&mut seat.readiness));
-        // A bug that one client meets must not take the server from the others.
+        // A panic in one client's command must not stop the server for the other clients.
         let next =
             catch_unwind(AssertUnwindSafe(|| turn(&mut client, self).unwrap_or(Next::Close)));
         let next =
@@ -277,10 +280,13 @@ impl EventLoop {
                 self.timers.remove(&(at, id));
             }
             seat.timer = client.deadline();
-            self.timers.extend(seat.timer.map(|at| (at, id)));
+            if let Some(at) = seat.timer {
+                self.timers.insert((at, id));
+            }
         }
         let held = client.held_bytes();
-        self.held_bytes = self.held_bytes + held - std::mem::replace(&mut seat.counted_bytes, held);
+        self.held_bytes = self.held_bytes + held - seat.counted_bytes;
+        seat.counted_bytes = held;
         seat.client = Some(client);
         if std::mem::take(&mut seat.is_queued) || next == Next::Again {
             self.enqueue(id);

@@ -10,34 +10,34 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use event_loop::{EventLoop, Signal};
-use socket::Listener;
-
 use shardis_host::Process;
 
+use self::event_loop::{EventLoop, Signal};
+use self::socket::Listener;
 use crate::Store;
 
 const MIN_BUFFER_BYTES: usize = 64 << 10;
 
-/// How a store is served.
+/// The options of [`Store::serve_with`].
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct ServerOptions {
-    /// What clients must give with `AUTH`. Any address but loopback needs one.
+    /// The password that clients must give with `AUTH`. It is required on any address but loopback.
     pub password: Option<String>,
     /// The most connections at once. The default is 10,000.
     pub max_clients: usize,
     /// The most memory that all clients' requests, replies, transactions and subscriptions take
-    /// together. Past it, the client that holds the most is dropped. The default is 640 MiB, which
-    /// leaves room for the longest string. The least is 64 KiB.
+    /// together. Past this limit, the client that holds the most is disconnected. The default is
+    /// 640 MiB, which leaves room for the longest string. The minimum is 64 KiB.
     pub max_buffer_bytes: usize,
     /// A Unix socket to listen on as well. Its file is removed when the server stops.
     #[cfg(unix)]
     pub unix_socket: Option<std::path::PathBuf>,
-    /// The permissions of that file. The default, `0o600`, lets only this user connect.
+    /// The permissions of the Unix socket's file. The default, `0o600`, lets only this user
+    /// connect.
     #[cfg(unix)]
     pub unix_socket_mode: u32,
-    /// For the `shardis` program: what `SHUTDOWN` calls, with whether a script is busy.
+    /// Called by `SHUTDOWN`, with whether a script is busy. Only the `shardis` program sets it.
     #[doc(hidden)]
     pub on_shutdown: Option<Arc<dyn Fn(bool) + Send + Sync>>,
 }
@@ -96,7 +96,7 @@ impl Store {
         self.serve_with(address, ServerOptions::default())
     }
 
-    /// As [`Self::serve`], with options. With a password, any address will do.
+    /// As [`Self::serve`], with options. With a password, the address need not be loopback.
     pub fn serve_with(
         &self,
         address: impl ToSocketAddrs,
@@ -113,7 +113,9 @@ impl Store {
                 "clients need at least 64 KiB of memory",
             ));
         }
-        if let Some(open) = addresses.iter().find(is_open).filter(|_| options.password.is_none()) {
+        if let Some(open) = addresses.iter().find(is_open)
+            && options.password.is_none()
+        {
             let text = format!("{} is not a loopback address, so it needs a password", open.ip());
             return Err(io::Error::new(ErrorKind::PermissionDenied, text));
         }
@@ -125,10 +127,11 @@ impl Store {
                     io::Error::new(error.kind(), format!("{}: {error}", path.display()))
                 })
             };
+            let mut listeners = listeners;
+            if let Some(path) = options.unix_socket.as_deref() {
+                listeners.push(listen(path)?);
+            }
             listeners
-                .into_iter()
-                .chain(options.unix_socket.as_deref().map(listen).transpose()?)
-                .collect()
         };
         let (event_loop, signal) = EventLoop::new(listeners, self.host(), options)?;
         let thread =
@@ -138,13 +141,13 @@ impl Store {
 }
 
 impl Server {
-    /// Where it listens.
+    /// The TCP address that the server listens on.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Stops listening, sends what replies it can without waiting, and closes every connection.
-    /// Returns the error that stopped the server, if one did before.
+    /// Stops listening, sends the replies that can go without waiting, and closes every connection.
+    /// If an error had already stopped the server, returns that error.
     pub fn shutdown(mut self) -> io::Result<()> {
         self.stop()
     }

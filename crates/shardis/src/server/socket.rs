@@ -15,7 +15,7 @@ const KEEPALIVE: Duration = Duration::from_secs(300);
 
 pub(super) enum Listener {
     Tcp(TcpListener),
-    /// Its file is removed when it is dropped.
+    /// The socket's file is removed when the listener is dropped.
     #[cfg(unix)]
     Unix(mio::net::UnixListener, std::path::PathBuf),
 }
@@ -38,11 +38,13 @@ macro_rules! either {
 }
 
 impl Listener {
-    /// Listens on the first address that works, and on the others with the same port, since a client may resolve a name to
-    /// any of them. Also returns the first.
+    /// Listens on the first address that can be bound, and on the other addresses with the same
+    /// port, since a client may resolve a host name to any of them. Also returns that first
+    /// address.
     pub fn tcp(addresses: &[SocketAddr]) -> io::Result<(Vec<Self>, SocketAddr)> {
         let first = std::net::TcpListener::bind(addresses)?;
-        let (bound, mut listeners) = (first.local_addr()?, vec![first]);
+        let bound = first.local_addr()?;
+        let mut listeners = vec![first];
         let others = addresses
             .iter()
             .filter(|it| it.ip() != bound.ip() && [0, bound.port()].contains(&it.port()));
@@ -57,12 +59,14 @@ impl Listener {
         Ok((listeners.into_iter().map(prepare).collect::<io::Result<_>>()?, bound))
     }
 
-    /// Replaces a socket that nobody listens on, as a crash leaves it, and no other file.
+    /// Listens on a Unix socket. A stale socket file at `path`, such as a crash leaves, is
+    /// replaced. No other file is.
     #[cfg(unix)]
     pub fn unix(path: &std::path::Path, mode: u32) -> io::Result<Self> {
+        use std::fs;
+        use std::os::fd::OwnedFd;
         use std::os::unix::fs::{FileTypeExt, PermissionsExt};
         use std::os::unix::net::UnixStream;
-        use std::{fs, os::fd::OwnedFd};
 
         let is_socket = fs::symlink_metadata(path).is_ok_and(|it| it.file_type().is_socket());
         if is_socket
@@ -73,7 +77,7 @@ impl Listener {
         }
         let socket = socket2::Socket::new(socket2::Domain::UNIX, socket2::Type::STREAM, None)?;
         socket.bind(&socket2::SockAddr::unix(path)?)?;
-        // Nobody can connect before it listens.
+        // The permissions are set before `listen`, so nobody can connect under the default ones.
         fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
         socket.listen(BACKLOG)?;
         socket.set_nonblocking(true)?;
@@ -107,7 +111,7 @@ impl Drop for Listener {
 }
 
 impl Socket {
-    /// Sets it up for a client, and returns the client's address and its own.
+    /// Sets the options of an accepted socket. Returns the client's address and the local address.
     pub fn prepare(&self) -> io::Result<[String; 2]> {
         match self {
             Self::Tcp(stream) => {

@@ -40,7 +40,8 @@ pub(super) static SPECS: &[DataCommand] = &[
     }),
 ];
 
-/// With `width`, `#3` is the offset of the fourth field of that width.
+/// Reads a bit offset. If `width` is given, `#3` means the offset of the fourth field of that
+/// width.
 fn offset(arg: &[u8], width: Option<u32>) -> Outcome<u64> {
     let (digits, scale) = arg.strip_prefix(b"#").zip(width).unwrap_or((arg, 1));
     let offset = parse_i64(digits).and_then(|it| u64::try_from(it).ok()?.checked_mul(scale.into()));
@@ -95,16 +96,18 @@ fn field(kind: &[u8], at: &[u8]) -> Outcome<BitField> {
 }
 
 fn steps(a: Args<'_>) -> Outcome<Vec<BitFieldOp>> {
-    let (mut steps, mut overflow, mut options) = (Vec::new(), Overflow::Wrap, Options(&a[2..]));
+    let mut steps = Vec::new();
+    let mut overflow = Overflow::Wrap;
+    let mut options = Options(&a[2..]);
     while let Some(word) = options.next_keyword() {
         match &*word {
-            b"get" => steps
-                .push(options.values(2).and_then(|it| field(it[0], it[1])).map(BitFieldOp::Get)?),
+            b"get" => {
+                let it = options.values(2)?;
+                steps.push(BitFieldOp::Get(field(it[0], it[1])?));
+            }
             b"set" | b"incrby" => {
-                let (it, step) = (
-                    options.values(3)?,
-                    if *word == *b"set" { BitFieldOp::Set } else { BitFieldOp::IncrBy },
-                );
+                let it = options.values(3)?;
+                let step = if *word == *b"set" { BitFieldOp::Set } else { BitFieldOp::IncrBy };
                 steps.push(step(field(it[0], it[1])?, int(it[2])?, overflow));
             }
             b"overflow" => {

@@ -10,7 +10,7 @@ use crate::args::{Args, Options, at_least, choice, is};
 use crate::context::{Attempt, Blocking, Caller, Context};
 use crate::failure::{Outcome, SYNTAX};
 
-/// A number of seconds, where zero is for ever.
+/// Reads a timeout in seconds, where zero means for ever.
 pub(super) fn timeout(cx: &Context<'_, '_>, arg: &[u8]) -> Outcome<Option<Duration>> {
     let seconds = LongDouble::parse(arg).ok_or("ERR timeout is not a float or out of range")?;
     match (seconds.to_f64() * 1000.0).ceil() {
@@ -27,11 +27,11 @@ pub(super) struct Waiting<'a> {
     pub keys: Args<'a>,
     pub kind: Kind,
     pub timeout: Option<Duration>,
-    /// How often to try even though no key has changed.
+    /// How often to retry even though no key has changed.
     pub retry: Option<Duration>,
 }
 
-/// As [`wait_until`], for a pop.
+/// As [`wait_until`], for a pop, which needs no periodic retry.
 pub(super) fn wait<A: Answer>(
     cx: &mut Context<'_, '_>,
     (keys, kind): (Args<'_>, Kind),
@@ -41,8 +41,9 @@ pub(super) fn wait<A: Answer>(
     wait_until(cx, Waiting { keys, kind, timeout, retry: None }, attempt)
 }
 
-/// Replies with what `attempt` finds, now or once the client has waited for it. A caller that may
-/// not wait gets one try, and this returns false if that found nothing.
+/// Replies with the result of `attempt`, at once or after blocking the client until there is one. A
+/// caller that may not block, such as a script, gets one try. If that finds nothing, this writes no
+/// reply and returns false.
 pub(super) fn wait_until<A: Answer>(
     cx: &mut Context<'_, '_>,
     Waiting { keys, kind, timeout, retry }: Waiting<'_>,
@@ -80,7 +81,8 @@ pub(super) fn wait_for_array<A: Answer>(
     Ok(())
 }
 
-/// The arguments of LMPOP or ZMPOP from the number of keys on: the keys, the end and the count.
+/// Reads the arguments of `LMPOP` or `ZMPOP`, starting at the number of keys. Returns the keys, the
+/// end to pop from, and the count.
 pub(super) fn multi_pop<'a, E: Copy>(
     args: Args<'a>,
     ends: &[(&str, E)],

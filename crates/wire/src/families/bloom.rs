@@ -58,23 +58,30 @@ fn write_each(cx: &mut Context<'_, '_>, answers: Vec<Result<bool>>) {
 }
 
 fn error_rate(arg: &[u8]) -> Outcome<f64> {
-    let rate =
-        Some(parse_f64(arg).ok_or("ERR bad error rate")?).filter(|&rate| 0.0 < rate && rate < 1.0);
-    rate.ok_or("ERR error rate must be in the range (0.000000, 1.000000)".into())
+    let rate = parse_f64(arg).ok_or("ERR bad error rate")?;
+    if 0.0 < rate && rate < 1.0 {
+        Ok(rate)
+    } else {
+        Err("ERR error rate must be in the range (0.000000, 1.000000)".into())
+    }
 }
 
 fn capacity(arg: &[u8]) -> Outcome<u64> {
     Ok(at_least(arg, 1, "ERR bad capacity")? as u64)
 }
 
-/// The options for a new filter, unless none may be made, and the items that follow them.
+/// Reads the options of `BF.RESERVE`, or of `BF.INSERT` if `inserts` is set. Returns the options
+/// for a new filter (`None` with `NOCREATE`), and the items that follow.
 fn parse(
     args: Args<'_>,
     mut wanted: FilterOptions,
     inserts: bool,
 ) -> Outcome<(Option<FilterOptions>, Args<'_>)> {
-    let (mut options, mut may_create, mut is_sized) = (Options(args), true, false);
-    let (mut is_fixed, mut expansion) = (false, None);
+    let mut options = Options(args);
+    let mut may_create = true;
+    let mut is_sized = false;
+    let mut is_fixed = false;
+    let mut expansion = None;
     while let Some(word) = options.next_keyword() {
         is_sized |= matches!(&*word, b"capacity" | b"error");
         match &*word {

@@ -21,7 +21,9 @@ pub(super) static SPECS: &[DataCommand] = &[
     }),
     spec("incrbyfloat", 3, GROWS, KEY, |cx, a| {
         let Some(by) = LongDouble::parse(a[2]) else {
-            return cx.run(cmd::strlen(a[1])).and(Err(Error::NotAFloat.into()));
+            // A key of the wrong type is reported before a bad increment.
+            cx.run(cmd::strlen(a[1]))?;
+            return Err(Error::NotAFloat.into());
         };
         let sum = cx.run(cmd::incr_by_long_double(a[1], by))?;
         cx.reply(sum.to_string())
@@ -39,7 +41,8 @@ impl Answer for LongDouble {
     }
 }
 
-/// What a bound must be, and what is said when the step to a bound is too large.
+/// The parts of `INCREX`'s errors that depend on the type of number: what a bound must be, and the
+/// error for when the increment that reaches a bound is too large.
 const INTEGER_WORDS: (&str, &str) =
     ("an integer or out of range", "ERR applied increment would overflow");
 const FLOAT_WORDS: (&str, &str) = ("a valid float", "ERR applied increment would be Infinity");
@@ -47,15 +50,19 @@ const FLOAT_WORDS: (&str, &str) = ("a valid float", "ERR applied increment would
 /// The options of INCREX. Each may be given once.
 #[derive(Default)]
 struct Given<'a> {
+    /// Whether the increment is a float, and its text.
     by: Option<(bool, &'a [u8])>,
+    /// The lower and the upper bound.
     bounds: [Option<&'a [u8]>; 2],
+    /// The keyword of the unit, and its argument. Both are empty for `PERSIST`.
     ttl: Option<(Vec<u8>, &'a [u8])>,
     saturate: bool,
     only_new_ttl: bool,
 }
 
 fn increx(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (mut given, mut options) = (Given::default(), Options(&a[2..]));
+    let mut given = Given::default();
+    let mut options = Options(&a[2..]);
     while let Some(word) = options.next_keyword() {
         let is_repeated = match &*word {
             b"byint" | b"byfloat" => {
@@ -83,7 +90,9 @@ fn increx(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             }
             (b"byfloat", Some((_, by))) => {
                 let by = LongDouble::parse(by).ok_or("ERR Increment is not a valid float")?;
-                by.is_finite().then_some(()).ok_or("ERR BYFLOAT increment cannot be Infinity")?;
+                if !by.is_finite() {
+                    return Err("ERR BYFLOAT increment cannot be Infinity".into());
+                }
             }
             _ => {}
         }
@@ -105,7 +114,9 @@ fn add<N: Number + Answer>(
             |text| N::parse(text).map_err(|_| Failure::from(format!("ERR {name} is not {wanted}")));
         given.bounds[at].map(parse).transpose()
     };
-    let (min, max, (least, greatest)) = (bound(0, "LBOUND")?, bound(1, "UBOUND")?, N::extremes());
+    let min = bound(0, "LBOUND")?;
+    let max = bound(1, "UBOUND")?;
+    let (least, greatest) = N::extremes();
     if min.unwrap_or(least) > max.unwrap_or(greatest) {
         return Err("ERR LBOUND can't be greater than UBOUND".into());
     }

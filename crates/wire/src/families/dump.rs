@@ -22,7 +22,8 @@ fn restore(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         match &*word {
             b"replace" => replace = true,
             b"absttl" => is_absolute = true,
-            // These two are checked and dropped, since the eviction policy keeps no such figures.
+            // `IDLETIME` and `FREQ` are validated and ignored, since the eviction policy tracks
+            // neither.
             b"idletime" if !has_frequency => match int(options.value()?)? {
                 0.. => has_idle_time = true,
                 _ => return Err("ERR Invalid IDLETIME value, must be >= 0".into()),

@@ -60,10 +60,8 @@ pub(super) static DATABASE_SPECS: &[DataCommand] = &[
         let index = |arg, text| {
             within(arg, i32::MIN.into()..=i32::MAX.into()).map_err(|_| Failure::Said(text))
         };
-        let (first, second) = (
-            index(a[1], "ERR invalid first DB index")?,
-            index(a[2], "ERR invalid second DB index")?,
-        );
+        let first = index(a[1], "ERR invalid first DB index")?;
+        let second = index(a[2], "ERR invalid second DB index")?;
         cx.answer(cmd::swapdb(first as usize, second as usize))
     }),
 ];
@@ -72,6 +70,7 @@ fn seconds(ms: u64) -> u64 {
     (ms + 500) / 1000
 }
 
+/// A time to live as `TTL` replies with it. `scale` converts from milliseconds.
 pub(super) fn left_as(ttl: Ttl, scale: fn(u64) -> u64) -> i64 {
     match ttl {
         Ttl::Missing => -2,
@@ -80,6 +79,7 @@ pub(super) fn left_as(ttl: Ttl, scale: fn(u64) -> u64) -> i64 {
     }
 }
 
+/// A deadline as `EXPIRETIME` replies with it. `scale` converts from milliseconds.
 pub(super) fn time_as(time: ExpireTime, scale: fn(u64) -> u64) -> i64 {
     let since_epoch = match time {
         ExpireTime::Missing => Ttl::Missing,
@@ -107,7 +107,9 @@ fn flush<C: Command<Output = ()>>(
 }
 
 fn copy(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (mut db, mut replace, mut options) = (cx.access.db(), false, Options(&a[3..]));
+    let mut db = cx.access.db();
+    let mut replace = false;
+    let mut options = Options(&a[3..]);
     while let Some(word) = options.next_keyword() {
         match &*word {
             b"replace" => replace = true,
@@ -149,7 +151,9 @@ fn expire(cx: &mut Context<'_, '_>, a: Args<'_>, unit_ms: i64, is_relative: bool
 }
 
 fn sort(cx: &mut Context<'_, '_>, a: Args<'_>, may_store: bool) -> Outcome {
-    let (mut wanted, mut get, mut destination) = (SortOptions::default(), Vec::new(), None);
+    let mut wanted = SortOptions::default();
+    let mut get = Vec::new();
+    let mut destination = None;
     let mut options = Options(&a[2..]);
     while let Some(word) = options.next_keyword() {
         match &*word {
@@ -160,11 +164,12 @@ fn sort(cx: &mut Context<'_, '_>, a: Args<'_>, may_store: bool) -> Outcome {
                 wanted.limit = Some((int(limit[0])?.max(0) as usize, int(limit[1])? as usize));
             }
             b"store" if may_store => destination = Some(options.value()?),
-            // Once a pattern has turned sorting off, no later one turns it on.
+            // A pattern with no `*` turns sorting off, and no later `BY` turns it back on.
             b"by" => {
                 let pattern = options.value()?;
-                wanted.by =
-                    wanted.by.is_none_or(|by| by.contains(&b'*')).then_some(pattern).or(wanted.by)
+                if wanted.by.is_none_or(|by| by.contains(&b'*')) {
+                    wanted.by = Some(pattern);
+                }
             }
             b"get" => get.push(options.value()?),
             _ => return Err(SYNTAX),
@@ -176,7 +181,8 @@ fn sort(cx: &mut Context<'_, '_>, a: Args<'_>, may_store: bool) -> Outcome {
         && is_unordered
         && cx.run(cmd::key_type(a[1]))? == Some(Kind::Set)
     {
-        (wanted.by, wanted.alpha) = (None, true);
+        wanted.by = None;
+        wanted.alpha = true;
     }
     let wanted = wanted.get(&get);
     match destination {

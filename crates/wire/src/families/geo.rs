@@ -59,7 +59,7 @@ fn distance_text(distance: f64) -> String {
     format!("{}.{:04}", steps / 10_000, steps % 10_000)
 }
 
-/// How many metres a unit has.
+/// Reads the name of a unit, and returns its length in metres.
 fn unit(name: &[u8]) -> Outcome<f64> {
     choice(name, &[("m", 1.0), ("km", 1000.0), ("ft", 0.3048), ("mi", 1609.34)])
         .or(Err("ERR unsupported unit provided. please use M, KM, FT, MI".into()))
@@ -68,9 +68,11 @@ fn unit(name: &[u8]) -> Outcome<f64> {
 fn position(args: Args<'_>) -> Outcome<Position> {
     let (longitude, latitude) = (float(args[0])?, float(args[1])?);
     let position = Position::new(longitude, latitude);
-    let invalid =
-        || format!("ERR invalid longitude,latitude pair {longitude:.6},{latitude:.6}").into();
-    position.score().map(|_| position).ok_or_else(invalid)
+    if position.score().is_none() {
+        let text = format!("ERR invalid longitude,latitude pair {longitude:.6},{latitude:.6}");
+        return Err(text.into());
+    }
+    Ok(position)
 }
 
 fn add(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
@@ -98,14 +100,14 @@ fn add(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     cx.reply(done.added + if counts_changes { done.updated } else { 0 })
 }
 
-/// Which options a command takes, beside those that all do.
+/// Which options a search command takes, beside the common ones.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Grammar {
     Radius { may_store: bool },
     Search,
 }
 
-/// A search, as far as its arguments have been read.
+/// A search, which is filled in as its arguments are parsed.
 #[derive(Default)]
 struct Search<'a> {
     key: &'a [u8],
@@ -144,7 +146,7 @@ impl<'a> Search<'a> {
         self.run(cx, &"georadiusstore")
     }
 
-    /// With no key, Redis does not look at the member or the radius.
+    /// If the key is missing, Redis checks neither the member nor the radius.
     fn around_member(mut self, cx: &mut Context<'_, '_>, a: Args<'a>, may_store: bool) -> Outcome {
         self.set_member(cx, a[2])?;
         self.set_circle(if self.exists { &a[3..] } else { &[b"0", b"m"] })?;
@@ -157,8 +159,12 @@ impl<'a> Search<'a> {
         let missing = |what| {
             Failure::about(&format!("ERR exactly one of {what} can be specified for "), name, "")
         };
-        self.centre.ok_or_else(|| missing("FROMMEMBER or FROMLONLAT"))?;
-        self.shape.ok_or_else(|| missing("BYRADIUS and BYBOX"))?;
+        if self.centre.is_none() {
+            return Err(missing("FROMMEMBER or FROMLONLAT"));
+        }
+        if self.shape.is_none() {
+            return Err(missing("BYRADIUS and BYBOX"));
+        }
         self.run(cx, &"geosearchstore")
     }
 
@@ -197,7 +203,8 @@ impl<'a> Search<'a> {
         args: Args<'a>,
         grammar: Grammar,
     ) -> Outcome {
-        let (mut options, is_search) = (Options(args), grammar == Grammar::Search);
+        let mut options = Options(args);
+        let is_search = grammar == Grammar::Search;
         while let Some(word) = options.next_keyword() {
             match &*word {
                 b"withdist" => self.with_distance = true,
@@ -211,8 +218,8 @@ impl<'a> Search<'a> {
                     count => self.count = Some(count as usize),
                 },
                 b"store" | b"storedist" if grammar == (Grammar::Radius { may_store: true }) => {
-                    (self.destination, self.stores_distance) =
-                        (Some(options.value()?), *word == *b"storedist");
+                    self.destination = Some(options.value()?);
+                    self.stores_distance = *word == *b"storedist";
                 }
                 b"storedist" if is_search && self.destination.is_some() => {
                     self.stores_distance = true
@@ -246,7 +253,7 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// How many things each result has beside its name.
+    /// How many fields each result has beside the member's name.
     fn extras(&self) -> usize {
         [self.with_distance, self.with_hash, self.with_position].into_iter().map(usize::from).sum()
     }
@@ -259,7 +266,8 @@ impl<'a> Search<'a> {
         let wants_nearest = self.count.is_some() && !self.takes_any;
         search.order =
             self.order.unwrap_or(if wants_nearest { GeoOrder::Nearest } else { GeoOrder::Any });
-        (search.count, search.takes_any) = (self.count, self.takes_any);
+        search.count = self.count;
+        search.takes_any = self.takes_any;
         if let Some(destination) = self.destination {
             cx.access.name_event(store_event);
             let stored = geo_store(

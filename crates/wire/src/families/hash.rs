@@ -23,7 +23,10 @@ pub(super) static SPECS: &[DataCommand] = &[
     spec("hget", 3, READS, member_at(2), |cx, a| {
         let write = cmd::hget_with(a[1], a[2], |bytes| cx.out.bulk(bytes));
         let found = cx.declared.run(write, cx.access)?;
-        found.map_or_else(|| cx.reply_with(Writer::null), Ok)
+        match found {
+            Some(()) => Ok(()),
+            None => cx.reply_with(Writer::null),
+        }
     }),
     spec("hmget", -3, READS, KEY, |cx, a| {
         cx.out.array(a.len() - 2);
@@ -43,14 +46,12 @@ pub(super) static SPECS: &[DataCommand] = &[
         cx.answer(cmd::hincr_by(a[1], a[2], int(a[3])?))
     }),
     spec("hincrbyfloat", 4, GROWS, member_at(2), |cx, a| {
-        let by = Some(LongDouble::parse(a[3]).ok_or("ERR value is not a valid float")?)
-            .filter(|by| by.is_finite());
-        let sum = cx.run(cmd::hincr_by_long_double(
-            a[1],
-            a[2],
-            by.ok_or("ERR value is NaN or Infinity")?,
-        ));
-        cx.reply(sum?.to_string())
+        let by = LongDouble::parse(a[3]).ok_or("ERR value is not a valid float")?;
+        if !by.is_finite() {
+            return Err("ERR value is NaN or Infinity".into());
+        }
+        let sum = cx.run(cmd::hincr_by_long_double(a[1], a[2], by))?;
+        cx.reply(sum.to_string())
     }),
     spec("hrandfield", -2, READS, KEY, |cx, a| {
         if a.len() == 2 {
@@ -88,7 +89,8 @@ fn write_all(
     cx.declared.run(write, cx.access)
 }
 
-/// A count, where a negative one allows repeats, and whether `option` follows it.
+/// Reads the size of a random sample, where a negative size allows repeats. Also returns whether
+/// the keyword `option` follows it.
 pub(super) fn sample(args: Args<'_>, option: &str) -> Outcome<(Sample, bool)> {
     let count = within(args[0], -i64::MAX..=i64::MAX)?;
     let size = count.unsigned_abs() as usize;

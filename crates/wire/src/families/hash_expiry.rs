@@ -41,7 +41,7 @@ pub(super) static SPECS: &[DataCommand] = &[
     }),
 ];
 
-/// Reports a key of the wrong kind ahead of what is wrong with the arguments.
+/// Returns `parsed`, but as in Redis a key of the wrong type is reported before a bad argument.
 fn kind_first<T>(cx: &mut Context<'_, '_>, a: Args<'_>, parsed: Outcome<T>) -> Outcome<T> {
     parsed.or_else(|failure| cx.run(cmd::hlen(a[1])).and(Err(failure)))
 }
@@ -81,14 +81,17 @@ fn hexpire_time(cx: &mut Context<'_, '_>, a: Args<'_>, scale: fn(u64) -> u64) ->
 fn expiry(cx: &Context<'_, '_>, unit: &[u8], arg: &[u8]) -> Outcome<Expiry> {
     let number = u64::try_from(int(arg)?).map_err(|_| "ERR invalid expire time, must be >= 0")?;
     let expiry = in_unit(unit, number)?;
-    expiry.suits_a_field(cx.access.now_ms()).then_some(expiry).ok_or(Error::InvalidExpiry.into())
+    if !expiry.suits_a_field(cx.access.now_ms()) {
+        return Err(Error::InvalidExpiry.into());
+    }
+    Ok(expiry)
 }
 
 fn unknown(arg: &[u8]) -> Failure {
     Failure::about("ERR unknown argument: ", arg, "")
 }
 
-/// What follows the word FIELDS: a count, and then that many groups of `width`.
+/// Reads what follows `FIELDS` into `fields`: a count, then that many groups of `width` arguments.
 fn take_fields<'a>(
     options: &mut Options<'a>,
     fields: &mut Option<Args<'a>>,
@@ -101,9 +104,10 @@ fn take_fields<'a>(
     let count = options
         .value()
         .map_err(|_| "ERR FIELDS requires at least numfields and one field argument")?;
-    let count = Some(at_least(count, 1, bad_count)?)
-        .filter(|&it| it <= i32::MAX as usize)
-        .ok_or(bad_count)?;
+    let count = at_least(count, 1, bad_count)?;
+    if count > i32::MAX as usize {
+        return Err(bad_count.into());
+    }
     *fields = Some(options.values(count * width).map_err(|_| "ERR wrong number of arguments")?);
     Ok(())
 }
@@ -111,7 +115,9 @@ fn take_fields<'a>(
 fn hexpire(cx: &mut Context<'_, '_>, a: Args<'_>, unit: &[u8]) -> Outcome {
     let parse = || {
         let expiry = expiry(cx, unit, a[2])?;
-        let (mut options, mut fields, mut conditions) = (Options(&a[3..]), None, Vec::new());
+        let mut options = Options(&a[3..]);
+        let mut fields = None;
+        let mut conditions = Vec::new();
         while let (Some(arg), Some(word)) = (options.0.first(), options.next_keyword()) {
             match &*word {
                 b"fields" if fields.is_none() && options.0.len() < 2 => {
@@ -145,15 +151,18 @@ fn hexpire(cx: &mut Context<'_, '_>, a: Args<'_>, unit: &[u8]) -> Outcome {
     cx.reply(codes(outcomes, 0))
 }
 
-/// The options of HGETEX, whose option with no time is `persist`, or HSETEX, whose is `keepttl`.
+/// Reads the options of `HGETEX` or `HSETEX`. `timeless` is the expiry option that takes no time
+/// argument: `persist` for `HGETEX`, and `keepttl` for `HSETEX`.
 fn parse_ex<'a>(
     cx: &Context<'_, '_>,
     args: Args<'a>,
     timeless: &str,
 ) -> Outcome<(Args<'a>, Option<NewTtl>, FieldsIf)> {
     let sets = timeless == "keepttl";
-    let (mut options, mut fields, mut ttl, mut condition) =
-        (Options(args), None, None, FieldsIf::Always);
+    let mut options = Options(args);
+    let mut fields = None;
+    let mut ttl = None;
+    let mut condition = FieldsIf::Always;
     while let (Some(arg), Some(word)) = (options.0.first(), options.next_keyword()) {
         let is_timed = matches!(&*word, b"ex" | b"px" | b"exat" | b"pxat");
         match &*word {
@@ -171,10 +180,8 @@ fn parse_ex<'a>(
                 .into());
             }
             unit if is_timed => {
-                ttl = Some(
-                    expiry(cx, unit, options.value().map_err(|_| "ERR missing expire time")?)?
-                        .into(),
-                );
+                let time = options.value().map_err(|_| "ERR missing expire time")?;
+                ttl = Some(expiry(cx, unit, time)?.into());
             }
             _ if is(arg, timeless) => ttl = Some(if sets { NewTtl::Keep } else { NewTtl::Clear }),
             b"fnx" | b"fxx" if sets && condition != FieldsIf::Always => {

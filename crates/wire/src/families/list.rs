@@ -67,7 +67,8 @@ pub(super) static SPECS: &[DataCommand] = &[
     spec("blpop", -3, WRITES | BLOCKS, keys(1, -2), |cx, a| blocking_pop(cx, a, End::Left)),
     spec("brpop", -3, WRITES | BLOCKS, keys(1, -2), |cx, a| blocking_pop(cx, a, End::Right)),
     spec("blmpop", -5, WRITES | BLOCKS, counted(2), |cx, a| {
-        let ((keys, end, count), timeout) = (multi_pop(&a[2..], ENDS)?, timeout(cx, a[1])?);
+        let (keys, end, count) = multi_pop(&a[2..], ENDS)?;
+        let timeout = timeout(cx, a[1])?;
         wait_for_array(cx, (keys, Kind::List), timeout, move |access, keys| {
             cmd::lmpop(keys, end, count).apply(access)
         })
@@ -80,7 +81,7 @@ pub(super) static SPECS: &[DataCommand] = &[
     }),
 ];
 
-/// Redis answers a pop with a count with a null if there is no list, and otherwise with an array.
+/// Replies to a pop that has a count. As in Redis, a missing list gives a null, not an empty array.
 fn answer_popped(
     cx: &mut Context<'_, '_>,
     key: &[u8],
@@ -95,7 +96,9 @@ fn lpos(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     const ZERO_RANK: &str = "ERR RANK can't be zero: use 1 to start from the first match, 2 from the second ... \
                              or use negative to start from the end of the list";
     let unless_zero = |limit| if limit == 0 { usize::MAX } else { limit };
-    let (mut wanted, mut count, mut options) = (PosOptions::default(), None, Options(&a[3..]));
+    let mut wanted = PosOptions::default();
+    let mut count = None;
+    let mut options = Options(&a[3..]);
     while let Some(word) = options.next_keyword() {
         match &*word {
             b"rank" => {
@@ -119,14 +122,16 @@ fn lpos(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
 }
 
 fn blocking_pop(cx: &mut Context<'_, '_>, a: Args<'_>, end: End) -> Outcome {
-    let (keys, timeout) = (&a[1..a.len() - 1], timeout(cx, a[a.len() - 1])?);
+    let keys = &a[1..a.len() - 1];
+    let timeout = timeout(cx, a[a.len() - 1])?;
     wait_for_array(cx, (keys, Kind::List), timeout, move |access, keys| {
         Ok(cmd::lmpop(keys, end, 1).apply(access)?.map(|(key, mut popped)| (key, popped.pop())))
     })
 }
 
 fn blocking_move(cx: &mut Context<'_, '_>, a: Args<'_>, from: End, to: End) -> Outcome {
-    let (destination, timeout) = (Value::new(a[2]), timeout(cx, a[a.len() - 1])?);
+    let destination = Value::new(a[2]);
+    let timeout = timeout(cx, a[a.len() - 1])?;
     let attempt = move |access: &mut shardis_keyspace::Access<'_>, keys: &[Box<[u8]>]| {
         cmd::lmove(&keys[0], &destination, from, to).apply(access)
     };

@@ -1,8 +1,8 @@
-//! The data commands, a file for each family. Where several things are wrong with a request, each handler
-//! reports the one that Redis does, which is why some look at their key before their arguments.
+//! The data commands, with a file for each family. When a request has several faults, its handler
+//! reports the same one as Redis. That is why some handlers check their key before their arguments.
 //!
-//! Each family's table is a `static`. The closures in a `const` would be compiled anew in each codegen
-//! unit that uses it, which makes this crate take four times as long to build.
+//! Each family's table is a `static`. The closures in a `const` would be compiled anew in each
+//! codegen unit that uses it, which makes this crate take four times as long to build.
 
 mod bitmap;
 mod blocking;

@@ -1,4 +1,4 @@
-//! SCAN and its kin.
+//! `SCAN`, `HSCAN`, `SSCAN` and `ZSCAN`.
 
 use shardis_commands::{Page, ScanOptions, cmd};
 use shardis_keyspace::{Kind, Value};
@@ -20,11 +20,11 @@ fn cursor(arg: &[u8]) -> Outcome<u64> {
         .ok_or("ERR invalid cursor".into())
 }
 
-/// `scanned` is what a scan of one key goes through.
+/// Reads a scan's options. `scanned` is the type of the collection, or `None` for a scan of keys.
 fn parse(args: Args<'_>, scanned: Option<Kind>) -> Outcome<Given<'_>> {
     let options = ScanOptions::new().count(10);
-    let (mut given, mut words) =
-        (Given { options, is_unknown_type: false, no_values: false }, Options(args));
+    let mut given = Given { options, is_unknown_type: false, no_values: false };
+    let mut words = Options(args);
     while let Some(word) = words.next_keyword() {
         match (&*word, scanned) {
             (b"count", _) => {
@@ -63,14 +63,18 @@ fn name(out: &mut Writer, name: Value) {
 }
 
 pub(super) fn keys(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (cursor, given) = (cursor(a[1])?, parse(&a[2..], None)?);
+    let cursor = cursor(a[1])?;
+    let given = parse(&a[2..], None)?;
     let mut page = cx.run(cmd::scan_page(cursor, given.options))?;
-    page.items.retain(|_| !given.is_unknown_type);
+    if given.is_unknown_type {
+        page.items.clear();
+    }
     write_page(cx.out, page, 1, name)
 }
 
 pub(super) fn collection(cx: &mut Context<'_, '_>, a: Args<'_>, kind: Kind) -> Outcome {
-    let (key, cursor) = (a[1], cursor(a[2])?);
+    let key = a[1];
+    let cursor = cursor(a[2])?;
     let Given { options, no_values, .. } = match (parse(&a[3..], Some(kind)), kind) {
         (Ok(given), _) => given,
         (Err(failure), _) if cx.run(cmd::key_type(key))? == Some(kind) => return Err(failure),
@@ -80,10 +84,10 @@ pub(super) fn collection(cx: &mut Context<'_, '_>, a: Args<'_>, kind: Kind) -> O
         Kind::Hash => {
             let page = cx.run(cmd::hscan_page(key, cursor, options))?;
             write_page(cx.out, page, 2 - usize::from(no_values), |out, (field, value)| {
-                [field, value]
-                    .into_iter()
-                    .take(2 - usize::from(no_values))
-                    .for_each(|it| name(out, it));
+                name(out, field);
+                if !no_values {
+                    name(out, value);
+                }
             })
         }
         Kind::ZSet => {

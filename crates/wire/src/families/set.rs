@@ -57,9 +57,10 @@ fn answer_set(cx: &mut Context<'_, '_>, command: impl Command<Output = Vec<Value
     Ok(())
 }
 
-/// The option of SINTERCARD and ZINTERCARD.
+/// Reads the `LIMIT` option of `SINTERCARD` and `ZINTERCARD`, where zero means no limit.
 pub(super) fn limit(args: Args<'_>) -> Outcome<Option<usize>> {
-    let (mut limit, mut options) = (0, Options(args));
+    let mut limit = 0;
+    let mut options = Options(args);
     while let Some(word) = options.next_keyword() {
         let b"limit" = &*word else { return Err(SYNTAX) };
         limit = at_least(options.value()?, 0, "ERR LIMIT can't be negative")?;

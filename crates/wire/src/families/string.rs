@@ -16,7 +16,10 @@ const BAD_DIGEST: &str = "ERR must be exactly 16 hexadecimal characters";
 pub(super) static SPECS: &[DataCommand] = &[
     spec("get", 2, READS, KEY, |cx, a| {
         let found = cx.declared.run(cmd::get_with(a[1], |bytes| cx.out.bulk(bytes)), cx.access)?;
-        found.map_or_else(|| cx.reply_with(Writer::null), Ok)
+        match found {
+            Some(()) => Ok(()),
+            None => cx.reply_with(Writer::null),
+        }
     }),
     spec("mget", -2, READS, ALL_KEYS, |cx, a| {
         cx.out.array(a.len() - 1);
@@ -61,7 +64,7 @@ fn getrange(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     cx.answer(cmd::getrange(a[1], span(a[2], a[3])?))
 }
 
-/// A number of the `unit` that `EX`, `PX`, `EXAT` or `PXAT` names.
+/// Turns `number` into an expiry. `unit` is `ex`, `px`, `exat` or `pxat`.
 pub(super) fn in_unit(unit: &[u8], number: u64) -> Outcome<Expiry> {
     let ms = number
         .checked_mul(if unit[0] == b'e' { 1000 } else { 1 })
@@ -71,13 +74,16 @@ pub(super) fn in_unit(unit: &[u8], number: u64) -> Outcome<Expiry> {
 }
 
 pub(super) fn expiry(unit: &[u8], arg: &[u8]) -> Outcome<Expiry> {
-    in_unit(unit, u64::try_from(int(arg)?).ok().filter(|&it| it > 0).ok_or(Error::InvalidExpiry)?)
+    match int(arg)? {
+        ..=0 => Err(Error::InvalidExpiry.into()),
+        number => in_unit(unit, number as u64),
+    }
 }
 
-/// The options that SET, GETEX and MSETEX draw on, not yet looked into.
+/// The options of `SET`, `GETEX` and `MSETEX`, each as a keyword and its unparsed argument. An
+/// option may be repeated, but not combined with another that fills the same field.
 #[derive(Default)]
 struct Given<'a> {
-    /// Each is a keyword and its argument. An option may be repeated, but not mixed with a rival.
     presence: Option<(&'static [u8], &'a [u8])>,
     comparison: Option<(&'static [u8], &'a [u8])>,
     ttl: Option<(&'static [u8], &'a [u8])>,
@@ -86,7 +92,8 @@ struct Given<'a> {
 
 impl<'a> Given<'a> {
     fn parse(args: Args<'a>, allowed: &[&[&'static str]]) -> Outcome<Self> {
-        let (mut given, mut options) = (Self::default(), Options(args));
+        let mut given = Self::default();
+        let mut options = Options(args);
         while let Some(word) = options.next_keyword() {
             let mut words =
                 allowed.iter().flat_map(|words| words.iter()).map(|word| word.as_bytes());
@@ -128,10 +135,11 @@ impl<'a> Given<'a> {
 const UNITS: &[&str] = &["ex", "px", "exat", "pxat"];
 const COMPARISONS: &[&str] = &["ifeq", "ifne", "ifdeq", "ifdne"];
 
-/// The condition, and whether its digest has the right length.
+/// Reads `IFEQ`, `IFNE`, `IFDEQ` or `IFDNE`. Returns the condition, and false if its argument is a
+/// digest of the wrong length.
 fn comparison<'a>(word: &[u8], arg: &'a [u8]) -> Option<(Condition<'a>, bool)> {
     let digits = str::from_utf8(arg).ok().filter(|text| !text.starts_with('+'));
-    // What is not hexadecimal stands for a digest that no string is known to have.
+    // An argument that is not hexadecimal becomes 0, a digest that no string is known to have.
     let digest = digits.and_then(|text| u64::from_str_radix(text, 16).ok()).unwrap_or(0);
     Some(match word {
         b"ifeq" => (Condition::Equal(arg), true),
@@ -147,7 +155,8 @@ fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         return cx.answer(cmd::set(key, value));
     }
     let given = Given::parse(&a[3..], &[UNITS, &["nx", "xx", "get", "keepttl"], COMPARISONS])?;
-    let (mut condition, ttl) = (given.presence(), given.ttl(NewTtl::Clear)?);
+    let mut condition = given.presence();
+    let ttl = given.ttl(NewTtl::Clear)?;
     if let Some((compared, is_valid)) =
         given.comparison.and_then(|(word, arg)| comparison(word, arg))
     {
@@ -161,6 +170,7 @@ fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             Condition::Always => compared,
             Condition::Absent if holds_if_absent || cx.run(cmd::exists(a[1]))? => Condition::Absent,
             Condition::Present if cx.run(old())?.is_some() => compared,
+            // The two cannot both hold, so use a digest that no string is known to have.
             _ => Condition::Digest(0),
         };
     }
@@ -204,9 +214,10 @@ fn delex(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
 
 fn msetex(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     const BAD_COUNT: &str = "ERR invalid numkeys value";
-    let count = Some(at_least(a[1], 1, BAD_COUNT)?)
-        .filter(|&it| it <= i32::MAX as usize)
-        .ok_or(BAD_COUNT)?;
+    let count = at_least(a[1], 1, BAD_COUNT)?;
+    if count > i32::MAX as usize {
+        return Err(BAD_COUNT.into());
+    }
     let (words, rest) =
         a[2..].split_at_checked(count * 2).ok_or("ERR wrong number of key-value pairs")?;
     let given = Given::parse(rest, &[UNITS, &["nx", "xx", "keepttl"]])?;
@@ -224,8 +235,12 @@ fn lcs(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             )
             .reworded(|it| matches!(it, Error::TooLong { .. }), costly)
     };
-    a[1..3].iter().try_for_each(|key| cx.run(cmd::strlen(key)).map(drop).map_err(reworded))?;
-    let (mut only_len, mut with_indexes, mut with_lens, mut least) = (false, false, false, 0);
+    // A key of the wrong type is reported before a bad option.
+    for key in &a[1..3] {
+        cx.run(cmd::strlen(key)).map_err(reworded)?;
+    }
+    let [mut only_len, mut with_indexes, mut with_lens] = [false; 3];
+    let mut least = 0;
     let mut options = Options(&a[3..]);
     while let Some(word) = options.next_keyword() {
         match &*word {

@@ -39,7 +39,8 @@ pub(super) static SPECS: &[DataCommand] = &[
     spec("bzpopmin", -3, WRITES | BLOCKS, keys(1, -2), |cx, a| blocking_pop(cx, a, Extreme::Min)),
     spec("bzpopmax", -3, WRITES | BLOCKS, keys(1, -2), |cx, a| blocking_pop(cx, a, Extreme::Max)),
     spec("bzmpop", -5, WRITES | BLOCKS, counted(2), |cx, a| {
-        let ((keys, end, count), timeout) = (multi_pop(&a[2..], ENDS)?, timeout(cx, a[1])?);
+        let (keys, end, count) = multi_pop(&a[2..], ENDS)?;
+        let timeout = timeout(cx, a[1])?;
         wait_for_array(cx, (keys, Kind::ZSet), timeout, move |access, keys| {
             cmd::zmpop(keys, end, count).apply(access)
         })
@@ -148,7 +149,8 @@ impl Answer for Popped {
 }
 
 fn blocking_pop(cx: &mut Context<'_, '_>, a: Args<'_>, from: Extreme) -> Outcome {
-    let (keys, timeout) = (&a[1..a.len() - 1], timeout(cx, a[a.len() - 1])?);
+    let keys = &a[1..a.len() - 1];
+    let timeout = timeout(cx, a[a.len() - 1])?;
     wait_for_array(cx, (keys, Kind::ZSet), timeout, move |access, keys| {
         Ok(cmd::zmpop(keys, from, 1).apply(access)?.map(|(key, popped)| Popped(key, popped)))
     })
@@ -160,22 +162,23 @@ fn combine(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     let count = usize::try_from(int(options.value()?)?).ok().filter(|&count| count > 0);
     let no_keys = || Failure::about("ERR at least 1 input key is needed for '", &name, "' command");
     let keys = options.values(count.ok_or_else(no_keys)?)?;
-    for key in keys.iter().filter(|_| !options.0.is_empty()) {
-        if let Some(found) =
-            cx.run(cmd::key_type(key))?.filter(|it| !matches!(it, Kind::Set | Kind::ZSet))
-        {
-            return Err(Error::WrongType {
-                key: Error::boxed_key(key),
-                expected: Kind::ZSet,
-                found,
+    // A key of the wrong type is reported before a bad option.
+    if !options.0.is_empty() {
+        for key in keys {
+            if let Some(found) = cx.run(cmd::key_type(key))?
+                && !matches!(found, Kind::Set | Kind::ZSet)
+            {
+                let key = Error::boxed_key(key);
+                return Err(Error::WrongType { key, expected: Kind::ZSet, found }.into());
             }
-            .into());
         }
     }
     if *name == *b"zintercard" {
         return cx.answer(cmd::zintercard(keys, set::limit(options.0)?));
     }
-    let (mut weights, mut aggregate, mut with_scores) = (Vec::new(), Aggregate::Sum, false);
+    let mut weights = Vec::new();
+    let mut aggregate = Aggregate::Sum;
+    let mut with_scores = false;
     while let Some(word) = options.next_keyword() {
         match &*word {
             b"withscores" if !name.ends_with(b"store") => with_scores = true,

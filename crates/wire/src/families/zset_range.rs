@@ -73,16 +73,20 @@ fn range<'a>(by: By, min: &'a [u8], max: &'a [u8]) -> Outcome<ZRange<'a>> {
     })
 }
 
-/// The two ends and the options. `fixed` is what the command's name says: the kind of range, and
-/// whether it is reversed. Also returns whether scores are wanted.
+/// Reads the two ends of a range and its options. Returns the range, and whether scores are wanted.
+/// `fixed` is set if the command's name decides the kind of range and whether it is reversed.
 fn parse(args: Args<'_>, fixed: Option<(By, bool)>, stores: bool) -> Outcome<(ZRange<'_>, bool)> {
     let (mut by, mut is_reversed) = fixed.unzip();
-    let (mut with_scores, mut offset, mut count, mut options) = (false, 0, -1, Options(&args[2..]));
+    let mut with_scores = false;
+    let (mut offset, mut count) = (0, -1);
+    let mut options = Options(&args[2..]);
     while let Some(word) = options.next_keyword() {
         match &*word {
             b"withscores" if !stores => with_scores = true,
             b"limit" => {
-                (offset, count) = options.values(2).and_then(|it| Ok((int(it[0])?, int(it[1])?)))?
+                let limit = options.values(2)?;
+                offset = int(limit[0])?;
+                count = int(limit[1])?;
             }
             b"rev" if is_reversed.is_none() => is_reversed = Some(true),
             b"byscore" if by.is_none() => by = Some(By::Score),
@@ -101,7 +105,7 @@ fn parse(args: Args<'_>, fixed: Option<(By, bool)>, stores: bool) -> Outcome<(ZR
             );
         }
         (By::Rank, _) => range(by, args[0], args[1])?,
-        // A negative offset passes over everything, and a negative count takes everything.
+        // A negative offset skips every member, and a negative count means no limit.
         (_, false) => range(by, args[0], args[1])?.limit(offset as usize, count as usize),
         (_, true) => range(by, args[1], args[0])?.limit(offset as usize, count as usize),
     };

@@ -10,7 +10,7 @@ use crate::args::{Args, Options, int, is, keyword, not_negative, pairs};
 use crate::context::{Caller, Context};
 use crate::failure::{Failure, Outcome, SYNTAX};
 
-/// The options that `XADD` and `XTRIM` share, as far as they have been read.
+/// The trimming options that `XADD` and `XTRIM` share, filled in as they are parsed.
 #[derive(Default)]
 struct Trimming {
     trim: Option<Trim>,
@@ -19,7 +19,7 @@ struct Trimming {
 }
 
 impl Trimming {
-    /// Takes the option that starts with `word`, and returns whether it is one of these.
+    /// Parses the option that starts with `word`. Returns false if it is not a trimming option.
     fn take(&mut self, word: &[u8], options: &mut Options<'_>) -> Outcome<bool> {
         match (&*keyword(word), options.0) {
             (b"maxlen" | b"minid", [_, ..]) if self.trim.is_some() => {
@@ -49,7 +49,8 @@ impl Trimming {
         Ok(true)
     }
 
-    /// Redis logs an approximate trim as an exact one, but leaves its `LIMIT` in.
+    /// Checks the options against each other. A replayed command may have `LIMIT` without `~`,
+    /// since Redis logs an approximate trim as an exact one but leaves its `LIMIT` in.
     fn finish(self, is_replayed: bool) -> Outcome<Option<Trim>> {
         let is_approximate = self.trim.is_some_and(|trim| trim.is_approximate);
         match (self.trim, self.limit) {
@@ -86,8 +87,9 @@ fn dedup<'a>(option: &str, names: Args<'a>) -> Outcome<Dedup<'a>> {
 }
 
 pub(super) fn add(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (mut wanted, mut trimming, mut options) =
-        (XAddOptions::new(), Trimming::default(), Options(&a[2..]));
+    let mut wanted = XAddOptions::new();
+    let mut trimming = Trimming::default();
+    let mut options = Options(&a[2..]);
     while let Ok(word) = options.value()
         && word != b"*"
     {
@@ -106,7 +108,7 @@ pub(super) fn add(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
             break;
         }
     }
-    // A log has the id that the entry got.
+    // A logged `XADD` has the id that was generated, in place of `*`.
     if wanted.dedup.is_some() && wanted.id != NewId::Auto && cx.caller != Caller::Log {
         return Err(
             "ERR syntax error, IDMP/IDMPAUTO can be used only with auto-generated IDs".into()
@@ -121,9 +123,12 @@ pub(super) fn add(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
 }
 
 pub(super) fn trim(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (mut trimming, mut options) = (Trimming::default(), Options(&a[2..]));
+    let mut trimming = Trimming::default();
+    let mut options = Options(&a[2..]);
     while let Ok(word) = options.value() {
-        trimming.take(word, &mut options)?.then_some(()).ok_or(SYNTAX)?;
+        if !trimming.take(word, &mut options)? {
+            return Err(SYNTAX);
+        }
     }
     if trimming.trim.is_none() {
         trimming.limit.take_if(|limit| *limit == 0);
@@ -140,10 +145,13 @@ pub(super) fn range(cx: &mut Context<'_, '_>, a: Args<'_>, is_reversed: bool) ->
         false => XRange::new(parse::interval(a[2], a[3])?),
         true => XRange::new(parse::interval(a[3], a[2])?).rev(),
     };
-    let (mut count, mut options) = (usize::MAX, Options(&a[4..]));
+    let mut count = usize::MAX;
+    let mut options = Options(&a[4..]);
     while let Ok(word) = options.value() {
-        count =
-            int(options.value().ok().filter(|_| is(word, "count")).ok_or(SYNTAX)?)?.max(0) as usize;
+        if !is(word, "count") {
+            return Err(SYNTAX);
+        }
+        count = int(options.value()?)?.max(0) as usize;
     }
     if count == 0 && has_stream(cx, a[1])? {
         return cx.reply_with(|out| out.null_array());
@@ -166,7 +174,8 @@ pub(super) fn delete(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
 }
 
 pub(super) fn delete_with_references(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (exists, (ids, references)) = (has_stream(cx, a[1])?, parse::deletion(&a[2..])?);
+    let exists = has_stream(cx, a[1])?;
+    let (ids, references) = parse::deletion(&a[2..])?;
     if !exists {
         return cx.reply(vec![Deletion::Missing; ids.len()]);
     }
@@ -174,8 +183,9 @@ pub(super) fn delete_with_references(cx: &mut Context<'_, '_>, a: Args<'_>) -> O
 }
 
 pub(super) fn set_id(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (last_id, mut wanted, mut options) =
-        (parse::id(a[2])?, XSetIdOptions::default(), Options(&a[3..]));
+    let last_id = parse::id(a[2])?;
+    let mut wanted = XSetIdOptions::default();
+    let mut options = Options(&a[3..]);
     while let Some(word) = options.next_keyword() {
         match &*word {
             b"entriesadded" => {
@@ -199,7 +209,9 @@ pub(super) fn configure(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     let old = peek(cx, a[1], |stream| {
         Ok(stream.ok_or(Error::NoSuchKey)?.idempotence().map(|it| it.retention()))
     })?;
-    let (mut seconds, mut names, mut options) = (None, None, Options(&a[2..]));
+    let mut seconds = None;
+    let mut names = None;
+    let mut options = Options(&a[2..]);
     while let Some(word) = options.next_keyword() {
         let (setting, name, most, unit) = match &*word {
             b"idmp-duration" => (&mut seconds, "IDMP-DURATION", Retention::MAX.seconds, "seconds"),
@@ -210,11 +222,15 @@ pub(super) fn configure(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         if setting.is_some() {
             return Err(format!("ERR {name} specified multiple times").into());
         }
-        let value = Some(int(value)? as u64).filter(|it| (1..=most).contains(it));
-        *setting =
-            Some(value.ok_or_else(|| format!("ERR {name} must be between 1 and {most} {unit}"))?);
+        let value = int(value)? as u64;
+        if !(1..=most).contains(&value) {
+            return Err(format!("ERR {name} must be between 1 and {most} {unit}").into());
+        }
+        *setting = Some(value);
     }
-    seconds.or(names).ok_or("ERR At least one parameter must be specified")?;
+    if seconds.is_none() && names.is_none() {
+        return Err("ERR At least one parameter must be specified".into());
+    }
     let old = old.unwrap_or_default();
     cx.answer(cmd::xcfgset(
         a[1],

@@ -1,4 +1,4 @@
-//! Making a consumer group, and moving it.
+//! `XGROUP CREATE` and `XGROUP SETID`.
 
 use shardis_commands::{GroupStart, cmd, existing_group};
 use shardis_keyspace::Error;
@@ -9,9 +9,11 @@ use crate::args::{Args, Options, int};
 use crate::context::Context;
 use crate::failure::{Failure, Outcome};
 
-/// `ENTRIESREAD`, and whether there is a `MKSTREAM`.
+/// Reads the options. Returns the value of `ENTRIESREAD`, and whether `MKSTREAM` was given.
 fn options(a: Args<'_>, may_make: bool) -> Outcome<(Option<u64>, bool)> {
-    let (mut entries_read, mut makes_stream, mut options) = (None, false, Options(&a[5..]));
+    let mut entries_read = None;
+    let mut makes_stream = false;
+    let mut options = Options(&a[5..]);
     while let Some(word) = options.next_keyword() {
         match (&*word, options.0) {
             (b"mkstream", _) if may_make => makes_stream = true,

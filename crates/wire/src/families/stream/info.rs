@@ -22,7 +22,9 @@ impl<F: Fn(&mut Writer)> Answer for Part<F> {
 }
 
 pub(super) fn stream(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    has_stream(cx, a[2])?.then_some(()).ok_or(Error::NoSuchKey)?;
+    if !has_stream(cx, a[2])? {
+        return Err(Error::NoSuchKey.into());
+    }
     let full_count = match a[3..] {
         [] => None,
         [full] if is(full, "full") => Some(DEFAULT_COUNT),
@@ -41,8 +43,9 @@ pub(super) fn stream(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
 }
 
 fn write_stream(out: &mut Writer, stream: &Stream, full_count: Option<usize>, now_ms: u64) {
-    let (marks, blocks, idempotence) =
-        (stream.marks(), stream.blocks().len(), stream.idempotence());
+    let marks = stream.marks();
+    let blocks = stream.blocks().len();
+    let idempotence = stream.idempotence();
     let retention = idempotence.map(|it| it.retention()).unwrap_or_default();
     let names: Vec<_> = idempotence
         .iter()

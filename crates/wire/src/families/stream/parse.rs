@@ -1,4 +1,5 @@
-//! The arguments that several stream commands have, and the checks that Redis makes before it reads them.
+//! Parsing the arguments that stream commands share, and the checks on a key that Redis makes
+//! before it parses them.
 
 use std::ops::RangeInclusive;
 
@@ -27,7 +28,7 @@ pub(super) fn ids(args: Args<'_>) -> Outcome<Ids> {
     args.iter().map(|arg| id(arg)).collect()
 }
 
-/// An id, or `-` or `+` for the least or the greatest.
+/// Reads an id, where `-` is the least id and `+` the greatest.
 pub(super) fn id_or_end(arg: &[u8], default_seq: u64) -> Outcome<Id> {
     match arg {
         b"-" => Ok(Id::MIN),
@@ -36,7 +37,7 @@ pub(super) fn id_or_end(arg: &[u8], default_seq: u64) -> Outcome<Id> {
     }
 }
 
-/// The first id of a range, which `(` leaves out.
+/// Reads the start of a range. A leading `(` makes it exclusive.
 pub(super) fn start(arg: &[u8]) -> Outcome<Id> {
     match arg {
         [b'(', rest @ ..] => id(rest)?.next().ok_or("ERR invalid start ID for the interval".into()),
@@ -68,7 +69,9 @@ pub(super) fn references(arg: &[u8]) -> Outcome<References> {
 
 /// The options of `XDELEX` and `XACKDEL`, with the ids still as text.
 pub(super) fn deletion(args: Args<'_>) -> Outcome<(Args<'_>, References)> {
-    let (mut ids, mut chosen, mut options) = (None, None, Options(args));
+    let mut ids = None;
+    let mut chosen = None;
+    let mut options = Options(args);
     while let Ok(word) = options.value() {
         if is(word, "ids") && !options.0.is_empty() {
             let count =
@@ -82,7 +85,7 @@ pub(super) fn deletion(args: Args<'_>) -> Outcome<(Args<'_>, References)> {
     Ok((ids.ok_or("ERR IDS option is required")?, chosen.unwrap_or_default()))
 }
 
-/// Lends the stream at `key`, without counting a hit or a miss.
+/// Calls `read` with the stream at `key`, without counting a hit or a miss.
 pub(super) fn peek<T>(
     cx: &Context<'_, '_>,
     key: &[u8],

@@ -29,7 +29,8 @@ pub(super) fn acknowledge(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
 }
 
 pub(super) fn acknowledge_and_delete(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
-    let (exists, (ids, references)) = (has_group(cx, a)?, parse::deletion(&a[3..])?);
+    let exists = has_group(cx, a)?;
+    let (ids, references) = parse::deletion(&a[3..])?;
     if !exists {
         return cx.reply(vec![Deletion::Missing; ids.len()]);
     }
@@ -40,7 +41,9 @@ pub(super) fn release(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     check_group(cx, a[1], a[2])?;
     let modes = [("silent", Release::Silent), ("fail", Release::Fail), ("fatal", Release::Fatal)];
     let mut release = choice(a[3], &modes).or(Err("ERR mode must be SILENT, FAIL, or FATAL"))?;
-    let (mut ids, mut force, mut options) = (None, false, Options(&a[4..]));
+    let mut ids = None;
+    let mut force = false;
+    let mut options = Options(&a[4..]);
     while let Ok(word) = options.value() {
         match (&*keyword(word), options.0) {
             (b"force", _) => force = true,
@@ -96,7 +99,8 @@ pub(super) fn claim(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
 pub(super) fn auto_claim(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     const BAD_COUNT: &str = "ERR COUNT must be > 0";
     let min_idle = parse_i64(a[4]).ok_or("ERR Invalid min-idle-time argument for XAUTOCLAIM")?;
-    let (mut scan, mut options) = (AutoClaim::idle_for(idle(min_idle)), Options(&a[6..]));
+    let mut scan = AutoClaim::idle_for(idle(min_idle));
+    let mut options = Options(&a[6..]);
     scan.start = parse::start(a[5])?;
     while let Some(word) = options.next_keyword() {
         match &*word {
@@ -122,7 +126,8 @@ pub(super) fn list(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     let [first, last, count, consumer @ ..] = rest else { return Err(SYNTAX) };
     let count = int(count)?.max(0) as usize;
     let mut range = PendingRange::new(.., count);
-    (range.ids, range.min_idle, range.consumer) =
-        (parse::interval(first, last)?, min_idle, consumer.first().copied());
+    range.ids = parse::interval(first, last)?;
+    range.min_idle = min_idle;
+    range.consumer = consumer.first().copied();
     cx.answer(cmd::xpending_range(a[1], a[2], range))
 }

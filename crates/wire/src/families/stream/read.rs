@@ -24,12 +24,13 @@ struct Request<'a> {
     /// The group and the consumer.
     names: Option<Args<'a>>,
     options: ReadOptions,
-    /// Whether to wait, and for how long.
+    /// `None` without `BLOCK`, and `Some(None)` to block for ever.
     timeout: Option<Option<Duration>>,
 }
 
 fn request<'a>(cx: &Context<'_, '_>, a: Args<'a>, is_grouped: bool) -> Outcome<Request<'a>> {
-    let (mut request, mut options) = (Request::default(), Options(&a[1..]));
+    let mut request = Request::default();
+    let mut options = Options(&a[1..]);
     let only_grouped = |option: &str| match is_grouped {
         true => Ok(()),
         false => Err(format!(
@@ -46,9 +47,13 @@ fn request<'a>(cx: &Context<'_, '_>, a: Args<'a>, is_grouped: bool) -> Outcome<R
                 request.options.count = int(options.value()?)?.try_into().ok().filter(|&it| it > 0)
             }
             (b"group", [_, _, ..]) => {
-                request.names = Some(only_grouped("GROUP").map(|()| options.values(2))??)
+                only_grouped("GROUP")?;
+                request.names = Some(options.values(2)?);
             }
-            (b"noack", _) => request.options.no_ack = only_grouped("NOACK").map(|()| true)?,
+            (b"noack", _) => {
+                only_grouped("NOACK")?;
+                request.options.no_ack = true;
+            }
             (b"claim", [_, ..]) => {
                 only_grouped("CLAIM")?;
                 let ms = parse_i64(options.value()?)
@@ -68,7 +73,7 @@ fn request<'a>(cx: &Context<'_, '_>, a: Args<'a>, is_grouped: bool) -> Outcome<R
     Ok(request)
 }
 
-/// Replies with what `attempt` finds, now or, if the request may wait, later.
+/// Replies with the result of `attempt`. With `BLOCK`, a client waits until there is one.
 fn answer<T: Answer>(
     cx: &mut Context<'_, '_>,
     request: &Request<'_>,
@@ -123,7 +128,8 @@ pub(super) fn read(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     answer(cx, &request, move |access, _| Ok(reader(access)?.map(ByStream)))
 }
 
-/// An entry for a consumer. With `CLAIM`, one that it had not been given comes with its history.
+/// An entry in the reply to `XREADGROUP`. With `CLAIM`, an entry that is read with `>` also has its
+/// idle time and its number of earlier deliveries.
 enum Given {
     Entry(StreamEntry),
     WithHistory(Delivery),
@@ -138,7 +144,8 @@ impl Answer for Given {
     }
 }
 
-/// The id after which a consumer's own entries are wanted, or none for new ones.
+/// Reads an id of `XREADGROUP`. Returns the id after which to list the consumer's pending entries,
+/// or `None` to read new entries.
 fn group_start(id: &[u8]) -> Outcome<Option<Id>> {
     match id {
         b">" => Ok(None),
@@ -148,14 +155,14 @@ fn group_start(id: &[u8]) -> Outcome<Option<Id>> {
             char::from(sign)
         )
         .into()),
-        id => parse::id(id).map(|id| Some(id).filter(|&id| id != Id::MAX)),
+        id => parse::id(id).map(|id| (id != Id::MAX).then_some(id)),
     }
 }
 
 pub(super) fn read_group(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     let request = request(cx, a, true)?;
-    let (names, options) =
-        (request.names.ok_or("ERR Missing GROUP option for XREADGROUP")?, request.options);
+    let names = request.names.ok_or("ERR Missing GROUP option for XREADGROUP")?;
+    let options = request.options;
     let start =
         |(key, id): (&&[u8], &&[u8])| check_group(cx, key, names[0]).and_then(|()| group_start(id));
     let starts = request.keys.iter().zip(request.ids).map(start).collect::<Outcome<Vec<_>>>()?;

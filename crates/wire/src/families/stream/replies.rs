@@ -1,4 +1,4 @@
-//! What the stream commands return, as replies.
+//! Writing the outputs of stream commands as replies.
 
 use std::time::Duration;
 
@@ -39,7 +39,10 @@ answers! {
         delivery.earlier_deliveries.write(out);
     };
     PendingEntry => |entry, out| {
-        let (name, idle_ms) = entry.holder.as_ref().map_or((&[][..], -1), |(name, idle)| (name, idle.as_millis() as i64));
+        let (name, idle_ms) = entry
+            .holder
+            .as_ref()
+            .map_or((&[][..], -1), |(name, idle)| (name, idle.as_millis() as i64));
         vec![&entry.id as &dyn Answer, &name, &idle_ms, &entry.deliveries].write(out);
     };
     PendingSummary => |summary, out| {
@@ -64,7 +67,7 @@ answers! {
     ]);
 }
 
-/// An entry with no fields is one that has been deleted.
+/// An entry with no fields has been deleted, and gets a null in their place.
 fn write_id_and_fields(out: &mut Writer, entry: &StreamEntry) {
     entry.id.write(out);
     match entry.fields.len() {
