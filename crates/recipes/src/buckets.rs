@@ -13,18 +13,20 @@ use crate::state::{Key, check_never_evicts, escaped, numbers, require};
 const MAX_BUCKETS: u32 = 1 << 24;
 const BUCKETS_PER_BATCH: usize = 1024;
 
-/// A hash spread over buckets by the CRC-32 of each field modulo their number, so that it stays packed
-/// and off any one shard. Aim for about a hundred fields a bucket.
+/// A large hash stored as many small hashes, called buckets. Each bucket stays in the compact
+/// encoding, and the load spreads over all shards. A field's bucket is its CRC-32 modulo the number
+/// of buckets. Aim for about a hundred fields a bucket.
 #[derive(Clone, Debug)]
 pub struct BucketedHash<B> {
     backend: B,
-    /// It holds the number of buckets, and their keys start with it.
+    /// The key that holds the number of buckets. It is also the prefix of the buckets' keys.
     key: Arc<str>,
     buckets: u32,
 }
 
 impl<B: Backend> BucketedHash<B> {
-    /// The hash of this name, which is made if it is new. Fails if it has another number of buckets.
+    /// Opens the hash called `name`, and creates it if it is new. Fails if it already exists with a
+    /// different number of buckets.
     pub fn open(backend: &B, name: impl Display, buckets: u32) -> Result<Self> {
         let key = format!("shardis:buckets:{}", escaped(name));
         require(
@@ -68,7 +70,8 @@ impl<B: Backend> BucketedHash<B> {
         /// Removes a field, and returns whether it existed.
         fn remove, remove_async(field: impl ToValue) -> Result<bool> = delete;
 
-        /// How many fields there are. It visits every bucket, each at its own instant.
+        /// How many fields there are. The buckets are counted one by one, so the total is not
+        /// atomic.
         fn len, len_async() -> Result<usize> = count;
 
         /// Removes every field. The number of buckets stays.
@@ -100,7 +103,7 @@ impl<B: Backend> BucketedHash<B> {
         mode.on(&self.backend).run(cmd::hdel(self.bucket_of(&field), field))
     }
 
-    /// The keys of a batch of buckets.
+    /// The keys of one batch of buckets, starting at bucket number `first`.
     fn buckets_from(&self, first: u32) -> Vec<Key> {
         (first..self.buckets).take(BUCKETS_PER_BATCH).map(|number| self.bucket(number)).collect()
     }

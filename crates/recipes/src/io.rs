@@ -1,4 +1,4 @@
-//! Calling a backend from code that is written once, for callers that block and for those that await.
+//! Backend calls for recipes, whose code is written once for both blocking and async callers.
 
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
@@ -11,7 +11,8 @@ use shardis_keyspace::{Alarm, Keyspace, Result, Slot, Value};
 
 const KEYS_PER_BATCH: usize = 256;
 
-/// Declares methods in two forms, which call one private async method with their [`Mode`].
+/// Declares a blocking and an async form of each method. Both call one private async method, and
+/// pass it their [`Mode`].
 macro_rules! two_forms {
     ($(
         $(#[$doc:meta])*
@@ -31,7 +32,8 @@ macro_rules! two_forms {
     )*};
 }
 
-/// Most futures in blocking mode are ready at once, and need no waker.
+/// Runs a future to completion. Most futures in blocking mode are ready at the first poll, so that
+/// poll uses no real waker.
 #[inline(always)]
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     let mut future = pin!(future);
@@ -43,7 +45,7 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Mode {
-    /// Calls hold up the thread, which is the fastest way for a caller that would wait anyway.
+    /// Calls block the thread, which is fastest for a caller that would wait anyway.
     Blocking,
     Async,
 }
@@ -69,13 +71,15 @@ impl<B> Clone for Io<'_, B> {
 impl<B> Copy for Io<'_, B> {}
 
 impl<'a, B: Backend> Io<'a, B> {
-    /// For taking a lock, a permit or a job. A future then does not wait for the sync, during which it could be dropped
-    /// with what it has taken. A crash that loses the taking has ended the taker too.
+    /// Makes async transactions skip the wait for the disk sync, for taking a lock, a permit or a
+    /// job. A future dropped during that wait would lose what it had taken. Skipping is safe, since
+    /// a crash that loses the write also ends the process that made it.
     pub fn to_take(self) -> Self {
         Self { awaits_sync: false, ..self }
     }
 
-    /// Whether a call can simply be made, since it is quick or the caller does not mind.
+    /// Whether to make calls synchronously, because the caller is blocking or the backend never
+    /// waits for a server or a sync.
     #[inline(always)]
     pub fn is_direct(self) -> bool {
         self.mode == Mode::Blocking || self.backend.place().is_quick()
@@ -89,7 +93,8 @@ impl<'a, B: Backend> Io<'a, B> {
         }
     }
 
-    /// As [`Self::run`], for a read of the recipe's own, which is not among the user's hits and misses.
+    /// As [`Self::run`], for a recipe's internal read, which the store does not count as a hit or a
+    /// miss.
     pub async fn read<C: Command>(self, command: C) -> Result<C::Output> {
         let Place::Local(keyspace) = self.backend.place() else { return self.run(command).await };
         let mut access = keyspace.access();
@@ -102,7 +107,7 @@ impl<'a, B: Backend> Io<'a, B> {
         if self.is_direct() { batch.run() } else { Box::pin(batch.run_async()).await }
     }
 
-    /// Its reads are not among the user's hits and misses.
+    /// Runs a transaction whose reads the store does not count as hits or misses.
     #[inline]
     pub async fn transaction<R>(
         self,
@@ -120,7 +125,7 @@ impl<'a, B: Backend> Io<'a, B> {
         }
     }
 
-    /// Changes one key of the backend's own `keyspace`.
+    /// Changes one key of an in-process store. `keyspace` must be the backend's own.
     #[inline(always)]
     pub async fn write<R>(
         self,
@@ -150,8 +155,8 @@ impl<'a, B: Backend> Io<'a, B> {
         }
     }
 
-    /// An alarm that goes off when `key` changes and that is [announced](Self::announce), and
-    /// perhaps at other times. Its times are by the backend's clock.
+    /// An alarm that goes off when a change to `key` is [announced](Self::announce), and perhaps at
+    /// other times too. Its times are by the backend's clock.
     pub async fn alarm(self, key: Option<&[u8]>) -> Result<Alarm> {
         match self.backend.place() {
             Place::Local(keyspace) => keyspace.alarm(key),
@@ -164,8 +169,9 @@ impl<'a, B: Backend> Io<'a, B> {
         }
     }
 
-    /// Tells those who wait for `key` that it has changed. A store's alarms see that for themselves, and a
-    /// server's look again by themselves if this fails.
+    /// Tells the waiters on `key` that it has changed. Only a server needs this, since a store's
+    /// alarms see changes directly. A failure is ignored, since a server's alarms also go off by a
+    /// timer.
     pub async fn announce(self, key: &str) {
         let Place::Server(link) = self.backend.place() else { return };
         match self.mode {
@@ -174,7 +180,8 @@ impl<'a, B: Backend> Io<'a, B> {
         }
     }
 
-    /// Deletes each on its own, since they may lie in different Cluster slots. Returns how many there were.
+    /// Deletes each key with a separate command, since the keys may be in different Cluster slots.
+    /// Returns how many existed.
     pub async fn delete_all(self, keys: &[impl AsRef<[u8]>]) -> Result<usize> {
         let mut deleted = 0;
         for keys in keys.chunks(KEYS_PER_BATCH) {

@@ -1,7 +1,8 @@
 //! A lock with a lease and a fencing token.
 //!
-//! Its key holds `token:owner:deadline`. A token is one more than the last, and no less than the time,
-//! so tokens go on rising after the key has expired or a failover has lost it.
+//! The lock's key holds `token:owner:deadline`. Each token is at least one more than the last, and
+//! at least the current time scaled by `TOKENS_PER_MS`. So tokens keep rising even after the key
+//! has expired or a failover has lost it.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -15,12 +16,13 @@ use crate::io::{Io, Mode, block_on};
 use crate::state::{key_for, lease_ms, numbers};
 use crate::waiting::{Attempt, Line};
 
-/// More than can be handed out.
+/// More tokens than a lock can hand out in a millisecond, so tokens never run ahead of the clock.
 const TOKENS_PER_MS: u64 = 4096;
-/// How long the last token is remembered, which is how far the clock may be set back.
+/// How long the key keeps the last token after a lease ends. Tokens keep rising as long as the
+/// clock is set back by no more than this.
 const KEPT_MS: u64 = 10 * 60 * 1000;
 
-/// Lets one holder in at a time, for as long as its lease.
+/// A mutual-exclusion lock with a lease: its holder loses it when the lease expires.
 #[derive(Clone, Debug)]
 pub struct Lock<B> {
     backend: B,
@@ -40,7 +42,7 @@ pub struct LockGuard<B: Backend> {
 }
 
 impl<B: Backend> Lock<B> {
-    /// The lock of this name. A holder that has not released it after `lease` loses it.
+    /// Opens the lock called `name`. A holder that has not released it after `lease` loses it.
     pub fn new(backend: &B, name: impl Display, lease: Duration) -> Result<Self> {
         let key = key_for(backend, "lock", name)?;
         Ok(Self {
@@ -93,6 +95,8 @@ impl<B: Backend> Lock<B> {
         })
     }
 
+    /// Runs `change` in a transaction, with the stored `[token, owner, deadline]` and the current
+    /// time. All three are zero if the key is missing.
     async fn change<'a, T>(
         &'a self,
         io: Io<'a, B>,
@@ -114,14 +118,14 @@ impl<B: Backend> Lock<B> {
 }
 
 impl<B: Backend> LockGuard<B> {
-    /// A number that is higher for each later holder. Pass it with every write to what the lock
-    /// guards, so that a holder who has lost its lease can be refused there.
+    /// A number that is higher for each later holder. Pass it with every write to the guarded
+    /// resource, so that the resource can refuse a holder whose lease has expired.
     pub fn fencing_token(&self) -> u64 {
         self.token
     }
 
     two_forms! {
-        /// Has the lease end `lease` from now. Fails if it has expired.
+        /// Makes the lease end `lease` from now. Fails if the lease has already expired.
         fn extend, extend_async(lease: Duration) -> Result<()> = renew;
     }
 
@@ -135,12 +139,14 @@ impl<B: Backend> LockGuard<B> {
         block_on(self.end_after(Mode::Blocking, None))
     }
 
-    /// As [`Self::release`], as a future. Dropping the guard instead blocks, for a server or a sync.
+    /// As [`Self::release`], as a future. Prefer this in async code: dropping the guard blocks the
+    /// thread while it waits for a server or a disk sync.
     pub async fn release_async(mut self) -> Result<()> {
         self.is_released = true;
         self.end_after(Mode::Async, None).await
     }
 
+    /// Makes the lease end `ms` from now, or releases the lock if `ms` is `None`.
     async fn end_after(&self, mode: Mode, ms: Option<u64>) -> Result<()> {
         let lock = &self.lock;
         lock.change(mode.on(&lock.backend), |tx, [token, owner, deadline], now| {

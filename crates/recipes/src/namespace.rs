@@ -1,4 +1,4 @@
-//! Keys made of parts that cannot run into each other.
+//! Keys built from escaped parts, so that different parts never give the same key.
 
 use std::fmt::Display;
 
@@ -18,32 +18,34 @@ pub struct Namespace<B> {
 }
 
 impl<B: Backend> Namespace<B> {
-    /// The keys that start with `name` and a colon.
+    /// The namespace of the keys that start with `name` and a colon.
     pub fn new(backend: &B, name: impl Display) -> Self {
         Self { backend: backend.clone(), prefix: escaped(name) + ":" }
     }
 
-    /// The namespace one part deeper.
+    /// A nested namespace, whose prefix is this one's followed by `part`.
     #[must_use]
     pub fn child(&self, part: impl Display) -> Self {
         Self { backend: self.backend.clone(), prefix: self.key(part) + ":" }
     }
 
-    /// As [`Self::child`], with the part in braces. On Redis Cluster its keys then share a slot, and
-    /// can be in one transaction.
+    /// As [`Self::child`], with `id` in braces as a hash tag. On Redis Cluster the new namespace's
+    /// keys then share a slot, and can be in one transaction.
     #[must_use]
     pub fn entity(&self, id: impl Display) -> Self {
-        // Redis takes empty braces for no tag at all, and no other id is escaped as a lone `%`.
-        let id = Some(escaped(id)).filter(|id| !id.is_empty()).unwrap_or("%".into());
+        // Redis does not treat empty braces as a hash tag, so an empty id becomes `%`. No other id
+        // escapes to a lone `%`.
+        let id = escaped(id);
+        let id = if id.is_empty() { "%" } else { id.as_str() };
         Self { backend: self.backend.clone(), prefix: format!("{}{{{id}}}:", self.prefix) }
     }
 
-    /// The key with this last part.
+    /// The key made of this namespace's prefix and `part`.
     pub fn key(&self, part: impl Display) -> String {
         [&*self.prefix, &escaped(part)].concat()
     }
 
-    /// Its keys, and those of the namespaces within it. It scans the whole database.
+    /// The keys of this namespace, including nested namespaces. This scans the whole database.
     pub fn scan(&self) -> impl Iterator<Item = Result<Value>> {
         let pattern = format!("{}*", self.prefix);
         shardis_commands::pages(move |cursor| {
@@ -52,7 +54,8 @@ impl<B: Backend> Namespace<B> {
     }
 
     two_forms! {
-        /// Deletes what [`Self::scan`] finds, a few keys at a time, and returns how many there were.
+        /// Deletes the keys that [`Self::scan`] finds, a few at a time, and returns how many there
+        /// were.
         fn clear, clear_async() -> Result<usize> = delete_all;
     }
 

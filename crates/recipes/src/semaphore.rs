@@ -13,7 +13,7 @@ use crate::io::{Mode, block_on};
 use crate::state::{key_for, lease_ms, require};
 use crate::waiting::{Attempt, Line};
 
-/// Lets a number of holders in at a time, each for as long as its lease.
+/// A counting semaphore with leases: a holder loses its permit when the lease expires.
 #[derive(Clone, Debug)]
 pub struct Semaphore<B> {
     backend: B,
@@ -37,7 +37,8 @@ fn unexpired(now: u64) -> ZRange<'static> {
 }
 
 impl<B: Backend> Semaphore<B> {
-    /// The semaphore of this name. A permit that has not been given back after `lease` expires.
+    /// Opens the semaphore called `name`. A permit that has not been given back after `lease`
+    /// expires.
     pub fn new(backend: &B, name: impl Display, permits: usize, lease: Duration) -> Result<Self> {
         let key = key_for(backend, "semaphore", name)?;
         require(permits > 0, &key, "a semaphore needs at least one permit")?;
@@ -88,8 +89,10 @@ impl<B: Backend> Semaphore<B> {
             .on(&self.backend)
             .to_take()
             .transaction(&[key], |tx| {
-                // There is room unless the permit that expires this many from last is still good.
-                let (now, rank) = (tx.now_ms(), self.permits.min(i64::MAX as usize) as i64 - 1);
+                // With N permits, all are taken exactly when the Nth latest deadline is still in
+                // the future.
+                let now = tx.now_ms();
+                let rank = self.permits.min(i64::MAX as usize) as i64 - 1;
                 let last = tx.read(cmd::zrevrange(key, rank..=rank))?;
                 let until =
                     last.first().map(|(_, deadline)| *deadline as u64).filter(|&at| at > now);
@@ -107,6 +110,7 @@ impl<B: Backend> Semaphore<B> {
         })
     }
 
+    /// Records permit `id` until `deadline`, and makes the key last at least that long.
     fn hold<'a>(&'a self, tx: &mut Transaction<'_, 'a>, id: u64, deadline: u64) {
         tx.queue(cmd::zadd(&*self.key, id, deadline as f64));
         for condition in [ExpireIf::NoTtl, ExpireIf::Later] {
@@ -117,7 +121,7 @@ impl<B: Backend> Semaphore<B> {
 
 impl<B: Backend> Permit<B> {
     two_forms! {
-        /// Has the lease end `lease` from now. Fails if it has expired.
+        /// Makes the lease end `lease` from now. Fails if the lease has already expired.
         fn extend, extend_async(lease: Duration) -> Result<()> = renew;
     }
 
@@ -131,12 +135,14 @@ impl<B: Backend> Permit<B> {
         block_on(self.end_after(Mode::Blocking, None))
     }
 
-    /// As [`Self::release`], as a future. Dropping the permit instead blocks, for a server or a sync.
+    /// As [`Self::release`], as a future. Prefer this in async code: dropping the permit blocks the
+    /// thread while it waits for a server or a disk sync.
     pub async fn release_async(mut self) -> Result<()> {
         self.is_released = true;
         self.end_after(Mode::Async, None).await
     }
 
+    /// Makes the lease end `ms` from now, or releases the permit if `ms` is `None`.
     async fn end_after(&self, mode: Mode, ms: Option<u64>) -> Result<()> {
         let (Semaphore { backend, key, .. }, id) = (&self.semaphore, self.id);
         let key = &**key;

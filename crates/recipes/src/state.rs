@@ -9,20 +9,22 @@ use shardis_commands::{Backend, Internals, Place, ToValue};
 use shardis_keyspace::{KeyProblem, Result, Value};
 use smallvec::SmallVec;
 
-/// What separates parts, makes a Cluster hash tag, means something in a glob, or escapes.
+/// The characters to escape: the separator, the braces of a Cluster hash tag, glob characters, and
+/// the escape character itself.
 const SPECIAL: [char; 9] = [':', '{', '}', '*', '?', '[', ']', '\\', '%'];
-/// Over a thousand years, and far from overflow.
+/// The cap on durations. It is over a thousand years, and still far from overflow.
 const MAX_MS: u64 = 1 << 45;
 
 pub(crate) type Key = SmallVec<u8, 64>;
 
-/// Room for a key on a hot path. It is built in place, since moving it would take longer than a lookup.
-pub(crate) struct KeyRoom {
+/// A buffer in which a hot path builds a key. The key is built in place, since moving it would take
+/// longer than the lookup.
+pub(crate) struct KeyBuffer {
     inline: [u8; 64],
     spilled: Vec<u8>,
 }
 
-impl KeyRoom {
+impl KeyBuffer {
     #[inline(always)]
     pub fn new() -> Self {
         Self { inline: [0; _], spilled: Vec::new() }
@@ -45,13 +47,15 @@ impl KeyRoom {
     }
 }
 
-/// The key of a recipe. It is never evicted, and keys that start with it share its Cluster slot.
+/// The key for a recipe's state. Fails if the backend could evict it. The key has a hash tag, so
+/// keys that start with it share its Cluster slot.
 pub(crate) fn key_for(backend: &impl Backend, kind: &str, name: impl Display) -> Result<String> {
     let key = format!("shardis:{{{kind}:{}}}", escaped(name));
-    check_never_evicts(backend, &key).map(|()| key)
+    check_never_evicts(backend, &key)?;
+    Ok(key)
 }
 
-/// Fails if a key under `shardis:` could be evicted, which in a store none can.
+/// Fails if the backend could evict a key under `shardis:`. An in-process store never does.
 pub(crate) fn check_never_evicts(backend: &impl Backend, key: &str) -> Result<()> {
     match backend.place() {
         Place::Local(_) => Ok(()),
@@ -59,7 +63,7 @@ pub(crate) fn check_never_evicts(backend: &impl Backend, key: &str) -> Result<()
     }
 }
 
-/// Rounded up.
+/// A duration in milliseconds, rounded up and capped at `MAX_MS`.
 pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_nanos().div_ceil(1_000_000).min(MAX_MS.into()) as u64
 }
@@ -72,7 +76,7 @@ pub(crate) fn lease_ms(lease: Duration, key: &str) -> Result<u64> {
     require(!lease.is_zero(), key, "a lease must be longer than zero").map(|()| millis(lease))
 }
 
-/// Numbers with `:` between them.
+/// Parses `N` numbers separated by `:`. The error names `key`.
 pub(crate) fn numbers<T: FromStr, const N: usize>(
     value: &Value,
     key: impl AsRef<[u8]>,
@@ -86,20 +90,21 @@ pub(crate) fn numbers<T: FromStr, const N: usize>(
         .ok_or_else(|| KeyProblem::Undecodable("something else has written to it".into()).at(key))
 }
 
-/// Special characters become `%` and two hex digits, as in a URL.
+/// Replaces each special character with `%` and two hex digits, as in a URL.
 pub(crate) fn escaped(part: impl Display) -> String {
     let part = part.to_string();
     if !part.contains(SPECIAL) {
         return part;
     }
-    part.chars().fold(String::new(), |mut text, c| {
+    let mut text = String::new();
+    for c in part.chars() {
         let _ = if SPECIAL.contains(&c) {
             write!(text, "%{:02X}", c as u8)
         } else {
             text.write_char(c)
         };
-        text
-    })
+    }
+    text
 }
 
 /// Undoes [`escaped`].

@@ -1,4 +1,4 @@
-//! Trying something again whenever it may succeed, with no polling.
+//! Retrying an operation when its key changes or a deadline passes, without polling.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use crate::io::Io;
 
 pub(crate) enum Attempt<T> {
     Done(T),
-    /// It may succeed once the key has changed, or at this time by the backend's clock.
+    /// A retry may succeed once the key has changed, or at this time by the backend's clock.
     Later(Option<u64>),
 }
 
@@ -20,17 +20,21 @@ impl<T> Attempt<T> {
     }
 }
 
-/// The waiters of one handle and its clones. Only the first listens, so that a change wakes one.
+/// The queue of waiters on one handle and its clones. Only the first waiter listens for changes, so
+/// that a change wakes one waiter rather than all.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Line(Arc<async_lock::Mutex<()>>);
 
+/// The instant at which `timeout` ends, or `None` if it never does.
 pub(crate) fn limit_of(timeout: Option<Duration>) -> Option<Instant> {
     Instant::now().checked_add(timeout?)
 }
 
 impl Line {
-    /// Dropping it loses nothing, unless an attempt is waiting for a server. What that has taken stays
-    /// taken until its lease ends.
+    /// Repeats `attempt` until it succeeds or `timeout` passes.
+    ///
+    /// Dropping the future loses nothing, unless an attempt is waiting for a server's reply. A
+    /// lock, permit or job that this attempt took then stays taken until its lease ends.
     pub async fn wait<B: Backend, T, F: Future<Output = Result<Attempt<T>>>>(
         &self,
         (io, key): (Io<'_, B>, &str),

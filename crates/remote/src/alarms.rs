@@ -1,7 +1,8 @@
 //! Lets recipes wait for a key on a server.
 //!
-//! Changes are announced on one channel. A thread repeats each on a small keyspace in this process, whose
-//! alarms and timers then serve as they do for a store.
+//! Recipes announce each changed key on one Pub/Sub channel. A thread listens there, and writes
+//! each announced key in a small in-process keyspace, the mirror. Waiters then use the mirror's
+//! alarms and timers, as they would a store's.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
@@ -14,10 +15,11 @@ use crate::connection::node::Line;
 use crate::routing::servers::Servers;
 
 pub(crate) const CHANNEL: &str = "shardis:changed";
-/// An announcement is lost if its sender dies first, or while the subscription is down.
+/// How often a waiter checks its key without an announcement. An announcement is lost if its sender
+/// dies before sending it, or while the subscription is down.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
-/// This machine's clock, set by the server's.
+/// An estimate of the server's clock: this machine's clock plus the last measured offset.
 #[derive(Default)]
 pub(crate) struct ServerClock {
     ahead_ms: AtomicI64,
@@ -39,7 +41,7 @@ impl Clock for ServerClock {
 #[derive(Default)]
 pub(crate) struct Alarms {
     pub clock: Arc<ServerClock>,
-    /// The keyspace that repeats the announcements. It is made, with its thread, for the first alarm.
+    /// The keyspace in which announced keys are written. The first alarm creates it and its thread.
     mirror: OnceLock<Keyspace>,
 }
 
@@ -57,8 +59,9 @@ impl Alarms {
         let options =
             Options { shards: Some(1), clock: Some(self.clock.clone()), ..Options::default() };
         let keyspace = Keyspace::new(options).expect("the options are valid");
-        let (mirror, line, servers) =
-            (keyspace.clone(), subscribe(servers), Arc::downgrade(servers));
+        let mirror = keyspace.clone();
+        let line = subscribe(servers);
+        let servers = Arc::downgrade(servers);
         // If the thread cannot start, alarms still go off by their timers.
         let thread = std::thread::Builder::new().name("shardis-alarms".into());
         let _ = thread.spawn(move || listen(&servers, line, &mirror));
@@ -81,9 +84,12 @@ fn listen(servers: &Weak<Servers>, mut line: Option<Line>, mirror: &Keyspace) {
                         .write(key, |slot| slot.put_string(b"", None).map(|()| slot.remove()));
                 }
             }
-            // After a failure, or a silence as long as the timeout, which may be one.
+            // Subscribe again after a failure. A read timeout counts too, since the connection may
+            // be dead.
             other => {
-                std::thread::sleep(if other.is_none() { LOOK_AGAIN_AFTER } else { Duration::ZERO });
+                if other.is_none() {
+                    std::thread::sleep(LOOK_AGAIN_AFTER);
+                }
                 line = servers.upgrade().and_then(|servers| subscribe(&servers));
             }
         }

@@ -18,16 +18,19 @@ use crate::routing::servers::{Patience, Servers, pause};
 use crate::routing::topology::fact;
 use crate::watch::Watch;
 
-/// Enough to follow a redirection, or to replace a connection that has gone stale.
+/// The retry time of a handle with few retries. It is enough to follow a redirection, or to replace
+/// a stale connection.
 const SHORT_PATIENCE: Duration = Duration::from_millis(50);
 
-/// A blocking pop asks again this often, and so notices within that time that its future has been dropped.
+/// A blocking pop is sent again at least this often, so it notices within this time that its future
+/// has been dropped.
 const MAX_WAIT: Duration = Duration::from_secs(1);
 
 /// Redis or Valkey behind the typed API of a store. Clones share their connections, across threads too.
 ///
-/// Each call has a connection to itself, and blocks its thread until the reply has come. The calls of
-/// [`to_async`](Backend::to_async) block none, and within a tokio runtime share one connection to each server.
+/// A blocking call has a connection to itself, and blocks its thread until the reply arrives. Calls
+/// through [`to_async`](Backend::to_async) do not block the caller's thread, and within a tokio
+/// runtime they share one connection to each server.
 #[derive(Clone)]
 pub struct Remote {
     pub(crate) servers: Arc<Servers>,
@@ -56,7 +59,8 @@ impl Remote {
         Ok(Self { servers, alarms: Arc::default(), is_known_to_keep: Arc::default(), patience })
     }
 
-    /// A handle on another database, with connections of its own. A Cluster has only database 0, unless it is Valkey 9's.
+    /// A handle on another database, with connections of its own. A Cluster has only database 0,
+    /// unless it runs Valkey 9.
     pub fn db(&self, index: usize) -> Result<Self> {
         match index {
             _ if index == self.servers.settings.db => Ok(self.clone()),
@@ -68,7 +72,8 @@ impl Remote {
         }
     }
 
-    /// `PUBLISH`: sends a message to a channel's subscribers, and returns how many one server reached.
+    /// `PUBLISH`: sends a message to a channel's subscribers, and returns how many received it. In
+    /// a Cluster, the count covers only the server that took the command.
     pub fn publish(&self, channel: impl Key, message: impl ToValue) -> Result<usize> {
         self.exchange(&[publication(channel.as_ref(), &message.to_bytes())]).remove(0).read()
     }
@@ -79,7 +84,8 @@ impl Remote {
         self.exchange_async(vec![request], None).await.remove(0).read()
     }
 
-    /// A section of `INFO` from each primary, or from none if this user may not have it.
+    /// A section of `INFO` from each primary. The list is empty if `INFO` is unavailable to this
+    /// user.
     pub(crate) fn info(&self, section: &str) -> Result<Vec<Value>> {
         match self
             .servers
@@ -106,7 +112,7 @@ impl Remote {
     }
 }
 
-/// The policy in an `INFO`, if it evicts.
+/// The `maxmemory_policy` in an `INFO` reply, if the server can evict keys under it.
 pub(crate) fn evicting_policy(info: &Value) -> Option<&str> {
     fact(info, "maxmemory_policy")
         .filter(|&policy| policy != "noeviction" && fact(info, "maxmemory") != Some("0"))

@@ -1,5 +1,6 @@
-//! Follows a Sentinel group's failovers as they happen. The old primary takes writes for some seconds
-//! more, and then drops them, so waiting for an error would lose those.
+//! Follows a Sentinel group's failovers as they happen. The old primary accepts writes for some
+//! seconds after a failover and then discards them, so a client that waited for an error would lose
+//! those writes.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -11,17 +12,22 @@ use crate::connection::url::Address;
 use crate::routing::servers::Servers;
 use crate::routing::topology::ask_sentinel;
 
-/// The sentinel that leads a failover names the new primary from the first of these on, and the others from the second.
+/// The events after which a sentinel reports the new primary. The sentinel that leads the failover
+/// does so from the first event, and the other sentinels from the second.
 const EVENTS: [&str; 2] = ["+failover-state-reconf-slaves", "+switch-master"];
 const RECONNECT_AFTER: Duration = Duration::from_millis(500);
 
-/// Listens to each sentinel on a thread, which ends within the timeout once `servers` has gone.
+/// Starts a thread to listen to each sentinel. The threads end within the timeout once `servers` is
+/// dropped.
 pub(crate) fn follow(servers: &Arc<Servers>) -> Result<()> {
-    for address in servers.settings.seeds.iter().filter(|_| servers.settings.group.is_some()) {
+    if servers.settings.group.is_none() {
+        return Ok(());
+    }
+    for address in &servers.settings.seeds {
         let node =
             Node::new(address.clone(), (&servers.settings.sentinel_login, 0), &servers.settings);
-        let (weak, primary) =
-            (Arc::downgrade(servers), servers.topology().primaries[0].address.clone());
+        let weak = Arc::downgrade(servers);
+        let primary = servers.topology().primaries[0].address.clone();
         let thread = std::thread::Builder::new().name("shardis-sentinel".into());
         thread
             .spawn(move || listen(&weak, &node, primary))
@@ -38,12 +44,13 @@ fn subscribe(sentinel: &Arc<Node>) -> Option<Line> {
 fn listen(servers: &Weak<Servers>, sentinel: &Arc<Node>, mut named: Address) {
     let mut line = None;
     loop {
-        // A silence as long as the timeout may be a failure.
+        // The connection is replaced even after a read timeout, since it may be dead.
         line = line.or_else(|| subscribe(sentinel));
         let Some(servers) = servers.upgrade() else { return };
-        let (settings, group) =
-            (&servers.settings, servers.settings.group.as_deref().unwrap_or_default());
-        // Only a change counts, so that a sentinel that lags behind cannot undo what another has told.
+        let settings = &servers.settings;
+        let group = settings.group.as_deref().unwrap_or_default();
+        // Switch only when this sentinel's answer changes, so that a lagging sentinel cannot undo a
+        // switch that another one reported.
         if let Ok(primary) = ask_sentinel(&sentinel.address, group, settings)
             && primary != named
             && servers.switch_to(&primary).is_ok()
@@ -52,7 +59,11 @@ fn listen(servers: &Weak<Servers>, sentinel: &Arc<Node>, mut named: Address) {
         }
         drop(servers);
         match &mut line {
-            Some(_) => line = line.and_then(|mut line| line.receive().ok().map(|_| line)),
+            Some(subscribed) => {
+                if subscribed.receive().is_err() {
+                    line = None;
+                }
+            }
             None => std::thread::sleep(RECONNECT_AFTER),
         }
     }

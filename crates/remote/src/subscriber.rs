@@ -1,6 +1,6 @@
 //! Subscriptions on a server.
 //!
-//! A thread keeps the connection, and passes what it hears to the inbox of a subscriber in this process.
+//! A thread owns the connection, and passes each message to the inbox of an in-process subscriber.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
@@ -22,10 +22,11 @@ use crate::remote::Remote;
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(100);
 
-/// Some subscriptions on a server, and the messages that have come by them. Dropping it ends them.
+/// A set of subscriptions on a server, and the messages received through them. Dropping the
+/// subscriber ends the subscriptions.
 ///
-/// When its connection is lost it subscribes again. What was published meanwhile is gone, so it then gives
-/// [`Lagged`], whose count is a least one.
+/// If the connection is lost, the subscriber reconnects and subscribes again. Messages published in
+/// between are lost, so it then returns [`Lagged`], whose count is only a lower bound.
 pub struct RemoteSubscriber {
     inbox: Subscriber,
     changes: mpsc::UnboundedSender<Change>,
@@ -41,12 +42,11 @@ struct Change {
 impl Remote {
     /// A subscriber with no subscriptions yet. It has a thread and a connection of its own.
     pub fn subscriber(&self) -> Result<RemoteSubscriber> {
-        let (inbox, (changes, receiver)) =
-            (Arc::new(Broker::default()).subscriber(), mpsc::unbounded_channel());
-        let (remote, feeder) = (self.clone(), inbox.feeder());
+        let inbox = Arc::new(Broker::default()).subscriber();
+        let (changes, receiver) = mpsc::unbounded_channel();
         let listener = Listener {
-            remote,
-            feeder,
+            remote: self.clone(),
+            feeder: inbox.feeder(),
             changes: receiver,
             names: Default::default(),
             sent: VecDeque::new(),
@@ -78,7 +78,7 @@ macro_rules! changes {
 
 impl RemoteSubscriber {
     changes! {
-        /// `SUBSCRIBE`: adds a channel, and returns once the server has.
+        /// `SUBSCRIBE`: adds a channel, and returns once the server has confirmed it.
         fn subscribe, subscribe_async(channel) = Channel, true;
         /// `PSUBSCRIBE`: adds every channel that matches a glob pattern.
         fn psubscribe, psubscribe_async(pattern) = Pattern, true;
@@ -99,7 +99,8 @@ impl RemoteSubscriber {
         self.inbox.try_recv()
     }
 
-    /// Waits for the next message, for as long as `timeout`: a `Duration`, or `None` for ever.
+    /// Waits up to `timeout` for the next message. `timeout` is a `Duration`, or `None` to wait for
+    /// ever.
     pub fn recv(
         &mut self,
         timeout: impl Into<Option<Duration>>,
@@ -123,7 +124,7 @@ struct Listener {
     remote: Remote,
     feeder: Feeder,
     changes: mpsc::UnboundedReceiver<Change>,
-    /// The channels and the patterns that the server has agreed to.
+    /// The subscriptions that the server has confirmed: channels first, then patterns.
     names: [BTreeSet<Value>; 2],
     /// For each command that has no reply yet, the change that it makes, if any.
     sent: VecDeque<Option<Change>>,
@@ -151,7 +152,7 @@ impl Listener {
         }
     }
 
-    /// Ends with `Ok` once the subscriber has gone.
+    /// Serves one connection until it fails. Returns `Ok` once the subscriber has been dropped.
     async fn listen(&mut self, node: &Arc<Node>, has_missed: &mut bool) -> io::Result<()> {
         let mut wire = Wire::connect(node.clone()).await?;
         for (topic, names) in [Topic::Channel, Topic::Pattern].into_iter().zip(&self.names) {
@@ -160,8 +161,10 @@ impl Listener {
                 self.sent.push_back(None);
             }
         }
-        // Only a reply shows that a quiet connection is alive.
-        let (mut timer, mut has_heard) = (pin!(sleep(node.timeout)), true);
+        // A quiet connection may be dead, so the timer sends a `PING` and expects a reply before it
+        // next fires.
+        let mut timer = pin!(sleep(node.timeout));
+        let mut has_heard = true;
         poll_fn(|context| {
             while let Poll::Ready(change) = self.changes.poll_recv(context) {
                 let Some(change) = change else { return Poll::Ready(Ok(())) };
@@ -172,7 +175,8 @@ impl Listener {
                 has_heard = true;
                 while let Some(reply) = wire.next_reply()? {
                     self.hear(reply);
-                    // Told only now, so that whoever then looks for what was missed can miss no more.
+                    // The gap is reported only once every subscription is restored. A caller that
+                    // then catches up on what it missed cannot miss anything more.
                     if self.sent.is_empty() && std::mem::take(has_missed) {
                         self.feeder.note_gap();
                     }
@@ -204,8 +208,8 @@ impl Listener {
                 else {
                     return;
                 };
-                let (names, outcome) =
-                    (&mut self.names[usize::from(topic == Topic::Pattern)], reply.read::<()>());
+                let names = &mut self.names[usize::from(topic == Topic::Pattern)];
+                let outcome = reply.read::<()>();
                 if outcome.is_ok() {
                     let _ = if is_added { names.insert(name) } else { names.remove(&name) };
                 }

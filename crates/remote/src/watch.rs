@@ -1,4 +1,5 @@
-//! A transaction's connection. It is never replaced, since a new one would watch nothing.
+//! A transaction's connection. It is never replaced during the transaction, since a new connection
+//! would have lost the `WATCH`.
 
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ const UNWATCH: &[u8] = b"*1\r\n$7\r\nUNWATCH\r\n";
 
 pub(crate) struct Watch {
     servers: Arc<Servers>,
-    /// Absent once it has failed or been redirected, after which the transaction starts again.
+    /// `None` once the connection has failed or a reply was a redirection. The transaction then
+    /// starts again.
     line: Option<Line>,
     now_ms: u64,
     kinds: Vec<(Value, Result<Option<Kind>>)>,
@@ -22,7 +24,8 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    /// While a slot is being moved, its transactions wait for that to end.
+    /// Watches `keys` on the server that owns them. While their slot is being migrated, this
+    /// retries until the migration ends or `patience` runs out.
     pub fn start(servers: &Arc<Servers>, keys: &[&[u8]], patience: Patience) -> Result<Self> {
         let (start, mut tries) = (std::time::Instant::now(), 0);
         loop {
@@ -44,7 +47,10 @@ impl Watch {
     }
 
     fn on(servers: &Arc<Servers>, mut line: Line, keys: &[&[u8]]) -> Result<Self> {
-        let mut requests = Vec::from_iter((!keys.is_empty()).then(|| Request::raw("WATCH", keys)));
+        let mut requests: Vec<Request> = Vec::new();
+        if !keys.is_empty() {
+            requests.push(Request::raw("WATCH", keys));
+        }
         requests.extend(keys.iter().map(|key| Request::raw("TYPE", &[key])));
         requests.push(Request::for_time());
         let bytes: Vec<_> = requests.iter().map(Request::as_bytes).collect();
@@ -91,12 +97,14 @@ impl Watching for Watch {
 
     fn commit(&mut self, requests: &[Request]) -> Result<Option<Vec<Frame>>> {
         let Some(mut line) = self.line.take() else { return Ok(None) };
-        // Writes that rest on no read cannot conflict.
+        // A transaction that has read nothing cannot conflict, so its keys are unwatched.
         let is_blind = !self.has_read && !requests.is_empty();
         let mut parts = vec![if is_blind { UNWATCH } else { &[] }, MULTI];
         parts.extend(requests.iter().map(Request::as_bytes).chain([EXEC]));
         let reply = line.send(&parts.concat()).and_then(|()| {
-            is_blind.then(|| line.receive()).transpose()?;
+            if is_blind {
+                line.receive()?;
+            }
             receive_exec(
                 &mut || line.receive(),
                 requests.iter().map(|request| request.commands).sum(),

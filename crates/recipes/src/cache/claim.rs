@@ -1,7 +1,8 @@
 //! How a load learns that a set or a delete has overtaken it.
 //!
-//! A store gives the load a ticket. On a server the load has a token under a side key, which `set`,
-//! `delete` and `clear` remove. Either way, the value's own key is left alone until there is a value.
+//! A load takes a claim on its key before it starts. On a store the claim is a ticket. On a server
+//! it is a random token under a separate key, the side key, which `set`, `delete` and `clear`
+//! remove. Either way, the value's own key is not written until there is a value.
 
 use std::time::Duration;
 
@@ -15,7 +16,8 @@ use super::flight::Flight;
 use crate::io::Io;
 use crate::state::numbers;
 
-/// A load on a server that takes longer is not stored. It bounds how long a dead process's token stays.
+/// How long a token lasts, which bounds how long a dead process's token stays. A load on a server
+/// that takes longer is not stored.
 pub(super) const TOKEN_TTL: Duration = Duration::from_secs(600);
 
 /// The side key of `key`, in the Cluster slot of `tag`.
@@ -36,7 +38,7 @@ pub(super) struct NewEntry {
 #[derive(Clone, Copy)]
 pub(super) enum Lifetime {
     NotKept,
-    /// With no time, for ever.
+    /// Kept for `ms` milliseconds, or for ever if that is `None`.
     Kept {
         ms: Option<u64>,
     },
@@ -55,14 +57,15 @@ impl NewEntry {
         }
     }
 
-    /// How to set it on a server, if it is kept.
+    /// The `SET` options that store this entry on a server, or `None` if it is not to be kept.
     pub fn options(&self) -> Option<SetOptions<'static>> {
         let Lifetime::Kept { ms } = self.lifetime else { return None };
         Some(SetOptions::new().ttl(ms.map_or(NewTtl::Clear, |ms| Expiry::InMs(ms).into())))
     }
 }
 
-/// Callers that miss a key with no write between them get the same claim.
+/// The right to store a loaded answer, unless the key is written first. Callers that miss a key
+/// with no write between them get the same claim.
 pub(super) enum Claim<'a> {
     Ticket(&'a Keyspace, Ticket<'a>),
     Token { side: Vec<u8>, token: u128 },
@@ -81,7 +84,7 @@ impl<'a> Claim<'a> {
         Ok(Self::Token { side, token })
     }
 
-    /// The load that all who have this claim share.
+    /// The load shared by all callers that have this claim.
     pub fn flight(&self) -> Flight {
         match self {
             Self::Ticket(_, ticket) => Flight::of(ticket),
@@ -101,7 +104,7 @@ impl<'a> Claim<'a> {
         })
     }
 
-    /// Ends it with nothing to store.
+    /// Ends the claim without storing anything.
     pub async fn give_up<B: Backend>(&self, io: Io<'_, B>) -> Result<()> {
         match self {
             Self::Ticket(_, ticket) => ticket.void(),
@@ -112,7 +115,7 @@ impl<'a> Claim<'a> {
         Ok(())
     }
 
-    /// Ends it, and unless it was void gives the key `entry`.
+    /// Ends the claim, and stores `entry` under the key unless the claim was already void.
     pub async fn redeem<B: Backend>(
         &self,
         io: Io<'_, B>,
@@ -143,7 +146,8 @@ async fn redeem_token<'a, B: Backend>(
         if !is_token(values.pop().flatten(), token) {
             return Ok(());
         }
-        // A plain `SET` from another client leaves the token.
+        // A plain `SET` from another client does not remove the token, so the key is also compared
+        // with its state when the load began.
         let is_overtaken = match value {
             Some(value) => *before != Some((value, tx.read(cmd::expire_time(key))?)),
             None => false,

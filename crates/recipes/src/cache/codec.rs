@@ -6,18 +6,20 @@ use std::sync::Arc;
 use shardis_commands::{FromValue, ToValue};
 use shardis_keyspace::{AnyValue, Attachment, Entry};
 
-/// Turns values into bytes and back. An error is the reason, in words.
+/// Turns values into bytes and back. An error is a message that says what went wrong.
 pub trait Codec<V> {
-    /// Whether decoding is about as fast as copying. It then runs under a store's lock, which saves the copy.
+    /// Whether decoding is about as fast as copying. If so, decoding runs under the store's lock,
+    /// which saves copying the bytes out first.
     const IS_CHEAP: bool = false;
 
-    /// The bytes to store.
+    /// Encodes a value as the bytes to store.
     fn encode(value: &V) -> Result<Vec<u8>, String>;
 
-    /// The value that was stored.
+    /// Decodes a value from the stored bytes.
     fn decode(bytes: &[u8]) -> Result<V, String>;
 
-    /// Whether a store keeps each value beside its bytes, through the next three.
+    /// Whether a store keeps each decoded value beside its bytes. If so, the codec implements
+    /// `attachment`, `attached` and `downcast`.
     #[doc(hidden)]
     const IS_SHARED: bool = false;
 
@@ -37,7 +39,8 @@ pub trait Codec<V> {
     }
 }
 
-/// The codec of [`Cache::shared`](super::Cache::shared): values in an `Arc`, which are encoded as by `C`.
+/// The codec of [`Cache::shared`](super::Cache::shared). It holds values in an `Arc`, and encodes
+/// them with `C`.
 #[derive(Clone, Copy, Debug)]
 pub struct Shared<C>(PhantomData<C>);
 
@@ -68,7 +71,8 @@ impl<T: Send + Sync + 'static, C: Codec<T>> Codec<Arc<T>> for Shared<C> {
     }
 }
 
-/// The codec of [`Cache::in_memory`](super::Cache::in_memory). It stores a few fixed bytes, which decode as nothing.
+/// The codec of [`Cache::in_memory`](super::Cache::in_memory). It stores a fixed placeholder for
+/// every value, and never decodes one.
 #[derive(Clone, Copy, Debug)]
 pub struct InMemory;
 
@@ -82,7 +86,7 @@ impl<T> Codec<T> for InMemory {
     }
 }
 
-/// Text, bytes and numbers, stored as `set` stores them.
+/// The codec for text, bytes and numbers. It stores them as the `set` command does.
 #[derive(Clone, Copy, Debug)]
 pub struct Plain;
 
@@ -99,14 +103,15 @@ impl<V: ToValue + FromValue> Codec<V> for Plain {
     }
 }
 
-/// Any serde type, stored as JSON.
+/// The codec for any serde type. It stores values as JSON.
 #[cfg(feature = "serde")]
 #[derive(Clone, Copy, Debug)]
 pub struct Json;
 
 #[cfg(feature = "serde")]
 impl<V: serde::Serialize + serde::de::DeserializeOwned> Codec<V> for Json {
-    /// JSON writes NaN as null, which would then miss on every read.
+    /// Fails for a value whose JSON has a `null` and does not decode. JSON writes NaN as `null`, so
+    /// such an entry would miss on every read.
     fn encode(value: &V) -> Result<Vec<u8>, String> {
         let bytes = serde_json::to_vec(value).map_err(|error| error.to_string())?;
         if memchr::memmem::find(&bytes, b"null").is_some() {

@@ -1,4 +1,4 @@
-//! Making an entry from an answer.
+//! Building the entry to store for an answer: its bytes, tags and lifetime.
 
 use rand::RngExt;
 use shardis_commands::{Backend, ExpireIf, Expiry, Internals, Place, SetOptions, cmd};
@@ -11,7 +11,8 @@ use super::stored::{self, Terms};
 use crate::io::Io;
 use crate::state::{millis, numbers, require};
 
-/// An idle entry stays up to this share longer, so that a use seldom has to write.
+/// An entry outlives its idle timeout by up to `1 / IDLE_SLACK_DIVISOR` of that timeout, so that a
+/// hit seldom has to write a new deadline.
 const IDLE_SLACK_DIVISOR: u64 = 16;
 const MAX_IDLE_SLACK_MS: u64 = 1000;
 
@@ -25,7 +26,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         )
     }
 
-    /// The version of each of this handle's tags. One that has none gets one.
+    /// The key and current version of each of this handle's tags. A tag with no version gets a
+    /// random one.
     pub(super) async fn stamps(&self, io: Io<'_, B>) -> Result<Vec<(Value, u64)>> {
         let mut stamps = Vec::new();
         for tag in &self.settings.tags {
@@ -46,7 +48,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         Ok(stamps)
     }
 
-    /// Has the versions of an entry's tags last as long as it does.
+    /// Makes the version keys of an entry's tags last at least as long as the entry: `ms` more
+    /// milliseconds, or for ever.
     pub(super) async fn keep_tags(
         &self,
         io: Io<'_, B>,
@@ -70,8 +73,11 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
     }
 
     pub(super) fn attachment(&self, value: &V, terms: &Terms, bytes: &[u8]) -> Option<Attachment> {
-        let weigh = || self.weigher.as_ref().map_or(2 * bytes.len(), |weigher| weigher(value));
-        let attachment = C::IS_SHARED.then(|| C::attachment(value, weigh()))??;
+        if !C::IS_SHARED {
+            return None;
+        }
+        let heap_bytes = self.weigher.as_ref().map_or(2 * bytes.len(), |weigher| weigher(value));
+        let attachment = C::attachment(value, heap_bytes)?;
         Some(if terms.stamps.is_empty() { attachment } else { attachment.hidden() })
     }
 
@@ -79,7 +85,7 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         answer.map(C::encode).transpose().map_err(|why| KeyProblem::Unencodable(why).at(key))
     }
 
-    /// The TTL of an answer, which is zero if it is not to be kept.
+    /// The TTL of an answer. Zero means that it is not to be stored, and `None` that it has no TTL.
     pub(super) fn ttl_ms(&self, answer: Option<&V>) -> Option<u64> {
         let Settings { ttl_ms, not_found_ms, jitter_ms, .. } = *self.settings;
         let Some(value) = answer else { return not_found_ms.or(Some(0)) };
@@ -91,7 +97,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         })
     }
 
-    /// Completes the terms of an answer that has this TTL, and says how long it is kept.
+    /// Returns how long to keep an answer with this TTL. Also sets `terms.until_ms` if the answer
+    /// needs it, and makes its tags last as long as it does.
     pub(super) async fn prepare(
         &self,
         io: Io<'_, B>,

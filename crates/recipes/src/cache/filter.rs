@@ -11,25 +11,31 @@ use crate::state::{check_never_evicts, escaped, require};
 const IDS_PER_BATCH: usize = 256;
 
 impl<B: Backend, V, C> Cache<B, V, C> {
-    /// The filter's key, and the key that says it has every id.
+    /// The filter's key, and the key whose presence marks the filter as complete.
     fn filter_keys(&self) -> [String; 2] {
         ["", ":full"]
             .map(|end| format!("shardis:{{filter:{}}}{end}", escaped(&self.settings.prefix)))
     }
 
-    /// Tells the filter of every id that exists. From then on, no other is loaded.
+    /// Adds `ids`, which must be all the ids that exist, to the Bloom filter. From then on, an id
+    /// that the filter rules out is not loaded.
     pub fn fill_filter(&self, ids: impl IntoIterator<Item: ToValue>) -> Result<()> {
-        let ([filter, full], mut ids) = (self.filter_keys(), ids.into_iter());
+        let [filter, full] = self.filter_keys();
+        let mut ids = ids.into_iter();
         require(self.settings.bloom.is_some(), &filter, "the cache has no Bloom filter")?;
         check_never_evicts(&self.backend, &filter)?;
-        while let batch @ [_, ..] = &ids.by_ref().take(IDS_PER_BATCH).collect::<Vec<_>>()[..] {
-            block_on(self.add_to_filter(Mode::Blocking, batch))?;
+        loop {
+            let batch: Vec<_> = ids.by_ref().take(IDS_PER_BATCH).collect();
+            if batch.is_empty() {
+                break;
+            }
+            block_on(self.add_to_filter(Mode::Blocking, batch.as_slice()))?;
         }
         self.backend.set(full, true)
     }
 
     two_forms! {
-        /// Tells the filter, if there is one, of an id that has come to exist. [`Self::set`] does so too.
+        /// Adds a new id to the Bloom filter, if the cache has one. [`Self::set`] does so too.
         fn allow, allow_async(id: impl ToValue) -> Result<()> = add_id;
     }
 
@@ -50,8 +56,9 @@ impl<B: Backend, V, C> Cache<B, V, C> {
     }
 
     pub(super) async fn cannot_exist(&self, io: Io<'_, B>, key: &[u8]) -> Result<bool> {
-        // In this order, so that a filter that is just being filled is not believed.
-        let ([filter, full], id) = (self.filter_keys(), &key[self.settings.prefix.len()..]);
+        let [filter, full] = self.filter_keys();
+        let id = &key[self.settings.prefix.len()..];
+        // The marker is read first, so that a filter that is still being filled is never trusted.
         Ok(io.read(cmd::exists(full)).await? && !io.read(cmd::bf_exists(filter, id)).await?)
     }
 }

@@ -1,4 +1,5 @@
-//! The loads under way in this process, by the ids of their claims, and which of them wait for which.
+//! Request coalescing. A flight is a load under way in this process, shared by all callers with the
+//! same claim. This module also records which flights wait for which, to detect cycles.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,7 +17,7 @@ const GROUPS: usize = 16;
 type Group = Mutex<BTreeMap<u128, Weak<Baton>>>;
 
 static FLIGHTS: PerProcess<[Group; GROUPS]> = PerProcess::new(Default::default);
-/// For each flight whose loader is inside other loads, those loads.
+/// The wait-for graph: for each flight, the flights that must end before it can.
 static NEEDS: PerProcess<Mutex<BTreeMap<u128, Vec<u128>>>> = PerProcess::new(Default::default);
 
 thread_local! {
@@ -27,25 +28,28 @@ thread_local! {
 /// How a load ended.
 pub(super) struct Outcome {
     pub began: Instant,
-    /// The entry's bytes and what is attached to them, or the text of the error.
+    /// The entry's bytes and attached value, or the text of the loader's error.
     pub result: Result<(Vec<u8>, Option<AnyValue>), String>,
 }
 
+/// The mutex that a flight's callers take in turn. It holds the outcome once the load has ended.
 type Baton = async_lock::Mutex<Option<Arc<Outcome>>>;
 
-/// Whoever holds the baton and finds no outcome runs its loader. If that panics or is cancelled, the next
-/// in line does.
+/// One caller's handle on a shared load. The caller that holds the baton and finds no outcome runs
+/// its loader. If that loader panics or is cancelled, the next caller runs its own.
 pub(super) struct Flight {
     id: u128,
     /// Taken only by `drop`.
     baton: Option<Arc<Baton>>,
-    /// Whether it is among the `FLIGHTS`, since it has no ticket to be found by.
+    /// Whether the flight is registered in `FLIGHTS`. A flight with a ticket is not, since callers
+    /// find it through the ticket.
     is_listed: bool,
 }
 
 pub(super) type Turn = async_lock::MutexGuardArc<Option<Arc<Outcome>>>;
 
-/// While it lives, one flight cannot end before another has.
+/// An edge `[waiter, needed]` of the wait-for graph, which is removed on drop. It is `None` for a
+/// caller that is not inside a loader.
 pub(super) struct Need(Option<[u128; 2]>);
 
 fn group(id: u128) -> &'static Group {
@@ -93,9 +97,9 @@ impl Flight {
         run_as(self.id, load)
     }
 
-    /// Runs the one loader of several flights.
+    /// Runs one loader on behalf of several flights.
     pub async fn lead_all<T>(flights: Vec<&Self>, load: impl Future<Output = T>) -> T {
-        // They all need a flight that stands for the loader.
+        // The loader gets a flight id of its own, and each real flight waits for that id.
         let loader = shardis_host::rng().random();
         let need = |flight: &Self| {
             NEEDS.get().lock().entry(flight.id).or_default().push(loader);
@@ -105,8 +109,8 @@ impl Flight {
         run_as(loader, load).await
     }
 
-    /// Notes that the caller will wait for this flight. Gives `None` if the caller is a loader that this
-    /// flight is itself waiting for.
+    /// Records that the caller will wait for this flight. Returns `None` if that would deadlock,
+    /// because the caller is a loader that this flight is itself waiting for.
     pub fn need(&self) -> Option<Need> {
         let Some(caller) = LEADING.get() else { return Some(Need(None)) };
         let mut needs = NEEDS.get().lock();
@@ -140,7 +144,9 @@ impl Drop for Need {
         let Some([caller, needed]) = self.0 else { return };
         let mut needs = NEEDS.get().lock();
         let Some(all) = needs.get_mut(&caller) else { return };
-        all.iter().position(|&it| it == needed).map(|at| all.swap_remove(at));
+        if let Some(at) = all.iter().position(|&it| it == needed) {
+            all.swap_remove(at);
+        }
         if all.is_empty() {
             needs.remove(&caller);
         }

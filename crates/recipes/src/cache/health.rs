@@ -1,4 +1,4 @@
-//! A cache's counts, and how it bears the faults of its store.
+//! A cache's statistics, and how it tolerates faults of its store.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -8,27 +8,29 @@ use shardis_keyspace::{Error, RemoteError, Result};
 
 use crate::counters::Counters;
 
-/// A server that cannot be reached is tried by one call this often.
+/// While a server is unreachable, one call in each such period is let through to probe it.
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const LOG_EVERY: Duration = Duration::from_secs(10);
 
-/// What a [`Cache`](super::Cache) and its clones have done.
+/// The statistics of a [`Cache`](super::Cache) and its clones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CacheStats {
-    /// Lookups that found an answer. For one that may load, it had to be fresh.
+    /// Lookups that found an answer. A lookup that can load, such as `get_or_load`, counts only if
+    /// the answer was fresh.
     pub hits: u64,
-    /// Lookups that did not.
+    /// Lookups that were not hits.
     pub misses: u64,
     /// Misses that waited for another caller's load.
     pub waits: u64,
-    /// Loaders that ran to their end.
+    /// Loader runs that finished, with or without an error.
     pub loads: u64,
-    /// Those of them that failed.
+    /// Loader runs that returned an error.
     pub load_failures: u64,
-    /// The time that they took together.
+    /// The total time of the loader runs that finished.
     pub load_time: Duration,
-    /// Reads and writes that a load had to do without, since the store was full, failing or unreachable.
+    /// Reads and writes that a load skipped or that failed, because the store was full, failing or
+    /// unreachable.
     pub store_faults: u64,
 }
 
@@ -50,10 +52,15 @@ pub(super) struct Health {
     next_log: Mutex<Option<Instant>>,
 }
 
-/// Returns whether the time has come, and if so sets the next.
+/// Returns whether the time in `next` has come. If so, sets `next` to `period` from now.
 fn is_due(next: &Mutex<Option<Instant>>, period: Duration) -> bool {
-    let (now, mut next) = (Instant::now(), next.lock());
-    next.is_none_or(|at| at <= now).then(|| *next = Some(now + period)).is_some()
+    let now = Instant::now();
+    let mut next = next.lock();
+    let has_come = next.is_none_or(|at| at <= now);
+    if has_come {
+        *next = Some(now + period);
+    }
+    has_come
 }
 
 impl Health {
@@ -67,7 +74,7 @@ impl Health {
         self.count(if is_hit { Count::Hits } else { Count::Misses }, 1);
     }
 
-    /// Passes on the answer.
+    /// Counts a hit, and returns `answer` unchanged.
     #[inline(always)]
     pub fn count_hit<T>(&self, answer: T) -> T {
         self.count_lookup(true);
@@ -98,7 +105,8 @@ impl Health {
         }
     }
 
-    /// Whether the store is worth calling. While its server is down, only a few calls try it.
+    /// Whether to call the store. While its server is down, only an occasional probe is let
+    /// through.
     #[inline]
     pub fn may_call(&self) -> bool {
         let may_call = !self.is_down.load(Relaxed) || is_due(&self.next_probe, PROBE_EVERY);
@@ -108,7 +116,8 @@ impl Health {
         may_call
     }
 
-    /// Turns a fault of the store's into `None`, and passes on one of the caller's.
+    /// Turns a fault of the store, such as being full or unreachable, into `None`. An error that is
+    /// the caller's mistake is returned.
     #[inline]
     pub fn tolerate<T>(&self, prefix: &str, outcome: Result<T>) -> Result<Option<T>> {
         if self.is_down.load(Relaxed) && outcome.is_ok() {

@@ -22,14 +22,14 @@ use crate::io::{Io, Mode};
 /// One caller's part in the load of one key.
 struct Load<'a, V> {
     key: &'a [u8],
-    /// Held by the caller that runs the loader, or is reading what came of that.
+    /// The flight's lock, held while this caller runs the loader or reads the load's outcome.
     turn: Option<Turn>,
     need: Option<Need>,
     flight: Flight,
     claim: Option<Claim<'a>>,
     before: Before,
     stale: Option<Option<V>>,
-    /// Absent if the versions of the tags could not be had, and the answer is then not stored.
+    /// `None` if the tags' versions could not be read. The answer is then not stored.
     terms: Option<Terms>,
 }
 
@@ -41,8 +41,8 @@ enum Next<V> {
 }
 
 impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
-    /// Makes a call that a load can do without. Gives `None` for a fault of the store's, and an error for
-    /// one of the caller's.
+    /// Makes a call that a load can do without. Returns `None` for a fault of the store, and an
+    /// error for a mistake by the caller.
     #[inline(always)]
     async fn tolerate<T>(&self, call: impl Future<Output = Result<T>>) -> Result<Option<T>> {
         let health = &self.settings.health;
@@ -52,7 +52,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         health.tolerate(&self.settings.prefix, call.await)
     }
 
-    /// Finishes a lookup that a glance has not answered, up to where it must load.
+    /// Continues a lookup that `glance` did not answer. Returns `Break` with the answer, or
+    /// `Continue` if the key must be loaded.
     async fn look_closer(
         &self,
         io: Io<'_, B>,
@@ -72,12 +73,15 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         Ok(if is_filtered { Break(None) } else { Continue(()) })
     }
 
-    /// The usual miss on a store, with nothing to check and nobody else loading, which needs no waiting.
+    /// The fast path for the usual miss on a store: no Bloom filter, no tags and no other caller
+    /// loading, so nothing to wait for. Returns `None` if the caller must use `begin`.
     #[inline]
     fn begin_alone<'a>(&'a self, key: &'a [u8]) -> Option<Load<'a, V>> {
         let Place::Local(keyspace) = self.backend.place() else { return None };
         let is_plain = self.settings.bloom.is_none() && self.settings.tags.is_empty();
-        (is_plain && self.check_ttls(key).is_ok()).then_some(())?;
+        if !is_plain || self.check_ttls(key).is_err() {
+            return None;
+        }
         let ticket = keyspace.ticket(key).ok().filter(|ticket| !ticket.found_key())?;
         let flight = Flight::of(&ticket);
         // If the turn is free and the ticket is still good, no load for it has ended.
@@ -96,7 +100,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         })
     }
 
-    /// Gets an answer, or the turn to run the loader.
+    /// Returns `Break` with an answer, or `Continue` once it is this caller's turn to run the
+    /// loader.
     async fn begin<'a>(
         &'a self,
         io: Io<'a, B>,
@@ -159,7 +164,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         }))
     }
 
-    /// Waits for the caller's turn, if it has none yet. Its call began at `arrived`.
+    /// Waits for the caller's turn, unless it already has it, and decides what the caller does
+    /// next. `arrived` is when the call began.
     async fn take_turn(
         &self,
         io: Io<'_, B>,
@@ -209,7 +215,7 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         self.tolerate(claim.give_up(io)).await.map(drop)
     }
 
-    /// Stores what a loader found, and passes it to those who wait.
+    /// Stores a loader's answer, and passes it to the waiting callers.
     async fn succeed(
         &self,
         io: Io<'_, B>,
@@ -223,8 +229,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
                 return Box::pin(self.fail(io, load, began, error.to_string())).await?.ok_or(error);
             }
         };
-        let (may_store, mut terms) =
-            (load.terms.is_some() && load.claim.is_some(), load.terms.take().unwrap_or_default());
+        let may_store = load.terms.is_some() && load.claim.is_some();
+        let mut terms = load.terms.take().unwrap_or_default();
         let ttl = (self.ttl_ms(answer.as_ref()), answer.is_some());
         let lifetime =
             if may_store { self.tolerate(self.prepare(io, &mut terms, ttl)).await? } else { None };
@@ -245,7 +251,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         Ok(answer)
     }
 
-    /// Passes a loader's failure to those who wait, and returns the stale answer if there is one.
+    /// Passes a loader's failure to the waiting callers, and returns the stale answer if there is
+    /// one.
     async fn fail(
         &self,
         io: Io<'_, B>,
@@ -258,7 +265,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         Ok(load.stale.take())
     }
 
-    /// `is_missing` says that a glance found no key.
+    /// The rest of `get_or_load`, once `glance` has found no fresh answer. `is_missing` says that
+    /// `glance` found no key at all.
     pub(super) async fn load<E: From<Error> + Display>(
         &self,
         mode: Mode,
@@ -284,7 +292,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         }
     }
 
-    /// It never waits for one key while it has the turn of another, so two such calls cannot wait for each other.
+    /// Looks up several keys and loads the missing ones. A call never waits for one key while it
+    /// holds the turn for another, so two such calls cannot deadlock.
     pub(super) async fn load_many<I: ToValue + Clone, E: From<Error> + Display, F>(
         &self,
         mode: Mode,
@@ -302,7 +311,9 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
                 Glance::Fresh(answer) => Break(self.settings.health.count_hit(answer)),
                 glance => self.look_closer(io, key, matches!(glance, Glance::Missing)).await?,
             };
-            pending.extend(looked.is_continue().then_some(at));
+            if looked.is_continue() {
+                pending.push(at);
+            }
             answers.push(looked.break_value().flatten());
         }
         while !pending.is_empty() {
@@ -332,7 +343,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         Ok(answers)
     }
 
-    /// Runs one loader for several loads, each of which comes with the place of its answer.
+    /// Runs one loader for several loads. Each load comes with the index of its answer in
+    /// `answers`.
     async fn lead_many<I: ToValue, E: From<Error> + Display>(
         &self,
         io: Io<'_, B>,
@@ -340,8 +352,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         loader: impl Future<Output = Result<Vec<(I, V)>, E>>,
         answers: &mut [Option<V>],
     ) -> Result<(), E> {
-        let (began, flights) =
-            (Instant::now(), loads.iter().map(|(_, load)| &load.flight).collect());
+        let began = Instant::now();
+        let flights = loads.iter().map(|(_, load)| &load.flight).collect();
         let loaded = Flight::lead_all(flights, loader).await;
         self.settings.health.count_load(began.elapsed(), loaded.is_err());
         match loaded {

@@ -25,18 +25,21 @@ use self::claim::side_key;
 use self::read::Glance;
 use self::stored::Terms;
 use crate::io::{Io, Mode, block_on};
-use crate::state::KeyRoom;
+use crate::state::KeyBuffer;
 
-/// Where recipes keep their own state.
+/// The prefix of the keys in which recipes keep their own state.
 const RESERVED_PREFIX: &[u8] = b"shardis:";
 
 impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
-    /// The cached value, or else what `load` finds, which is cached. `None` means that there is no such value.
+    /// Returns the cached value. On a miss, runs `load` and caches its answer. `None` means that
+    /// there is no such value.
     ///
-    /// Of the callers in this process that miss a key together, one runs its loader and the others get its
-    /// answer. If it fails, they get [`LoadFailed`](shardis_keyspace::KeyProblem::LoadFailed) with its error's text.
-    /// If it panics, the next runs its own. A loader may use the store and the cache; one that would wait for itself
-    /// gets [`LoadCycle`](shardis_keyspace::KeyProblem::LoadCycle).
+    /// When several callers in this process miss the same key together, one runs its loader and the
+    /// others get its answer. If that loader fails, the others get
+    /// [`LoadFailed`](shardis_keyspace::KeyProblem::LoadFailed) with the error's text. If it
+    /// panics, the next caller runs its own loader. A loader may use the store and the cache, but a
+    /// call that would wait for its own load gets
+    /// [`LoadCycle`](shardis_keyspace::KeyProblem::LoadCycle).
     ///
     /// While the store is full, failing or unreachable, the answer comes from the loader alone.
     #[inline]
@@ -45,8 +48,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         id: impl ToValue,
         load: impl FnOnce() -> Result<Option<V>, E>,
     ) -> Result<Option<V>, E> {
-        let mut room = KeyRoom::new();
-        let key = room.join(self.settings.prefix.as_bytes(), &id);
+        let mut buffer = KeyBuffer::new();
+        let key = buffer.join(self.settings.prefix.as_bytes(), &id);
         match self.glance(key)? {
             Glance::Fresh(answer) => Ok(self.settings.health.count_hit(answer)),
             glance => self.load_blocking((key, matches!(glance, Glance::Missing)), load),
@@ -62,26 +65,28 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         block_on(self.load(Mode::Blocking, key, async { load() }))
     }
 
-    /// As [`Self::get_or_load`], for a loader that is a future. It is polled only if it has to run. If it
-    /// is cancelled, the next caller runs its own.
+    /// As [`Self::get_or_load`], for a loader that is a future. `load` is polled only if this
+    /// caller has to run the load. If this caller is cancelled meanwhile, the next caller runs its
+    /// own loader.
     #[inline]
     pub async fn get_or_load_async<E: From<Error> + Display>(
         &self,
         id: impl ToValue,
         load: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Option<V>, E> {
-        let mut room = KeyRoom::new();
-        let key = room.join(self.settings.prefix.as_bytes(), &id);
+        let mut buffer = KeyBuffer::new();
+        let key = buffer.join(self.settings.prefix.as_bytes(), &id);
         let is_missing = match self.glance(key)? {
             Glance::Fresh(answer) => return Ok(self.settings.health.count_hit(answer)),
             glance => matches!(glance, Glance::Missing),
         };
-        // Boxed, so that a hit does not pay for the size of a load.
+        // The load's large future is boxed, so that it does not enlarge the future of every hit.
         Box::pin(self.load(Mode::Async, (key, is_missing), load)).await
     }
 
-    /// As [`Self::get_or_load`], for each of `ids`. `load` is given those that are missing and that nobody else is
-    /// loading, and returns the ones that exist, in any order. It runs again only if another caller's load is cancelled.
+    /// As [`Self::get_or_load`], for each of `ids`. `load` gets the ids that are missing and that
+    /// no other caller is loading. It returns the values that exist, with their ids, in any order.
+    /// `load` runs again only if another caller's load is cancelled.
     pub fn get_or_load_many<I: ToValue + Clone, E: From<Error> + Display>(
         &self,
         ids: &[I],
@@ -103,24 +108,28 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
     }
 
     two_forms! {
-        /// The cached value, stale or not. It never loads. An entry that does not decode is a miss.
+        /// Returns the cached value, even if it is stale, and never loads. An entry that does not
+        /// decode is a miss.
         fn get, get_async(id: impl ToValue) -> Result<Option<V>> = find_value;
 
         /// As [`Self::get`], but `Some(None)` says that a loader has [found nothing](Self::cache_not_found),
         /// and `None` that nothing is cached.
         fn get_answer, get_answer_async(id: impl ToValue) -> Result<Option<Option<V>>> = find;
 
-        /// Stores a value. A load under way will not overwrite it.
+        /// Stores a value. A load already under way will not overwrite it.
         fn set, set_async(id: impl ToValue, value: &V) -> Result<()> = store;
 
-        /// Removes a value, and returns whether anything was stored. A load under way will not be stored.
+        /// Removes a value, and returns whether anything was stored. The answer of a load already
+        /// under way will not be stored.
         fn delete, delete_async(id: impl ToValue) -> Result<bool> = remove;
 
-        /// Makes a miss of every entry that has [`tag`](Self::tagged), and of what the loads under way with it find.
+        /// Invalidates every entry that has [`tag`](Self::tagged), including the entries that loads
+        /// already under way will store with that tag.
         fn invalidate_tag, invalidate_tag_async(tag: impl ToValue) -> Result<()> = remove_tag;
 
-        /// Removes every key under the prefix, a few at a time, and returns how many there were. Loads under
-        /// way will not be stored. It scans the whole database.
+        /// Removes every key under the prefix, a few at a time, and returns how many there were.
+        /// The answers of loads already under way will not be stored. This scans the whole
+        /// database.
         fn clear, clear_async() -> Result<usize> = remove_all;
     }
 
@@ -131,8 +140,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
 
     #[inline(always)]
     async fn find(&self, mode: Mode, id: impl ToValue) -> Result<Option<Option<V>>> {
-        let mut room = KeyRoom::new();
-        let key = room.join(self.settings.prefix.as_bytes(), &id);
+        let mut buffer = KeyBuffer::new();
+        let key = buffer.join(self.settings.prefix.as_bytes(), &id);
         let answer = match self.glance(key)? {
             Glance::Fresh(answer) => Some(answer),
             Glance::Missing => None,
@@ -166,7 +175,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         io.run(cmd::del(&key)).await
     }
 
-    /// Comes before a write to the key. A store sees that write for itself.
+    /// Stops a load under way from storing its answer. Call this before writing to `key`. Only a
+    /// server needs it, since a store voids the load's ticket on any write.
     async fn void_load(io: Io<'_, B>, key: &[u8]) -> Result<()> {
         let Place::Server(link) = io.backend.place() else { return Ok(()) };
         io.run(cmd::del(side_key(link.tag_beside(key), key))).await.map(drop)

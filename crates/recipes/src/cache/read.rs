@@ -1,4 +1,4 @@
-//! Finding out what a key holds.
+//! Reading and decoding a cache entry.
 
 use shardis_commands::{Backend, ExpireIf, Expiry, Internals, Place, ToValue, Ttl, cmd};
 use shardis_keyspace::{AnyValue, Entry, Result, Value};
@@ -8,18 +8,19 @@ use super::settings::Cache;
 use super::stored::{self, Terms};
 use crate::io::Io;
 
-/// What a first look at a key of a store has shown.
+/// The result of [`Cache::glance`], the fast path of a lookup.
 pub(super) enum Glance<V> {
     Fresh(Option<V>),
     Missing,
-    /// It takes [`Cache::examine`] to tell.
+    /// The fast path cannot tell, so the caller must use [`Cache::examine`].
     Unsure,
 }
 
-/// What a key holds.
+/// The result of [`Cache::examine`].
 pub(super) struct Found<V> {
     pub bytes: Option<Value>,
-    /// Absent unless the bytes decode, and their terms still hold.
+    /// `None` unless the bytes decode and their tags are still valid. `Some(None)` is a cached "not
+    /// found".
     pub answer: Option<Option<V>>,
     pub is_stale: bool,
 }
@@ -31,7 +32,8 @@ impl<V> Default for Found<V> {
 }
 
 impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
-    /// The one read of most lookups, and the one that a store counts as a hit or a miss.
+    /// The fast path of a lookup, and the only read that most lookups need. A store counts only
+    /// this read as a hit or a miss. On a server the result is always `Unsure`.
     #[inline(always)]
     pub(super) fn glance(&self, key: &[u8]) -> Result<Glance<V>> {
         enum Seen<V> {
@@ -75,22 +77,25 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         answer.map_or(Glance::Unsure, Glance::Fresh)
     }
 
-    /// Reads a key in full, which counts as a use of its entry.
+    /// The slow path of a lookup, which also checks tags and staleness. It counts as a use of the
+    /// entry, and so may extend an idle timeout.
     pub(super) async fn examine(&self, io: Io<'_, B>, key: &[u8]) -> Result<Found<V>> {
         let Some((bytes, attached, left_ms)) = self.fetch(io, key).await? else {
             return Ok(Found::default());
         };
-        let (is_attached, stale_ms) = (attached.is_some(), self.settings.stale_ms);
+        let is_attached = attached.is_some();
+        let stale_ms = self.settings.stale_ms;
         let Some((terms, answer)) = self.interpret(io, &bytes, attached).await? else {
             return Ok(Found { bytes: Some(bytes), ..Found::default() });
         };
         let is_stale = stale_ms > 0 && left_ms.is_some_and(|left| left <= stale_ms);
-        if let (Some(value), false) = (&answer, is_stale) {
-            // Neither is worth failing a hit for.
+        if !is_stale && let Some(value) = &answer {
+            // Errors from extending the deadline or attaching the value must not fail a hit.
             if let Some(left_ms) = left_ms.filter(|&left| left <= self.settings.calm_ms()) {
                 let _ = self.prolong(io, (key, &terms), left_ms).await;
             }
-            if let (Place::Local(keyspace), false) = (self.backend.place(), is_attached)
+            if let Place::Local(keyspace) = self.backend.place()
+                && !is_attached
                 && let Some(attachment) = self.attachment(value, &terms, &bytes)
             {
                 let _ =
@@ -100,7 +105,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         Ok(Found { bytes: Some(bytes), answer: Some(answer), is_stale })
     }
 
-    /// A key's bytes, what is attached to them, and if it matters how long it has left.
+    /// A key's bytes, the value attached to them, and the milliseconds until the key expires. A
+    /// server is asked for that time only if the settings need it.
     async fn fetch(
         &self,
         io: Io<'_, B>,
@@ -116,11 +122,8 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         let Some(bytes) = io.run(cmd::get(key)).await? else { return Ok(None) };
         let ttl =
             if self.settings.calm_ms() > 0 { io.run(cmd::ttl(key)).await? } else { Ttl::Never };
-        Ok(Some((
-            bytes,
-            None,
-            if let Ttl::In(left) = ttl { Some(left.as_millis() as u64) } else { None },
-        )))
+        let left_ms = if let Ttl::In(left) = ttl { Some(left.as_millis() as u64) } else { None };
+        Ok(Some((bytes, None, left_ms)))
     }
 
     /// The answer in a key's bytes, unless it does not decode or one of its tags has been invalidated.
@@ -141,7 +144,7 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         Ok(answer.map(decode).transpose().ok().map(|answer| (terms, answer)))
     }
 
-    /// Puts off the deadline of an entry that has been used.
+    /// Extends the deadline of an entry that has just been used, which restarts its idle timeout.
     async fn prolong(
         &self,
         io: Io<'_, B>,

@@ -13,12 +13,13 @@ use super::codec::{InMemory, Plain, Shared};
 use super::health::{CacheStats, Health};
 use crate::state::{Key, millis};
 
-/// Values of one type, each under the prefix and its id, which are loaded when they are missing.
+/// A cache of values of one type, which loads them when they are missing. A value's key is the
+/// cache's prefix followed by the value's id.
 ///
 /// An id is text, bytes, a number, a tuple of those, or with the feature `uuid` a UUID.
 pub struct Cache<B, V, C = Plain> {
     pub(super) backend: B,
-    /// For calls that a load can do without.
+    /// The same backend with few retries, for calls that a load can do without.
     pub(super) hasty: B,
     pub(super) settings: Arc<Settings>,
     pub(super) ttl_of: Option<Hook<V, Duration>>,
@@ -39,26 +40,30 @@ pub(super) struct Settings {
     pub bloom: Option<BloomOptions>,
     /// The keys of the tags that new entries get.
     pub tags: Vec<Value>,
-    /// Names the load of a key that could get no claim.
+    /// Hashes a key to a flight id, so that callers still share a load when the store gives them no
+    /// claim.
     pub hasher: ahash::RandomState,
     pub health: Arc<Health>,
 }
 
 impl Settings {
-    /// An entry with more time left than this is fresh, and needs no more for having been used.
+    /// The time left above which a hit can take the fast path: the entry is not stale, and its idle
+    /// timeout needs no extending.
     #[inline(always)]
     pub fn calm_ms(&self) -> u64 {
         self.stale_ms + self.idle_ms.map_or(0, |idle| idle.saturating_sub(1))
     }
 
-    /// The key that holds a tag's version. It is the cache's own, and so is evicted and cleared with the rest.
+    /// The key that holds a tag's version. It is under the cache's prefix, so it is evicted and
+    /// cleared like the entries.
     pub fn tag_key(&self, tag: &impl ToValue) -> Value {
         [self.prefix.as_bytes(), b"\0tag:", &tag.to_bytes()].concat().into()
     }
 }
 
 impl<B: Backend, V> Cache<B, V> {
-    /// A cache of text, bytes or numbers, under keys that start with `prefix`. They never expire.
+    /// A cache of text, bytes or numbers, under keys that start with `prefix`. By default, entries
+    /// never expire.
     pub fn new(backend: &B, prefix: impl Into<String>) -> Self {
         Self::with_codec(backend, prefix)
     }
@@ -73,8 +78,8 @@ impl<B: Backend, V> Cache<B, V, super::Json> {
 }
 
 impl<B: Backend + InProcess, T: 'static> Cache<B, Arc<T>, Shared<InMemory>> {
-    /// A cache of values that have no encoding, and so are not persisted. `heap_bytes` says how much a value holds
-    /// beyond its own size, since the memory limit counts that.
+    /// A cache of values that have no encoding, and so are not persisted. `heap_bytes` returns how
+    /// many bytes a value owns beyond its own size, which count against the memory limit.
     pub fn in_memory(
         store: &B,
         prefix: impl Into<String>,
@@ -85,7 +90,8 @@ impl<B: Backend + InProcess, T: 'static> Cache<B, Arc<T>, Shared<InMemory>> {
 }
 
 impl<B: Backend, T: 'static, C> Cache<B, Arc<T>, Shared<C>> {
-    /// Says how much a value holds beyond its own size. Otherwise that is taken to be twice its encoding.
+    /// Sets the function that returns how many bytes a value owns beyond its own size. The default
+    /// is twice the length of the value's encoding.
     #[must_use]
     pub fn weigher(self, heap_bytes: impl Fn(&T) -> usize + Send + Sync + 'static) -> Self {
         Self { weigher: Some(Arc::new(move |value: &Arc<T>| heap_bytes(value))), ..self }
@@ -93,7 +99,7 @@ impl<B: Backend, T: 'static, C> Cache<B, Arc<T>, Shared<C>> {
 }
 
 impl<B: Backend, V, C> Cache<B, V, C> {
-    /// As [`Cache::new`], for a codec of the caller's.
+    /// As [`Cache::new`], with a custom [`Codec`](super::Codec).
     pub fn with_codec(backend: &B, prefix: impl Into<String>) -> Self {
         let settings = Settings { prefix: prefix.into(), ..Settings::default() }.into();
         Self {
@@ -106,8 +112,9 @@ impl<B: Backend, V, C> Cache<B, V, C> {
         }
     }
 
-    /// The same cache, with its values in an `Arc`. A store keeps that beside the encoding, so a hit decodes
-    /// nothing. It counts against the memory limit, and goes with any change, expiry or eviction of its key.
+    /// The same cache, with its values in an `Arc`. A store keeps the `Arc` beside the encoded
+    /// bytes, so a hit decodes nothing. The value counts against the memory limit, and the store
+    /// drops it when its key changes, expires or is evicted.
     pub fn shared(self) -> Cache<B, Arc<V>, Shared<C>>
     where
         V: 'static,
@@ -123,21 +130,22 @@ impl<B: Backend, V, C> Cache<B, V, C> {
         self
     }
 
-    /// Has each value expire after `ttl`.
+    /// Makes each value expire after `ttl`.
     #[must_use]
     pub fn ttl(self, ttl: Duration) -> Self {
         self.with(|it| it.ttl_ms = Some(millis(ttl)))
     }
 
-    /// Has each value expire after the time that `ttl_of` gives for it, in place of [`Self::ttl`]. A value
-    /// that gets zero is not kept.
+    /// Makes each value expire after the time that `ttl_of` returns for it, in place of
+    /// [`Self::ttl`]. A value with a TTL of zero is not stored.
     #[must_use]
     pub fn ttl_by(self, ttl_of: impl Fn(&V) -> Duration + Send + Sync + 'static) -> Self {
         Self { ttl_of: Some(Arc::new(ttl_of)), ..self }
     }
 
-    /// Has a value expire once it has not been read for `idle`, or at the end of its TTL if that comes first. It may
-    /// stay a sixteenth longer, and at most a second, so that few reads have to write.
+    /// Makes a value expire once it has not been read for `idle`, or at the end of its TTL if that
+    /// comes first. So that few reads have to write a new deadline, a value may stay longer by a
+    /// sixteenth of `idle`, up to one second.
     #[must_use]
     pub fn expire_after_idle(self, idle: Duration) -> Self {
         self.with(|it| it.idle_ms = Some(millis(idle)))
@@ -155,8 +163,9 @@ impl<B: Backend, V, C> Cache<B, V, C> {
         self.with(|it| it.not_found_ms = Some(millis(ttl)))
     }
 
-    /// Keeps an answer for `window` past its TTL. One caller then loads it again, and the others get
-    /// the stale one at once. So does that caller, if the load fails.
+    /// Keeps an answer for `window` past its TTL. During that time one caller reloads it, while the
+    /// others get the stale answer at once. If the reload fails, that caller gets the stale answer
+    /// too.
     #[must_use]
     pub fn serve_stale(self, window: Duration) -> Self {
         self.with(|it| it.stale_ms = millis(window))
@@ -169,14 +178,15 @@ impl<B: Backend, V, C> Cache<B, V, C> {
         self.with(|it| it.bloom = Some(options))
     }
 
-    /// A handle on the same cache, whose sets and loads give their entries `tag` too, for [`Self::invalidate_tag`].
-    /// A hit on an entry reads one more key for each of its tags.
+    /// A handle on the same cache that also adds `tag` to every entry that it sets or loads.
+    /// [`Self::invalidate_tag`] invalidates those entries. A hit on an entry reads one more key for
+    /// each of its tags.
     #[must_use]
     pub fn tagged(&self, tag: impl ToValue) -> Self {
         self.clone().with(|it| it.tags.push(it.tag_key(&tag)))
     }
 
-    /// What this cache and its clones have done since it was made.
+    /// The statistics of this cache and its clones since it was created.
     pub fn stats(&self) -> CacheStats {
         self.settings.health.stats()
     }

@@ -1,32 +1,34 @@
-//! What a cache keeps under a key.
+//! The format of a cache's entries.
 //!
-//! A value is stored as it is, so that other clients can read and write it. Anything else starts with
-//! a mark, and so does a value that happens to start with the mark.
+//! A plain value is stored unchanged, so that other clients can read and write it. Any other entry
+//! starts with `MARK`. A value that happens to start with `MARK` is escaped.
 //!
 //! ```text
 //! MARK none                      there is no such value
 //! MARK value: bytes              a value that starts with the mark
-//! MARK terms: until: u64, tags: u32, then for each (length: u32, its key, its version: u64), then one of the others
-//! MARK loading: ..               the token of an unfinished load, in format version 1. It is a miss
+//! MARK terms: until: u64, tags: u32, then for each tag (length: u32, key, version: u64),
+//!                                then a plain value or one of the two forms above
+//! MARK loading: ..               an unfinished load's token, in format version 1; read as a miss
 //! ```
 
 use shardis_keyspace::Value;
 
 const MARK: &[u8] = b"\0shardis:";
 
-/// What an answer depends on, beside its key's deadline.
+/// The conditions for an answer to be valid, apart from its key's deadline.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Terms {
-    /// The end of its TTL, if being used puts off its deadline.
+    /// When the answer's TTL ends. Set only with an idle timeout, where each use extends the key's
+    /// deadline.
     pub until_ms: Option<u64>,
-    /// The key of each of its tags, and the version that this must still hold.
+    /// The key of each of the answer's tags, and the version that the key must still hold.
     pub stamps: Vec<(Value, u64)>,
 }
 
-/// The encoded value, or that there is none.
+/// The encoded value, or `None` for a cached "not found".
 pub(super) type Answer<'a> = Option<&'a [u8]>;
 
-/// The answer in `bytes`, if that is all that they have.
+/// The answer in `bytes`, or `None` if they hold terms or a load's token.
 #[inline(always)]
 pub(super) fn plain(bytes: &[u8]) -> Option<Answer<'_>> {
     let Some(rest) = bytes.strip_prefix(MARK) else { return Some(Some(bytes)) };

@@ -3,9 +3,10 @@
 //! ```text
 //! bucket: | floor | entry | entry | ..       entry, and floor: | fingerprint: 21 bits | time: 59 bits |, little-endian
 //! ```
-//! An id's time is when its allowance will be whole again, in ticks since the Unix epoch. An id with no entry has the
-//! floor's. A full bucket makes room by folding its earliest entry into the floor. So it may deny an id too soon, but
-//! never allows one too much.
+//! An id's time is when its allowance will be full again, in ticks since the Unix epoch. An id with
+//! no entry uses the floor's time. A full bucket makes room by evicting the entry with the earliest
+//! time, and raising the floor to at least that time. So a bucket may deny an id too soon, but
+//! never allows it too much.
 
 use std::any::TypeId;
 use std::fmt::{self, Display, Write};
@@ -19,7 +20,7 @@ pub(super) const ENTRY_BYTES: usize = 10;
 pub(super) const CAPACITY: usize = 128;
 const MAX_GROWTH: usize = 32;
 const FINGERPRINT_BITS: u32 = 21;
-/// In the year 2262.
+/// The latest time that an entry can hold, which is in the year 2262.
 pub(super) const MAX_TIME: u64 = (1 << (8 * ENTRY_BYTES as u32 - FINGERPRINT_BITS)) - 1;
 
 #[derive(Clone, Copy, Default)]
@@ -43,11 +44,12 @@ impl Entry {
     }
 }
 
-/// The number of an id's bucket among a power of two, and its fingerprint, which is not zero.
+/// An id's bucket number and its fingerprint, which is never zero. `buckets` must be a power of
+/// two.
 #[inline]
 pub(super) fn locate(id: &impl Display, buckets: u32) -> (u32, u32) {
     let mut hasher = IdHasher(0xCBF2_9CE4_8422_2325);
-    // An id that fails to display is what it has written so far.
+    // If the id's `Display` fails, the text written so far serves as the id.
     let _ = match as_ipv4(id) {
         Some(address) => hasher.write_address(address),
         None => write!(hasher, "{id}"),
@@ -56,12 +58,14 @@ pub(super) fn locate(id: &impl Display, buckets: u32) -> (u32, u32) {
     (hash as u32 & (buckets - 1), (hash >> (64 - FINGERPRINT_BITS)).max(1) as u32)
 }
 
-/// Most ids are addresses, and `Display` would take a third of their checks' time.
+/// The id as an IPv4 address, if it is one. Most ids are addresses, and formatting one through
+/// `Display` would take a third of a check's time.
 #[inline(always)]
 #[allow(unsafe_code)]
 fn as_ipv4<T>(id: &T) -> Option<Ipv4Addr> {
     let (type_id, id) = (typeid::of::<T>(), std::ptr::from_ref(id));
-    // SAFETY: each read is of the type that `T` has just been seen to be, which has no lifetime.
+    // SAFETY: the pointer comes from a live `&T`, and each branch reads it as the type whose id
+    // equals `T`'s. Both types are `Copy` and have no lifetimes, so equal ids mean the same type.
     let address = unsafe {
         if type_id == TypeId::of::<Ipv4Addr>() {
             IpAddr::V4(id.cast::<Ipv4Addr>().read())
@@ -74,11 +78,12 @@ fn as_ipv4<T>(id: &T) -> Option<Ipv4Addr> {
     if let IpAddr::V4(address) = address { Some(address) } else { None }
 }
 
-/// FNV-1a, which takes a text in any pieces and needs no buffer. It is part of the stored format.
+/// FNV-1a, which hashes text the same however it is split, and so needs no buffer. The choice of
+/// hash is part of the stored format.
 struct IdHasher(u64);
 
 impl IdHasher {
-    /// Writes what `Display` would.
+    /// Hashes the same text that the address's `Display` would write.
     #[inline]
     fn write_address(&mut self, address: Ipv4Addr) -> fmt::Result {
         for (separator, octet) in ["", ".", ".", "."].into_iter().zip(address.octets()) {
@@ -117,7 +122,7 @@ impl<'a> Bucket<'a> {
         self.0.first().map_or(0, |&floor| Entry(floor).time())
     }
 
-    /// Each with its offset.
+    /// The entries after the floor, each with its byte offset in the string.
     #[inline]
     pub fn entries(self) -> impl Iterator<Item = (usize, Entry)> {
         self.0.iter().enumerate().skip(1).map(|(at, &entry)| (at * ENTRY_BYTES, Entry(entry)))
@@ -130,19 +135,22 @@ impl<'a> Bucket<'a> {
         found.map_or((self.floor(), None), |(offset, entry)| (entry.time(), Some(offset)))
     }
 
-    /// What it takes to store `entry`, which was `found` there or not. Entries before `spent` say nothing.
+    /// The writes that store `entry`. `found` is the offset of the id's current entry, if it has
+    /// one. An entry with a time before `idle_before` belongs to an idle id, and may be
+    /// overwritten.
     #[inline]
-    pub fn put(self, entry: Entry, found: Option<usize>, spent: u64) -> Writes {
+    pub fn put(self, entry: Entry, found: Option<usize>, idle_before: u64) -> Writes {
         if let Some(offset) = found {
             return [(offset, entry)].into();
         }
         match self.entries().min_by_key(|(_, entry)| entry.time()) {
-            Some((offset, earliest)) if earliest.time() < spent => [(offset, entry)].into(),
+            Some((offset, earliest)) if earliest.time() < idle_before => [(offset, entry)].into(),
             Some((offset, earliest)) if self.0.len() > CAPACITY => {
                 [(0, Entry::new(0, earliest.time().max(self.floor()))), (offset, entry)].into()
             }
             _ => {
-                // It grows in steps, since each moves it. The spare entries are zero, and so spent.
+                // The string grows by several entries at a time, since each growth moves it. The
+                // spare entries have time zero, so they count as idle and get reused.
                 let held = self.0.len().saturating_sub(1);
                 let last = (held + held.clamp(1, MAX_GROWTH)).min(CAPACITY);
                 [(last * ENTRY_BYTES, Entry::default()), ((held + 1) * ENTRY_BYTES, entry)].into()
@@ -157,15 +165,15 @@ pub(super) fn len_for(writes: &Writes) -> usize {
     writes.iter().map(|(offset, _)| offset + ENTRY_BYTES).max().unwrap_or(0)
 }
 
-/// Makes `writes` to a copy of a bucket.
+/// Applies `writes` to a copy of a bucket, and grows the copy if needed.
 pub(super) fn apply(bytes: &mut Vec<u8>, writes: &Writes) {
     bytes.resize(bytes.len().max(len_for(writes)), 0);
-    writes
-        .iter()
-        .for_each(|(offset, entry)| bytes[*offset..][..ENTRY_BYTES].copy_from_slice(&entry.0));
+    for (offset, entry) in writes.iter() {
+        bytes[*offset..][..ENTRY_BYTES].copy_from_slice(&entry.0);
+    }
 }
 
-/// The first millisecond in which `time` says nothing.
+/// The first millisecond in which an entry with this `time` counts as idle, and may be dropped.
 #[inline]
 pub(super) fn expiry_ms(time: u64) -> u64 {
     time.div_ceil(TICKS_PER_MS) + u64::from(!time.is_multiple_of(TICKS_PER_MS))

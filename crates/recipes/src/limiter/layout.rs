@@ -1,4 +1,5 @@
-//! How many buckets the limiters of a database have, and bringing what is stored into that many.
+//! Choosing how many buckets each limiter in a database has, and moving stored state to fit that
+//! number.
 //!
 //! ```text
 //! shardis:limit            the number of buckets, a power of two
@@ -17,12 +18,12 @@ use crate::state::{Key, numbers, unescaped};
 const COUNT_KEY: &str = "shardis:limit";
 pub(super) const PREFIX: &str = "shardis:limit:";
 const MAX_BUCKETS: usize = 1 << 16;
-/// A limiter takes at most one part in this many of a store's limit.
+/// A limiter takes at most `1 / SHARE_DIVISOR` of a store's memory limit or key limit.
 const SHARE_DIVISOR: usize = 3;
-/// With its key, its deadline and its share of the index.
+/// The memory that a full bucket takes, including its key, its deadline and its share of the index.
 const FULL_BUCKET_BYTES: usize = (CAPACITY + 1) * ENTRY_BYTES + 70;
 
-/// `stem` is the prefix and the limiter's name.
+/// The key of a bucket. `stem` is `PREFIX` followed by the limiter's name.
 fn bucket_key(stem: &[u8], number: u32) -> Key {
     let mut key = Key::from(stem);
     key.push(b'#');
@@ -36,14 +37,18 @@ pub(super) fn parse<'a>(bytes: Option<&'a [u8]>, key: &[u8]) -> Result<Bucket<'a
     Bucket::new(bytes.unwrap_or_default()).ok_or_else(foreign)
 }
 
-/// The first limiter sets the number, and one that finds a lower limit on its store lowers it.
+/// The number of buckets for each limiter in this database. The first limiter stores the number. A
+/// later limiter lowers it if the store's limit has become too small for it.
 pub(super) fn bucket_count(backend: &impl Backend) -> Result<u32> {
     let mut most = MAX_BUCKETS;
     if let Place::Local(keyspace) = backend.place() {
         let access = keyspace.access();
-        let by_bytes = access.max_memory()?.map(|bound| bound.limit / FULL_BUCKET_BYTES);
-        let limits = by_bytes.into_iter().chain(access.max_keys()?.map(|bound| bound.limit));
-        most = limits.map(|limit| limit / SHARE_DIVISOR).fold(most, usize::min);
+        if let Some(bound) = access.max_memory()? {
+            most = most.min(bound.limit / FULL_BUCKET_BYTES / SHARE_DIVISOR);
+        }
+        if let Some(bound) = access.max_keys()? {
+            most = most.min(bound.limit / SHARE_DIVISOR);
+        }
     }
     let most = 1 << most.max(1).ilog2();
     let stored = block_on(Mode::Blocking.on(backend).read(cmd::get(COUNT_KEY)))?;
@@ -53,21 +58,22 @@ pub(super) fn bucket_count(backend: &impl Backend) -> Result<u32> {
     }
     backend.scan(&format!("{PREFIX}*")).try_for_each(|key| move_into(backend, &key?, most))?;
     match backend.set(COUNT_KEY, most) {
-        // The next limiter works out the same number.
+        // A full store cannot record the number, but the next limiter computes the same one.
         Err(error) if error.is_full() => Ok(most),
         outcome => outcome.map(|()| most),
     }
 }
 
-/// Moves a key's state to where it belongs among `buckets`. That may be done twice.
+/// Moves a key's state to the right bucket out of `buckets`. Repeating a move is harmless.
 fn move_into(backend: &impl Backend, key: &Value, buckets: u32) -> Result<()> {
-    let (Some(text), io) = (key.as_str(), Mode::Blocking.on(backend)) else { return Ok(()) };
+    let Some(text) = key.as_str() else { return Ok(()) };
+    let io = Mode::Blocking.on(backend);
     let Some(value) = block_on(io.read(cmd::get(key)))? else { return Ok(()) };
     let (mut floor, mut entries) = (0, Vec::new());
     let target = match (text[PREFIX.len()..].split_once(':'), text.rsplit_once('#')) {
         (Some((name, id)), _) => {
-            let ([ns], (number, fingerprint)) =
-                (numbers::<u128, 1>(&value, key)?, bucket::locate(&unescaped(id), buckets));
+            let [ns] = numbers::<u128, 1>(&value, key)?;
+            let (number, fingerprint) = bucket::locate(&unescaped(id), buckets);
             entries.push(Entry::new(
                 fingerprint,
                 ns.div_ceil(TICK_NS.into()).min(MAX_TIME.into()) as u64,
@@ -98,7 +104,7 @@ fn move_into(backend: &impl Backend, key: &Value, buckets: u32) -> Result<()> {
         }
         let bucket = parse(Some(&bytes), &target)?;
         let last = bucket.entries().map(|(_, entry)| entry.time()).fold(bucket.floor(), u64::max);
-        // The key that it comes from takes more, and is about to go.
+        // A full store may accept this write: the source key takes more room, and is deleted next.
         tx.needs_no_room();
         tx.queue(cmd::set_ex(target.clone(), bytes, Expiry::AtMs(bucket::expiry_ms(last).max(1))));
         Ok(())

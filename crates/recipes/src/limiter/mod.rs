@@ -1,7 +1,7 @@
 //! A rate limiter, by the generic cell rate algorithm.
 //!
-//! Outsiders choose how many ids there are, so ids share a fixed number of [buckets](bucket). A bucket expires once
-//! its ids are idle.
+//! Untrusted clients control how many ids there are, so ids share a fixed number of
+//! [buckets](bucket), which bounds the memory. A bucket expires once its ids are idle.
 
 mod bucket;
 mod layout;
@@ -16,41 +16,41 @@ use shardis_keyspace::{Result, Slot};
 use self::bucket::{Bucket, ENTRY_BYTES, Entry, MAX_TIME, TICKS_PER_MS, Writes, expiry_ms};
 use crate::counters::Counters;
 use crate::io::{Io, Mode, block_on};
-use crate::state::{KeyRoom, check_never_evicts, escaped, millis, require};
+use crate::state::{KeyBuffer, check_never_evicts, escaped, millis, require};
 use crate::waiting::limit_of;
 
-/// A century. A whole burst takes no longer than this to come back.
+/// The longest time that a full burst may take to refill: a century, in ticks.
 const MAX_WINDOW: u64 = 36_525 * 86_400_000 * TICKS_PER_MS;
 
-/// Gives each id an allowance, which comes back evenly as time passes.
+/// A rate limiter. Each id has an allowance of requests, which refills at a steady rate.
 ///
-/// It takes at most a third of a store's limit, and at most 90 MB, which is room for 8 million ids at a time. With
-/// more, some are denied too soon, and none is allowed too much.
+/// A limiter takes at most a third of a store's limit, and at most 90 MB, which holds 8 million
+/// active ids. With more ids than fit, some are denied too soon, but none is allowed too much.
 #[derive(Clone, Debug)]
 pub struct RateLimiter<B> {
     backend: B,
-    /// What its keys start with.
+    /// The prefix of this limiter's bucket keys.
     stem: Arc<str>,
     buckets: u32,
-    /// How many ticks one unit takes to come back.
+    /// How many ticks it takes to refill one unit of allowance.
     interval: u64,
     burst: u32,
-    /// Denied, and allowed.
+    /// The counts of denied and of allowed requests, in that order.
     counts: Arc<Counters<2>>,
 }
 
-/// What a [`RateLimiter`] says to a request.
+/// A [`RateLimiter`]'s answer to a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum Decision {
-    /// It may go ahead, and has been counted.
+    /// The request may go ahead, and has been charged to the id's allowance.
     Allowed {
-        /// How many more could go now.
+        /// How many more requests from this id would be allowed now.
         remaining: u32,
     },
-    /// It may not, and has not been counted.
+    /// The request is refused, and has not been charged to the id's allowance.
     Denied {
-        /// When it could.
+        /// How long until the same request would be allowed.
         retry_after: Duration,
     },
 }
@@ -62,7 +62,7 @@ impl Decision {
     }
 }
 
-/// What a [`RateLimiter`] and its clones have decided.
+/// Counts of the decisions made by a [`RateLimiter`] and its clones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LimiterStats {
@@ -80,17 +80,18 @@ struct Request<'a> {
     cost: u32,
 }
 
-/// A decision, and what it changes.
+/// A decision, and the changes that it makes to the bucket.
 struct Verdict {
     decision: Decision,
     writes: Writes,
-    /// The bucket must last until the first of these. If it would not, it gets the second, so that few requests change it.
+    /// `[needed, extended]`. The bucket must last until `needed`. If it would expire sooner, its
+    /// deadline becomes `extended`, so that few requests have to change the deadline.
     deadlines_ms: [u64; 2],
 }
 
 impl<B: Backend> RateLimiter<B> {
-    /// The limiter of this name. An idle id may make `limit` requests at once, and then `limit` more
-    /// spread over each `period`.
+    /// Opens the limiter called `name`. An idle id may make `limit` requests at once, and then
+    /// `limit` more spread over each `period`.
     pub fn new(backend: &B, name: impl Display, limit: u32, period: Duration) -> Result<Self> {
         // No hash tag, so that the buckets spread over a Cluster.
         let stem = format!("{}{}#", layout::PREFIX, escaped(name));
@@ -101,7 +102,8 @@ impl<B: Backend> RateLimiter<B> {
         )?;
         check_never_evicts(backend, &stem)?;
         let interval = (millis(period) * TICKS_PER_MS).div_ceil(limit.into());
-        let (buckets, counts) = (layout::bucket_count(backend)?, Arc::default());
+        let buckets = layout::bucket_count(backend)?;
+        let counts = Arc::default();
         Self { backend: backend.clone(), stem: stem.into(), buckets, interval, burst: 1, counts }
             .with_burst(limit)
     }
@@ -124,11 +126,11 @@ impl<B: Backend> RateLimiter<B> {
         self.check_many_async(id, 1)
     }
 
-    /// Decides on a request that counts as `cost`, which may be no more than the burst.
+    /// Decides on a request that counts as `cost` requests. Fails if `cost` is more than the burst.
     #[inline]
     pub fn check_many(&self, id: impl Display, cost: u32) -> Result<Decision> {
-        let mut room = KeyRoom::new();
-        let request = self.request(&mut room, &id, cost)?;
+        let mut buffer = KeyBuffer::new();
+        let request = self.request(&mut buffer, &id, cost)?;
         let Place::Local(keyspace) = self.backend.place() else {
             return Ok(self.count(block_on(self.decide(Mode::Blocking, request))?.0));
         };
@@ -142,17 +144,18 @@ impl<B: Backend> RateLimiter<B> {
         if Mode::Async.on(&self.backend).is_direct() {
             return self.check_many(id, cost);
         }
-        let mut room = KeyRoom::new();
-        let request = self.request(&mut room, &id, cost)?;
+        let mut buffer = KeyBuffer::new();
+        let request = self.request(&mut buffer, &id, cost)?;
         Ok(self.count(Box::pin(self.decide(Mode::Async, request)).await?.0))
     }
 
     two_forms! {
-        /// Waits until a request from `id` is allowed, and counts it. Returns false once `timeout` has passed.
+        /// Waits until a request from `id` is allowed, and charges it to the allowance. Returns
+        /// false once `timeout` has passed.
         fn acquire, acquire_async(id: impl Display, timeout: impl Into<Option<Duration>>) -> Result<bool> = wait;
     }
 
-    /// What this limiter and its clones have decided since it was made.
+    /// Counts of the decisions that this limiter and its clones have made since it was created.
     pub fn stats(&self) -> LimiterStats {
         let [denied, allowed] = self.counts.totals();
         LimiterStats { allowed, denied }
@@ -170,8 +173,9 @@ impl<B: Backend> RateLimiter<B> {
         id: impl Display,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<bool> {
-        let (mut room, limit) = (KeyRoom::new(), limit_of(timeout.into()));
-        let request = self.request(&mut room, &id, 1)?;
+        let mut buffer = KeyBuffer::new();
+        let limit = limit_of(timeout.into());
+        let request = self.request(&mut buffer, &id, 1)?;
         loop {
             match self.decide(mode, request).await? {
                 (Decision::Denied { retry_after }, now)
@@ -188,7 +192,7 @@ impl<B: Backend> RateLimiter<B> {
     #[inline(always)]
     fn request<'a>(
         &self,
-        room: &'a mut KeyRoom,
+        buffer: &'a mut KeyBuffer,
         id: &impl Display,
         cost: u32,
     ) -> Result<Request<'a>> {
@@ -198,10 +202,10 @@ impl<B: Backend> RateLimiter<B> {
             "the cost is more than the burst, so it can never be allowed",
         )?;
         let (number, fingerprint) = bucket::locate(id, self.buckets);
-        Ok(Request { key: room.join(self.stem.as_bytes(), &number), fingerprint, cost })
+        Ok(Request { key: buffer.join(self.stem.as_bytes(), &number), fingerprint, cost })
     }
 
-    /// Also returns the time of the decision.
+    /// Returns the decision, and the backend's time in milliseconds when it was made.
     async fn decide(&self, mode: Mode, request: Request<'_>) -> Result<(Decision, u64)> {
         let io = mode.on(&self.backend);
         let Place::Local(keyspace) = self.backend.place() else {
@@ -263,11 +267,13 @@ impl<B: Backend> RateLimiter<B> {
     #[inline(always)]
     fn judge(&self, bucket: Bucket<'_>, request: Request<'_>, now_ms: u64) -> Verdict {
         let now = now_ms.saturating_mul(TICKS_PER_MS).min(MAX_TIME);
-        // The clock moves by milliseconds, so what came back during the last one is still there to use.
-        let spent = (now + 1).saturating_sub(TICKS_PER_MS);
+        // The clock moves in whole milliseconds, so allowance that refilled during the last
+        // millisecond is still available. Only an earlier time counts as idle.
+        let idle_before = (now + 1).saturating_sub(TICKS_PER_MS);
         let (time, found) = bucket.find(request.fingerprint);
-        let from = if time < spent { now } else { time };
-        // Under another quota, or before the clock went back, it may have owed more than it can now.
+        let from = if time < idle_before { now } else { time };
+        // The stored time can be later than `latest` if it was written under another quota, or
+        // before the clock went back. It is then capped.
         let latest = now + self.interval * u64::from(self.burst);
         let next = from.min(latest) + self.interval * u64::from(request.cost);
         let decision = match latest.checked_sub(next) {
@@ -278,9 +284,10 @@ impl<B: Backend> RateLimiter<B> {
                 retry_after: Duration::from_millis((next - latest).div_ceil(TICKS_PER_MS)),
             },
         };
-        let (time, mut writes) = (next.min(latest), Writes::new());
+        let time = next.min(latest);
+        let mut writes = Writes::new();
         if decision.is_allowed() || from > latest {
-            writes = bucket.put(Entry::new(request.fingerprint, time), found, spent);
+            writes = bucket.put(Entry::new(request.fingerprint, time), found, idle_before);
         }
         if bucket.floor() > latest {
             writes.push((0, Entry::new(0, latest)));

@@ -1,4 +1,4 @@
-//! Jobs, and what a queue says of them.
+//! Jobs, their options, and the results that a queue reports.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use shardis_keyspace::{Result, Value};
 
 use crate::state::numbers;
 
-/// When a job is delivered.
+/// A job's delay and priority, which decide when it is delivered.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct JobOptions {
-    /// Not before this has passed.
+    /// The job is not delivered until this much time has passed.
     pub delay: Duration,
-    /// Among the jobs that are due, the highest goes first.
+    /// Among the jobs that are due, the one with the highest priority goes first.
     pub priority: i32,
 }
 
@@ -19,11 +19,11 @@ pub struct JobOptions {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Job {
-    /// What [`Queue::push`](super::Queue::push) returned.
+    /// The id that [`Queue::push`](super::Queue::push) returned.
     pub id: u64,
-    /// What was pushed.
+    /// The payload that was pushed.
     pub payload: Value,
-    /// Its priority.
+    /// The priority that the job was pushed with.
     pub priority: i32,
     /// 1 on its first delivery, 2 on its second, and so on.
     pub attempt: u64,
@@ -43,9 +43,9 @@ impl Job {
 /// What became of a job that [failed](super::Queue::fail).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failed {
-    /// It is delivered again after this long.
+    /// The job will be delivered again after this delay.
     RetriedIn(Duration),
-    /// It has had all its attempts, and is among the dead letters.
+    /// The job has used all its attempts, and is now a dead letter.
     Dead,
 }
 
@@ -53,28 +53,29 @@ pub enum Failed {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct JobCounts {
-    /// Those that are due, or whose lease has ended.
+    /// Jobs that are due, or whose lease has ended.
     pub ready: usize,
-    /// Those that are not due yet, after a push with a delay, a failure or `redeliver_in`.
+    /// Jobs that are not due yet, after a push with a delay, a failure or `redeliver_in`.
     pub delayed: usize,
-    /// Those that a worker has.
+    /// Jobs that a worker has reserved, and whose lease has not ended.
     pub reserved: usize,
-    /// The dead letters.
+    /// Dead letters: jobs that have used all their attempts.
     pub dead: usize,
 }
 
-/// `id:priority`, with the id padded so that equal priorities go in order of pushing.
+/// A job's name in the queue's keys: `id:priority`. The id is padded with zeros, so that jobs of
+/// equal priority sort in the order they were pushed.
 pub(super) fn name(id: u64, priority: i32) -> Value {
     let (mut id_digits, mut priority_digits) = (itoa::Buffer::new(), itoa::Buffer::new());
     let id = id_digits.format(id).as_bytes();
     let mut name = crate::state::Key::from(&b"0000000000000000"[id.len().min(16)..]);
-    [id, b":", priority_digits.format(priority).as_bytes()]
-        .iter()
-        .for_each(|it| name.extend_from_slice_copy(it));
+    name.extend_from_slice_copy(id);
+    name.push(b':');
+    name.extend_from_slice_copy(priority_digits.format(priority).as_bytes());
     Value::new(&name)
 }
 
-/// The id and the priority in a name from `key`.
+/// Parses a job's name into its id and priority. The error names `key`, where the name was read.
 pub(super) fn parse(name: &Value, key: &str) -> Result<(u64, i32)> {
     numbers::<i64, 2>(name, key).map(|[id, priority]| (id as u64, priority as i32))
 }

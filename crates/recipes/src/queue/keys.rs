@@ -7,10 +7,10 @@
 //! :payloads    hash         job -> payload
 //! :attempts    hash         job -> how many of its deliveries have ended, if any has
 //! :dead        hash         job -> payload, for a job that is in none of the sorted sets
-//! :priorities  hash         id -> priority, unless that is zero. The empty field says that it has them all
+//! :priorities  hash         id -> priority, unless zero. The empty field marks the hash complete
 //! :last        counter      the last id
 //! ```
-//! In format version 1 there are no `:priorities`, and a reserved job is among those that are `:waiting`.
+//! Format version 1 has no `:priorities`, and keeps reserved jobs in `:waiting`.
 
 use shardis_commands::prelude::*;
 use shardis_commands::{TransactionInternals, cmd};
@@ -25,7 +25,7 @@ pub(super) struct Keys {
     pub ready: String,
     pub waiting: String,
     pub reserved: String,
-    /// Whatever may bring a job forward writes to it, so it is the key that waiters listen to.
+    /// Every change that can make a job due sooner writes to this key, so waiters listen to it.
     pub payloads: String,
     pub attempts: String,
     pub dead: String,
@@ -55,7 +55,8 @@ impl Keys {
         .map(String::as_str)
     }
 
-    /// Lists the priorities of jobs in format version 1, unless that has been done.
+    /// Fills `:priorities` for jobs stored in format version 1, unless the hash is already marked
+    /// as complete.
     pub fn list_priorities(&self, backend: &impl Backend) -> Result<()> {
         let io = Mode::Blocking.on(backend);
         if block_on(io.read(cmd::hexists(&self.priorities, "")))? {
@@ -71,7 +72,7 @@ impl Keys {
                 continue;
             }
             block_on(io.transaction(&[&self.payloads, &self.priorities], |tx| {
-                // Or a queue that has filled its store could not be opened.
+                // Without this, a queue that has filled its store could not be opened.
                 tx.needs_no_room();
                 if tx.read(cmd::hexists(&self.payloads, &name))? {
                     tx.queue(cmd::hset(&self.priorities, id, priority));

@@ -1,7 +1,8 @@
 //! A delay and priority queue that delivers each job until it is acknowledged.
 //!
-//! A worker that looks for a job first moves those that have fallen due, or whose lease has ended, among the ready
-//! ones. So redelivery needs no sweeper. Only a push asks for room, so a queue that has filled its store can be drained.
+//! Before a worker takes a job, it moves to the ready set any jobs that have fallen due or whose
+//! lease has ended. So redelivery needs no background task. Only a push can be refused for lack of
+//! memory, so a queue that has filled its store can still be drained.
 
 mod job;
 mod keys;
@@ -22,36 +23,44 @@ use crate::waiting::{Attempt, Line};
 /// Bounds how long one transaction takes when many jobs fall due together.
 const PROMOTED_AT_ONCE: usize = 128;
 
-/// Jobs that wait for a worker, the most urgent first.
+/// A job queue with delays and priorities. A job is delivered again until it is acknowledged.
 #[derive(Clone, Debug)]
 pub struct Queue<B> {
     backend: B,
     keys: Arc<Keys>,
     lease_ms: u64,
     max_attempts: u64,
-    /// The delay after a first failure, and the most that it doubles to.
+    /// The delay after a first failure, and the cap on that delay as it doubles.
     backoff_ms: [u64; 2],
     line: Line,
 }
 
 impl<B: Backend> Queue<B> {
-    /// The queue of this name. A worker has `lease` to acknowledge a job.
+    /// Opens the queue called `name`. A worker has `lease` to acknowledge a job that it reserves.
     pub fn new(backend: &B, name: impl Display, lease: Duration) -> Result<Self> {
         let keys = Arc::new(Keys::new(key_for(backend, "queue", name)?));
-        let (lease_ms, line) = (lease_ms(lease, &keys.name)?, Line::default());
+        let lease_ms = lease_ms(lease, &keys.name)?;
         keys.list_priorities(backend)?;
-        let (max_attempts, backoff_ms) = (u64::MAX, [1000, 3_600_000]);
-        Ok(Self { backend: backend.clone(), keys, lease_ms, max_attempts, backoff_ms, line })
+        Ok(Self {
+            backend: backend.clone(),
+            keys,
+            lease_ms,
+            max_attempts: u64::MAX,
+            backoff_ms: [1000, 3_600_000],
+            line: Line::default(),
+        })
     }
 
-    /// Makes a job a dead letter once it has been delivered this often, and then [fails](Self::fail) or falls due again.
+    /// Limits how often a job is delivered. A job that has been delivered `max_attempts` times
+    /// becomes a dead letter when it [fails](Self::fail) or falls due again.
     pub fn with_max_attempts(self, max_attempts: u64) -> Result<Self> {
         require(max_attempts > 0, &self.keys.name, "a job needs at least one attempt")?;
         Ok(Self { max_attempts, ..self })
     }
 
-    /// Has a job that [fails](Self::fail) wait for `first`, and twice as long after each later failure, up to `most`.
-    /// They are a second and an hour at first.
+    /// Sets how long a job that [fails](Self::fail) waits before its next delivery. The delay
+    /// starts at `first` and doubles with each attempt, up to `most`. The defaults are a second and
+    /// an hour.
     #[must_use]
     pub fn with_backoff(self, first: Duration, most: Duration) -> Self {
         Self { backoff_ms: [first, most].map(millis), ..self }
@@ -64,31 +73,35 @@ impl<B: Backend> Queue<B> {
         /// As [`Self::push`], with a delay or a priority.
         fn push_with, push_with_async(payload: impl ToValue, options: JobOptions) -> Result<u64> = add;
 
-        /// Reserves the most urgent job that is due, if there is one.
+        /// Reserves the due job with the highest priority, if any job is due.
         fn try_reserve, try_reserve_async() -> Result<Option<Job>> = take_if_due;
 
         /// Waits for a job, or gives `None` once `timeout` has passed.
         fn reserve, reserve_async(timeout: impl Into<Option<Duration>>) -> Result<Option<Job>> = take;
 
-        /// Removes a job that is done. Fails if it has been delivered again since, or is gone.
+        /// Acknowledges a finished job, which removes it. Fails if the job has since been delivered
+        /// again, or is gone.
         fn ack, ack_async(job: &Job) -> Result<()> = acknowledge;
 
-        /// Has a job delivered again after the [backoff](Self::with_backoff), or makes it a dead letter if it has had
-        /// its [attempts](Self::with_max_attempts). It fails as [`Self::ack`] does.
+        /// Reports that a job has failed. The job is delivered again after the
+        /// [backoff](Self::with_backoff), or becomes a dead letter if it has used all its
+        /// [attempts](Self::with_max_attempts). Returns the same errors as [`Self::ack`].
         fn fail, fail_async(job: &Job) -> Result<Failed> = retry_or_bury;
 
-        /// Has a job delivered again `delay` from now: soon after a failure, or later than its lease for a
-        /// worker that needs more time. It fails as [`Self::ack`] does.
+        /// Schedules a job's next delivery for `delay` from now. Use a short delay to retry soon
+        /// after a failure, or one longer than the lease to give its worker more time. Returns the
+        /// same errors as [`Self::ack`].
         fn redeliver_in, redeliver_in_async(job: &Job, delay: Duration) -> Result<()> = postpone;
 
-        /// Removes a job in any state, a dead letter too, and returns whether there was one. A worker that has it
-        /// is not stopped, but cannot acknowledge it.
+        /// Removes a job in any state, even a dead letter, and returns whether it existed. A worker
+        /// that has reserved the job is not stopped, but cannot acknowledge it.
         fn cancel, cancel_async(id: u64) -> Result<bool> = remove;
 
         /// The dead letters, oldest first. They stay until they are revived or cancelled.
         fn dead_letters, dead_letters_async() -> Result<Vec<Job>> = list_dead;
 
-        /// Makes a dead letter a ready job that has had no attempt. Returns whether there was one.
+        /// Makes a dead letter ready again, with its attempts reset to zero. Returns whether there
+        /// was a dead letter with this id.
         fn revive, revive_async(id: u64) -> Result<bool> = unbury;
 
         /// How many jobs there are in each state.
@@ -98,7 +111,7 @@ impl<B: Backend> Queue<B> {
         fn len, len_async() -> Result<usize> = count;
     }
 
-    /// Whether every job has been acknowledged.
+    /// Whether no job is due, delayed or reserved. Dead letters do not count.
     pub fn is_empty(&self) -> Result<bool> {
         Ok(self.len()? == 0)
     }
@@ -132,15 +145,15 @@ impl<B: Backend> Queue<B> {
         payload: impl ToValue,
         JobOptions { delay, priority }: JobOptions,
     ) -> Result<u64> {
-        let (io, keys, payload) =
-            (mode.on(&self.backend), &*self.keys, Value::new(&payload.to_bytes()));
+        let (io, keys) = (mode.on(&self.backend), &*self.keys);
+        let payload = Value::new(&payload.to_bytes());
         let id = io.run(cmd::incr(&keys.last)).await.map_err(|error| match error {
             Error::NotAnInteger => KeyProblem::Failed(error).at(&keys.last),
             error => error,
         })? as u64;
-        let (name, line) =
-            (job::name(id, priority), if delay.is_zero() { &keys.ready } else { &keys.waiting });
-        let used = [&keys.payloads, line, &keys.priorities];
+        let name = job::name(id, priority);
+        let set = if delay.is_zero() { &keys.ready } else { &keys.waiting };
+        let used = [&keys.payloads, set, &keys.priorities];
         io.transaction(&used[..2 + usize::from(priority != 0)], |tx| {
             tx.asks_for_room_once();
             let score = if delay.is_zero() {
@@ -149,8 +162,10 @@ impl<B: Backend> Queue<B> {
                 (tx.now_ms() + millis(delay)) as f64
             };
             tx.queue(cmd::hset(&keys.payloads, &name, &payload));
-            tx.queue(cmd::zadd(line, &name, score));
-            (priority != 0).then(|| tx.queue(cmd::hset(&keys.priorities, id, priority)));
+            tx.queue(cmd::zadd(set, &name, score));
+            if priority != 0 {
+                tx.queue(cmd::hset(&keys.priorities, id, priority));
+            }
             Ok(())
         })
         .await?;
@@ -173,16 +188,19 @@ impl<B: Backend> Queue<B> {
     async fn attempt(&self, mode: Mode) -> Result<Attempt<Job>> {
         let (io, keys) = (mode.on(&self.backend).to_take(), self.keys.all());
         loop {
-            // All but the priorities.
+            // A step uses every key except `:priorities`, which comes last.
             if let Some(attempt) = io.transaction(&keys[..6], |tx| self.step(tx)).await? {
                 return Ok(attempt);
             }
         }
     }
 
-    /// Moves some jobs that have fallen due among the ready ones, or if there are none takes the first of those.
+    /// Moves a batch of due jobs to the ready set or, if there are none to move, reserves the first
+    /// ready job. Returns `None` if it only moved jobs or made a dead letter, and must run again.
     fn step<'a>(&'a self, tx: &mut Transaction<'_, 'a>) -> Result<Option<Attempt<Job>>> {
-        let (keys, now, mut next_due) = (&*self.keys, tx.now_ms(), None);
+        let keys = &*self.keys;
+        let now = tx.now_ms();
+        let mut next_due = None;
         for timed in [&keys.waiting, &keys.reserved] {
             let first = tx.look(cmd::zrange_with(timed, ZRange::ranks(0..1), |mut it| {
                 it.next().map(|(_, at)| at as u64)
@@ -231,6 +249,7 @@ impl<B: Backend> Queue<B> {
         tx.look(cmd::hget(&self.keys.payloads, name))?.ok_or_else(missing)
     }
 
+    /// Makes a job a dead letter. The caller has removed it from its sorted set.
     fn bury<'a>(
         &'a self,
         tx: &mut Transaction<'_, 'a>,
@@ -242,8 +261,9 @@ impl<B: Backend> Queue<B> {
         Ok(())
     }
 
-    /// Checks that a job is still its worker's, and gives `change` its name and its sorted set. A job whose lease has ended is still
-    /// its last worker's, until it is delivered again.
+    /// Checks that the worker still owns `job`, then calls `change` with the job's name and the
+    /// sorted set that holds it. A worker still owns a job after its lease ends, until the job is
+    /// delivered again.
     async fn take_back<'a>(
         &'a self,
         (mode, job): (Mode, &Job),
@@ -254,9 +274,9 @@ impl<B: Backend> Queue<B> {
         mode.on(&self.backend)
             .transaction(&keys.all(), |tx| {
                 let mut holder = None;
-                for line in [&keys.reserved, &keys.waiting, &keys.ready] {
-                    if holder.is_none() && tx.look(cmd::zscore(line, &name))?.is_some() {
-                        holder = Some(line);
+                for set in [&keys.reserved, &keys.waiting, &keys.ready] {
+                    if holder.is_none() && tx.look(cmd::zscore(set, &name))?.is_some() {
+                        holder = Some(set);
                     }
                 }
                 let holder = holder.ok_or_else(gone)?;
@@ -276,7 +296,8 @@ impl<B: Backend> Queue<B> {
         .await
     }
 
-    /// `holder` has the payload.
+    /// Deletes a job's payload, attempt count and priority. `holder` is the hash that has the
+    /// payload: `:payloads` or `:dead`.
     fn forget<'a>(
         &'a self,
         tx: &mut Transaction<'_, 'a>,
@@ -319,7 +340,7 @@ impl<B: Backend> Queue<B> {
                 (tx.now_ms() + millis(delay)) as f64,
             ))?;
             tx.rearrange(cmd::hset(&keys.attempts, name.clone(), job.attempt))?;
-            // Written again only to wake the waiters.
+            // The payload is unchanged. Writing it again wakes the waiters, who listen to this key.
             tx.rearrange(cmd::hset(&keys.payloads, name.clone(), payload))?;
             Ok(())
         })
@@ -341,8 +362,8 @@ impl<B: Backend> Queue<B> {
                 let name = job::name(id, priority);
                 for holder in [&keys.payloads, &keys.dead] {
                     if tx.look(cmd::hexists(holder, &name))? {
-                        for line in [&keys.ready, &keys.waiting, &keys.reserved] {
-                            tx.rearrange(cmd::zrem(line, name.clone()))?;
+                        for set in [&keys.ready, &keys.waiting, &keys.reserved] {
+                            tx.rearrange(cmd::zrem(set, name.clone()))?;
                         }
                         self.forget(tx, &name, (id, priority), holder)?;
                         return Ok(true);

@@ -1,8 +1,8 @@
-//! Calls that hold up no thread of the caller's.
+//! Async calls, which never block the caller's thread.
 //!
-//! Within a tokio runtime, requests for one server go over a [shared connection](multiplexer). Whatever is
-//! unusual, such as a redirection, a retry or a wait, is left to the blocking code on a thread of a pool. With
-//! no runtime, everything is.
+//! Within a tokio runtime, requests for one server go over a [shared connection](multiplexer).
+//! Unusual cases, such as a redirection, a retry or a blocking command, run the blocking code on a
+//! pool thread. Outside a tokio runtime, every call does.
 
 mod multiplexer;
 pub(crate) mod wire;
@@ -48,7 +48,8 @@ impl Servers {
         std::mem::take(&mut parcel.replies)
     }
 
-    /// Sends what was not sent or was turned back, and gives each error its meaning.
+    /// Finishes a call on the blocking path. Sends the requests that were never sent or may be
+    /// retried, and translates the error replies.
     fn complete(&self, mut parcel: Parcel, patience: Patience) -> Parcel {
         let Parcel { requests, replies, fate, .. } = &mut parcel;
         if matches!(fate, Fate::Unsent) {
@@ -71,10 +72,9 @@ impl Servers {
         };
         let again: Vec<_> = again.into_iter().filter(may_repeat).collect();
         let repeated: Vec<_> = again.iter().map(|&at| std::mem::take(&mut requests[at])).collect();
-        again
-            .into_iter()
-            .zip(self.exchange(&repeated, patience))
-            .for_each(|(at, reply)| replies[at] = reply);
+        for (at, reply) in again.into_iter().zip(self.exchange(&repeated, patience)) {
+            replies[at] = reply;
+        }
         parcel
     }
 }
@@ -102,10 +102,13 @@ impl Parcel {
 }
 
 impl Node {
-    /// The connection that the present tokio runtime shares, if there is such a runtime.
+    /// The shared connection for the current tokio runtime. Returns `None` outside a runtime, and
+    /// in a forked child.
     fn multiplexer(self: &Arc<Self>) -> Option<Multiplexer> {
-        let runtime =
-            tokio::runtime::Handle::try_current().ok().filter(|_| self.process.is_current())?.id();
+        let runtime = tokio::runtime::Handle::try_current().ok()?.id();
+        if !self.process.is_current() {
+            return None;
+        }
         let mut shared = self.multiplexers.lock();
         shared.retain(|(_, multiplexer)| !multiplexer.has_ended());
         let known = shared.iter().position(|(id, _)| *id == runtime).unwrap_or_else(|| {

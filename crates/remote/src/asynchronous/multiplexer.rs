@@ -1,7 +1,7 @@
 //! One connection that the calls of many tasks share.
 //!
-//! A task of its own writes the requests and reads every reply. So a call that is dropped cannot leave half a
-//! request on the connection, or a reply for the next call to take.
+//! A dedicated task writes the requests and reads every reply. So a cancelled call cannot leave
+//! half a request on the connection, or a reply for the next call to take.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -40,7 +40,8 @@ pub(super) fn start(node: Arc<Node>) -> Multiplexer {
     Multiplexer(sender)
 }
 
-/// Each call in `sent` comes with how many replies it is to get.
+/// Runs the connection until it fails, or until `calls` is closed and every reply has arrived.
+/// `sent` holds the calls in flight, each with the number of replies that it expects.
 async fn drive(
     mut wire: Wire,
     timeout: std::time::Duration,
@@ -48,25 +49,26 @@ async fn drive(
     sent: &mut VecDeque<(Call, usize)>,
 ) -> io::Result<()> {
     let (mut is_open, mut last_progress) = (true, Instant::now());
-    // Setting a timer for each call would cost as much as the rest, so it is set again only when it fires.
+    // Resetting the timer for each call would cost as much as the rest of the call, so it is reset
+    // only when it fires.
     let mut timer = pin!(sleep_until(last_progress + timeout));
     poll_fn(|context| {
         let mut has_progressed = sent.is_empty();
         while is_open && let Poll::Ready(call) = calls.poll_recv(context) {
             is_open = call.is_some();
-            // One that has been dropped already is not sent.
+            // A call whose future has already been dropped is not sent.
             let Some((mut parcel, caller)) = call.filter(|(_, caller)| !caller.is_closed()) else {
                 continue;
             };
-            parcel
-                .requests
-                .iter()
-                .for_each(|request| encode(request, false, |bytes| wire.push(bytes)));
+            for request in &parcel.requests {
+                encode(request, false, |bytes| wire.push(bytes));
+            }
             let replies = parcel.requests.iter().map(replies_to).sum();
             parcel.replies.reserve_exact(replies);
             sent.push_back(((parcel, caller), replies));
         }
-        // More requests are no sign of life, though progress with a lone long one is.
+        // Sending counts as progress only for a lone call, which may be a long one. Otherwise a
+        // stream of new calls would keep a dead server from timing out.
         has_progressed |= wire.poll_send(context)? && sent.len() == 1;
         while wire.poll_receive(context)?.is_ready() {
             has_progressed = true;

@@ -18,21 +18,24 @@ const KEPT_BYTES: usize = 1 << 20;
 pub(crate) struct Wire {
     socket: TcpStream,
     tls: Option<ClientConnection>,
-    /// What has yet to be sent, from `sent` on.
+    /// The output buffer. The bytes from index `sent` on have yet to be sent.
     unsent: Vec<u8>,
     sent: usize,
     replies: Replies,
 }
 
 impl Wire {
-    /// It dials and logs in as a blocking call does, on another thread.
+    /// Connects and logs in with the blocking code on a pool thread, then hands the socket to
+    /// tokio.
     pub async fn connect(node: Arc<Node>) -> io::Result<Self> {
         let line = shardis_host::offload(move || node.connect()).await.map_err(io::Error::other)?;
         let (socket, mut tls) = match line.into_stream() {
             Stream::Plain(socket) => (socket, None),
             Stream::Tls(stream) => (stream.sock, Some(stream.conn)),
         };
-        tls.iter_mut().for_each(|tls| tls.set_buffer_limit(None));
+        if let Some(tls) = &mut tls {
+            tls.set_buffer_limit(None);
+        }
         socket.set_nonblocking(true)?;
         let socket = TcpStream::from_std(socket)?;
         Ok(Self { socket, tls, unsent: Vec::new(), sent: 0, replies: Replies::default() })
@@ -46,7 +49,8 @@ impl Wire {
         }
     }
 
-    /// Sends what the socket will take, and returns whether it took any. The task is woken when it will take more.
+    /// Sends as many queued bytes as the socket accepts, and returns whether it accepted any. If
+    /// bytes remain, the task is woken when the socket can accept more.
     pub fn poll_send(&mut self, context: &mut Context<'_>) -> io::Result<bool> {
         while let Some(tls) = self.tls.as_mut().filter(|tls| tls.wants_write()) {
             tls.write_tls(&mut self.unsent)?;
@@ -72,7 +76,7 @@ impl Wire {
         self.replies.next()
     }
 
-    /// Takes in some more bytes for [`Self::next_reply`].
+    /// Reads more bytes from the socket, for [`Self::next_reply`] to parse.
     pub fn poll_receive(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let Some(tls) = &mut self.tls else {
             let mut room = ReadBuf::new(self.replies.room());
@@ -88,7 +92,10 @@ impl Wire {
             ready!(self.socket.poll_read_ready(context))?;
             match tls.read_tls(&mut Ready(&self.socket)) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                read => _ = (read?, tls.process_new_packets().map_err(io::Error::other)?),
+                read => {
+                    read?;
+                    tls.process_new_packets().map_err(io::Error::other)?;
+                }
             }
         }
     }

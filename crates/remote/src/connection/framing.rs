@@ -8,17 +8,20 @@ pub(crate) const MULTI: &[u8] = b"*1\r\n$5\r\nMULTI\r\n";
 pub(crate) const EXEC: &[u8] = b"*1\r\n$4\r\nEXEC\r\n";
 const ASKING: &[u8] = b"*1\r\n$6\r\nASKING\r\n";
 
-/// Gives `push` all that is sent for a request.
+/// Passes a request's bytes to `push`, with any `ASKING`, `MULTI` and `EXEC` that it needs.
 #[inline]
 pub(crate) fn encode(request: &Request, is_asking: bool, mut push: impl FnMut(&[u8])) {
     let is_compound = request.commands > 1;
-    let parts = [
-        (is_asking, ASKING),
-        (is_compound, MULTI),
-        (true, request.as_bytes()),
-        (is_compound, EXEC),
-    ];
-    parts.into_iter().filter(|(is_sent, _)| *is_sent).for_each(|(_, bytes)| push(bytes));
+    if is_asking {
+        push(ASKING);
+    }
+    if is_compound {
+        push(MULTI);
+    }
+    push(request.as_bytes());
+    if is_compound {
+        push(EXEC);
+    }
 }
 
 /// How many replies the server sends for a request.
@@ -53,12 +56,14 @@ pub(crate) fn receive_exec(
     let mut refusal = None;
     for _ in 0..=commands {
         let reply = next()?;
-        refusal = refusal.or(Some(reply).filter(|reply| matches!(reply, Frame::Failed(_))));
+        if refusal.is_none() && matches!(reply, Frame::Failed(_)) {
+            refusal = Some(reply);
+        }
     }
     next().map(|reply| refusal.unwrap_or(reply))
 }
 
-/// The reply to a request of several commands: all of theirs, or the first error.
+/// The reply to a request of several commands: the list of their replies, or the first error.
 pub(crate) fn joined(mut replies: Vec<Frame>) -> Frame {
     match replies.iter().position(|reply| matches!(reply, Frame::Failed(_))) {
         Some(at) => replies.swap_remove(at),

@@ -17,7 +17,8 @@ use super::replies::Replies;
 use super::tls::Tls;
 use super::url::{Address, Login, Settings};
 
-/// A connection that has been idle for longer may have been closed, so it is tried before a write.
+/// A connection idle for longer than this may have been closed, so it is checked with a `PING`
+/// before a write.
 const TRUSTED_FOR: Duration = Duration::from_millis(500);
 const MAX_IDLE_CONNECTIONS: usize = 64;
 
@@ -29,7 +30,8 @@ pub(crate) struct Node {
     pub timeout: Duration,
     pub process: Process,
     idle: Mutex<Vec<(Connection, Instant)>>,
-    /// One for each runtime, since a task runs only while its own does.
+    /// One shared connection for each tokio runtime, since a connection's task runs only while its
+    /// runtime does.
     pub multiplexers: Mutex<Vec<(tokio::runtime::Id, Multiplexer)>>,
 }
 
@@ -43,12 +45,13 @@ struct Connection {
     replies: Replies,
 }
 
-/// A connection that one caller has to itself. It is used again only after [`Self::give_back`].
+/// A connection that one caller has to itself. It returns to the pool only through
+/// [`Self::give_back`].
 pub(crate) struct Line {
     pub node: Arc<Node>,
     connection: Connection,
     is_reused: bool,
-    /// Whether its server has said that it takes no writes.
+    /// Whether the server has replied `READONLY` on this connection.
     is_read_only: bool,
 }
 
@@ -67,7 +70,7 @@ impl Node {
         })
     }
 
-    /// The name is looked up each time, since it may have moved.
+    /// Opens a socket. The host name is resolved each time, since its address may have changed.
     fn dial(&self) -> io::Result<TcpStream> {
         let mut outcome = Err(io::Error::other("the host has no address"));
         for address in self.address.to_socket_addrs()? {
@@ -92,7 +95,7 @@ impl Node {
             Line { node: self.clone(), connection, is_reused: false, is_read_only: false };
         if let Login { user, password: Some(password) } = &self.login {
             let words: Vec<_> = user.iter().chain([password]).map(String::as_str).collect();
-            // The server's own words could quote the password.
+            // The server's error text could quote the password, so it is replaced.
             line.call::<()>("AUTH", &words).map_err(|error| match &error {
                 Error::Remote(cause) if matches!(**cause, RemoteError::Refused(_)) => {
                     RemoteError::Refused("the password is wrong".into()).into()
@@ -106,8 +109,9 @@ impl Node {
         Ok(line)
     }
 
+    /// Takes a connection from the pool, or opens a new one.
     pub fn line(self: &Arc<Self>, will_write: bool) -> Result<Line> {
-        // A child would read its parent's replies.
+        // A forked child shares its parent's sockets, and would read the parent's replies.
         if !self.process.is_current() {
             return Err(Error::Forked);
         }
@@ -120,19 +124,22 @@ impl Node {
         Ok(line)
     }
 
-    /// Runs a command that has no typed form, once.
+    /// Runs a command that has no typed form, without retrying.
     pub fn call<T: FromFrame>(self: &Arc<Self>, name: &'static str, args: &[&str]) -> Result<T> {
         let mut line = self.line(true)?;
-        line.call(name, args).inspect(|_| line.give_back())
+        let reply = line.call::<T>(name, args)?;
+        line.give_back();
+        Ok(reply)
     }
 
-    /// Has later calls connect anew.
+    /// Drops the pooled and shared connections, so that later calls open new ones.
     pub fn forget_connections(&self) {
         self.idle.lock().clear();
         self.multiplexers.lock().clear();
     }
 
-    /// The error for a connection that has failed. Its idle ones are dropped, since they probably have too.
+    /// Returns the error for a failed connection. Also drops the node's idle connections, since
+    /// they have probably failed too.
     pub fn lost(&self, cause: &io::Error, may_have_written: bool) -> Error {
         self.idle.lock().clear();
         if !may_have_written {
@@ -159,7 +166,7 @@ impl Line {
         }
     }
 
-    /// An error reply comes as [`RemoteError::Refused`], with its text.
+    /// Reads the next reply. An error reply comes as [`RemoteError::Refused`], with its text.
     pub fn receive(&mut self) -> io::Result<Frame> {
         let Connection { stream, replies } = &mut self.connection;
         loop {
@@ -183,12 +190,13 @@ impl Line {
         }
     }
 
-    /// Every reply must have been read.
+    /// Gives up the socket. Every reply must have been read, since buffered bytes are lost.
     pub fn into_stream(self) -> Stream {
         self.connection.stream
     }
 
-    /// Whether it reaches a replica, and is old enough that its address may lead to a primary by now.
+    /// Whether this connection came from the pool and reaches a replica. A new connection to the
+    /// same address may reach a primary by now.
     pub fn is_outdated(&self) -> bool {
         self.is_read_only && self.is_reused
     }
@@ -198,7 +206,8 @@ impl Line {
         reply.map_err(|error| self.node.lost(&error, false))?.read()
     }
 
-    /// Every reply must have been read, and no key be watched.
+    /// Returns the connection to the pool. Every reply must have been read, and no key may still be
+    /// watched.
     pub fn give_back(self) {
         let mut idle = self.node.idle.lock();
         if idle.len() < MAX_IDLE_CONNECTIONS && !self.is_read_only {

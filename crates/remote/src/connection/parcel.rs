@@ -1,4 +1,4 @@
-//! What async calls hand to the task that drives a shared connection, and get back from it.
+//! The messages between async calls and the task that drives a shared connection.
 
 use shardis_commands::{Frame, Request};
 use tokio::sync::{mpsc, oneshot};
@@ -8,14 +8,15 @@ pub(crate) struct Parcel {
     pub requests: Vec<Request>,
     pub replies: Vec<Frame>,
     pub fate: Fate,
-    /// Gets the reply to the first request, if the parcel is dropped with that in it.
+    /// For a parcel of one request: is called with the reply if the parcel is dropped before the
+    /// caller takes that reply. A cancelled pop uses this to put its elements back.
     pub if_unclaimed: Option<Box<dyn FnOnce(Frame) + Send>>,
 }
 
 pub(crate) enum Fate {
     Unsent,
     Answered,
-    /// The connection failed after they were sent.
+    /// The connection failed, for this reason, after the requests were sent.
     Lost(String),
 }
 
@@ -29,7 +30,8 @@ impl Drop for Parcel {
 
 pub(crate) type Call = (Parcel, oneshot::Sender<Parcel>);
 
-/// A handle on a shared connection. The connection ends once all of its clones have gone and each reply has come.
+/// A handle on a shared connection. The connection closes once every handle has been dropped and
+/// every reply has arrived.
 #[derive(Clone)]
 pub(crate) struct Multiplexer(pub mpsc::UnboundedSender<Call>);
 

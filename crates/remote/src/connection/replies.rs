@@ -7,17 +7,17 @@ use shardis_keyspace::{MAX_STRING_BYTES, RemoteError, Value};
 use shardis_resp::parse_i64;
 
 const READ_BYTES: usize = 16 << 10;
-/// A buffer that has grown past this is given up once it is empty.
+/// A buffer that has grown past this size is freed once it is empty.
 const KEPT_BYTES: usize = 1 << 20;
 const MAX_LINE_BYTES: usize = 64 << 10;
 const MAX_DEPTH: usize = 32;
-/// An array's stated length is believed only this far.
+/// The most items to preallocate for an array, whatever length the server states.
 const MAX_RESERVED_ITEMS: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct Replies {
     buffer: Vec<u8>,
-    /// The part of the buffer that has arrived and has not been parsed.
+    /// `buffer[start..end]` holds the bytes that have arrived and are not yet parsed.
     start: usize,
     end: usize,
     /// The arrays that are not yet whole, outermost first, each with its length.
@@ -34,9 +34,9 @@ fn malformed() -> io::Error {
 }
 
 impl Replies {
-    /// Where the next bytes go. Follow with [`Self::filled`].
+    /// The free part of the buffer, to read into. Call [`Self::filled`] after the read.
     pub fn room(&mut self) -> &mut [u8] {
-        // A read that took all the room could have taken more.
+        // The last read filled the buffer, so a larger buffer would save reads.
         if self.end == self.buffer.len() && self.end < KEPT_BYTES {
             self.buffer.resize((2 * self.end).clamp(READ_BYTES, KEPT_BYTES), 0);
         }
@@ -54,7 +54,8 @@ impl Replies {
         &mut self.buffer[self.end..]
     }
 
-    /// Notes the outcome of a read into [`Self::room`].
+    /// Records that `bytes` were read into [`Self::room`]. Zero means that the server closed the
+    /// connection.
     pub fn filled(&mut self, bytes: usize) -> io::Result<()> {
         self.end += bytes;
         match bytes {
@@ -92,7 +93,8 @@ impl Replies {
             return if bytes.len() > MAX_LINE_BYTES { Err(malformed()) } else { Ok(None) };
         };
         let [kind, text @ .., b'\r'] = &bytes[..line_len] else { return Err(malformed()) };
-        let (number, mut len) = (|| parse_i64(text).ok_or_else(malformed), line_len + 1);
+        let number = || parse_i64(text).ok_or_else(malformed);
+        let mut len = line_len + 1;
         let item = match kind {
             b'+' => Item::Whole(Frame::Text(Value::new(text))),
             b'-' => {
@@ -104,7 +106,8 @@ impl Replies {
                 (_, Err(_)) => Item::Whole(Frame::Nil),
                 (b'*', Ok(0)) => Item::Whole(Frame::List(Vec::new())),
                 (b'*', Ok(items)) => Item::Array(items),
-                // A dump is a little longer than its value.
+                // The limit is above the longest string, since a `DUMP` payload is a little longer
+                // than its value.
                 (_, Ok(text_len)) if text_len > 2 * MAX_STRING_BYTES => return Err(malformed()),
                 (_, Ok(text_len)) => {
                     let Some(text) = bytes.get(len..len + text_len + 2) else { return Ok(None) };

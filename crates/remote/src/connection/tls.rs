@@ -55,8 +55,9 @@ impl Tls {
         Ok(Self { config: config.into(), seeds })
     }
 
-    /// Connects to `host`. A Cluster or a Sentinel may announce an IP address for a server whose certificate
-    /// has the name in the URL, so that name is good for it too.
+    /// Connects to `host`. A Cluster or a Sentinel may announce an IP address for a server whose
+    /// certificate has only a host name. So for an IP address, a certificate for any host name in
+    /// the URL is accepted too.
     pub fn connect(
         &self,
         host: &str,

@@ -1,4 +1,4 @@
-//! What a URL says. No error quotes it, since it may have a password.
+//! Parsing a connection URL. No error quotes the URL, since it may contain a password.
 //!
 //! ```text
 //! redis[s]://[[user]:password@]host[:port][,host[:port]..][/db][?options]

@@ -1,16 +1,16 @@
-//! A key that has been read, and whether another is the same.
+//! A key that has been read for a migration, and its comparison with the other side's copy.
 
 use shardis_keyspace::{Data, DataRef, Result, Value};
 
-/// A bigger value goes in pieces, so that no one command stalls a server.
+/// A value bigger than this is moved in pieces, so that no single command stalls a server.
 pub(super) const BIG_BYTES: usize = 512 << 10;
 pub(super) const PIECE_ELEMENTS: usize = 1000;
 
-/// A key with all that it holds.
+/// A key with its value and deadline.
 #[derive(Debug)]
 pub struct Held {
     pub(super) key: Value,
-    /// Or why it cannot be read.
+    /// The value, or the reason why it cannot be read.
     pub(super) data: Result<Data, String>,
     pub(super) deadline: Option<u64>,
 }
@@ -20,7 +20,7 @@ impl Held {
         self.data.as_ref().is_ok_and(|data| data.heap_bytes() > BIG_BYTES)
     }
 
-    /// About what it takes once written, and rather more than less.
+    /// An estimate of the memory that the key takes once written, which errs on the high side.
     pub(super) fn bytes_on(&self, is_server: bool) -> usize {
         let Ok(data) = &self.data else { return 0 };
         let (bytes, elements) = (self.key.len() + data.heap_bytes(), data.view().elements());
@@ -32,10 +32,14 @@ impl Held {
         bytes + bytes / 4 + 64 + if is_table { elements * 32 } else { 0 }
     }
 
-    /// The value, without what has expired.
+    /// The value without its expired hash fields. Returns `None` if the value is unreadable or has
+    /// expired entirely.
     pub(super) fn live(&self, now_ms: u64) -> Option<DataRef<'_>> {
-        match self.data.as_ref().ok().filter(|_| self.deadline.is_none_or(|at| at > now_ms))?.view()
-        {
+        let data = self.data.as_ref().ok()?;
+        if self.deadline.is_some_and(|at| at <= now_ms) {
+            return None;
+        }
+        match data.view() {
             DataRef::Hash(hash) => {
                 Some(hash.at(now_ms)).filter(|it| !it.is_empty()).map(DataRef::Hash)
             }

@@ -1,8 +1,9 @@
 //! Copies all keys from one backend to another, and compares the two.
 //!
-//! There are up to three passes over the source: a check for keys that would be overwritten and for room, the copy,
-//! and the comparison. A key arrives whole or not at all, so after an interruption each is either absent
-//! or the same on both sides, and another run passes over it.
+//! There are up to three passes over the source: a check for keys that would be overwritten and for
+//! enough memory, the copy, and the comparison. A key arrives whole or not at all. So after an
+//! interruption each key is either absent or the same on both sides, and another run skips the keys
+//! that have arrived.
 
 mod held;
 mod read;
@@ -20,18 +21,18 @@ pub use self::held::Held;
 pub use self::side::{Side, page_of_keyspace};
 use self::write::write_page;
 
-/// While some wait for their replies, others prepare their next pages.
+/// The number of threads. While some wait for replies, the others prepare their next pages.
 const WORKERS: usize = 4;
 const NAMED_KEYS: usize = 10;
-/// What a server needs for the requests that it is reading.
+/// The memory to allow for a server's buffers of incoming requests.
 const BUFFER_BYTES: usize = 1 << 20;
 
-/// How [`migrate`] goes about it.
+/// The options of [`migrate`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MigrateOptions {
-    /// Replace keys that the destination has with other contents. Without this, they stop the migration
-    /// before anything is written.
+    /// Replace keys that already exist in the destination with different contents. Without this
+    /// option, such keys stop the migration before anything is written.
     pub overwrite: bool,
     /// Copy only the keys that match this glob.
     pub pattern: Option<Value>,
@@ -63,11 +64,11 @@ impl MigrateOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Phase {
-    /// Looking for keys that would be overwritten, and adding up the room that the rest need.
+    /// Looking for keys that would be overwritten, and adding up the memory that the copy needs.
     Checking,
-    /// Writing.
+    /// Writing the keys to the destination.
     Copying,
-    /// Reading both sides again.
+    /// Reading both sides again, to verify the copy.
     Comparing,
 }
 
@@ -75,11 +76,11 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Progress {
-    /// The pass.
+    /// The current pass.
     pub phase: Phase,
-    /// The keys that it has seen.
+    /// How many keys this pass has seen so far.
     pub done: usize,
-    /// The keys that the source had at the start.
+    /// How many keys the source had at the start.
     pub total: usize,
 }
 
@@ -87,27 +88,28 @@ pub struct Progress {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Migration {
-    /// The keys written, or in a dry run those that would be.
+    /// How many keys were written, or in a dry run would be.
     pub copied: usize,
-    /// The keys found to be the same on both sides at the end.
+    /// How many keys were found to be the same on both sides at the end.
     pub compared: usize,
-    /// The keys that will not work on the other side.
+    /// The keys that will not work in the destination.
     pub warnings: Vec<Warning>,
-    /// The databases of the source that have keys and were left, since only one was asked for.
+    /// The source's databases that have keys but were not copied, since only one database was
+    /// selected.
     pub dbs_left: Vec<usize>,
 }
 
-/// A key that will not work on the other side.
+/// A key that will not work in the destination.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Warning {
-    /// Its database.
+    /// The key's database in the source.
     pub db: usize,
-    /// Its name.
+    /// The key's name.
     pub key: Value,
-    /// Why not.
+    /// Why the key will not work.
     pub reason: String,
-    /// Whether it was copied all the same.
+    /// Whether the key was copied anyway.
     pub was_copied: bool,
 }
 
@@ -118,7 +120,7 @@ impl fmt::Display for Warning {
     }
 }
 
-/// Why a migration failed. The lists name the first ten keys, with their databases.
+/// Why a migration failed. Each `keys` list has the first ten keys concerned, with their databases.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
@@ -159,10 +161,12 @@ struct Tally {
 }
 
 /// Copies every key of `from` to `to` with its type and deadlines, and then compares the two. The
-/// source is not changed, and is not stalled; but a key written meanwhile makes the comparison fail.
+/// source is neither changed nor stalled, but a key written during the migration makes the
+/// comparison fail.
 ///
-/// All databases are copied, unless either handle is on another than 0: then only that pair is. A source
-/// that has nothing in database 0 then gives the database of the destination's number.
+/// If both handles are on database 0, every database is copied. Otherwise only the database of
+/// `from` is copied, to the database of `to`. As an exception, if `from` is on database 0 and that
+/// is empty, the source's database with the same number as that of `to` is copied.
 pub fn migrate<F: Side, T: Side>(
     from: &F,
     to: &T,
@@ -185,12 +189,13 @@ pub fn migrate<F: Side, T: Side>(
     let pairs: Vec<(F, T)> = pairs.collect::<Result<_>>()?;
     let total = pairs.iter().map(|(from, _)| from.dbsize()).sum::<Result<_>>()?;
     let is_occupied = pairs.iter().map(|(_, to)| to.dbsize()).sum::<Result<usize>>()? > 0;
-    let (tally, evicts) =
-        (Mutex::new(Tally { migration, ..Tally::default() }), to.may_evict_state()?);
-    // With a destination that evicts, pages are written in turn, each after a look at the room.
+    let tally = Mutex::new(Tally { migration, ..Tally::default() });
+    let evicts = to.may_evict_state()?;
+    // If the destination evicts, pages are written one at a time, each after a check of its free
+    // memory.
     let turn = to.room_before_eviction()?.map(|_| Mutex::new(()));
-    let phases: &[_] = match (options.dry_run, is_occupied && !options.overwrite || turn.is_some())
-    {
+    let must_check = is_occupied && !options.overwrite || turn.is_some();
+    let phases: &[_] = match (options.dry_run, must_check) {
         (true, _) => &[Phase::Checking],
         (false, true) => &[Phase::Checking, Phase::Copying, Phase::Comparing],
         (false, false) => &[Phase::Copying, Phase::Comparing],
@@ -224,22 +229,22 @@ pub fn migrate<F: Side, T: Side>(
             })?;
         }
         let tally = &mut *tally.lock();
-        match (std::mem::take(&mut tally.differences), phase, std::mem::take(&mut tally.different))
-        {
-            (count, Phase::Checking, _) if count == 0 || options.overwrite => {
+        let count = std::mem::take(&mut tally.differences);
+        let keys = std::mem::take(&mut tally.different);
+        match phase {
+            Phase::Checking if count == 0 || options.overwrite => {
                 check_room(to, tally.needed_bytes)?
             }
-            (0, ..) => {}
-            (count, Phase::Checking, keys) => {
-                return Err(MigrateError::WouldOverwrite { count, keys });
-            }
-            (count, _, keys) => return Err(MigrateError::Differs { count, keys }),
+            Phase::Checking => return Err(MigrateError::WouldOverwrite { count, keys }),
+            _ if count > 0 => return Err(MigrateError::Differs { count, keys }),
+            _ => {}
         }
     }
     Ok(tally.into_inner().migration)
 }
 
-/// What the keys of `page` need, but for those that the destination has `found` to be the same.
+/// The memory needed to write `page`, leaving out keys that the destination already has with the
+/// same contents. `found` has the destination's copy of each key.
 fn bytes_to_write<T: Side>(page: &[Held], found: &[Option<Held>]) -> usize {
     let new = page.iter().zip(found).filter(|(held, other)| !held.is_same(other.as_ref(), 0));
     new.map(|(held, _)| held.bytes_on(T::IS_SERVER)).sum()
@@ -283,8 +288,10 @@ fn compare_page<T: Side>(
     tally: &Mutex<Tally>,
 ) -> Result<()> {
     let found = to.read_like(page)?;
-    // Whatever had expired when either side was read is left out on both.
-    let (now_ms, mut tally) = (to.now_ms()?, tally.lock());
+    // The time is read after both sides, so a key or field that expired between the two reads is
+    // ignored on both.
+    let now_ms = to.now_ms()?;
+    let mut tally = tally.lock();
     if phase == Phase::Checking {
         tally.needed_bytes += bytes_to_write::<T>(page, &found);
     }
@@ -303,7 +310,8 @@ fn compare_page<T: Side>(
     Ok(())
 }
 
-/// Each worker takes the scan's next step in turn, and then reads and visits that page on its own.
+/// Calls `visit` on each page of a scan, from several threads. The threads take turns to advance
+/// the cursor, and then read and visit their pages in parallel.
 fn for_each_page(
     from: &impl Side,
     pattern: Option<&[u8]>,

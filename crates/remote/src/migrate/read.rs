@@ -26,11 +26,13 @@ fn are_small_by_memory(from: &impl Backend, keys: &[&Value]) -> Result<Vec<bool>
     sizes.into_iter().map(|size| Ok(size.take()?.is_none_or(|bytes| bytes <= BIG_BYTES))).collect()
 }
 
-/// A key that has gone, changed or is of a foreign type counts as small, and reading it tells.
+/// Judges each key's size by its length, for a server without `MEMORY USAGE`. A key that is gone,
+/// has changed type or has an unknown type counts as small, and the later read finds out which.
 fn are_small_by_length(from: &impl Backend, keys: &[&Value]) -> Vec<bool> {
     let mut batch = from.batch();
     let kinds: Vec<_> = keys.iter().map(|key| batch.push(cmd::key_type(key))).collect();
-    let (_, mut batch) = (batch.run(), from.batch());
+    let _ = batch.run();
+    let mut batch = from.batch();
     let ask = |(key, kind): (_, Reply<_>)| {
         Some(match kind.take().ok()?? {
             Kind::String => (batch.push(cmd::strlen(key)), BIG_BYTES),
@@ -50,7 +52,8 @@ fn are_small_by_length(from: &impl Backend, keys: &[&Value]) -> Vec<bool> {
         .collect()
 }
 
-/// Each key comes with whether it is known to be small.
+/// Reads each key's value and deadline, or `None` for a missing key. A key's flag says that it is
+/// already known to be small enough for one `DUMP`.
 pub(super) fn read_keys(
     from: &impl Backend,
     mut keys: Vec<(Value, bool)>,
@@ -61,16 +64,15 @@ pub(super) fn read_keys(
         Err(error) if is_unavailable(&error) => are_small_by_length(from, &unknown),
         found => found?,
     };
-    keys.iter_mut()
-        .filter(|(_, is_small)| !is_small)
-        .zip(found)
-        .for_each(|(key, is_small)| key.1 = is_small);
+    for (key, is_small) in keys.iter_mut().filter(|(_, is_small)| !is_small).zip(found) {
+        key.1 = is_small;
+    }
     let mut batch = from.batch();
     let replies = keys.iter().map(|(key, is_small)| {
         (batch.push(cmd::expire_time(key)), is_small.then(|| batch.push(cmd::dump(key))))
     });
     let replies: Vec<_> = replies.collect();
-    // Each reply has its own error.
+    // The batch's error is ignored, since each reply carries its own.
     let _ = batch.run();
     let mut all = Vec::with_capacity(keys.len());
     for ((key, _), (time, payload)) in keys.iter().zip(replies) {
@@ -83,7 +85,8 @@ pub(super) fn read_keys(
         {
             Some(None) => None,
             Some(Some(Ok(data))) => Some(Ok(data)),
-            // A payload of a newer version or another type is no reason to give up on the key yet.
+            // There is no payload, or it has a newer version or an unknown type. Ordinary commands
+            // may still be able to read the key.
             _ => match from.key_type(key) {
                 Ok(kind) => kind.map(|kind| read_in_pieces(from, key, kind)).transpose()?.map(Ok),
                 Err(Error::Remote(error))
@@ -152,7 +155,7 @@ fn read_hash(from: &impl Backend, key: &Value, limits: &Thresholds) -> Result<Ha
             return Ok(hash);
         }
         let times = match from.hexpire_time(key, &fields) {
-            // A server that lacks the command has no such deadlines.
+            // A server that lacks `HPEXPIRETIME` has no field deadlines.
             Err(Error::Remote(error))
                 if matches!(*error, shardis_keyspace::RemoteError::Unsupported(_)) =>
             {

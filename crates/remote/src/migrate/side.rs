@@ -32,11 +32,13 @@ pub trait Side: Backend {
     #[doc(hidden)]
     fn may_evict_state(&self) -> Result<bool>;
 
-    /// How many more bytes it can take before it evicts, if it is known to evict.
+    /// How many more bytes the backend can take before it evicts, or `None` unless it is known to
+    /// evict.
     #[doc(hidden)]
     fn room_before_eviction(&self) -> Result<Option<usize>>;
 
-    /// The next cursor, and the function that reads this step's keys.
+    /// Takes one step of a scan. Returns the next cursor, and a function that reads the step's
+    /// keys.
     #[doc(hidden)]
     fn page(
         &self,
@@ -44,7 +46,7 @@ pub trait Side: Backend {
         pattern: Option<&[u8]>,
     ) -> Result<(u64, impl FnOnce() -> Result<Vec<Held>>)>;
 
-    /// What it holds under the names of these.
+    /// Reads this backend's copy of each key in `page`.
     #[doc(hidden)]
     fn read_like(&self, page: &[Held]) -> Result<Vec<Option<Held>>> {
         let small: Vec<_> = page.iter().map(|held| (held.key.clone(), !held.is_big())).collect();
@@ -52,7 +54,8 @@ pub trait Side: Backend {
     }
 }
 
-/// A step of a scan with the values, which share their memory if they are big.
+/// One step of a scan, with each key's value. Big values share the store's memory rather than being
+/// copied.
 pub fn page_of_keyspace(
     keyspace: &Keyspace,
     cursor: u64,
@@ -87,11 +90,12 @@ impl Side for Remote {
     fn used_dbs(&self) -> Result<Vec<usize>> {
         let infos = self.info("keyspace")?;
         if infos.is_empty() {
-            // Each is asked, up to the first that the server lacks.
+            // `INFO` is unavailable, so probe each database, up to the first that the server lacks.
             let mut used = Vec::new();
             for index in 0..MAX_PROBED_DBS {
                 match self.db(index).and_then(|db| db.dbsize()) {
-                    Ok(keys) => used.extend((keys > 0).then_some(index)),
+                    Ok(0) => {}
+                    Ok(_) => used.push(index),
                     Err(error) if index == 0 || is_unreachable(&error) => return Err(error),
                     Err(_) => break,
                 }
@@ -107,7 +111,8 @@ impl Side for Remote {
         Ok(self.eviction_policy()?.is_some())
     }
 
-    /// Keys spread evenly over a Cluster, so its fullest primary decides.
+    /// Keys spread evenly over a Cluster, so the estimate is the fullest primary's free memory
+    /// times the number of primaries.
     fn room_before_eviction(&self) -> Result<Option<usize>> {
         let room = |info| {
             let number = |name| fact(info, name)?.parse::<usize>().ok();

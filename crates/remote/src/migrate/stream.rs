@@ -11,7 +11,8 @@ use shardis_stream::{
 
 use super::held::{BIG_BYTES, PIECE_ELEMENTS};
 
-/// What its producers have lately sent is left behind, since no command lists it.
+/// Reads a stream with its groups. The record of recent idempotent adds from its producers is not
+/// copied, since no command lists it.
 pub(super) fn read_stream(from: &impl Backend, key: &Value) -> Result<Stream> {
     let (mut stream, limits) = (Stream::new(), Thresholds::default().stream);
     loop {
@@ -67,14 +68,15 @@ fn read_group(
     Ok(group)
 }
 
-/// Calls `after_piece` each time that it has written some entries.
+/// Writes a stream with its groups, and calls `after_piece` after each batch of entries.
 pub(super) fn write_stream(
     to: &impl Backend,
     key: &[u8],
     stream: &Stream,
     after_piece: impl Fn() -> Result<()>,
 ) -> Result<()> {
-    let (mut piece, mut bytes, mut outcome) = (Vec::new(), 0, Ok(()));
+    let (mut piece, mut bytes) = (Vec::new(), 0);
+    let mut outcome = Ok(());
     let mut write = |change: Change<'_>| {
         if let Change::Added { id, fields } = change {
             bytes += fields.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>();
@@ -101,7 +103,8 @@ pub(super) fn write_stream(
     outcome
 }
 
-/// Makes a change of [`Stream::rebuild`] that adds no entry.
+/// Applies one change from [`Stream::rebuild`]. Added entries are ignored here, since
+/// `write_stream` writes them in batches.
 fn apply(to: &impl Backend, key: &[u8], change: Change<'_>) -> Result<()> {
     match change {
         Change::Deleted(id) => to.xdel(key, id).map(drop),
@@ -110,8 +113,8 @@ fn apply(to: &impl Backend, key: &[u8], change: Change<'_>) -> Result<()> {
         }
         Change::Marked(marks) => {
             let mut options = XSetIdOptions::default();
-            (options.entries_added, options.max_deleted_id) =
-                (Some(marks.entries_added), Some(marks.max_deleted_id));
+            options.entries_added = Some(marks.entries_added);
+            options.max_deleted_id = Some(marks.max_deleted_id);
             to.xsetid(key, marks.last_id, options)
         }
         Change::GroupCreated { group, .. } => {
@@ -130,8 +133,10 @@ fn apply(to: &impl Backend, key: &[u8], change: Change<'_>) -> Result<()> {
             pending: Pending { id, consumer: Some(consumer), delivered_ms, deliveries },
         } => {
             let mut options = ClaimOptions::default();
-            (options.force, options.just_id) = (true, true);
-            (options.delivered_ms, options.deliveries) = (Some(delivered_ms), Some(deliveries));
+            options.force = true;
+            options.just_id = true;
+            options.delivered_ms = Some(delivered_ms);
+            options.deliveries = Some(deliveries);
             to.xclaim(key, group, consumer, &[id], options).map(drop)
         }
         Change::Pending { group, pending } => {

@@ -11,21 +11,22 @@ use super::stream::write_stream;
 use crate::connection::errors::is_unavailable;
 use crate::routing::slot::tag_beside;
 
-/// How long the pieces of an interrupted migration stay, if it is never run again.
+/// How long a partly written scratch key stays, if an interrupted migration is never run again.
 const SCRATCH_TTL: Duration = Duration::from_secs(24 * 3600);
 
-/// Returns how many keys it wrote. Unless `overwrite`, those that exist are passed over.
+/// Writes a page, and returns how many keys were written. Keys that already exist are skipped,
+/// unless `overwrite` is set.
 pub(super) fn write_page(to: &impl Backend, page: &[Held], overwrite: bool) -> Result<usize> {
     let plain: Vec<_> = page.iter().filter_map(as_plain_string).collect();
-    // One command costs a server much less than many. If it is refused, as it is across Cluster
-    // slots, the keys go one by one, and each error has its key.
+    // One `MSET` costs a server much less than many `SET`s. If it is refused, as it is across
+    // Cluster slots, the keys are written one by one, so that each error names its key.
     let is_written = !plain.is_empty()
         && if overwrite { to.mset(&plain).is_ok() } else { to.mset_nx(&plain) == Ok(true) };
     let rest = page.iter().filter(|held| !is_written || as_plain_string(held).is_none());
     Ok(write_each(to, rest, overwrite)? + if is_written { plain.len() } else { 0 })
 }
 
-/// A short string with no deadline.
+/// The key and its value, if the value is a short string with no deadline.
 fn as_plain_string(held: &Held) -> Option<(&Value, &Value)> {
     match (&held.data, held.deadline) {
         (Ok(Data::String(value)), None) if value.len() <= 1024 => Some((&held.key, value)),
@@ -86,7 +87,8 @@ fn write_each<'a>(
     outcomes.map(count).sum()
 }
 
-/// Builds the value under another name in the same Cluster slot, and then renames it.
+/// Builds the value under a scratch key in the same Cluster slot, and then renames that key.
+/// Returns whether the key was written.
 fn write_in_pieces(to: &impl Backend, held: &Held, overwrite: bool) -> Result<bool> {
     let key = &held.key;
     let Some(data) = held.live(0).filter(|_| overwrite || to.exists(key) != Ok(true)) else {
@@ -143,7 +145,8 @@ fn write_in_pieces(to: &impl Backend, held: &Held, overwrite: bool) -> Result<bo
             DataRef::Set(set) => (tx.read(cmd::scard(&scratch))?, set.len()),
             DataRef::ZSet(zset) => (tx.read(cmd::zcard(&scratch))?, zset.len()),
             DataRef::Stream(stream) => (tx.read(cmd::xlen(&scratch))?, stream.len()),
-            // Fields may have expired meanwhile, or may before the length is read.
+            // Fields may expire before the length is read, so only those with over a second left
+            // are expected.
             DataRef::Hash(hash) => {
                 (tx.read(cmd::hlen(&scratch))?, hash.at(tx.now_ms() + 1000).len())
             }

@@ -3,9 +3,10 @@
 //! ```text
 //! scan cursor: | fingerprint of the topology: 12 bits | primary: 10 bits | its own cursor: 42 bits |
 //! ```
-//! A server's cursor means nothing to its successor, and a moved slot could be missed, so a scan fails
-//! if the topology changes. A cursor that does not fit stays in this process, and is known by a number. With
-//! one address there is no topology, and the cursor is the server's own.
+//! A scan fails if the topology changes: one server's cursor means nothing to the server that
+//! replaces it, and a moved slot could be missed. A position that does not fit in these bits is a
+//! long cursor. It is kept in this process, and the caller gets a number that refers to it. With
+//! neither Cluster nor Sentinel, the caller gets the server's own cursor.
 
 use std::collections::VecDeque;
 
@@ -19,7 +20,8 @@ pub(super) const STAMP_SHIFT: u32 = OWN_BITS + PRIMARY_BITS;
 const LONG: u64 = (1 << PRIMARY_BITS) - 1;
 const MAX_LONG_CURSORS: usize = 1 << 16;
 
-/// The latest places in scans that were too long for a cursor: a primary and its own cursor.
+/// The most recent scan positions that did not fit in a cursor. Each is a primary's index and that
+/// primary's own cursor.
 #[derive(Default)]
 struct LongCursors {
     first: u64,
@@ -36,7 +38,8 @@ impl Cursors {
         }
         let LongCursors { first, places } = &mut *self.0.lock();
         if places.is_empty() {
-            // So that another handle's cursor does not pass for one of these.
+            // Numbering starts at random, so that a cursor from another handle is not mistaken for
+            // one of this handle's.
             *first = shardis_host::rng().random_range(0..1 << (OWN_BITS - 1));
         } else if places.len() == MAX_LONG_CURSORS {
             places.pop_front();

@@ -1,7 +1,8 @@
 //! Sends requests to their servers, and follows redirections.
 //!
 //! A request is sent again only if its server said that it did not run it, or if nothing in flight
-//! could write. Any other lost reply is an error that says so.
+//! could write. Any other lost reply becomes an error, which for a write says that the outcome is
+//! unknown.
 
 use std::io;
 use std::sync::Arc;
@@ -19,12 +20,13 @@ use crate::connection::node::{Line, Node};
 /// A request that has no reply yet.
 struct Job {
     at: usize,
-    /// Where it must go, if not to its slot's owner.
+    /// The server that the request must go to, or `None` for its slot's owner.
     node: Option<Arc<Node>>,
     is_asking: bool,
 }
 
-/// What one round of sending has taught.
+/// The result of one round of sending: the jobs to retry, and whether to refresh the topology or
+/// pause first.
 #[derive(Default)]
 struct Round {
     again: Vec<Job>,
@@ -45,7 +47,8 @@ impl Servers {
         node: Option<&Arc<Node>>,
         patience: Patience,
     ) -> Vec<Frame> {
-        let (mut replies, mut began) = (vec![Frame::Nil; requests.len()], None);
+        let mut replies = vec![Frame::Nil; requests.len()];
+        let mut began = None;
         let mut jobs: Vec<_> = (0..requests.len())
             .map(|at| Job { at, node: node.cloned(), is_asking: false })
             .collect();
@@ -69,7 +72,8 @@ impl Servers {
         replies
     }
 
-    /// Writes to every server before it reads from any.
+    /// Sends each job once and reads the replies. It sends to every server before it reads from
+    /// any, so that the servers work in parallel.
     fn round(
         &self,
         topology: &Topology,
@@ -77,7 +81,8 @@ impl Servers {
         jobs: Vec<Job>,
         replies: &mut [Frame],
     ) -> Round {
-        let (mut groups, mut round) = (Vec::<(Arc<Node>, Vec<Job>)>::new(), Round::default());
+        let mut groups: Vec<(Arc<Node>, Vec<Job>)> = Vec::new();
+        let mut round = Round::default();
         for job in jobs {
             let keys = requests[job.at].keys.iter().map(|(key, _)| &**key);
             match job.node.as_ref().map_or_else(|| topology.owner(keys), Ok) {
@@ -130,7 +135,9 @@ impl Servers {
             (round.must_look, round.must_pause) = (true, true);
             for job in jobs {
                 replies[job.at] = Frame::Failed(failure(requests[job.at].writes));
-                round.again.extend(may_repeat.then(|| job.afresh()));
+                if may_repeat {
+                    round.again.push(job.afresh());
+                }
             }
         }
         round
@@ -167,7 +174,8 @@ impl Job {
     }
 }
 
-/// Whether a request that was turned back must keep its error, since `later` has run before it.
+/// Whether `earlier`, which the server did not run, must keep its error now that `later` has run. A
+/// retry would reorder them, which matters if they share a key and either one writes.
 pub(crate) fn is_overtaken(earlier: &Request, later: &Request) -> bool {
     let is_shared = |(key, _): &(_, _)| later.keys.iter().any(|(other, _)| key == other);
     (earlier.writes || later.writes) && earlier.keys.iter().any(is_shared)

@@ -1,4 +1,4 @@
-//! Running requests in order: which may be sent together, and which concern every server.
+//! Running requests in order: deciding which can be pipelined, and which go to every server.
 
 use std::sync::Arc;
 
@@ -7,8 +7,10 @@ use shardis_commands::{Frame, Request, Spread};
 use super::servers::{Patience, Servers};
 use crate::connection::node::Node;
 
-/// Bounds what a server has to buffer, and how long a reply can be in coming.
+/// The most requests in one pipeline. It bounds how much a server has to buffer, and how long a
+/// reply can take.
 const MAX_IN_FLIGHT: usize = 1024;
+
 /// Whether `next` may be sent before the reply to `first` has come. A cluster may redirect a command on
 /// several keys and still run the next one, which would then overtake it.
 fn may_follow(first: &Request, next: &Request, is_cluster: bool) -> bool {
@@ -16,7 +18,8 @@ fn may_follow(first: &Request, next: &Request, is_cluster: bool) -> bool {
 }
 
 impl Servers {
-    /// The server that can be sent all of `requests` at once, on a connection that others share.
+    /// The one server to which all of `requests` can be pipelined on a shared connection, if there
+    /// is such a server.
     pub fn sole_server(&self, requests: &[Request]) -> Option<Arc<Node>> {
         let topology = self.topology.read();
         let owner = |request: &Request| {

@@ -14,25 +14,26 @@ use crate::connection::errors::{is_read_only, refusal};
 use crate::connection::node::Line;
 use crate::connection::url::{Address, Settings, address};
 
-/// For how long a call tries again.
+/// How long a call keeps retrying.
 pub(crate) type Patience = Duration;
 
 pub(crate) struct Servers {
     pub settings: Settings,
     pub topology: RwLock<Arc<Topology>>,
-    /// Held by whoever is asking for the topology, so that the others need not.
+    /// Held while a caller refreshes the topology, so that other callers do not repeat the work.
     looking: Mutex<()>,
     pub cursors: Cursors,
 }
 
-/// The server did not run the command, and another try may succeed.
+/// How to retry a command that the server did not run.
 pub(crate) enum Redirect {
-    /// To the server that is importing the key's slot.
+    /// Retry on this server, which is importing the key's slot.
     Ask(Address),
-    /// The keys have another server now.
+    /// The slot has another owner now. Refresh the topology and retry.
     Moved,
+    /// The server cannot run the command yet. Refresh the topology, pause and retry.
     Later,
-    /// On a new connection to the same address.
+    /// Retry on a new connection to the same address.
     Afresh,
 }
 
@@ -56,7 +57,8 @@ impl Servers {
         self.topology.read().clone()
     }
 
-    /// Asks for the topology, unless another caller has since `seen`. If that fails, the old one stays.
+    /// Refreshes the topology, unless another caller has already replaced `seen`. If the refresh
+    /// fails, the old topology stays.
     pub fn look_again(&self, seen: &Arc<Topology>) -> Arc<Topology> {
         let _looking = self.looking.lock();
         if Arc::ptr_eq(seen, &self.topology()) {
@@ -66,7 +68,7 @@ impl Servers {
         self.topology()
     }
 
-    /// Takes a sentinel's word for where the primary is.
+    /// Switches to the primary that a sentinel has reported.
     pub fn switch_to(&self, primary: &Address) -> Result<()> {
         let _looking = self.looking.lock();
         let found = self.topology().learn(primary, &self.settings)?;
@@ -93,7 +95,8 @@ impl Servers {
             "ASK" => address(words.nth(1)?, 0).map(Redirect::Ask),
             "MOVED" => Some(Redirect::Moved),
             "TRYAGAIN" | "CLUSTERDOWN" | "LOADING" | "MASTERDOWN" | "BUSY" => Some(Redirect::Later),
-            // A replica that was named on its own will never take the write.
+            // Only a Sentinel group or a Cluster has another server to try. A replica that the URL
+            // names directly will never accept the write.
             "READONLY" if self.settings.group.is_some() || self.topology().is_cluster() => {
                 Some(Redirect::Later)
             }

@@ -6,7 +6,8 @@ use shardis_keyspace::{RemoteError, Result};
 
 pub(crate) const SLOTS: usize = 16384;
 
-/// Only what lies between the first `{` and the next `}` counts, if anything does.
+/// A key's slot. If the key has a hash tag, which is non-empty text between its first `{` and the
+/// next `}`, only the tag is hashed.
 pub(crate) fn slot_of(key: &[u8]) -> usize {
     let tag = || {
         let rest = &key[key.iter().position(|&byte| byte == b'{')? + 1..];
@@ -15,7 +16,7 @@ pub(crate) fn slot_of(key: &[u8]) -> usize {
     usize::from(crc16::State::<crc16::XMODEM>::calculate(tag().unwrap_or(key))) % SLOTS
 }
 
-/// The slot of some keys, if there are any.
+/// The slot that all of `keys` share, or `None` if there are no keys. Fails if their slots differ.
 pub(crate) fn common_slot<'k>(mut keys: impl Iterator<Item = &'k [u8]>) -> Result<Option<usize>> {
     let Some((first, slot)) = keys.next().map(|key| (key, slot_of(key))) else { return Ok(None) };
     match keys.find(|key| slot_of(key) != slot) {
@@ -30,8 +31,10 @@ pub(crate) fn common_slot<'k>(mut keys: impl Iterator<Item = &'k [u8]>) -> Resul
 pub(crate) fn tag_beside(key: &[u8]) -> u32 {
     static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
         let mut tags = vec![0; SLOTS];
-        // Every slot has a number below this.
-        (0..110_000u32).for_each(|tag| tags[slot_of(tag.to_string().as_bytes())] = tag);
+        // Every slot is the hash of at least one number in this range.
+        for tag in 0..110_000u32 {
+            tags[slot_of(tag.to_string().as_bytes())] = tag;
+        }
         tags
     });
     TAGS[slot_of(key)]

@@ -16,7 +16,7 @@ impl Servers {
         if request.spread == Spread::Any || !self.topology().is_cluster() {
             return self.deliver(std::slice::from_ref(request), None).remove(0);
         }
-        // No redirection would tell of a primary that has joined.
+        // A request with no key is never redirected, so only a refresh reveals a new primary.
         let mut primaries = self.look_again(&self.topology()).primaries.clone();
         let first = shardis_host::rng().random_range(0..primaries.len());
         primaries.rotate_left(first);

@@ -13,13 +13,14 @@ use crate::connection::url::{Address, Settings};
 
 #[derive(Clone, Default)]
 pub(crate) struct Topology {
-    /// In the order of their first slots.
+    /// The primaries, ordered by the first slot that each owns.
     pub primaries: Vec<Arc<Node>>,
-    /// For each slot, its place in `primaries`. Empty outside a cluster.
+    /// For each slot, the index of its owner in `primaries`. Empty outside a cluster.
     owners: Vec<u16>,
-    /// Where else to ask when those fail: a cluster's replicas.
+    /// A cluster's replicas, which can also be asked for the topology if the primaries fail.
     others: Vec<Address>,
-    /// Changes when any key has another server.
+    /// A checksum of the primaries and their slots. It changes when any slot moves to another
+    /// server.
     pub fingerprint: u32,
     pub is_valkey: bool,
     pub max_memory: usize,
@@ -46,7 +47,7 @@ impl Facts {
             info => info?,
         };
         Ok(Self {
-            // Valkey gives `redis_version` as 7.2.4.
+            // Valkey reports `redis_version` as 7.2.4, so that field cannot tell the two apart.
             is_valkey: fact(&info, "valkey_version").is_some(),
             is_sentinel: fact(&info, "sentinel_masters").is_some(),
             is_cluster: fact(&info, "cluster_enabled") == Some("1"),
@@ -55,7 +56,8 @@ impl Facts {
         })
     }
 
-    /// Any user may send `HELLO`, though a proxy may lack it.
+    /// Reads the facts from `HELLO`, for a user who may not run `INFO`. Any user may send `HELLO`,
+    /// though a proxy may lack it.
     fn from_greeting(node: &Arc<Node>) -> Result<Self> {
         let greeting: Vec<Frame> = match node.call("HELLO", &[]) {
             Err(error) if is_unavailable(&error) => Vec::new(),
@@ -82,13 +84,15 @@ impl Topology {
 
     /// The server for some keys, which in a cluster must share a slot.
     pub fn owner<'k>(&self, keys: impl Iterator<Item = &'k [u8]>) -> Result<&Arc<Node>> {
-        let slot = self.is_cluster().then(|| common_slot(keys)).transpose()?.flatten();
+        let slot = if self.is_cluster() { common_slot(keys)? } else { None };
         Ok(&self.primaries[slot.map_or(0, |slot| self.owners[slot].into())])
     }
 
     fn fingerprint(&self) -> u32 {
         let mut crc = crc32fast::Hasher::new();
-        self.primaries.iter().for_each(|node| crc.update(shown(&node.address).as_bytes()));
+        for node in &self.primaries {
+            crc.update(shown(&node.address).as_bytes());
+        }
         crc.update(&self.owners.iter().flat_map(|owner| owner.to_le_bytes()).collect::<Vec<_>>());
         crc.finalize()
     }
@@ -100,12 +104,12 @@ impl Topology {
         }
     }
 
-    /// Asks each server that it knows of in turn, until one tells how things stand now.
+    /// Asks each known server in turn, until one reports the current topology.
     pub fn discover(&self, settings: &Settings) -> Result<Self> {
         let known = self.primaries.iter().map(|node| &node.address).chain(&self.others);
         let mut addresses: Vec<_> =
             known.filter(|_| self.is_cluster()).chain(&settings.seeds).collect();
-        // A server that hangs must not be the first to be asked every time.
+        // Start at a random server, so that one that hangs is not asked first every time.
         let first = shardis_host::rng().random_range(0..addresses.len());
         addresses.rotate_left(first);
         let mut failure = None;
@@ -148,7 +152,8 @@ impl Topology {
             let mut parts = server.read::<Vec<Frame>>()?.into_iter();
             let (host, port): (Option<Value>, usize) =
                 Frame::List(parts.by_ref().take(2).collect()).read()?;
-            // After its id come its other names. `?` stands for a host name that was never set.
+            // The host and port are followed by the node's id, and then by its other names. A host
+            // of `?` stands for a host name that was never set.
             let names =
                 parts.nth(1).and_then(|names| names.read::<Vec<Value>>().ok()).unwrap_or_default();
             let ip = names
@@ -176,7 +181,8 @@ impl Topology {
         let any = owners.iter().flatten().next();
         let any = any.ok_or_else(|| unreachable(&asked.address, "no slot has a server"))?;
         for run in owners.chunk_by(|a, b| a == b) {
-            // Any server will say that a slot has none, or which it has by then.
+            // A slot with no owner is routed to any primary, which will reply that the slot is
+            // unassigned or redirect to its new owner.
             let owner = run[0].as_ref().unwrap_or(any);
             let at = self
                 .primaries

@@ -6,7 +6,8 @@ use shardis_keyspace::{Error, FileProblem, Kind, RemoteError, Result, Value};
 use super::servers::Servers;
 use crate::connection::errors::refusal;
 
-/// The reply quotes the names only up to any NUL, so they are taken from the request.
+/// The error for a `NOGROUP` reply. The key and the group are taken from the request, since the
+/// reply cuts each name off at its first NUL.
 fn no_group(request: &Request, text: &str) -> Option<Error> {
     let mut words = Vec::new();
     shardis_resp::Parser::default().parse(request.as_bytes(), &mut words).ok()?;
@@ -18,7 +19,7 @@ fn no_group(request: &Request, text: &str) -> Option<Error> {
 }
 
 impl Servers {
-    /// Gives an error reply the variant that a store would.
+    /// Turns an error reply into the `Error` variant that a store would return.
     #[inline]
     pub fn translate(&self, request: &Request, frame: Frame) -> Frame {
         match refusal(&frame).and_then(|text| self.meaning(request, text)) {
@@ -34,7 +35,7 @@ impl Servers {
             return Some(error);
         }
         Some(match text.split(' ').next()? {
-            // The arguments that it quotes may be secret.
+            // Only the command's name is kept, since the reply quotes arguments that may be secret.
             _ if has(&["unknown command", "unknown subcommand"]) => {
                 let name = text.split(['\'', '`']).nth(1).unwrap_or(request.name).to_uppercase();
                 RemoteError::Unsupported(format!("the command {name}")).into()
@@ -45,7 +46,7 @@ impl Servers {
             "ERR" if has(&["must contain string values", "should be of string type"]) => {
                 self.wrong_type(request)?
             }
-            // These vary with the command, or with the server's version.
+            // The wording of the errors below varies with the command or the server's version.
             "ERR" if has(&["not an integer"]) => Error::NotAnInteger,
             "ERR" if has(&["not a valid float"]) => Error::NotAFloat,
             "ERR" if has(&["would overflow"]) => Error::Overflow,
@@ -69,14 +70,15 @@ impl Servers {
         read(self.deliver(&[request?], None).remove(0))
     }
 
-    /// The reply does not say what the key holds, so that is asked afterwards.
+    /// The error for a `WRONGTYPE` reply. The reply does not say what type the key holds, so this
+    /// asks the server with `TYPE`.
     fn wrong_type(&self, request: &Request) -> Option<Error> {
         request.keys.iter().find_map(|(key, expected)| {
             match (self.kind_of(key), *expected) {
                 (Ok(Some(found)), Some(expected)) if found != expected => {
                     Some(Error::WrongType { key: key.clone().into(), expected, found })
                 }
-                // These two families take keys of more than one kind.
+                // `SORT` and the sorted-set commands accept keys of more than one kind.
                 (Ok(Some(found @ (Kind::String | Kind::Hash | Kind::Stream))), None)
                     if request.name.starts_with("SORT") =>
                 {
