@@ -27,7 +27,6 @@ pub struct Host {
     pub(crate) started_ms: u64,
     pub(crate) clients: Mutex<BTreeMap<u64, Arc<Mutex<Profile>>>>,
     pub(crate) connections_received: AtomicU64,
-    pub(crate) commands_processed: AtomicU64,
     /// Each blocked client holds a clone, so the reference count gives the number of blocked
     /// clients.
     pub(crate) blocked_token: Arc<()>,
@@ -106,7 +105,6 @@ impl Host {
             started: Instant::now(),
             clients: Mutex::default(),
             connections_received: 0.into(),
-            commands_processed: 0.into(),
             blocked_token: Arc::default(),
             settings: Mutex::default(),
             past_tallies: Mutex::default(),
@@ -137,7 +135,6 @@ impl Host {
         let clients = self.clients.lock();
         self.past_tallies.lock().0.clear();
         clients.values().for_each(|profile| profile.lock().tallies.0.clear());
-        self.commands_processed.store(0, Relaxed);
     }
 
     /// The command statistics of all clients, past and present.

@@ -4,7 +4,6 @@ use std::fmt;
 use std::ops::Range;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -219,7 +218,6 @@ impl Session {
         if requests.len() > 1 && !self.host.script_state.holds_store() {
             self.prefetch(&requests, args);
         }
-        self.host.commands_processed.fetch_add(requests.len() as u64, Relaxed);
         self.client.clock = Instant::now();
         for request in &requests {
             self.dispatch(request.spec, &args[request.args.clone()], pause);

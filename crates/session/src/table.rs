@@ -24,7 +24,7 @@ pub fn commands_markdown() -> String {
          does. [compatibility.md] lists the differences.\n\n\
          Any other command gets Redis's unknown-command error. That includes functions, arrays, vector sets,\n\
          `MIGRATE`, replication and ACLs. Scripts need the feature `scripts`, which the `shardis` program has.\n\n\
-         This page is generated from the command table: `UPDATE_DOCS=1 cargo test --test wire`.\n\n\
+         This page is generated from the command table: `UPDATE_DOCS=1 cargo test --test store wire`.\n\n\
          | group | commands |\n|---|---|\n",
     );
     let mut groups = BTreeMap::<_, Vec<_>>::new();

@@ -36,12 +36,7 @@ struct Round {
 
 impl Servers {
     /// Sends each request to `node`, or else to the owner of its keys. Error replies are not translated.
-    pub fn deliver(&self, requests: &[Request], node: Option<&Arc<Node>>) -> Vec<Frame> {
-        self.deliver_within(requests, node, self.settings.retry_for)
-    }
-
-    /// As [`Self::deliver`], retrying for as long as `patience`.
-    pub fn deliver_within(
+    pub fn deliver(
         &self,
         requests: &[Request],
         node: Option<&Arc<Node>>,

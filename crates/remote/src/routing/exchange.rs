@@ -42,8 +42,8 @@ impl Servers {
         let mut replies = Vec::with_capacity(requests.len());
         for run in requests.chunk_by(may_follow).flat_map(|run| run.chunks(MAX_IN_FLIGHT)) {
             let raw = match run {
-                [request] if request.keys.is_empty() => vec![self.spread(request)],
-                _ => self.deliver_within(run, None, patience),
+                [request] if request.keys.is_empty() => vec![self.spread(request, patience)],
+                _ => self.deliver(run, None, patience),
             };
             replies.extend(run.iter().zip(raw).map(|(request, it)| self.translate(request, it)));
         }

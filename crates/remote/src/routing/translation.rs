@@ -67,7 +67,7 @@ impl Servers {
 
     fn kind_of(&self, key: &Value) -> Result<Option<Kind>> {
         let (request, read) = Request::of(cmd::key_type(key), self.is_valkey());
-        read(self.deliver(&[request?], None).remove(0))
+        read(self.deliver(&[request?], None, self.settings.retry_for).remove(0))
     }
 
     /// The error for a `WRONGTYPE` reply. The reply does not say what type the key holds, so this

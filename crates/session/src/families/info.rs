@@ -122,7 +122,7 @@ fn info(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     };
     let counts = lines! {
         total_connections_received: host.connections_received.load(Relaxed),
-        total_commands_processed: host.commands_processed.load(Relaxed),
+        total_commands_processed: host.tallies().0.iter().map(|(_, tally)| tally.calls).sum::<u64>(),
         expired_keys: stats.expirations,
         evicted_keys: stats.evictions,
         keyspace_hits: stats.hits,
