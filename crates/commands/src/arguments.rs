@@ -1,7 +1,7 @@
-//! A slice of arguments as plain bytes.
+//! Converts a slice of arguments to plain bytes.
 //!
-//! Converting one runs the caller's code, which may panic. So a write converts them all before its first
-//! change, and the function that makes the changes takes only bytes.
+//! Converting an argument runs the caller's code, which may panic. So a write converts all its
+//! arguments before its first change, and the function that makes the changes takes only bytes.
 
 use smallvec::SmallVec;
 

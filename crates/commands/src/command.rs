@@ -10,12 +10,12 @@ use crate::run::pop::Popping;
 /// Keeps other crates from implementing [`Command`] and [`Number`](crate::Number).
 pub trait Sealed {}
 
-/// One Redis command with its arguments. The functions in [`cmd`](crate::cmd) make them.
+/// One Redis command with its arguments. The functions in [`cmd`](crate::cmd) create commands.
 pub trait Command: Sealed {
     /// What the command returns.
     type Output;
 
-    /// Notes the keys that the command uses, and how.
+    /// Records which keys the command uses, and how it uses them.
     #[doc(hidden)]
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>);
 
@@ -25,17 +25,18 @@ pub trait Command: Sealed {
     #[doc(hidden)]
     fn send(self, request: &mut Request) -> impl FnOnce(Frame) -> Result<Self::Output> + use<Self>;
 
-    /// For a pop, where to put back the elements that it returns.
+    /// If the command is a pop, returns where to put its elements back should its future be
+    /// dropped.
     #[doc(hidden)]
     fn popping(&self) -> Option<Popping<Self::Output>>;
 
-    /// Does the work.
+    /// Runs the command on a store.
     #[doc(hidden)]
     fn apply(self, access: &mut Access<'_>) -> Result<Self::Output>;
 }
 
-/// Something that runs commands. The typed methods are all provided over [`Run::run`], so a wrapper of your own
-/// that implements it, by passing each command on to a store, gets all of them.
+/// Something that runs commands. Every typed method calls [`Run::run`], so a wrapper of your own
+/// gets all of those methods by implementing this trait and passing each command on to a store.
 pub trait Run {
     /// Runs one command, atomically.
     fn run<C: Command>(&self, command: C) -> Result<C::Output>;
@@ -50,8 +51,9 @@ impl Run for Keyspace {
     }
 }
 
-/// The arm of a match on a [`Place`](crate::Place) that talks to a server. It is compiled only with the feature
-/// `client`, without which nothing implements [`Link`](crate::Link).
+/// Wraps the server arm of a match on a [`Place`](crate::Place). The body is compiled only with the
+/// feature `client`. Without that feature nothing implements [`Link`](crate::Link), so the arm is
+/// unreachable.
 macro_rules! on_server {
     ($link:ident => $body:expr) => {{
         #[cfg(feature = "client")]
@@ -66,8 +68,8 @@ macro_rules! on_server {
     }};
 }
 
-/// Declares a family of commands as a trait. Each entry becomes a method of that trait, a method of `Async`, and a
-/// type and a constructor in a module `cmd`. An entry has these parts:
+/// Declares a family of commands as a trait. Each entry becomes a method of that trait, a method of
+/// `Async`, and a type and a constructor in a module `cmd`. An entry has these parts:
 ///
 /// - `uses` notes the command's keys in a [`Footprint`]. It sees the arguments by reference.
 /// - `pops`, for a pop, says where to put the elements back if its future is dropped.
@@ -121,7 +123,7 @@ macro_rules! commands {
         pub(crate) mod cmd {
             use super::*;
             $(
-                #[doc = concat!("What [`", stringify!($name), "()`] makes.")]
+                #[doc = concat!("The command that [`", stringify!($name), "()`] creates.")]
                 #[must_use = "a command does nothing until it is run"]
                 pub struct $command $(<$($lifetime,)? $($generic $(: $bound)?),*>)? {
                     $(pub(super) $argument: $type,)*

@@ -22,10 +22,10 @@ impl<T: AsRef<[u8]>> Key for T {}
     note = "for a struct, use `shardis::recipes::Cache::json`, which needs the feature `serde`, or `Cache::in_memory`"
 )]
 pub trait ToValue {
-    /// The bytes to store.
+    /// Returns the bytes to store.
     fn to_bytes(&self) -> impl Deref<Target = [u8]>;
 
-    /// Lends the same bytes, which spares a number's text a move.
+    /// Passes the bytes of [`Self::to_bytes`] to `read`. This avoids moving a number's text.
     #[doc(hidden)]
     #[inline(always)]
     fn with_bytes<R>(&self, read: impl FnOnce(&[u8]) -> R) -> R {
@@ -66,12 +66,15 @@ macro_rules! through_pointer {
 
 through_pointer!(&T, Box<T>, Rc<T>, Arc<T>, Cow<'_, T> where ToOwned);
 
-/// The parts with `:` between them. A `:` or `\` within a part gets a `\` before it, so no two tuples are the same.
+/// Joins `parts` with `:`. A `:` or `\` within a part is escaped with `\`, so different tuples
+/// never give the same bytes.
 fn joined(parts: &[&[u8]]) -> SmallVec<u8, 64> {
     let mut bytes = SmallVec::new();
     for part in parts {
         for &byte in *part {
-            bytes.extend(matches!(byte, b':' | b'\\').then_some(b'\\'));
+            if matches!(byte, b':' | b'\\') {
+                bytes.push(b'\\');
+            }
             bytes.push(byte);
         }
         bytes.push(b':');
@@ -82,7 +85,7 @@ fn joined(parts: &[&[u8]]) -> SmallVec<u8, 64> {
 
 macro_rules! tuples {
     ($(($($part:ident $at:tt),*))*) => {$(
-        /// Its parts with `:` between them, as for the id of a cached value.
+        /// A tuple is stored as its parts joined with `:`, which suits the id of a cached value.
         impl<$($part: ToValue),*> ToValue for ($($part,)*) {
             fn to_bytes(&self) -> impl Deref<Target = [u8]> {
                 joined(&[$(&self.$at.to_bytes()),*])
@@ -93,7 +96,7 @@ macro_rules! tuples {
 
 tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3));
 
-/// Its usual text, with hyphens.
+/// A UUID is stored as its usual text, with hyphens.
 #[cfg(feature = "uuid")]
 impl ToValue for uuid::Uuid {
     #[inline]
@@ -102,7 +105,7 @@ impl ToValue for uuid::Uuid {
     }
 }
 
-/// Its text, such as `1700000000000-0`.
+/// A stream id is stored as its text, such as `1700000000000-0`.
 impl ToValue for Id {
     fn to_bytes(&self) -> impl Deref<Target = [u8]> {
         self.with_text(Value::new)
@@ -145,7 +148,7 @@ pub trait FromValue: Sized {
     fn from_bytes(bytes: &[u8]) -> Result<Self>;
 }
 
-/// The outcome of reading `key` as some type, with the key in any error of the decoding.
+/// Flattens the result of decoding the value at `key`, and adds the key to any decoding error.
 #[inline]
 pub(crate) fn decoded<T>(key: &impl Key, decoded: Option<Result<T>>) -> Result<Option<T>> {
     decoded.transpose().map_err(|error| match error {
@@ -200,7 +203,7 @@ impl ToValue for f32 {
     }
 }
 
-/// Stored as `1` or `0`.
+/// A `bool` is stored as `1` or `0`.
 impl ToValue for bool {
     fn to_bytes(&self) -> impl Deref<Target = [u8]> {
         if *self { b"1".as_slice() } else { b"0" }
@@ -228,7 +231,8 @@ impl FromValue for Value {
     }
 }
 
-/// As `map` and `collect`, through the iterator's own loop, which is faster than calling `next`.
+/// Does what `map` and `collect` do, but through `for_each`, which is faster than calling `next`
+/// for each item.
 #[inline(always)]
 pub(crate) fn collect<I: ExactSizeIterator, T>(items: I, convert: impl Fn(I::Item) -> T) -> Vec<T> {
     let mut all = Vec::with_capacity(items.len());

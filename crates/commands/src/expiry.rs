@@ -1,11 +1,11 @@
-//! Deadlines as callers give and get them.
+//! The types in which callers set and read deadlines.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use shardis_keyspace::{Error, Result};
 
-/// When something expires. A `Duration` from now or a `SystemTime` converts to one.
-/// Time is kept in milliseconds, and a duration is rounded up.
+/// The time at which a key or a field expires. A `Duration` from now or a `SystemTime` converts to
+/// an `Expiry`. Time is kept in milliseconds, and a duration is rounded up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expiry {
     /// This many milliseconds from now.
@@ -40,15 +40,17 @@ impl Expiry {
     }
 }
 
-/// What a write does to a time to live. An [`Expiry`], a `Duration` or a `SystemTime` converts to one.
+/// What a write does to a time to live. An [`Expiry`], a `Duration` or a `SystemTime` converts to
+/// [`NewTtl::Set`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum NewTtl {
-    /// Removes it: the default for `SET`, and `PERSIST` elsewhere.
+    /// Removes the time to live. This is the default for `SET`, and is `PERSIST` in other commands.
     #[default]
     Clear,
-    /// Leaves it: `KEEPTTL`.
+    /// `KEEPTTL`: leaves the time to live as it is.
     Keep,
-    /// Sets it. A time that has passed deletes the key, and a zero duration is an error.
+    /// Sets the time to live. A time that has passed deletes the key, and a zero duration is an
+    /// error.
     Set(Expiry),
 }
 
@@ -59,7 +61,7 @@ impl<E: Into<Expiry>> From<E> for NewTtl {
     }
 }
 
-/// What is to become of a key.
+/// The result of applying a [`NewTtl`] to a key: its new deadline, if any, or its deletion.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fate {
     Lives(Option<u64>),
@@ -81,22 +83,23 @@ impl NewTtl {
     }
 }
 
-/// When a new deadline replaces the one there is. No deadline counts as later than any.
+/// The condition under which a new deadline replaces the current one. Having no deadline counts as
+/// later than any deadline.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ExpireIf {
-    /// In any case.
+    /// The deadline is always set.
     #[default]
     Always,
-    /// `NX`: if there is none.
+    /// `NX`: there must be no current deadline.
     NoTtl,
-    /// `XX`: if there is one.
+    /// `XX`: there must be a current deadline.
     HasTtl,
-    /// `GT`: if the new one is later.
+    /// `GT`: the new deadline must be later than the current one.
     Later,
-    /// `LT`: if the new one is sooner.
+    /// `LT`: the new deadline must be sooner than the current one.
     Sooner,
-    /// `XX LT`: if there is one, and the new one is sooner.
+    /// `XX LT`: there must be a current deadline, and the new one must be sooner.
     HasTtlAndSooner,
 }
 
@@ -116,27 +119,28 @@ impl ExpireIf {
 /// How long a key or a field has left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ttl {
-    /// It does not exist.
+    /// The key or field does not exist.
     Missing,
-    /// It does not expire.
+    /// The key or field exists, and does not expire.
     Never,
-    /// It expires after this long.
+    /// The key or field expires after this long.
     In(Duration),
 }
 
 /// When a key or a field expires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExpireTime {
-    /// It does not exist.
+    /// The key or field does not exist.
     Missing,
-    /// It does not expire.
+    /// The key or field exists, and does not expire.
     Never,
-    /// It expires then.
+    /// The key or field expires at this time.
     At(SystemTime),
 }
 
 impl Ttl {
-    /// `found` is none for something missing, and otherwise holds its deadline.
+    /// `found` is `None` for a missing key or field, and otherwise holds its deadline, if it has
+    /// one.
     pub(crate) fn new(found: Option<Option<u64>>, now_ms: impl FnOnce() -> u64) -> Self {
         match found {
             None => Self::Missing,

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use crate::{Key, ToValue};
 
-/// What a command needs of a key, and what it leaves there.
+/// What a command requires of a key, and what the key holds afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect<'a> {
     /// Changes nothing. With a kind, the key must be absent or of that kind.
@@ -18,7 +18,7 @@ pub enum Effect<'a> {
     Replaces(Kind),
     /// Leaves a value of this kind if there was none.
     Creates(Kind),
-    /// May change any kind of key, and leaves its kind.
+    /// May change a key of any kind, as setting a deadline does, and is taken to keep its kind.
     Retimes,
     /// Removes any kind of key.
     Removes,
@@ -32,7 +32,7 @@ pub enum Effect<'a> {
 pub(crate) struct Use<'a> {
     pub key: &'a [u8],
     pub effect: Effect<'a>,
-    /// The most that the value grows by, where the arguments tell.
+    /// An upper bound on the value's growth, as far as the arguments show it.
     pub bytes: usize,
 }
 
@@ -49,7 +49,7 @@ pub struct Footprint<'a> {
     pub(crate) is_unbounded: bool,
 }
 
-/// What a collection adds for each element, at most, beyond the element's bytes.
+/// The most bytes that a collection needs for an element, beyond the element's own.
 pub(crate) const ELEMENT_OVERHEAD: usize = 32;
 
 /// About how much a collection grows when it gains `elements`.
@@ -62,7 +62,9 @@ impl<'a> Footprint<'a> {
     /// Writes a command's name and its keys.
     pub(crate) fn describe(&self, name: &str, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let mut tuple = f.debug_tuple(name);
-        self.uses.iter().for_each(|it| _ = tuple.field(&shardis_keyspace::Value::new(it.key)));
+        for used in &self.uses {
+            tuple.field(&shardis_keyspace::Value::new(used.key));
+        }
         tuple.finish()
     }
 
@@ -76,7 +78,7 @@ impl<'a> Footprint<'a> {
         self.uses.iter().any(Use::writes)
     }
 
-    /// Whether keys are used that could not be named ahead.
+    /// Whether a command uses keys that cannot be listed before it runs.
     pub fn is_unbounded(&self) -> bool {
         self.is_unbounded
     }
@@ -87,12 +89,12 @@ impl<'a> Footprint<'a> {
         self.uses.push(Use { key: key.as_ref(), effect, bytes });
     }
 
-    /// Notes several keys that are used alike, and do not grow.
+    /// Notes several keys that have the same `effect`, and whose values do not grow.
     pub fn add_each(&mut self, keys: &'a [impl Key], effect: Effect<'a>) {
         keys.iter().for_each(|key| self.add(key, effect, 0));
     }
 
-    /// Notes that the command uses keys that it cannot name ahead.
+    /// Notes that the command uses keys that cannot be listed before it runs.
     pub fn unbounded(&mut self) {
         self.is_unbounded = true;
     }
@@ -109,7 +111,7 @@ impl<'a> Footprint<'a> {
         self.add(key, Effect::Edits(kind), 0);
     }
 
-    /// For a command that stores in `destination` what it makes of `sources`.
+    /// Notes the keys of a command that reads `sources` and stores its result in `destination`.
     pub(crate) fn derives(
         &mut self,
         (destination, kind): (&'a impl Key, Kind),

@@ -54,7 +54,7 @@ pub use run::transaction::Transaction;
 pub use sample::Sample;
 pub use span::Span;
 
-// What the other crates of shardis build on. Applications need none of it.
+// These items are for the other crates of shardis. Applications need none of them.
 #[cfg(feature = "client")]
 #[doc(hidden)]
 pub use client::{Frame, FromFrame, Request, Spread, Watching, run as run_on_server};

@@ -9,7 +9,7 @@ use rustc_apfloat::{Float, Round, Status};
 /// Redis refuses text of this length or more.
 const MAX_TEXT_BYTES: usize = 5 << 10;
 const DECIMALS: u32 = 17;
-/// Past this, a number of any allowed length is infinite or zero.
+/// With an exponent beyond this, any text of an allowed length rounds to infinity or to zero.
 const MAX_EXPONENT: i64 = 99_999;
 
 /// An x87 `long double`. It prints as Redis does, to 17 decimals, so 0.1 + 0.2 is 0.3.
@@ -27,12 +27,12 @@ impl LongDouble {
         Some(Self(if text.starts_with('-') { -magnitude } else { magnitude }))
     }
 
-    /// Whether it is neither infinite nor NaN.
+    /// Returns whether the number is neither infinite nor NaN.
     pub fn is_finite(self) -> bool {
         self.0.is_finite()
     }
 
-    /// The `f64` nearest to its printed text.
+    /// Returns the `f64` nearest to the number's printed text.
     pub fn to_f64(self) -> f64 {
         self.to_string().parse().expect("it prints as a float")
     }
@@ -42,7 +42,8 @@ impl LongDouble {
     }
 }
 
-/// Digits and a power of ten that are both exact, so that one division rounds correctly.
+/// Parses a plain decimal of up to 19 digits. The digits and the power of ten are then both exact
+/// in an `X87`, so one division rounds correctly.
 fn short_decimal(text: &str) -> Option<X87> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let mut digits = whole.bytes().chain(fraction.bytes());
@@ -57,7 +58,8 @@ fn short_decimal(text: &str) -> Option<X87> {
     )
 }
 
-/// Checks C's grammar, and passes on a spelling that the library takes.
+/// Parses any unsigned number in C's grammar, by rewriting it in a form that `rustc_apfloat`
+/// accepts.
 fn any_number(text: &str) -> Option<X87> {
     let text = text.to_ascii_lowercase();
     if text == "inf" || text == "infinity" {
@@ -122,20 +124,25 @@ impl fmt::Display for LongDouble {
             return write!(f, "{sign}{}", if self.0.is_nan() { "nan" } else { "inf" });
         }
         let bits = self.0.to_bits();
-        let (mantissa, exponent) = (bits as u64, (bits >> 64 & 0x7FFF) as i32 - 16383 - 63);
+        let mantissa = bits as u64;
+        let exponent = (bits >> 64 & 0x7FFF) as i32 - 16383 - 63;
         if exponent >= 0 {
             return write!(f, "{sign}{}", shifted_digits(mantissa, exponent as u32));
         }
         let unit = 10u128.pow(DECIMALS);
-        let (scaled, shift) = (u128::from(mantissa) * unit, exponent.unsigned_abs().min(127));
+        let scaled = u128::from(mantissa) * unit;
+        let shift = exponent.unsigned_abs().min(127);
+        // Rounds to the nearest, with ties to even.
         let rounded = (scaled + (1 << (shift - 1)) - 1 + (scaled >> shift & 1)) >> shift;
-        let (whole, mut fraction, mut width) =
-            (rounded / unit, (rounded % unit) as u64, DECIMALS as usize);
+        let whole = rounded / unit;
+        let mut fraction = (rounded % unit) as u64;
+        let mut width = DECIMALS as usize;
         if fraction == 0 {
             return write!(f, "{}{whole}", if whole == 0 { "" } else { sign });
         }
         while fraction % 10 == 0 {
-            (fraction, width) = (fraction / 10, width - 1);
+            fraction /= 10;
+            width -= 1;
         }
         write!(f, "{sign}{whole}.{fraction:0width$}")
     }
@@ -146,12 +153,15 @@ fn shifted_digits(mantissa: u64, mut shift: u32) -> String {
     const BASE: u128 = 10u128.pow(19);
     let mut limbs = vec![u128::from(mantissa)];
     loop {
-        let (step, mut carry) = (shift.min(60), 0);
+        let step = shift.min(60);
+        let mut carry = 0;
         for limb in &mut limbs {
             let sum = (*limb << step) + carry;
             (*limb, carry) = (sum % BASE, sum / BASE);
         }
-        limbs.extend((carry > 0).then_some(carry));
+        if carry > 0 {
+            limbs.push(carry);
+        }
         shift -= step;
         if shift == 0 {
             let digits: String = limbs.iter().rev().map(|limb| format!("{limb:019}")).collect();

@@ -8,9 +8,10 @@ use shardis_keyspace::{Access, Error, Result, Value};
 /// How many elements to draw.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sample {
-    /// This many different ones, or all if there are no more.
+    /// Draws this many different elements, or all of them if the collection has fewer.
     Distinct(usize),
-    /// Exactly this many, which may repeat. They may not take more than the memory limit or 512 MiB.
+    /// Draws exactly this many elements, which may repeat. The result may not be larger than the
+    /// memory limit or 512 MiB.
     Repeating(usize),
 }
 
@@ -25,17 +26,20 @@ impl Sampler {
         Ok(Self { sample, max_bytes: if is_repeating { access.max_result_bytes()? } else { 0 } })
     }
 
-    /// Samples a collection of `len` elements, each a name and something of `extra_bytes` beside it.
+    /// Samples a collection of `len` elements. Each is a name with a `T`, such as a score or a
+    /// field's value, and `extra_bytes` gives the size of what that `T` holds.
     pub fn draw<T>(
         &self,
         (len, all): (usize, impl Iterator<Item = (Value, T)>),
         mut random: impl FnMut(&mut SmallRng) -> Option<(Value, T)>,
         extra_bytes: impl Fn(&T) -> usize,
     ) -> Result<Vec<(Value, T)>> {
-        let (mut rng, max_bytes) = (shardis_host::rng(), self.max_bytes);
+        let mut rng = shardis_host::rng();
+        let max_bytes = self.max_bytes;
         match self.sample {
             Sample::Distinct(count) if count >= len => Ok(all.collect()),
-            // Near the whole, most draws would be repeats.
+            // When the sample is a large part of the collection, most random draws would be
+            // repeats.
             Sample::Distinct(count) if count > len / 3 => {
                 let mut all: Vec<_> = all.collect();
                 all.shuffle(&mut rng);

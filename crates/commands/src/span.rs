@@ -4,9 +4,9 @@ use std::ops::{
     Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive,
 };
 
-/// A range of indexes, where -1 is the last. Any Rust range of integers converts to one: `..` is
-/// everything, `0..10` the first ten and `-3..` the last three. Clippy takes `1..=-2` for an empty
-/// range; a `Span` written out says the same.
+/// A range of indexes, where -1 is the last. Any Rust range of integers converts to a `Span`: `..`
+/// is everything, `0..10` is the first ten and `-3..` is the last three. Clippy mistakes `1..=-2`
+/// for an empty range, so write `Span { start: 1, stop: -2 }` to avoid its warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Span {
     /// The first index.
@@ -61,7 +61,7 @@ impl Span {
         start.zip(stop).map_or(Self { start: 1, stop: 0 }, |(start, stop)| Self { start, stop })
     }
 
-    /// The elements that it covers in a list or sorted set of `len`.
+    /// The indexes that the span covers in a list or sorted set of `len` elements.
     #[inline]
     pub(crate) fn of_elements(self, len: usize) -> Range<usize> {
         let len = len as i64;
@@ -70,12 +70,13 @@ impl Span {
         if start > stop { 0..0 } else { start as usize..stop as usize + 1 }
     }
 
-    /// The same for a string, where Redis moves a stop that is before the start up to index 0.
+    /// As [`Self::of_elements`], for a string. There Redis raises a `stop` that lies before the
+    /// first byte to index 0.
     pub(crate) fn of_string(self, len: usize) -> Range<usize> {
         Self { stop: self.stop.max(-(len as i64)), ..self }.of_elements(len)
     }
 
-    /// Whether both ends count from the end, and are the wrong way round.
+    /// Whether both indexes are negative, and `stop` comes before `start`.
     pub(crate) fn is_reversed_from_end(self) -> bool {
         self.stop < self.start && self.start < 0
     }

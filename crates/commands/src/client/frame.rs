@@ -9,7 +9,7 @@ use crate::{ExpireTime, FieldExpiry, LongDouble, Page, Ttl};
 /// A reply in RESP2.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Frame {
-    /// Nothing.
+    /// A null.
     Nil,
     /// An integer.
     Int(i64),
@@ -21,12 +21,12 @@ pub enum Frame {
     Failed(Error),
 }
 
-/// What a reply can be read as.
+/// A type that a reply can be converted to.
 pub trait FromFrame: Sized {
-    /// Reads a reply that is no error.
+    /// Converts a reply that is not an error. Returns `None` if it has the wrong shape.
     fn from_frame(frame: Frame) -> Option<Self>;
 
-    /// Reads an array of them.
+    /// Converts the elements of an array reply.
     fn from_frames(frames: Vec<Frame>) -> Option<Vec<Self>> {
         frames.into_iter().map(Self::from_frame).collect()
     }
@@ -127,7 +127,7 @@ impl<A: FromFrame, B: FromFrame> FromFrame for (A, B) {
         A::from_frame(first).zip(B::from_frame(second))
     }
 
-    /// Some commands give each pair an array of its own, and others run them together.
+    /// Some commands reply with an array for each pair, and others with one flat array.
     fn from_frames(frames: Vec<Frame>) -> Option<Vec<Self>> {
         if matches!(frames.first(), Some(Frame::List(_))) {
             return frames.into_iter().map(Self::from_frame).collect();

@@ -1,5 +1,5 @@
-//! Commands as requests to a server, and its replies to them. The `sends` part of each command sees all
-//! that this module exports.
+//! Turns commands into requests to a server, and reads its replies. Everything that this module
+//! exports is in scope in the `sends` part of each command.
 
 mod frame;
 mod replies;
@@ -29,7 +29,7 @@ pub fn run<C: Command>(link: &(impl Link + ?Sized), command: C) -> Result<C::Out
     read(link.exchange(&[request?]).remove(0))
 }
 
-/// As [`run`], without holding up the thread.
+/// As [`run`], without blocking the thread.
 pub(crate) async fn run_async<C: Command>(link: &dyn Link, command: C) -> Result<C::Output> {
     let pop = command.popping().map(|popping| popping.pop);
     let (request, reader) = request::Reader::of(command, link.is_valkey());

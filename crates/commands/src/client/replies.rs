@@ -62,14 +62,14 @@ impl FromFrame for GeoMatch {
     }
 }
 
-/// A set of a server's members, to lend to a closure.
+/// Builds a set from the members in a reply, to lend to a closure.
 pub(crate) fn set_of(members: Vec<Value>) -> Result<Set> {
     let mut set = Set::new();
     members.iter().try_for_each(|member| set.insert(member, &Default::default()).map(drop))?;
     Ok(set)
 }
 
-/// A hash of a server's fields, to lend to a closure.
+/// Builds a hash from the fields in a reply, to lend to a closure.
 pub(crate) fn hash_of(pairs: Vec<(Value, Value)>) -> Result<Hash> {
     let mut hash = Hash::new();
     pairs
@@ -78,7 +78,7 @@ pub(crate) fn hash_of(pairs: Vec<(Value, Value)>) -> Result<Hash> {
     Ok(hash)
 }
 
-/// A stream of a server's entries, to lend to a closure.
+/// Builds a stream from the entries in a reply, to lend to a closure.
 pub(crate) fn stream_of(mut entries: Vec<StreamEntry>) -> Result<Stream> {
     let mut stream = Stream::new();
     entries.sort_unstable_by_key(|entry| entry.id);

@@ -10,17 +10,17 @@ use smallvec::SmallVec;
 use crate::client::frame::{Frame, FromFrame};
 use crate::{Command, Effect, Expiry, Footprint, Key, NewTtl, Span, ToValue};
 
-/// How a command that has no key is answered by a cluster.
+/// Which nodes of a cluster answer a command that has no key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Spread {
-    /// By any one node.
+    /// Any one node answers.
     #[default]
     Any,
-    /// By every node, whose counts or lists are added up.
+    /// Every node answers, and their counts are added or their lists joined.
     Every,
-    /// By the first node that has an answer.
+    /// The nodes are asked in turn until one has an answer.
     First,
-    /// By each node in turn, from this cursor.
+    /// The nodes are scanned one after another, starting from this cursor.
     Scan(u64),
 }
 
@@ -32,26 +32,29 @@ pub struct Request {
     open: Option<(Mark, usize)>,
     /// How many commands there are. The reply to several is the list of their replies.
     pub commands: usize,
-    /// The first one's name.
+    /// The name of the first command.
     pub name: &'static str,
     /// Each key, with the kind that it must hold.
     pub keys: SmallVec<(Value, Option<Kind>), 1>,
-    /// Whether sending it twice could do harm.
+    /// Whether sending the request twice could do harm.
     pub writes: bool,
-    /// Whether the server may hold back its reply, so that it needs a connection to itself.
+    /// Whether the request may block on the server, and so needs a connection of its own.
     pub waits: bool,
-    /// How a cluster answers it, if it has no key.
+    /// Which nodes of a cluster answer the request, if it has no key.
     pub spread: Spread,
     pub(crate) is_for_valkey: bool,
+    /// Whether a list of arguments was empty. See [`Self::or`].
     has_empty_list: bool,
+    /// The reply to use in place of the server's, unless the server's is an error.
     substitute: Option<Frame>,
     error: Option<Error>,
 }
 
-/// The function that reads the reply to a `C`, which may go wherever a `C` could.
+/// Wraps the function that reads the reply to a `C`, so that it is `Send` whenever `C` is.
 pub(crate) struct Reader<C, F>(F, PhantomData<C>);
 
-// SAFETY: `Command` is sealed, and each `send` returns only parts of its command and plain data.
+// SAFETY: `Command` is sealed, and the function that each `send` returns captures only parts of its
+// command and plain data. So it is safe to send if the command is.
 #[allow(unsafe_code)]
 unsafe impl<C: Send, F> Send for Reader<C, F> {}
 
@@ -116,7 +119,7 @@ impl Request {
         Self::raw("TIME", &[] as &[&str])
     }
 
-    /// A blocking pop from `keys`, which `write` spells.
+    /// Builds a blocking request on `keys`, whose words are written by `write`.
     pub(crate) fn waiting(
         keys: &[impl Key],
         kind: Kind,
@@ -129,12 +132,12 @@ impl Request {
         request.error.take().map_or(Ok(request), Err)
     }
 
-    /// Says that sending it twice does no harm.
+    /// Marks the request as safe to send twice.
     pub(crate) fn repeatable(self) -> Self {
         Self { writes: false, ..self }
     }
 
-    /// A scan of keys, for one server and with that server's own cursor.
+    /// Copies this `SCAN` request for one node, with that node's own `cursor`.
     pub fn scanning_from(&self, cursor: u64) -> Self {
         let mut words = Vec::new();
         let _ = shardis_resp::Parser::default().parse(self.as_bytes(), &mut words);
@@ -164,7 +167,8 @@ impl Request {
         if self.commands == 0 {
             self.name = name;
         }
-        (self.commands, self.open) = (self.commands + 1, Some((self.out.mark(), 0)));
+        self.commands += 1;
+        self.open = Some((self.out.mark(), 0));
         self.arg(name)
     }
 
@@ -176,12 +180,15 @@ impl Request {
 
     /// Starts a command on a whole database.
     pub(crate) fn whole(&mut self, name: &'static str, spread: Spread, writes: bool) -> &mut Self {
-        (self.spread, self.writes) = (spread, writes);
+        self.spread = spread;
+        self.writes = writes;
         self.name(name)
     }
 
     fn word(&mut self, word: &[u8]) -> &mut Self {
-        self.open.iter_mut().for_each(|(_, words)| *words += 1);
+        if let Some((_, words)) = &mut self.open {
+            *words += 1;
+        }
         match shardis_keyspace::check_len(word.len()) {
             Ok(()) => self.out.bulk(word),
             Err(error) => _ = self.fail(error),
@@ -238,10 +245,14 @@ impl Request {
     }
 
     pub(crate) fn option(&mut self, word: &str, value: Option<impl ToValue>) -> &mut Self {
-        value.into_iter().fold(self, |request, value| request.arg(word).arg(value))
+        match value {
+            Some(value) => self.arg(word).arg(value),
+            None => self,
+        }
     }
 
-    /// No collection has more elements than Redis's largest count.
+    /// Adds a count, capped at the largest that Redis accepts. No collection has that many
+    /// elements, so the cap changes no result.
     pub(crate) fn count(&mut self, count: usize) -> &mut Self {
         self.arg((count as u64).min(i64::MAX as u64 / 2))
     }
@@ -255,7 +266,8 @@ impl Request {
         if score.is_nan() { self.fail(Error::ScoreIsNan) } else { self.arg(score) }
     }
 
-    /// Redis refuses the epoch itself as a deadline, and the millisecond after it has passed as surely.
+    /// Adds an expiry in milliseconds. Redis refuses a deadline of 0, so that is sent as 1, which
+    /// is also in the past.
     pub(crate) fn time(&mut self, expiry: Expiry) -> &mut Self {
         match expiry {
             Expiry::InMs(ms) | Expiry::AtMs(ms) if ms > i64::MAX as u64 => {
@@ -266,7 +278,8 @@ impl Request {
         }
     }
 
-    /// `words` are those for keeping and for clearing it. One of them is the default, and empty.
+    /// Adds the option for `ttl`. `keep` and `clear` are the command's words for keeping and for
+    /// clearing a time to live. The one that is the command's default is empty.
     pub(crate) fn ttl(&mut self, ttl: NewTtl, [keep, clear]: [&str; 2]) -> &mut Self {
         match ttl {
             NewTtl::Keep => self.flag(!keep.is_empty(), keep),
@@ -280,26 +293,35 @@ impl Request {
         self
     }
 
-    /// Fails the request if a check of its arguments has.
+    /// Fails the request if `outcome`, the result of checking its arguments, is an error.
     pub(crate) fn check<T>(&mut self, outcome: Result<T>) -> &mut Self {
-        outcome.err().into_iter().fold(self, Self::fail)
+        match outcome {
+            Ok(_) => self,
+            Err(error) => self.fail(error),
+        }
     }
 
+    /// Fails the request because the server does not support `what`.
     pub(crate) fn lack(&mut self, what: impl Display) -> &mut Self {
         self.fail(RemoteError::Unsupported(what.to_string()).into())
     }
 
-    /// Sends only `probe`, on the first key, which checks its kind. With an `answer`, that stands for the reply.
+    /// Replaces the request with the command `probe` on the first key, which still checks that
+    /// key's kind, or with `PING` if there is no key. If `answer` is given, it replaces a
+    /// successful reply.
     pub(crate) fn instead(&mut self, probe: &'static str, answer: Option<Frame>) -> &mut Self {
         self.out.clear(0);
-        (self.open, self.commands, self.substitute) = (None, 0, answer);
+        self.open = None;
+        self.commands = 0;
+        self.substitute = answer;
         match self.keys.first().cloned() {
             Some((key, _)) => self.on(probe, &key),
             None => self.name("PING"),
         }
     }
 
-    /// Redis refuses an empty list of arguments, so such a command is sent as [`Self::instead`].
+    /// If a list of arguments was empty, which Redis refuses, replaces the request as
+    /// [`Self::instead`] does.
     pub(crate) fn or(&mut self, probe: &'static str, answer: impl Into<Option<i64>>) -> &mut Self {
         if self.has_empty_list { self.instead(probe, answer.into().map(Frame::Int)) } else { self }
     }
@@ -309,12 +331,12 @@ impl Request {
         if self.has_empty_list { self.instead(probe, Some(Frame::List(Vec::new()))) } else { self }
     }
 
-    /// Reads the reply in the usual way for the output's type.
+    /// Returns a function that converts the reply directly to the output's type.
     pub(crate) fn ask<T: FromFrame>(&mut self) -> fn(Frame) -> Result<T> {
         Frame::read
     }
 
-    /// Reads the reply as a `T`, and makes the output of that.
+    /// Returns a function that reads the reply as a `T`, and passes it to `make` to get the output.
     pub(crate) fn then<T: FromFrame, U, F: FnOnce(T) -> U>(
         &mut self,
         make: F,

@@ -10,7 +10,9 @@ use crate::{
     ScanOptions, SetOptions, SortOptions, ToValue, ZAddIf,
 };
 
+/// The words for [`Request::ttl`] in a command that clears the time to live by default.
 pub(crate) const KEEPTTL: [&str; 2] = ["KEEPTTL", ""];
+/// The words for [`Request::ttl`] in a command that keeps the time to live by default.
 pub(crate) const PERSIST: [&str; 2] = ["", "PERSIST"];
 
 impl Request {
@@ -52,7 +54,8 @@ impl Request {
 
     pub(crate) fn incr_options<N: Number>(&mut self, by: N, options: IncrOptions<N>) -> &mut Self {
         let ttl = options.ttl.unwrap_or(NewTtl::Keep);
-        // Clearing only a time to live that is not there is keeping it.
+        // With `only_new_ttl`, `Clear` applies only to a key that has no time to live, so it is the
+        // same as `Keep`.
         let ttl = if options.only_new_ttl && ttl == NewTtl::Clear { NewTtl::Keep } else { ttl };
         self.arg(N::STEP_WORD).arg(by).option("LBOUND", options.min).option("UBOUND", options.max);
         self.flag(options.saturate, "SATURATE").ttl(ttl, PERSIST);
@@ -85,7 +88,7 @@ impl Request {
         let rank = skip.min(i64::MAX as usize / 2) as i64 + 1;
         self.arg("RANK").arg(if from == End::Left { rank } else { -rank });
         self.arg("COUNT").count(count).arg("MAXLEN").count(max_len);
-        // To Redis, zero means no limit.
+        // Redis takes zero to mean no limit, so a search for nothing only checks the key's kind.
         if count.min(max_len) == 0 {
             self.instead("LLEN", Some(Frame::List(Vec::new())))
         } else {
@@ -105,7 +108,8 @@ impl Request {
         }
     }
 
-    /// Redis counts either what was added or what was changed, so the size before and after tells them apart.
+    /// Writes `ZADD CH` between two `ZCARD`s. Redis counts either the added members or all the
+    /// changed ones, so the sizes before and after are needed to tell added from updated.
     pub(crate) fn zadd_many(
         &mut self,
         key: &[u8],
@@ -139,10 +143,9 @@ impl Request {
 
     pub(crate) fn sort_options(&mut self, options: SortOptions<'_>) -> &mut Self {
         self.option("BY", options.by).flag(options.descending, "DESC").flag(options.alpha, "ALPHA");
-        options
-            .limit
-            .into_iter()
-            .for_each(|(offset, count)| _ = self.arg("LIMIT").count(offset).count(count));
+        if let Some((offset, count)) = options.limit {
+            self.arg("LIMIT").count(offset).count(count);
+        }
         options.get.iter().fold(self, |request, pattern| request.arg("GET").arg(pattern))
     }
 
@@ -167,7 +170,10 @@ impl Request {
         });
         let width = format!("{}{}", if field.is_signed { 'i' } else { 'u' }, field.bits);
         self.option("OVERFLOW", overflow).arg(name).arg(width).arg(field.offset);
-        write.into_iter().fold(self, |request, (value, _)| request.arg(value))
+        match write {
+            Some((value, _)) => self.arg(value),
+            None => self,
+        }
     }
 
     pub(crate) fn geo_search(&mut self, search: GeoSearch<'_>) -> &mut Self {
@@ -182,7 +188,9 @@ impl Request {
         self.arg("M")
             .flag(search.order == GeoOrder::Nearest, "ASC")
             .flag(search.order == GeoOrder::Farthest, "DESC");
-        search.count.into_iter().for_each(|count| _ = self.arg("COUNT").count(count));
+        if let Some(count) = search.count {
+            self.arg("COUNT").count(count);
+        }
         self.flag(search.stops_early(), "ANY").check(search.check())
     }
 

@@ -11,7 +11,7 @@ use shardis_stream::{
 use crate::families::stream::*;
 use crate::{Frame, FromFrame, Key, Request, ToValue};
 
-/// Redis takes only signed numbers.
+/// Caps a number at `i64::MAX`, since Redis takes only signed numbers.
 fn signed(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
@@ -25,9 +25,13 @@ impl Request {
         self.flag(options.must_exist, "NOMKSTREAM");
         if let Some(Dedup { producer, name }) = options.dedup {
             self.arg(if name.is_some() { "IDMP" } else { "IDMPAUTO" }).arg(producer);
-            name.into_iter().for_each(|name| _ = self.arg(name));
+            if let Some(name) = name {
+                self.arg(name);
+            }
         }
-        options.trim.into_iter().for_each(|trim| _ = self.trim(trim));
+        if let Some(trim) = options.trim {
+            self.trim(trim);
+        }
         match options.id {
             NewId::Auto => self.arg("*"),
             NewId::InMs(ms) => self.arg(format!("{ms}-*")),
@@ -47,7 +51,10 @@ impl Request {
     }
 
     pub(crate) fn references(&mut self, references: References) -> &mut Self {
-        references_word(references).into_iter().fold(self, Self::arg)
+        match references_word(references) {
+            Some(word) => self.arg(word),
+            None => self,
+        }
     }
 
     pub(crate) fn ids(&mut self, ids: &[Id]) -> &mut Self {
@@ -116,7 +123,8 @@ impl Request {
         }
     }
 
-    /// `LASTID` is always there, since Redis wants at least one word after the idle time.
+    /// Writes the arguments of `XCLAIM`. `LASTID` is always sent, since Redis wants at least one
+    /// word after the idle time, and `ids` may be empty.
     pub(crate) fn claim(&mut self, ids: &[Id], options: ClaimOptions) -> &mut Self {
         self.arg(signed(options.min_idle.as_millis())).args(ids).arg("LASTID").arg(options.last_id);
         self.option("TIME", options.delivered_ms.map(signed))
@@ -138,11 +146,14 @@ impl Request {
             .arg(range.ids.start())
             .arg(range.ids.end())
             .count(range.count);
-        range.consumer.into_iter().fold(self, Self::arg)
+        match range.consumer {
+            Some(consumer) => self.arg(consumer),
+            None => self,
+        }
     }
 }
 
-/// A reply of names and values.
+/// A reply of named fields, as `XINFO` gives.
 struct Facts(Vec<(Value, Frame)>);
 
 impl Facts {
@@ -150,14 +161,14 @@ impl Facts {
         FromFrame::from_frame(frame).map(Self)
     }
 
-    /// One that an older server lacks reads as nil.
+    /// Removes and converts the field `name`. A field that an older server lacks is read as nil.
     fn take<T: FromFrame>(&mut self, name: &str) -> Option<T> {
         let at = self.0.iter().position(|(other, _)| other == name);
         T::from_frame(at.map_or(Frame::Nil, |at| self.0.swap_remove(at).1))
     }
 }
 
-/// Milliseconds, where a negative number stands for none.
+/// Converts milliseconds to a duration. A negative number gives `None`.
 fn duration(ms: i64) -> Option<Duration> {
     ms.try_into().ok().map(Duration::from_millis)
 }
@@ -191,7 +202,7 @@ impl FromFrame for StreamEntry {
 impl FromFrame for Delivery {
     fn from_frame(frame: Frame) -> Option<Self> {
         let mut parts = Vec::<Frame>::from_frame(frame)?;
-        // Only a read that claims has the last two.
+        // Only a read with `CLAIM` has the last two parts: the idle time and the delivery count.
         parts.resize(4, Frame::Int(0));
         let (id, fields, idle, earlier_deliveries) = FromFrame::from_frame(Frame::List(parts))?;
         Some(Self {
@@ -263,10 +274,8 @@ impl FromFrame for GroupInfo {
 impl FromFrame for ConsumerInfo {
     fn from_frame(frame: Frame) -> Option<Self> {
         let mut facts = Facts::new(frame)?;
-        let (idle, inactive) = (
-            duration(facts.take("idle")?).unwrap_or_default(),
-            facts.take("inactive").and_then(duration),
-        );
+        let idle = duration(facts.take("idle")?).unwrap_or_default();
+        let inactive = facts.take("inactive").and_then(duration);
         Some(Self { name: facts.take("name")?, pending: facts.take("pending")?, idle, inactive })
     }
 }

@@ -21,7 +21,8 @@ fn millis(seconds: f64) -> u64 {
     (seconds * 1000.0).round() as u64
 }
 
-/// The wait of an `XREAD`. The server is asked several times, so each `$` becomes an id first.
+/// Prepares a blocking `XREAD`. The request may be sent several times, so each `$` is first
+/// resolved to an id. Otherwise an entry added between two requests would be missed.
 pub(crate) fn read_wait(
     link: &dyn Link,
     (keys, mut starts): (Keys, Vec<ReadFrom>),
@@ -43,7 +44,7 @@ pub(crate) fn read_wait(
     Ok(ServerWait::new(link, timeout, request))
 }
 
-/// As [`read_wait`], without holding up the thread.
+/// As [`read_wait`], without blocking the thread.
 pub(crate) async fn read_wait_async(
     link: &dyn Link,
     (keys, mut starts): (Keys, Vec<ReadFrom>),
@@ -58,7 +59,7 @@ pub(crate) async fn read_wait_async(
     read_wait(link, (keys, starts), count, timeout)
 }
 
-/// The wait of an `XREADGROUP`.
+/// Prepares a blocking `XREADGROUP`.
 pub(crate) fn group_wait(
     link: &dyn Link,
     (keys, [group, consumer]): (Keys, [Value; 2]),

@@ -8,12 +8,13 @@ use super::{Frame, FromFrame, Request};
 use crate::Link;
 use crate::run::pop::Popping;
 
-/// A wait on a server. It sends a short wait at a time, so that a connection that has died is noticed.
+/// A wait on a server. It is sent as a series of requests with short timeouts, so that a dead
+/// connection is noticed.
 pub(crate) struct ServerWait<'a, F> {
     link: &'a dyn Link,
     deadline: Option<Instant>,
     has_asked: bool,
-    /// Makes the request that waits for so many seconds.
+    /// Builds the request, given its timeout in seconds.
     request: F,
 }
 
@@ -26,10 +27,13 @@ impl<'a, F: Fn(f64) -> Result<Request>> ServerWait<'a, F> {
     fn next_request(&mut self) -> Option<Result<Request>> {
         let left =
             self.deadline.map_or(Duration::MAX, |at| at.saturating_duration_since(Instant::now()));
-        // To a server, zero means for ever.
+        // One millisecond is added because a server takes a timeout of zero to mean for ever.
         let ms = left.min(self.link.max_wait()).as_millis() + 1;
-        let is_over = std::mem::replace(&mut self.has_asked, true) && left.is_zero();
-        (!is_over).then(|| (self.request)(ms as f64 / 1000.0))
+        if self.has_asked && left.is_zero() {
+            return None;
+        }
+        self.has_asked = true;
+        Some((self.request)(ms as f64 / 1000.0))
     }
 
     pub fn block<T: FromFrame>(mut self) -> Result<Option<T>> {
@@ -57,7 +61,8 @@ impl<'a, F: Fn(f64) -> Result<Request>> ServerWait<'a, F> {
 }
 
 fn read_popped<T: FromFrame>(mut reply: Frame) -> Result<Option<T>> {
-    // `BZPOPMIN` runs its key, member and score together.
+    // `BZPOPMIN` and `BZPOPMAX` reply with a flat `[key, member, score]`, which is regrouped as
+    // `[key, [member, score]]`.
     if let Frame::List(parts) = &mut reply
         && let [Frame::Text(_), _, _] = parts[..]
     {

@@ -9,13 +9,13 @@ pub trait Watching: Send {
     /// The server's time when the watch began.
     fn now_ms(&self) -> u64;
 
-    /// What one of the keys held then.
+    /// The kind that a watched key had when the watch began.
     fn kind(&self, key: &[u8]) -> Result<Option<Kind>>;
 
     /// Runs a request that only reads.
     fn read(&mut self, request: Request) -> Frame;
 
-    /// Runs requests as one step, and returns their replies. If what was read may have changed, it
-    /// runs none, and returns `None`.
+    /// Runs requests as one atomic step, and returns their replies. If the watched keys may have
+    /// changed, runs no request and returns `None`.
     fn commit(&mut self, requests: &[Request]) -> Result<Option<Vec<Frame>>>;
 }

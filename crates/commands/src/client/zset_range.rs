@@ -1,5 +1,5 @@
-//! A range of a sorted set, as it is sent to a server. Redis spells each kind of range differently for
-//! each command, and cannot spell some at all.
+//! A range of a sorted set, as it is sent to a server. Redis spells each kind of range differently
+//! for each command, and cannot spell some at all.
 
 use std::ops::Bound;
 
@@ -37,7 +37,8 @@ impl<'a> ZRange<'a> {
         if is_reversed { request.arg(high).arg(low) } else { request.arg(low).arg(high) }
     }
 
-    /// The arguments of `ZRANGE` after the key.
+    /// Writes the arguments of `ZRANGE` that follow the key. Redis has no `LIMIT` for ranks, so
+    /// such a limit is left for the caller to apply, or fails the request if `must_limit` is set.
     pub(crate) fn spell(self, request: &mut Request, must_limit: bool) -> &mut Request {
         self.bounds(request, self.is_reversed).flag(self.is_reversed, "REV");
         match self.by {
@@ -58,7 +59,8 @@ impl<'a> ZRange<'a> {
     ) -> impl FnOnce(Frame) -> Result<Members> + use<'a> {
         self.spell(request.on("ZRANGE", &key), false);
         if let By::Lex(..) = self.by {
-            // Redis gives no scores with such a range, but they are all one where it is defined.
+            // Redis returns no scores with `BYLEX`. Such a range is defined only when all scores
+            // are equal, so the lowest and the highest score are fetched and compared.
             request.on("ZRANGE", &key).span(0..=0).arg("WITHSCORES").on("ZRANGE", &key).span(-1..);
         }
         request.arg("WITHSCORES");

@@ -9,11 +9,11 @@ use crate::families::string::get_with;
 /// An integer within a string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BitField {
-    /// Whether it is in two's complement.
+    /// Whether the integer is signed, in two's complement.
     pub is_signed: bool,
-    /// Its width: from 1 to 64 if signed, and to 63 if not.
+    /// The width in bits: 1 to 64 if the integer is signed, and 1 to 63 if not.
     pub bits: u32,
-    /// The bit that it starts at.
+    /// The offset of the integer's first bit.
     pub offset: u64,
 }
 
@@ -26,7 +26,7 @@ pub enum Overflow {
     Wrap,
     /// Stops at the least or the greatest value.
     Saturate,
-    /// Writes nothing, and answers `None`.
+    /// Writes nothing, and returns `None`.
     Fail,
 }
 
@@ -34,16 +34,16 @@ pub enum Overflow {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BitFieldOp {
-    /// Answers the value.
+    /// Returns the field's value.
     Get(BitField),
-    /// Sets the value, and answers the old one.
+    /// Sets the field's value, and returns the old value.
     Set(BitField, i64, Overflow),
-    /// Adds to the value, and answers the result.
+    /// Adds to the field's value, and returns the result.
     IncrBy(BitField, i64, Overflow),
 }
 
 commands! {
-    /// Strings as rows of integers of any width.
+    /// Commands that treat a string as an array of integers of any width.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -56,11 +56,11 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no string, `InvalidArgument` for a width that Redis lacks, and `IndexOutOfRange` for a field
-    /// past 512 MiB.
+    /// `bitfield` returns `WrongType` if the key is not a string, `InvalidArgument` if Redis does
+    /// not support a field's width, and `IndexOutOfRange` if a field lies past 512 MiB.
     pub trait BitFieldCommands {}
 
-    /// `BITFIELD` or `BITFIELD_RO`: runs the steps in order, and returns the answer of each.
+    /// `BITFIELD` or `BITFIELD_RO`: runs the steps in order, and returns the result of each.
     #[doc(alias("BITFIELD", "BITFIELD_RO"))]
     BitFieldOps: fn bitfield<'a, K: Key>(key: K, ops: &'a [BitFieldOp]) -> Vec<Option<i64>>,
         uses |f| match written_len(ops) {
@@ -81,7 +81,7 @@ impl BitFieldOp {
         field
     }
 
-    /// The bytes that it may change.
+    /// The range of bytes that this step may change, or `None` for a read.
     fn written(&self) -> Option<std::ops::Range<usize>> {
         let BitField { bits, offset, .. } = self.field();
         let range = (offset / 8) as usize..(offset + u64::from(bits)).div_ceil(8) as usize;
@@ -113,16 +113,19 @@ impl BitFieldOp {
 }
 
 impl BitField {
-    /// The 16 bytes from the field's first, and how far the field is from their low end.
+    /// Returns the 16 bytes that start at the field's first byte, as a big-endian integer, and how
+    /// many bits of that integer lie below the field.
     fn window(self, bytes: &[u8]) -> (u128, u32) {
         let tail = bytes.get((self.offset / 8) as usize..).unwrap_or_default();
-        let (mut window, len) = ([0; 16], tail.len().min(16));
+        let mut window = [0; 16];
+        let len = tail.len().min(16);
         window[..len].copy_from_slice(&tail[..len]);
         (u128::from_be_bytes(window), 128 - self.bits - (self.offset % 8) as u32)
     }
 
     fn get(self, bytes: &[u8]) -> i64 {
-        let (at_top, unused) = (self.window(bytes).0 << (self.offset % 8), 128 - self.bits);
+        let at_top = self.window(bytes).0 << (self.offset % 8);
+        let unused = 128 - self.bits;
         if self.is_signed { (at_top as i128 >> unused) as i64 } else { (at_top >> unused) as i64 }
     }
 
@@ -158,7 +161,8 @@ fn bitfield(access: &mut Access<'_>, key: &[u8], ops: &[BitFieldOp]) -> Result<V
         let mut has_changed = slot.string()?.is_none_or(|old| old.len() < len);
         let replies = slot.edit_string(len, |bytes, log| {
             let apply = |op: &BitFieldOp| {
-                let (old, reply) = (op.field().get(bytes), op.apply(bytes));
+                let old = op.field().get(bytes);
+                let reply = op.apply(bytes);
                 has_changed |= op.field().get(bytes) != old;
                 reply
             };

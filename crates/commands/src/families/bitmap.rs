@@ -9,40 +9,41 @@ use crate::families::key::put;
 use crate::families::string::get_with;
 use crate::{Key, Span};
 
-/// What the indexes of a range count.
+/// The unit of the indexes in a range.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum BitUnit {
-    /// Bytes.
+    /// The indexes count bytes.
     #[default]
     Byte,
-    /// Bits.
+    /// The indexes count bits.
     Bit,
 }
 
-/// How `BITOP` combines strings. Shorter ones are padded with zeros.
+/// How `BITOP` combines strings. Shorter strings are padded with zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BitOp {
-    /// Set in all.
+    /// Sets the bits that are set in every string.
     And,
-    /// Set in any.
+    /// Sets the bits that are set in any string.
     Or,
-    /// Set in an odd number.
+    /// Sets the bits that are set in an odd number of the strings.
     Xor,
-    /// Clear in the only one.
+    /// Inverts the bits of a single string.
     Not,
-    /// Set in the first, and in none of the others.
+    /// Sets the bits that are set in the first string and in none of the others.
     Diff,
-    /// Clear in the first, and set in any of the others.
+    /// Sets the bits that are clear in the first string and set in any of the others.
     Diff1,
-    /// Set in the first, and in any of the others.
+    /// Sets the bits that are set in the first string and in any of the others.
     AndOr,
-    /// Set in exactly one.
+    /// Sets the bits that are set in exactly one string.
     One,
 }
 
 commands! {
-    /// Strings as rows of bits. Bit 0 is the high bit of the first byte, and bits past the end are clear.
+    /// Commands that treat a string as an array of bits. Bit 0 is the high bit of the first byte,
+    /// and bits past the end read as clear.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -53,10 +54,11 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no string, and `IndexOutOfRange` for a bit past 512 MiB.
+    /// These commands return `WrongType` if the key is not a string, and `IndexOutOfRange` if a bit
+    /// lies past 512 MiB.
     pub trait BitmapCommands {}
 
-    /// `GETBIT`: the bit at `offset`.
+    /// `GETBIT`: returns the bit at `offset`.
     #[doc(alias = "GETBIT")]
     GetBit: fn getbit<K: Key>(key: K, offset: u64) -> bool,
         uses |f| f.reads(key, Kind::String),
@@ -74,21 +76,24 @@ commands! {
         sends |r| r.on("SETBIT", &key).arg(offset).arg(bit).ask(),
         runs |a| setbit(a, key.as_ref(), offset, bit);
 
-    /// `BITCOUNT`: how many bits are set in a range, such as `..`.
+    /// `BITCOUNT`: returns how many bits are set in a range, such as `..`.
     #[doc(alias = "BITCOUNT")]
     BitCount: fn bitcount<K: Key, R: Into<Span>>(key: K, range: R, unit: BitUnit) -> u64,
         uses |f| f.reads(key, Kind::String),
         sends |r| r.on("BITCOUNT", &key).span(range).unit(unit).ask(),
         runs |a| Ok(get_with(a, key.as_ref(), |bytes| count(bytes, range.into(), unit))?.unwrap_or(0));
 
-    /// `BITPOS`: the offset of the first bit equal to `bit`, from index `start` up to and including
-    /// `stop`. With no `stop`, the search for a clear bit goes on past the end of the string.
+    /// `BITPOS`: returns the offset of the first bit equal to `bit`, from index `start` up to and
+    /// including `stop`. With no `stop`, the search for a clear bit goes on past the end of the
+    /// string.
     #[doc(alias = "BITPOS")]
     BitPos: fn bitpos<K: Key>(key: K, bit: bool, start: i64, stop: Option<i64>, unit: BitUnit) -> Option<u64>,
         uses |f| f.reads(key, Kind::String),
         sends |r| {
             r.on("BITPOS", &key).arg(bit).arg(start).arg(stop.unwrap_or(-1)).unit(unit).on("STRLEN", &key);
-            r.then(move |(found, len): (i64, usize)| found.try_into().ok().or_else(|| past_end(len, bit, (start, stop), unit)))
+            r.then(move |(found, len): (i64, usize)| {
+                found.try_into().ok().or_else(|| past_end(len, bit, (start, stop), unit))
+            })
         },
         runs |a| {
             let found = get_with(a, key.as_ref(), |bytes| find(bytes, bit, (start, stop), unit))?;
@@ -107,7 +112,7 @@ commands! {
         runs |a| bitop(a, op, destination.as_ref(), keys);
 }
 
-/// The byte that holds bit `offset`, which must lie in the longest string.
+/// Returns the index of the byte that holds bit `offset`. Fails if no string can be that long.
 pub(crate) fn byte_of(offset: u64) -> Result<usize> {
     usize::try_from(offset / 8)
         .ok()
@@ -168,7 +173,8 @@ fn find(bytes: &[u8], bit: bool, (start, stop): (i64, Option<i64>), unit: BitUni
     found.map(|at| at as u64).or_else(|| past_end(bytes.len(), bit, (start, stop), unit))
 }
 
-/// Where a search that found nothing in a string of `len` ends.
+/// The result of a search that found nothing in a string of `len` bytes: the first bit past the
+/// end, if the search is for a clear bit and has no `stop`.
 fn past_end(
     len: usize,
     bit: bool,
@@ -210,7 +216,7 @@ fn bitop(
             len @ ..=1024 => {
                 access.write(destination, |slot| slot.put_string(&result, None)).map(|()| len)
             }
-            // A long one is not copied again.
+            // A long result is moved into the store, to avoid another copy.
             len => put(access, destination, Data::String(result.into()), None).map(|()| len),
         }
     })

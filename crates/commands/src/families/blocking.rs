@@ -20,7 +20,7 @@ pub(crate) fn owned(keys: &[impl Key]) -> Keys {
     keys.iter().map(|key| key.as_ref().into()).collect()
 }
 
-/// As [`Keyspace::wait_async`], but the sync of the pop is awaited too.
+/// As [`Keyspace::wait_async`], but also awaits the commit of the pop to the log.
 pub(crate) async fn wait_locally<T: Send + 'static>(
     keyspace: &Keyspace,
     (awaited, kind, timeout, retry): (Keys, Kind, Option<Duration>, Option<Duration>),
@@ -37,9 +37,10 @@ pub(crate) async fn wait_locally<T: Send + 'static>(
     }
 }
 
-/// Declares each command three times: as a method that blocks, as a store's method that returns a future, and as a
-/// method of [`Async`]. `uses` lists its keys, all of which `tries` and `sends` are given. `waits` is the range of
-/// those keys that it waits on.
+/// Declares each command three times: as a blocking method, as a store's method that returns a
+/// future, and as a method of [`Async`]. `uses` lists the command's keys, all of which are passed
+/// to `tries` and `sends`. `waits` is the range of those keys that the command waits on, and
+/// `tries` makes one attempt on a store.
 macro_rules! blocking {
     ($(
         $(#[$doc:meta])*
@@ -48,11 +49,12 @@ macro_rules! blocking {
             sends |$request:ident, $seconds:ident| $sends:expr,
             tries |$access:ident, $used:ident| $attempt:expr;
     )*) => {
-        /// Pops that wait for an element, for as long as `timeout`: a `Duration`, or `None` for ever.
-        /// They return `None` when it has passed.
+        /// Pops that wait for an element. `timeout` is a `Duration`, or `None` to wait for ever. A
+        /// pop returns `None` if it times out.
         ///
-        /// On a store, waiters are served in order of arrival, and a push wakes only those that it serves. The
-        /// futures need no particular runtime, and pop only while polled, so dropping one loses nothing.
+        /// On a store, waiters are served in order of arrival, and a push wakes only the waiters
+        /// that get an element. The futures need no particular runtime. They pop only while they
+        /// are polled, so dropping one loses no element.
         pub trait BlockingCommands: Backend {$(
             $(#[$doc])*
             fn $name(&self, $($argument: $type,)* timeout: impl Into<Option<Duration>>) -> Result<Option<$output>> {
@@ -66,32 +68,43 @@ macro_rules! blocking {
                     }),
                 };
                 // Most pops need not wait, so the keys are not copied until one has to.
-                let popped = keyspace.access().try_unless_awaited(&$used[$awaited], Kind::$kind, |$access| $attempt)?;
+                let popped = keyspace.access()
+                    .try_unless_awaited(&$used[$awaited], Kind::$kind, |$access| $attempt)?;
                 if popped.is_some() {
                     return Ok(popped);
                 }
                 let (awaited, keys) = (owned(&$used[$awaited]), owned($used));
-                keyspace.wait(awaited, Kind::$kind, move |$access| { let $used = &keys[..]; $attempt }).block(timeout.into())
+                keyspace
+                    .wait(awaited, Kind::$kind, move |$access| { let $used = &keys[..]; $attempt })
+                    .block(timeout.into())
             }
 
-            #[doc = concat!("As [`Self::", stringify!($name), "`], as a future that borrows nothing.")]
+            #[doc = concat!("Works like [`Self::", stringify!($name), "`], as a future that borrows nothing.")]
             fn $future(&self, $($argument: $type,)* timeout: impl Into<Option<Duration>>) -> WaitFuture<$output>
             where
                 Self: InProcess,
             {
                 let (awaited, keys) = (owned(&$keys[$awaited]), owned($keys));
-                self.keyspace().wait_async(awaited, Kind::$kind, timeout.into(), move |$access| { let $used = &keys[..]; $attempt })
+                self.keyspace().wait_async(awaited, Kind::$kind, timeout.into(), move |$access| {
+                    let $used = &keys[..];
+                    $attempt
+                })
             }
         )*}
 
         impl<B: Backend> Async<B> {$(
             $(#[$doc])*
-            pub async fn $name(&self, $($argument: $type,)* timeout: impl Into<Option<Duration>>) -> Result<Option<$output>> {
+            pub async fn $name(
+                &self, $($argument: $type,)* timeout: impl Into<Option<Duration>>
+            ) -> Result<Option<$output>> {
                 let (keys, timeout) = (owned($keys), timeout.into());
                 match self.0.place() {
                     Place::Local(keyspace) => {
                         let wait = (owned(&keys[$awaited]), Kind::$kind, timeout, None);
-                        wait_locally(keyspace, wait, $pops, move |$access| { let $used = &keys[..]; $attempt }).await
+                        wait_locally(keyspace, wait, $pops, move |$access| {
+                            let $used = &keys[..];
+                            $attempt
+                        }).await
                     }
                     Place::Server(link) => on_server!(link => {
                         let $used = &keys[..];
@@ -105,21 +118,24 @@ macro_rules! blocking {
 }
 
 blocking! {
-    /// `BLPOP`: the first of `keys` to have an element, and its leftmost one.
+    /// `BLPOP`: pops the leftmost element from the first of `keys` to have one. Returns the key and
+    /// the element.
     #[doc(alias = "BLPOP")]
     fn blpop, blpop_async(keys: &[impl Key]) -> (Value, Value),
         uses keys, waits .. => List, pops Source::List(End::Left).named(),
         sends |r, seconds| r.name("BLPOP").keys(keys).arg(seconds),
         tries |access, keys| from_first(access, keys, |access, key| list::pop(access, key, End::Left));
 
-    /// `BRPOP`: the first of `keys` to have an element, and its rightmost one.
+    /// `BRPOP`: pops the rightmost element from the first of `keys` to have one. Returns the key
+    /// and the element.
     #[doc(alias = "BRPOP")]
     fn brpop, brpop_async(keys: &[impl Key]) -> (Value, Value),
         uses keys, waits .. => List, pops Source::List(End::Right).named(),
         sends |r, seconds| r.name("BRPOP").keys(keys).arg(seconds),
         tries |access, keys| from_first(access, keys, |access, key| list::pop(access, key, End::Right));
 
-    /// `BLMPOP`: the first of `keys` to have an element, and up to `count` from one end.
+    /// `BLMPOP`: pops up to `count` elements from one end of the first of `keys` to have any.
+    /// Returns the key and the elements.
     #[doc(alias = "BLMPOP")]
     fn blmpop, blmpop_async(keys: &[impl Key], end: End, count: usize) -> (Value, Vec<Value>),
         uses keys, waits .. => List, pops Source::List(end).named(),
@@ -133,21 +149,24 @@ blocking! {
         sends |r, seconds| r.name("BLMOVE").keys(keys).end(from).end(to).arg(seconds),
         tries |access, keys| cmd::lmove(&keys[0], &keys[1], from, to).apply(access);
 
-    /// `BZPOPMIN`: the first of `keys` to have a member, and its lowest one with its score.
+    /// `BZPOPMIN`: pops the lowest member from the first of `keys` to have one. Returns the key,
+    /// the member and its score.
     #[doc(alias = "BZPOPMIN")]
     fn bzpopmin, bzpopmin_async(keys: &[impl Key]) -> (Value, (Value, f64)),
         uses keys, waits .. => ZSet, pops Source::ZSet.named(),
         sends |r, seconds| r.name("BZPOPMIN").keys(keys).arg(seconds),
         tries |access, keys| from_first(access, keys, |access, key| zset::pop(access, key, Extreme::Min));
 
-    /// `BZPOPMAX`: the first of `keys` to have a member, and its highest one with its score.
+    /// `BZPOPMAX`: pops the highest member from the first of `keys` to have one. Returns the key,
+    /// the member and its score.
     #[doc(alias = "BZPOPMAX")]
     fn bzpopmax, bzpopmax_async(keys: &[impl Key]) -> (Value, (Value, f64)),
         uses keys, waits .. => ZSet, pops Source::ZSet.named(),
         sends |r, seconds| r.name("BZPOPMAX").keys(keys).arg(seconds),
         tries |access, keys| from_first(access, keys, |access, key| zset::pop(access, key, Extreme::Max));
 
-    /// `BZMPOP`: the first of `keys` to have a member, and up to `count` from one end.
+    /// `BZMPOP`: pops up to `count` members from one end of the first of `keys` to have any.
+    /// Returns the key, and the members with their scores.
     #[doc(alias = "BZMPOP")]
     fn bzmpop, bzmpop_async(keys: &[impl Key], from: Extreme, count: usize) -> (Value, Vec<(Value, f64)>),
         uses keys, waits .. => ZSet, pops Source::ZSet.named(),

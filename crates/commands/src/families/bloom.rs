@@ -9,12 +9,13 @@ use crate::arguments::with_bytes;
 use crate::families::string::get_with;
 use crate::{Key, ToValue};
 
-/// Sizing a filter takes longer than adding to one.
+/// The size of a default filter. It is computed once, because that takes longer than adding an
+/// item.
 static DEFAULT_BYTES: LazyLock<usize> = LazyLock::new(|| Options::default().bytes().unwrap_or(0));
 
 commands! {
-    /// Bloom filters. A filter is a string with a header, so it can be copied and stored as one.
-    /// Adding to an absent key makes a filter with the default options.
+    /// Commands on Bloom filters. A filter is a string with a header, so it can be copied and
+    /// stored like any string. Adding to an absent key creates a filter with the default options.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -26,8 +27,9 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no string, `KeyExists` for reserving one that exists, and `Bloom` for bad options, a string that
-    /// is no filter, or a filter that is full and may not scale.
+    /// These commands return `WrongType` if the key is not a string, and `KeyExists` if a key to be
+    /// reserved exists. They return `Bloom` if the options are invalid, the string is not a filter,
+    /// or the filter is full and may not scale.
     pub trait BloomCommands {}
 
     /// `BF.RESERVE`: makes an empty filter at `key`, which must be absent.
@@ -48,12 +50,14 @@ commands! {
         notifies &"bf.add",
         sends |r| r.on("BF.ADD", &key).arg(item).ask(),
         runs |a| {
-            let (items, mut answer) = ([&*item.to_bytes()], Ok(false));
+            let items = [&*item.to_bytes()];
+            let mut answer = Ok(false);
             a.write(key.as_ref(), |slot| add(slot, &items, Some(Options::default()), |it| answer = it))?;
             answer
         };
 
-    /// `BF.MADD`: as `bf_add` for each item. An item fails only if a non-scaling filter is full.
+    /// `BF.MADD`: works like `bf_add` for each item. An item fails only if a non-scaling filter is
+    /// full.
     #[doc(alias = "BF.MADD")]
     BfMAdd: fn bf_madd<'a, K: Key, V: ToValue>(key: K, items: &'a [V]) -> Vec<Result<bool>>,
         uses |f| f.grows(key, Kind::String, *DEFAULT_BYTES),
@@ -61,26 +65,31 @@ commands! {
         sends |r| r.on("BF.MADD", &key).args(items).ask(),
         runs |a| add_many(a, key.as_ref(), items, Some(Options::default()));
 
-    /// `BF.INSERT`: as `bf_madd`. An absent filter is made with `options`, or with none is an error.
+    /// `BF.INSERT`: works like `bf_madd`. If the filter is absent, it is created with `options`, or
+    /// the command fails if `options` is `None`.
     #[doc(alias = "BF.INSERT")]
-    BfInsert: fn bf_insert<'a, K: Key, V: ToValue>(key: K, items: &'a [V], options: Option<Options>) -> Vec<Result<bool>>,
+    BfInsert: fn bf_insert<'a, K: Key, V: ToValue>(
+        key: K, items: &'a [V], options: Option<Options>
+    ) -> Vec<Result<bool>>,
         uses |f| f.grows(key, Kind::String, options.and_then(|it| it.bytes().ok()).unwrap_or(0)),
         notifies &"bf.add",
         sends |r| {
             r.on("BF.INSERT", &key).flag(options.is_none(), "NOCREATE");
-            options.iter().for_each(|it| _ = r.arg("CAPACITY").arg(it.capacity).arg("ERROR").arg(it.error_rate).scaling(*it));
+            if let Some(options) = options {
+                r.arg("CAPACITY").arg(options.capacity).arg("ERROR").arg(options.error_rate).scaling(options);
+            }
             r.arg("ITEMS").args(items).ask()
         },
         runs |a| add_many(a, key.as_ref(), items, options);
 
-    /// `BF.EXISTS`: whether an item may have been added. False is certain.
+    /// `BF.EXISTS`: returns true if an item may have been added, and false if it certainly has not.
     #[doc(alias = "BF.EXISTS")]
     BfExists: fn bf_exists<K: Key, V: ToValue>(key: K, item: V) -> bool,
         uses |f| f.reads(key, Kind::String),
         sends |r| r.on("BF.EXISTS", &key).arg(item).ask(),
         runs |a| Ok(view(a, key.as_ref(), |filter| filter.contains(&*item.to_bytes()))?.unwrap_or(false));
 
-    /// `BF.MEXISTS`: as `bf_exists` for each item.
+    /// `BF.MEXISTS`: works like `bf_exists` for each item.
     #[doc(alias = "BF.MEXISTS")]
     BfMExists: fn bf_mexists<'a, K: Key, V: ToValue>(key: K, items: &'a [V]) -> Vec<bool>,
         uses |f| f.reads(key, Kind::String),
@@ -92,7 +101,7 @@ commands! {
             Ok(answers)
         });
 
-    /// `BF.INFO` or `BF.CARD`: a filter's settings, and how full it is.
+    /// `BF.INFO` or `BF.CARD`: returns a filter's settings, and how full it is.
     #[doc(alias("BF.INFO", "BF.CARD"))]
     BfInfo: fn bf_info<K: Key>(key: K) -> Option<Info>,
         uses |f| f.reads(key, Kind::String),
@@ -122,7 +131,8 @@ fn add_many(
     Ok(answers)
 }
 
-/// Sizes the string once, for the worst case, so that a refusal comes before any change.
+/// Adds `items` to the filter. The string is resized once, for the worst case, so that a lack of
+/// memory is reported before any change.
 #[inline]
 fn add(
     slot: &mut Slot<'_>,
@@ -148,7 +158,8 @@ fn add(
             Some(options) => Filter::create(bytes, options)?,
             None => Filter::open(bytes)?,
         };
-        let (old, mut done) = (filter.info(), 0);
+        let old = filter.info();
+        let mut done = 0;
         while let Err(error) = filter.insert_many(&items[done..], |is_new| {
             done += 1;
             answer(Ok(is_new));

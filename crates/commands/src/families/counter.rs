@@ -8,12 +8,12 @@ use crate::command::Sealed;
 use crate::families::string::set_if;
 use crate::{Key, LongDouble, NewTtl, SetOptions, ToValue};
 
-/// The longest that a counter's text is, short of an absurd float.
+/// The maximum length of a counter's text. Only a float of huge magnitude is longer.
 pub(crate) const NUMBER_BYTES: usize = 40;
 
-/// What a counter can count in: `i64` or [`LongDouble`].
+/// The number type of a counter: `i64` or [`LongDouble`].
 pub trait Number: Copy + Default + PartialOrd + ToValue + Sealed {
-    /// The option of `INCREX` that counts in this type.
+    /// The option of `INCREX` that selects this type.
     #[doc(hidden)]
     const STEP_WORD: &str;
 
@@ -23,13 +23,13 @@ pub trait Number: Copy + Default + PartialOrd + ToValue + Sealed {
 
     #[doc(hidden)]
     const EVENT: &'static &'static str;
-    /// Its text, which may lie in `buffer`.
+    /// Returns the number's text, which may be written in `buffer`.
     #[doc(hidden)]
     fn spell(self, buffer: &mut Spelling) -> &[u8];
-    /// The sum, or why there is none.
+    /// Returns the sum, or an error if it is out of range.
     #[doc(hidden)]
     fn plus(self, other: Self) -> Result<Self>;
-    /// The difference, or why there is none.
+    /// Returns the difference, or an error if it is out of range.
     #[doc(hidden)]
     fn minus(self, other: Self) -> Result<Self>;
     /// The least and the greatest value.
@@ -37,7 +37,8 @@ pub trait Number: Copy + Default + PartialOrd + ToValue + Sealed {
     fn extremes() -> (Self, Self);
 }
 
-/// Room for a number's text. Moving the text out of a function would cost more than writing it.
+/// A buffer for a number's text. The caller provides it, because moving the text out of a function
+/// would cost more than writing it.
 #[derive(Default)]
 pub struct Spelling {
     digits: itoa::Buffer,
@@ -91,7 +92,8 @@ impl Number for LongDouble {
     }
 
     fn plus(self, other: Self) -> Result<Self> {
-        Some(self + other).filter(|sum| sum.is_finite()).ok_or(Error::NotFinite)
+        let sum = self + other;
+        if sum.is_finite() { Ok(sum) } else { Err(Error::NotFinite) }
     }
 
     fn minus(self, other: Self) -> Result<Self> {
@@ -113,20 +115,21 @@ impl ToValue for LongDouble {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct IncrOptions<N> {
-    /// `LBOUND`: the least result.
+    /// `LBOUND`: the lowest result that is allowed.
     pub min: Option<N>,
-    /// `UBOUND`: the greatest result.
+    /// `UBOUND`: the highest result that is allowed.
     pub max: Option<N>,
-    /// `SATURATE`: stop at a bound, rather than leave the counter as it is.
+    /// `SATURATE`: clamps a result that is out of bounds. Without this option, the counter is left
+    /// unchanged.
     pub saturate: bool,
-    /// What becomes of the time to live. By default it stays.
+    /// The change to the key's time to live. By default the time to live is kept.
     pub ttl: Option<NewTtl>,
-    /// `ENX`: set a time to live only if there is none.
+    /// `ENX`: sets a time to live only if the key has none.
     pub only_new_ttl: bool,
 }
 
 impl<N: Number> IncrOptions<N> {
-    /// The default options.
+    /// Returns the default options.
     pub fn new() -> Self {
         Self::default()
     }
@@ -165,14 +168,15 @@ impl<N: Number> IncrOptions<N> {
 /// What `INCREX` did.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Incremented<N> {
-    /// The counter's value now.
+    /// The counter's value after the command.
     pub value: N,
-    /// How much was added: zero if a bound refused the change.
+    /// The amount that was added, which is zero if a bound prevented the change.
     pub applied: N,
 }
 
 commands! {
-    /// Strings as numbers. An absent key counts as zero, and a time to live stays.
+    /// Commands that treat a string as a number. An absent key counts as zero, and a key keeps its
+    /// time to live.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -183,8 +187,8 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no string, `NotAnInteger` or `NotAFloat` for one that is no number, and `Overflow` or
-    /// `NotFinite` for a result out of range.
+    /// These commands return `WrongType` if the key is not a string, `NotAnInteger` or `NotAFloat`
+    /// if the string is not a number, and `Overflow` or `NotFinite` if the result is out of range.
     pub trait CounterCommands {}
 
     /// `INCR`: adds one, and returns the result.
@@ -219,7 +223,7 @@ commands! {
         sends |r| r.on("DECRBY", &key).arg(by).ask(),
         runs |a| update(a, key.as_ref(), |old: i64| old.minus(by));
 
-    /// `INCRBYFLOAT`: adds `by`, and returns the result. It stores the digits that Redis does.
+    /// `INCRBYFLOAT`: adds `by`, and returns the result. It stores the same digits as Redis.
     #[doc(alias = "INCRBYFLOAT")]
     IncrByFloat: fn incr_by_float<K: Key>(key: K, by: f64) -> f64,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
@@ -227,7 +231,7 @@ commands! {
         sends |r| r.on("INCRBYFLOAT", &key).arg(by).then(LongDouble::to_f64),
         runs |a| update(a, key.as_ref(), |old: LongDouble| old.plus(by.into())).map(LongDouble::to_f64);
 
-    /// `INCRBYFLOAT` at its full precision.
+    /// `INCRBYFLOAT`: works like `incr_by_float`, with the full precision of a [`LongDouble`].
     #[doc(alias = "INCRBYFLOAT")]
     IncrByLongDouble: fn incr_by_long_double<K: Key>(key: K, by: LongDouble) -> LongDouble,
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
@@ -267,7 +271,8 @@ fn increx<N: Number>(
     by: N,
     options: IncrOptions<N>,
 ) -> Result<Incremented<N>> {
-    let (zero, (least, greatest)) = (N::default(), N::extremes());
+    let zero = N::default();
+    let (least, greatest) = N::extremes();
     let (min, max) = (options.min.unwrap_or(least), options.max.unwrap_or(greatest));
     if min.partial_cmp(&max).is_none_or(|order| order.is_gt()) {
         return Err(Error::InvalidArgument("the lower bound is above the upper bound"));

@@ -1,4 +1,4 @@
-//! A value as bytes that Redis understands too.
+//! `DUMP` and `RESTORE`.
 
 use shardis_hash::Hash;
 use shardis_keyspace::{Access, Collection, Data, Error, Result};
@@ -7,7 +7,7 @@ use crate::families::key::exists;
 use crate::{Effect, Expiry, Key};
 
 commands! {
-    /// A value as bytes that Redis understands too.
+    /// Commands that serialize a value in Redis's format, and restore it.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -20,19 +20,20 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `KeyExists` for a key that may not be replaced, `BadPayload` for a wrong version or checksum, and `Unrestorable` for contents
-    /// that are damaged or of a type that shardis lacks.
+    /// `restore` returns `KeyExists` if the key exists and may not be replaced, `BadPayload` if the
+    /// version or the checksum is wrong, and `Unrestorable` if the contents are damaged or of a
+    /// type that shardis lacks.
     pub trait DumpCommands {}
 
-    /// `DUMP`: the value at `key` in Redis's format, without its time to live.
+    /// `DUMP`: returns the value at `key` in Redis's format, without its time to live.
     #[doc(alias = "DUMP")]
     Dump: fn dump<K: Key>(key: K) -> Option<Vec<u8>>,
         uses |f| f.reads(key, None),
         sends |r| r.on("DUMP", &key).then(|payload: Option<shardis_keyspace::Value>| payload.map(Into::into)),
         runs |a| a.peek(key.as_ref(), |entry| Ok(entry.map(|entry| shardis_rdb::dump(entry.data()))));
 
-    /// `RESTORE`: stores a value that `DUMP` gave, here or in Redis or Valkey. Unless `replace`,
-    /// `key` must be absent. An expiry that has passed stores nothing.
+    /// `RESTORE`: stores a value from a `DUMP` by shardis, Redis or Valkey. Unless `replace` is
+    /// true, `key` must be absent. If `expiry` has passed, nothing is stored.
     #[doc(alias = "RESTORE")]
     Restore: fn restore<'a, K: Key>(key: K, payload: &'a [u8], expiry: Option<Expiry>, replace: bool) -> (),
         uses |f| f.add(key, shardis_rdb::kind_of(payload).map_or(Effect::Retimes, Effect::Replaces), payload.len()),
@@ -51,17 +52,23 @@ fn restore(
     payload: &[u8],
     (expiry, replace): (Option<Expiry>, bool),
 ) -> Result<()> {
-    // Checked first as Redis does, and again under the lock, which decoding does not hold.
+    // The key is checked before decoding, as in Redis. Decoding holds no lock, so the write checks
+    // again.
     if !replace && exists(access, key)? {
         return Err(Error::KeyExists);
     }
     let mut data = shardis_rdb::restore(payload, &access.thresholds()?)?;
     let now = access.now_ms();
     let deadline = expiry.map(|expiry| expiry.deadline(now)).transpose()?;
-    Hash::in_data(&mut data).map(|hash| hash.remove_expired(now));
+    if let Some(hash) = Hash::in_data(&mut data) {
+        hash.remove_expired(now);
+    }
     access.write(key, |slot| match deadline {
         _ if !replace && slot.exists() => Err(Error::KeyExists),
-        Some(deadline) if deadline <= now => Ok(_ = slot.remove()),
+        Some(deadline) if deadline <= now => {
+            slot.remove();
+            Ok(())
+        }
         _ => slot.put(Data::clone(&data), deadline),
     })
 }

@@ -11,9 +11,9 @@ use crate::{Effect, Key, ToValue, ZAddIf, ZAdded, families::zset_algebra};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum GeoCentre<'a> {
-    /// `FROMLONLAT`.
+    /// `FROMLONLAT`: the search is centred on this position.
     Position(Position),
-    /// `FROMMEMBER`.
+    /// `FROMMEMBER`: the search is centred on this member's position.
     Member(&'a [u8]),
 }
 
@@ -33,12 +33,13 @@ impl<'a> From<&'a str> for GeoCentre<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum GeoOrder {
-    /// `ASC`: nearest first.
+    /// `ASC`: the nearest member comes first.
     #[default]
     Nearest,
-    /// `DESC`: farthest first.
+    /// `DESC`: the farthest member comes first.
     Farthest,
-    /// As they are found. With a count, the search stops once it has that many.
+    /// Members come in the order that they are found. With a count, the search stops once it has
+    /// that many.
     Any,
 }
 
@@ -46,20 +47,20 @@ pub enum GeoOrder {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct GeoSearch<'a> {
-    /// Its centre.
+    /// The centre of the search.
     pub centre: GeoCentre<'a>,
-    /// What it covers around that.
+    /// The area to search around the centre.
     pub shape: Shape,
     /// The order of the results.
     pub order: GeoOrder,
-    /// `COUNT`: the most results.
+    /// `COUNT`: the maximum number of results.
     pub count: Option<usize>,
-    /// `ANY`: take the first `count` that are found, and order only those.
+    /// `ANY`: whether to stop at the first `count` members that are found, and sort only those.
     pub takes_any: bool,
 }
 
 impl<'a> GeoSearch<'a> {
-    /// Everything in a shape around a position or a member, nearest first.
+    /// Creates a search for every member in `shape` around a position or a member, nearest first.
     pub fn new(centre: impl Into<GeoCentre<'a>>, shape: Shape) -> Self {
         Self {
             centre: centre.into(),
@@ -70,7 +71,7 @@ impl<'a> GeoSearch<'a> {
         }
     }
 
-    /// Everything within this many metres of a position or a member, nearest first.
+    /// Creates a search for every member within `metres` of a position or a member, nearest first.
     pub fn within(centre: impl Into<GeoCentre<'a>>, metres: f64) -> Self {
         Self::new(centre, Shape::Circle { radius: metres })
     }
@@ -107,24 +108,25 @@ impl<'a> GeoSearch<'a> {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct GeoMatch {
-    /// Its name.
+    /// The member's name.
     pub member: Value,
-    /// The metres from the centre. A server rounds it to four decimal places.
+    /// The distance from the centre, in metres. A server rounds it to four decimal places.
     pub distance: f64,
-    /// Its score in the sorted set.
+    /// The member's score in the sorted set, which encodes its position.
     pub score: f64,
 }
 
 impl GeoMatch {
-    /// Where it is.
+    /// Returns the member's position.
     pub fn position(&self) -> Position {
         Position::from_score(self.score)
     }
 }
 
 commands! {
-    /// Members with positions on the Earth. They are those of a sorted set, so `zrem` and `zcard` work on them. A position is
-    /// kept to within about 0.6 m, and distances are in metres.
+    /// Commands on members that have positions on the Earth. The members are kept in a sorted set,
+    /// so `zrem` and `zcard` work on them. A position is kept to within about 0.6 m, and distances
+    /// are in metres.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -139,8 +141,9 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no sorted set, `InvalidPosition` for a coordinate out of range, and `NoSuchMember` for
-    /// a search around a member that the set lacks.
+    /// These commands return `WrongType` if the key is not a sorted set, `InvalidPosition` if a
+    /// coordinate is out of range, and `NoSuchMember` if a search is centred on a member that the
+    /// set lacks.
     pub trait GeoCommands {}
 
     /// `GEOADD`: adds a member or moves it, and returns whether it is new.
@@ -151,9 +154,11 @@ commands! {
         sends |r| r.on("ZADD", &key).check(score_of(position)).arg(position.score().unwrap_or(0.0)).arg(member).ask(),
         runs |a| Ok(zadd(a, key.as_ref(), &[(&*member.to_bytes(), score_of(position)?)], ZAddIf::Always)?.added > 0);
 
-    /// `GEOADD` for several members, under a condition as for `ZADD`.
+    /// `GEOADD`: adds or moves several members, under a condition as for `ZADD`.
     #[doc(alias = "GEOADD")]
-    GeoAddMany: fn geoadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, Position)], condition: ZAddIf) -> ZAdded,
+    GeoAddMany: fn geoadd_many<'a, K: Key, M: ToValue>(
+        key: K, members: &'a [(M, Position)], condition: ZAddIf
+    ) -> ZAdded,
         uses |f| f.grows(key, Kind::ZSet, crate::footprint::growth(members.iter().map(|(member, _)| member))),
         notifies &"zadd",
         sends |r| {
@@ -165,14 +170,14 @@ commands! {
         },
         runs |a| crate::arguments::with_scored(&scored(members)?, |members| zadd(a, key.as_ref(), members, condition));
 
-    /// `GEOPOS`: where a member is.
+    /// `GEOPOS`: returns a member's position.
     #[doc(alias = "GEOPOS")]
     GeoPos: fn geopos<K: Key, M: ToValue>(key: K, member: M) -> Option<Position>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("ZSCORE", &key).arg(member).then(|score: Option<f64>| score.map(Position::from_score)),
         runs |a| view(a, key, |zset| position_of(zset, &member));
 
-    /// `GEOPOS`: where each member is.
+    /// `GEOPOS`: returns each member's position.
     #[doc(alias = "GEOPOS")]
     GeoPosMany: fn geopos_many<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> Vec<Option<Position>>,
         uses |f| f.reads(key, Kind::ZSet),
@@ -180,40 +185,49 @@ commands! {
             .then(|scores: Vec<Option<f64>>| scores.into_iter().map(|it| it.map(Position::from_score)).collect()),
         runs |a| view(a, key, |zset| members.iter().map(|member| position_of(zset, member)).collect());
 
-    /// `GEOHASH`: the usual geohash of a member's position.
+    /// `GEOHASH`: returns the usual geohash of a member's position.
     #[doc(alias = "GEOHASH")]
     GeoHash: fn geohash<K: Key, M: ToValue>(key: K, member: M) -> Option<String>,
         uses |f| f.reads(key, Kind::ZSet),
-        sends |r| r.on("ZSCORE", &key).arg(member).then(|score: Option<f64>| score.map(|it| Position::from_score(it).geohash())),
+        sends |r| r.on("ZSCORE", &key).arg(member)
+            .then(|score: Option<f64>| score.map(|it| Position::from_score(it).geohash())),
         runs |a| Ok(view(a, key, |zset| position_of(zset, &member))?.map(Position::geohash));
 
-    /// `GEODIST`: the metres between two members, if both are there.
+    /// `GEODIST`: returns the distance in metres between two members, if both exist.
     #[doc(alias = "GEODIST")]
     GeoDist: fn geodist<K: Key, M: ToValue, N: ToValue>(key: K, from: M, to: N) -> Option<f64>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("ZMSCORE", &key).arg(from).arg(to)
-            .then(|(from, to): (Option<f64>, Option<f64>)| Some(Position::from_score(from?).distance_to(Position::from_score(to?)))),
+            .then(|(from, to): (Option<f64>, Option<f64>)| {
+                Some(Position::from_score(from?).distance_to(Position::from_score(to?)))
+            }),
         runs |a| view(a, key, |zset| Some(position_of(zset, &from)?.distance_to(position_of(zset, &to)?)));
 
-    /// `GEOSEARCH` or `GEORADIUS`: the members in a circle or a box.
+    /// `GEOSEARCH` or `GEORADIUS`: returns the members in a circle or a box.
     #[doc(alias("GEOSEARCH", "GEORADIUS", "GEORADIUS_RO", "GEORADIUSBYMEMBER", "GEORADIUSBYMEMBER_RO"))]
     GeoFind: fn geosearch<'a, K: Key>(key: K, search: GeoSearch<'a>) -> Vec<GeoMatch>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("GEOSEARCH", &key).geo_search(search).arg("WITHDIST").arg("WITHHASH").ask(),
         runs |a| find(a, key.as_ref(), search);
 
-    /// `GEOSEARCHSTORE`: stores what a search finds, and returns how many. With `distance_unit`, the scores are the
-    /// distances in units of that many metres.
+    /// `GEOSEARCHSTORE`: stores the members that a search finds, and returns how many there are.
+    /// With `distance_unit`, each score is the member's distance in units of that many metres.
     #[doc(alias = "GEOSEARCHSTORE")]
-    GeoStore: fn geosearchstore<'a, D: Key, K: Key>(destination: D, key: K, search: GeoSearch<'a>, distance_unit: Option<f64>) -> usize,
+    GeoStore: fn geosearchstore<'a, D: Key, K: Key>(
+        destination: D, key: K, search: GeoSearch<'a>, distance_unit: Option<f64>
+    ) -> usize,
         uses |f| { f.reads(key, Kind::ZSet); f.add(destination, Effect::Replaces(Kind::ZSet), 0) },
         notifies &"geosearchstore",
         sends |r| {
-            r.on("GEOSEARCHSTORE", &destination).key(&key).geo_search(search).flag(distance_unit.is_some(), "STOREDIST");
+            r.on("GEOSEARCHSTORE", &destination).key(&key).geo_search(search)
+                .flag(distance_unit.is_some(), "STOREDIST");
             if let Some(unit) = distance_unit.filter(|&unit| unit != 1.0) {
                 r.on("ZUNIONSTORE", &destination).arg(1).key(&destination).arg("WEIGHTS").arg(1.0 / unit);
             }
-            r.try_then(|reply| match reply { Frame::List(mut replies) => replies.swap_remove(0).read(), reply => reply.read() })
+            r.try_then(|reply| match reply {
+                Frame::List(mut replies) => replies.swap_remove(0).read(),
+                reply => reply.read(),
+            })
         },
         runs |a| store(a, (destination.as_ref(), key.as_ref()), search, distance_unit);
 }
@@ -240,7 +254,8 @@ fn find(access: &Access<'_>, key: &[u8], search: GeoSearch<'_>) -> Result<Vec<Ge
             GeoCentre::Position(position) => position,
             GeoCentre::Member(member) => position_of(zset, &member).ok_or(Error::NoSuchMember)?,
         };
-        let (area, count) = (Area::new(centre, search.shape), search.count.unwrap_or(usize::MAX));
+        let area = Area::new(centre, search.shape);
+        let count = search.count.unwrap_or(usize::MAX);
         let near = area.score_ranges().flat_map(|scores| zset.range(zset.ranks_by_score(scores)));
         let within = near.filter_map(|(member, score)| {
             Some((area.distance_to(Position::from_score(score))?, member, score))
@@ -258,7 +273,7 @@ fn find(access: &Access<'_>, key: &[u8], search: GeoSearch<'_>) -> Result<Vec<Ge
     })?
 }
 
-/// `GEOSEARCHSTORE`, under whichever name the access has for its event.
+/// Runs `GEOSEARCHSTORE`, with the keyspace event name that the caller has set on `access`.
 pub fn store(
     access: &mut Access<'_>,
     (destination, key): (&[u8], &[u8]),

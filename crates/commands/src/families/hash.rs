@@ -11,7 +11,8 @@ use crate::sample::Sampler;
 use crate::{FromValue, Key, LongDouble, Number, Sample, ToValue};
 
 commands! {
-    /// Hashes. An absent key reads as an empty hash, and removing the last field removes the key.
+    /// Commands on hashes. An absent key reads as an empty hash, and removing the last field
+    /// removes the key.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -23,15 +24,17 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no hash. Adding to a field gives the errors of [`CounterCommands`](crate::CounterCommands).
+    /// These commands return `WrongType` if the key is not a hash. Incrementing a field can also
+    /// return the errors of [`CounterCommands`](crate::CounterCommands).
     pub trait HashCommands {
-        /// `HGET`, decoded as a number, a `String` or any other [`FromValue`].
+        /// `HGET`: returns a field's value, decoded as a number, a `String` or any other
+        /// [`FromValue`].
         fn hget_as<T: FromValue>(&self, key: impl Key, field: impl ToValue) -> Result<Option<T>> {
             crate::convert::decoded(&key, self.hget_with(&key, field, T::from_bytes)?)
         }
     }
 
-    /// `HSET`: sets a field and removes its time to live. Returns whether it is new.
+    /// `HSET`: sets a field and removes the field's time to live. Returns whether the field is new.
     #[doc(alias = "HSET")]
     HSet: fn hset<K: Key, F: ToValue, V: ToValue>(key: K, field: F, value: V) -> bool,
         uses |f| f.grows(key, Kind::Hash, pair_growth(field, value)),
@@ -47,7 +50,7 @@ commands! {
         sends |r| r.on("HSET", &key).pairs(pairs).or("HLEN", 0).ask(),
         runs |a| with_fields(pairs, |pairs| hset_many(a, key.as_ref(), pairs));
 
-    /// `HSETNX`: sets a field if it is absent, and returns whether it was.
+    /// `HSETNX`: sets a field if it is absent, and returns whether it was set.
     #[doc(alias = "HSETNX")]
     HSetNx: fn hset_nx<K: Key, F: ToValue, V: ToValue>(key: K, field: F, value: V) -> bool,
         uses |f| f.grows(key, Kind::Hash, pair_growth(field, value)),
@@ -55,7 +58,7 @@ commands! {
         sends |r| r.on("HSETNX", &key).arg(field).arg(value).ask(),
         runs |a| hset_nx(a, key.as_ref(), &field.to_bytes(), &value.to_bytes());
 
-    /// `HGET`: the value of a field.
+    /// `HGET`: returns the value of a field.
     #[doc(alias = "HGET")]
     HGet: fn hget<K: Key, F: ToValue>(key: K, field: F) -> Option<Value>,
         uses |f| f.reads(key, Kind::Hash),
@@ -69,14 +72,14 @@ commands! {
         sends |r| r.on("HGET", &key).arg(field).then(|value: Option<Value>| value.as_deref().map(read)),
         runs |a| hget_with(a, key.as_ref(), &field.to_bytes(), read);
 
-    /// `HMGET`: the value of each field.
+    /// `HMGET`: returns the value of each field.
     #[doc(alias = "HMGET")]
     HMGet: fn hmget<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Option<Value>>,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HMGET", &key).args(fields).or_empty("HLEN").ask(),
         runs |a| view(a, key, |hash| fields.iter().map(|it| hash.get(&it.to_bytes()).map(Value::new)).collect());
 
-    /// `HGETALL`: every field with its value.
+    /// `HGETALL`: returns every field with its value.
     #[doc(alias = "HGETALL")]
     HGetAll: fn hgetall<K: Key>(key: K) -> Vec<(Value, Value)>,
         uses |f| f.reads(key, Kind::Hash),
@@ -90,35 +93,35 @@ commands! {
         sends |r| r.on("HGETALL", &key).try_then(|pairs| Ok(read(hash_of(pairs)?.view()))),
         runs |a| view(a, key, read);
 
-    /// `HKEYS`: every field.
+    /// `HKEYS`: returns every field.
     #[doc(alias = "HKEYS")]
     HKeys: fn hkeys<K: Key>(key: K) -> Vec<Value>,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HKEYS", &key).ask(),
         runs |a| view(a, key, |hash| collect(hash, |entry| entry.field.into()));
 
-    /// `HVALS`: every value.
+    /// `HVALS`: returns every value.
     #[doc(alias = "HVALS")]
     HVals: fn hvals<K: Key>(key: K) -> Vec<Value>,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HVALS", &key).ask(),
         runs |a| view(a, key, |hash| collect(hash, |entry| entry.value.into()));
 
-    /// `HLEN`: how many fields there are.
+    /// `HLEN`: returns how many fields there are.
     #[doc(alias = "HLEN")]
     HLen: fn hlen<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HLEN", &key).ask(),
         runs |a| view(a, key, |hash| hash.len());
 
-    /// `HEXISTS`: whether a field exists.
+    /// `HEXISTS`: returns whether a field exists.
     #[doc(alias = "HEXISTS")]
     HExists: fn hexists<K: Key, F: ToValue>(key: K, field: F) -> bool,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HEXISTS", &key).arg(field).ask(),
         runs |a| Ok(hget_with(a, key.as_ref(), &field.to_bytes(), |_| ())?.is_some());
 
-    /// `HSTRLEN`: the length of a field's value, or zero.
+    /// `HSTRLEN`: returns the length of a field's value, or zero if the field is absent.
     #[doc(alias = "HSTRLEN")]
     HStrLen: fn hstrlen<K: Key, F: ToValue>(key: K, field: F) -> usize,
         uses |f| f.reads(key, Kind::Hash),
@@ -147,7 +150,9 @@ commands! {
         uses |f| f.edits(key, Kind::Hash),
         notifies &"",
         sends |r| r.on("HGETDEL", &key).fields(fields).ask(),
-        runs |a| with_bytes(fields, |fields| crate::families::hash_expiry::hgetex(a, key.as_ref(), crate::Expiry::AtMs(0).into(), fields));
+        runs |a| with_bytes(fields, |fields| {
+            crate::families::hash_expiry::hgetex(a, key.as_ref(), crate::Expiry::AtMs(0).into(), fields)
+        });
 
     /// `HINCRBY`: adds `by` to a field, which starts at zero, and returns the result.
     #[doc(alias = "HINCRBY")]
@@ -157,7 +162,7 @@ commands! {
         sends |r| r.on("HINCRBY", &key).arg(field).arg(by).ask(),
         runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by);
 
-    /// `HINCRBYFLOAT`: as `hincr_by`. It stores the digits that Redis does.
+    /// `HINCRBYFLOAT`: works like `hincr_by` for a float. It stores the same digits as Redis.
     #[doc(alias = "HINCRBYFLOAT")]
     HIncrByFloat: fn hincr_by_float<K: Key, F: ToValue>(key: K, field: F, by: f64) -> f64,
         uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
@@ -165,7 +170,7 @@ commands! {
         sends |r| r.on("HINCRBYFLOAT", &key).arg(field).arg(by).then(LongDouble::to_f64),
         runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by.into()).map(LongDouble::to_f64);
 
-    /// `HINCRBYFLOAT` at its full precision.
+    /// `HINCRBYFLOAT`: works like `hincr_by_float`, with the full precision of a [`LongDouble`].
     #[doc(alias = "HINCRBYFLOAT")]
     HIncrByLongDouble: fn hincr_by_long_double<K: Key, F: ToValue>(key: K, field: F, by: LongDouble) -> LongDouble,
         uses |f| f.grows(key, Kind::Hash, growth([field]) + NUMBER_BYTES),
@@ -173,14 +178,14 @@ commands! {
         sends |r| r.on("HINCRBYFLOAT", &key).arg(field).arg(by).ask(),
         runs |a| hincr_by(a, key.as_ref(), &field.to_bytes(), by);
 
-    /// `HRANDFIELD`: a field chosen uniformly.
+    /// `HRANDFIELD`: returns a field chosen uniformly at random.
     #[doc(alias = "HRANDFIELD")]
     HRandField: fn hrandfield<K: Key>(key: K) -> Option<Value>,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HRANDFIELD", &key).ask(),
         runs |a| view(a, key, |hash| hash.random(&mut shardis_host::rng()).map(|entry| entry.field.into()));
 
-    /// `HRANDFIELD` with a count: fields chosen uniformly, with their values.
+    /// `HRANDFIELD` with a count: returns fields chosen uniformly at random, with their values.
     #[doc(alias = "HRANDFIELD")]
     HRandFields: fn hrandfield_many<K: Key>(key: K, sample: Sample) -> Vec<(Value, Value)>,
         uses |f| f.reads(key, Kind::Hash),
@@ -227,7 +232,7 @@ pub(crate) fn pairs_growth(pairs: &[(impl ToValue, impl ToValue)]) -> usize {
     pairs.iter().map(|(field, value)| pair_growth(field, value)).sum()
 }
 
-/// The length of the longest field or value, which must be one that can be stored.
+/// Returns the length of the longest field or value. Fails if that is too long to store.
 pub(crate) fn longest(pairs: &[Pair<'_>]) -> Result<usize> {
     let lens = pairs.iter().map(|(field, value)| field.len().max(value.len()));
     let longest = lens.max().unwrap_or(0);
@@ -252,14 +257,15 @@ fn hget_with<T>(
     )
 }
 
-/// What a hash grows by when a field gets a value of `len`.
+/// How many bytes a hash grows by when `field` gets a value of `len` bytes.
 #[inline]
 fn field_growth(hash: HashRef<'_>, field: &[u8], len: usize) -> usize {
     let old = hash.get(field);
     old.map_or(field.len() + len + ELEMENT_OVERHEAD, |old| len.saturating_sub(old.len()))
 }
 
-/// Readies a hash for `pairs`, and returns what they make it grow by.
+/// Removes any fields of `pairs` that have expired, and returns how many bytes the hash grows by
+/// when `pairs` are set.
 pub(crate) fn prepare_for(slot: &mut Slot<'_>, pairs: &[Pair<'_>]) -> usize {
     slot.reclaim_fields(pairs.iter().map(|&(field, _)| field));
     slot.growth::<Hash>(pairs_growth(pairs), |hash| {
@@ -267,7 +273,8 @@ pub(crate) fn prepare_for(slot: &mut Slot<'_>, pairs: &[Pair<'_>]) -> usize {
     })
 }
 
-/// Edits one field, whose value will have at most `max_len` bytes. `new_len` tells how many from the old value.
+/// Edits one field, whose new value will have at most `max_len` bytes. `new_len` computes the exact
+/// length from the old value.
 #[inline(always)]
 fn edit_field<R>(
     access: &mut Access<'_>,
@@ -342,8 +349,13 @@ fn hdel(access: &mut Access<'_>, key: &[u8], fields: &[&[u8]]) -> Result<usize> 
     access.write(key, |slot| {
         slot.reclaim_fields(fields());
         slot.edit(0, |hash: &mut Hash, _, log| {
-            let removed = fields().filter(|field| hash.remove(field));
-            let removed = removed.map(|field| log.element("HDEL", [Arg::Bytes(field)])).count();
+            let mut removed = 0;
+            for field in fields() {
+                if hash.remove(field) {
+                    log.element("HDEL", [Arg::Bytes(field)]);
+                    removed += 1;
+                }
+            }
             Ok((removed, removed > 0))
         })
     })
@@ -358,7 +370,8 @@ fn hincr_by<N: Number>(access: &mut Access<'_>, key: &[u8], field: &[u8], by: N)
         (NUMBER_BYTES, new_len),
         #[inline(always)]
         |hash, limits, log| {
-            let (mut outcome, buffer) = (Ok(by), &mut Spelling::default());
+            let mut outcome = Ok(by);
+            let buffer = &mut Spelling::default();
             hash.update(
                 field,
                 Deadline::Keep,
@@ -370,8 +383,10 @@ fn hincr_by<N: Number>(access: &mut Access<'_>, key: &[u8], field: &[u8], by: N)
                 },
             )?;
             let sum = outcome?;
-            if log.is_on() {
-                hash.view().entry(field).into_iter().for_each(|entry| log.field(entry));
+            if log.is_on()
+                && let Some(entry) = hash.view().entry(field)
+            {
+                log.field(entry);
             }
             Ok((sum, true))
         },

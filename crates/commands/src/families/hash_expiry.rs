@@ -9,19 +9,20 @@ use crate::arguments::{Pair, with_bytes, with_fields};
 use crate::families::hash::{longest, pairs_growth, prepare_for, view};
 use crate::{ExpireIf, ExpireTime, Expiry, Key, NewTtl, ToValue, Ttl};
 
-/// About what a field's deadline takes, with its place in the hash's order of deadlines.
+/// The approximate size of a field's deadline, including its entry in the hash's index of
+/// deadlines.
 const DEADLINE_BYTES: usize = 20;
 
 /// What `HEXPIRE` or `HPERSIST` did to a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FieldExpiry {
-    /// It does not exist.
+    /// The field does not exist.
     Missing,
     /// The condition did not hold, or there was no time to live to remove.
     Unchanged,
-    /// Its time to live was set, or removed.
+    /// The field's time to live was set or removed.
     Changed,
-    /// It was deleted, since the time had already come.
+    /// The field was deleted, because the deadline had already passed.
     Deleted,
 }
 
@@ -29,17 +30,18 @@ pub enum FieldExpiry {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FieldsIf {
-    /// Any, or none.
+    /// The write always goes ahead.
     #[default]
     Always,
-    /// `FNX`: none of them.
+    /// `FNX`: none of the fields may exist.
     NoneExist,
-    /// `FXX`: all of them.
+    /// `FXX`: all of the fields must exist.
     AllExist,
 }
 
 commands! {
-    /// The times to live of a hash's fields. A zero duration, or a time that has passed, deletes a field.
+    /// Commands on the times to live of a hash's fields. A zero duration, or a time that has
+    /// passed, deletes a field.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -54,19 +56,25 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no hash, and `InvalidExpiry` for a time out of range.
+    /// These commands return `WrongType` if the key is not a hash, and `InvalidExpiry` if a time is
+    /// out of range.
     pub trait HashExpiryCommands {}
 
-    /// `HEXPIRE` and its kin: gives fields a `Duration` to live, or a `SystemTime` to expire at.
+    /// `HEXPIRE` or `HEXPIREAT`: makes fields expire after a `Duration` or at a `SystemTime`.
+    /// Returns what happened to each field.
     #[doc(alias("HEXPIRE", "HEXPIREAT", "HPEXPIRE", "HPEXPIREAT"))]
-    HExpire: fn hexpire<'a, K: Key, E: Into<Expiry>, F: ToValue>(key: K, expiry: E, condition: ExpireIf, fields: &'a [F]) -> Vec<FieldExpiry>,
+    HExpire: fn hexpire<'a, K: Key, E: Into<Expiry>, F: ToValue>(
+        key: K, expiry: E, condition: ExpireIf, fields: &'a [F]
+    ) -> Vec<FieldExpiry>,
         uses |f| f.edits(key, Kind::Hash),
         notifies &"",
         sends |r| {
             let at = expiry.into();
             r.on(at.choose("HPEXPIRE", "HPEXPIREAT"), &key).time(at).expire_if(condition).fields(fields).ask()
         },
-        runs |a| with_bytes(fields, |fields| retime(a, key.as_ref(), (expiry.into().into(), condition), fields, |_, outcome, _| outcome));
+        runs |a| with_bytes(fields, |fields| {
+            retime(a, key.as_ref(), (expiry.into().into(), condition), fields, |_, outcome, _| outcome)
+        });
 
     /// `HPERSIST`: removes the times to live of fields.
     #[doc(alias = "HPERSIST")]
@@ -74,23 +82,25 @@ commands! {
         uses |f| f.edits(key, Kind::Hash),
         notifies &"",
         sends |r| r.on("HPERSIST", &key).fields(fields).ask(),
-        runs |a| with_bytes(fields, |fields| retime(a, key.as_ref(), (NewTtl::Clear, ExpireIf::Always), fields, |_, outcome, _| outcome));
+        runs |a| with_bytes(fields, |fields| {
+            retime(a, key.as_ref(), (NewTtl::Clear, ExpireIf::Always), fields, |_, outcome, _| outcome)
+        });
 
-    /// `HPTTL`: how long each field has left.
+    /// `HPTTL`: returns how long each field has left.
     #[doc(alias("HTTL", "HPTTL"))]
     HTtl: fn httl<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<Ttl>,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HPTTL", &key).fields(fields).ask(),
         runs |a| view(a, key, |hash| deadlines(hash, fields).map(|it| Ttl::new(it, || a.now_ms())).collect());
 
-    /// `HPEXPIRETIME`: when each field expires.
+    /// `HPEXPIRETIME`: returns when each field expires.
     #[doc(alias("HEXPIRETIME", "HPEXPIRETIME"))]
     HExpireTime: fn hexpire_time<'a, K: Key, F: ToValue>(key: K, fields: &'a [F]) -> Vec<ExpireTime>,
         uses |f| f.reads(key, Kind::Hash),
         sends |r| r.on("HPEXPIRETIME", &key).fields(fields).ask(),
         runs |a| view(a, key, |hash| deadlines(hash, fields).map(ExpireTime::new).collect());
 
-    /// `HGETEX`: the value of each field, whose time to live is then changed.
+    /// `HGETEX`: returns the value of each field, and changes its time to live.
     #[doc(alias = "HGETEX")]
     HGetEx: fn hgetex<'a, K: Key, T: Into<NewTtl>, F: ToValue>(key: K, ttl: T, fields: &'a [F]) -> Vec<Option<Value>>,
         uses |f| f.edits(key, Kind::Hash),
@@ -100,11 +110,15 @@ commands! {
 
     /// `HSETEX`: sets fields and their time to live. Returns whether the condition held.
     #[doc(alias = "HSETEX")]
-    HSetEx: fn hsetex<'a, K: Key, T: Into<NewTtl>, F: ToValue, V: ToValue>(key: K, ttl: T, condition: FieldsIf, pairs: &'a [(F, V)]) -> bool,
+    HSetEx: fn hsetex<'a, K: Key, T: Into<NewTtl>, F: ToValue, V: ToValue>(
+        key: K, ttl: T, condition: FieldsIf, pairs: &'a [(F, V)]
+    ) -> bool,
         uses |f| f.grows(key, Kind::Hash, pairs_growth(pairs)),
         notifies &"hset",
         sends |r| {
-            r.on("HSETEX", &key).flag(condition == FieldsIf::NoneExist, "FNX").flag(condition == FieldsIf::AllExist, "FXX");
+            r.on("HSETEX", &key)
+                .flag(condition == FieldsIf::NoneExist, "FNX")
+                .flag(condition == FieldsIf::AllExist, "FXX");
             r.ttl(ttl.into(), KEEPTTL).arg("FIELDS").arg(pairs.len()).pairs(pairs).or("HLEN", 1).ask()
         },
         runs |a| with_fields(pairs, |pairs| hsetex(a, key.as_ref(), (ttl.into(), condition), pairs));
@@ -118,7 +132,8 @@ fn deadlines(
 }
 
 impl Expiry {
-    /// Whether a field can expire then: no later than the year 4199, as in Redis.
+    /// Returns whether this is a valid expiry for a hash field. As in Redis, it may be no later
+    /// than the year 4199.
     pub fn suits_a_field(self, now_ms: u64) -> bool {
         resolve(self.into(), now_ms).is_ok()
     }
@@ -135,7 +150,7 @@ fn resolve(ttl: NewTtl, now: u64) -> Result<Deadline> {
     }
 }
 
-/// Redis's name for giving fields this deadline.
+/// The name of Redis's keyspace event for giving fields this deadline.
 fn event_for(deadline: Result<Deadline>, now: u64) -> &'static str {
     match deadline {
         Ok(Deadline::At(at)) if at <= now => "hdel",
@@ -158,7 +173,8 @@ pub(crate) fn hgetex(
     })
 }
 
-/// What a hash grows by when `fields` get a deadline. With `creates`, the absent ones get it too.
+/// How many bytes a hash grows by when `fields` get a deadline. If `creates` is set, absent fields
+/// are counted too.
 fn deadline_growth(
     slot: &Slot<'_>,
     deadline: Result<Deadline>,
@@ -174,7 +190,8 @@ fn deadline_growth(
     })
 }
 
-/// Changes each field's deadline. `report` is shown its value and what is about to happen to it.
+/// Changes each field's deadline. `report` is called first, with the field's value and what is
+/// about to happen to the field.
 fn retime<T>(
     access: &mut Access<'_>,
     key: &[u8],
@@ -183,13 +200,15 @@ fn retime<T>(
     report: impl Fn(Option<&[u8]>, FieldExpiry, &mut Log<'_>) -> T,
 ) -> Result<Vec<T>> {
     let retime = |slot: &mut Slot<'_>| {
-        let (now, names) = (slot.now_ms(), || fields.iter().copied());
+        let now = slot.now_ms();
+        let names = || fields.iter().copied();
         slot.reclaim_fields(names());
         let growth = deadline_growth(slot, resolve(ttl, now), names(), false);
         slot.add_event(event_for(resolve(ttl, now), now));
         slot.edit(growth, |hash: &mut Hash, _, log| {
             let deadline = resolve(ttl, now)?;
-            let (mut reports, mut has_changed) = (Vec::with_capacity(fields.len()), false);
+            let mut reports = Vec::with_capacity(fields.len());
+            let mut has_changed = false;
             for &field in fields {
                 let entry = hash.view().entry(field);
                 let (outcome, new) = match (entry.map(|entry| entry.deadline), deadline) {

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use crate::{Effect, Key, ToValue};
 
 commands! {
-    /// Counting distinct items in at most 12 KB, with a standard error of 0.81%. A counter is a string in Redis's own
-    /// form. An absent key reads as an empty counter.
+    /// Commands that count distinct items in at most 12 KB, with a standard error of 0.81%. A
+    /// counter is a string in Redis's own format. An absent key reads as an empty counter.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -20,7 +20,8 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no string, and `HyperLogLog` for a string that is no counter or is damaged.
+    /// These commands return `WrongType` if the key is not a string, and `HyperLogLog` if the
+    /// string is not a counter or is damaged.
     pub trait HyperLogLogCommands {}
 
     /// `PFADD`: adds an item, and returns whether that changed the counter.
@@ -37,16 +38,20 @@ commands! {
         uses |f| f.grows(key, Kind::String, DENSE_BYTES),
         notifies &"pfadd",
         sends |r| r.on("PFADD", &key).args(items).ask(),
-        runs |a| add(a, key.as_ref(), &items.iter().map(|it| it.with_bytes(Register::of)).collect::<SmallVec<_, 16>>());
+        runs |a| add(
+            a,
+            key.as_ref(),
+            &items.iter().map(|it| it.with_bytes(Register::of)).collect::<SmallVec<_, 16>>(),
+        );
 
-    /// `PFCOUNT`: about how many distinct items have been added.
+    /// `PFCOUNT`: estimates how many distinct items have been added.
     #[doc(alias = "PFCOUNT")]
     PfCount: fn pfcount<K: Key>(key: K) -> u64,
         uses |f| f.reads(key, Kind::String),
         sends |r| r.on("PFCOUNT", &key).ask(),
         runs |a| count(a, key.as_ref());
 
-    /// `PFCOUNT`: about how many distinct items several counters have together.
+    /// `PFCOUNT`: estimates how many distinct items several counters have together.
     #[doc(alias = "PFCOUNT")]
     PfCountMany: fn pfcount_many<'a, K: Key>(keys: &'a [K]) -> u64,
         uses |f| f.add_each(keys, Effect::Reads(Some(Kind::String))),
@@ -62,10 +67,16 @@ commands! {
     /// `PFMERGE`: adds the items of the counters at `keys` to the one at `destination`.
     #[doc(alias = "PFMERGE")]
     PfMerge: fn pfmerge<'a, D: Key, K: Key>(destination: D, keys: &'a [K]) -> (),
-        uses |f| { f.grows(destination, Kind::String, DENSE_BYTES); f.add_each(keys, Effect::Reads(Some(Kind::String))) },
+        uses |f| {
+            f.grows(destination, Kind::String, DENSE_BYTES);
+            f.add_each(keys, Effect::Reads(Some(Kind::String)))
+        },
         notifies &"pfadd",
         sends |r| r.on("PFMERGE", &destination).keys(keys).ask(),
-        runs |a| merge(a, &[destination.as_ref()].into_iter().chain(keys.iter().map(AsRef::as_ref)).collect::<Vec<_>>());
+        runs |a| merge(
+            a,
+            &[destination.as_ref()].into_iter().chain(keys.iter().map(AsRef::as_ref)).collect::<Vec<_>>(),
+        );
 }
 
 #[inline]
@@ -74,7 +85,7 @@ fn open(entry: Option<Entry<'_>>) -> Result<Option<Counter<'_>>> {
 }
 
 fn copy_of(slot: &Slot<'_>) -> Result<Vec<u8>> {
-    /// What one item may add to a sparse counter.
+    /// The most bytes that one item can add to a sparse counter.
     const SPARE_BYTES: usize = 4;
     let Some(bytes) = slot.string()? else { return Ok(hll::empty()) };
     let mut copy = Vec::with_capacity(bytes.len() + SPARE_BYTES);
@@ -103,9 +114,9 @@ fn add(access: &mut Access<'_>, key: &[u8], mut items: &[Register]) -> Result<bo
         }
         slot.edit_string(DENSE_BYTES, |bytes, log| {
             for &item in items {
-                hll::add_to_dense(bytes, item)
-                    .into_iter()
-                    .for_each(|range| log.range(bytes, range));
+                if let Some(range) = hll::add_to_dense(bytes, item) {
+                    log.range(bytes, range);
+                }
             }
             log.range(bytes, 0..HEADER_BYTES);
             true
@@ -121,7 +132,9 @@ fn count(access: &mut Access<'_>, key: &[u8]) -> Result<u64> {
     }
 }
 
-/// Keeps the count in the counter's header, as Redis does, unless a write would do harm or is refused.
+/// Computes the count, and caches it in the counter's header as Redis does. It only reads if the
+/// write is refused, or if an enclosing `lock` may still run its closure again, which a write would
+/// rule out.
 fn recount(access: &mut Access<'_>, key: &[u8]) -> Result<u64> {
     let count_in = |entry: Option<Entry<'_>>| Ok(open(entry)?.map(Counter::count).transpose()?);
     if !access.may_run_again() {
@@ -148,7 +161,7 @@ fn gather(access: &Access<'_>, keys: &[impl Key], union: &mut Union) -> Result<(
     })
 }
 
-/// The first key is the destination.
+/// Merges all the counters at `keys` into the first of them.
 fn merge(access: &mut Access<'_>, keys: &[&[u8]]) -> Result<()> {
     access.lock(keys, |access| {
         let mut union = Union::default();

@@ -22,8 +22,9 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `NoSuchKey` for renaming a key that does not exist, `SameKey` for copying one onto itself, `InvalidExpiry` for a time out of
-    /// range, and `NoSuchDatabase`.
+    /// These commands return `NoSuchKey` if a key to be renamed does not exist, `SameKey` if a key
+    /// is copied or moved onto itself, `InvalidExpiry` if a time is out of range, and
+    /// `NoSuchDatabase` if a database does not exist.
     pub trait KeyCommands {}
 
     /// `DEL`: removes `key`, and returns whether it existed.
@@ -42,7 +43,8 @@ commands! {
         sends |r| r.name("DEL").keys(keys).or("", 0).ask(),
         runs |a| with_keys(keys, |keys| del_many(a, keys, false));
 
-    /// `UNLINK`: as `del`, but a big value is freed in the background, after the call returns.
+    /// `UNLINK`: works like `del`, but a big value is freed in the background, after the call
+    /// returns.
     #[doc(alias = "UNLINK")]
     Unlink: fn unlink<K: Key>(key: K) -> bool,
         uses |f| f.add(key, Effect::Removes, 0),
@@ -50,7 +52,8 @@ commands! {
         sends |r| r.on("UNLINK", &key).ask(),
         runs |a| Ok(del_many(a, &[key.as_ref()], true)? > 0);
 
-    /// `UNLINK`: as `del_many`, but big values are freed in the background, after the call returns.
+    /// `UNLINK`: works like `del_many`, but big values are freed in the background, after the call
+    /// returns.
     #[doc(alias = "UNLINK")]
     UnlinkMany: fn unlink_many<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Removes),
@@ -58,38 +61,40 @@ commands! {
         sends |r| r.name("UNLINK").keys(keys).or("", 0).ask(),
         runs |a| with_keys(keys, |keys| del_many(a, keys, true));
 
-    /// `EXISTS`: whether `key` exists.
+    /// `EXISTS`: returns whether `key` exists.
     #[doc(alias = "EXISTS")]
     Exists: fn exists<K: Key>(key: K) -> bool,
         uses |f| f.reads(key, None),
         sends |r| r.on("EXISTS", &key).ask(),
         runs |a| exists(a, key.as_ref());
 
-    /// `EXISTS` or `TOUCH`: how many of `keys` exist. It counts as a use of each.
+    /// `EXISTS` or `TOUCH`: returns how many of `keys` exist. For eviction, this counts as a use of
+    /// each key.
     #[doc(alias("EXISTS", "TOUCH"))]
     ExistsMany: fn exists_many<'a, K: Key>(keys: &'a [K]) -> usize,
         uses |f| f.add_each(keys, Effect::Reads(None)),
         sends |r| r.name("TOUCH").keys(keys).or("", 0).ask(),
         runs |a| exists_many(a, keys);
 
-    /// `TYPE`: what `key` holds.
+    /// `TYPE`: returns the kind of value that `key` holds.
     #[doc(alias = "TYPE")]
     KeyType: fn key_type<K: Key>(key: K) -> Option<Kind>,
         uses |f| f.reads(key, None),
         sends |r| r.on("TYPE", &key).try_then(|kind| kind),
         runs |a| a.peek(key.as_ref(), |entry| Ok(entry.map(Entry::kind)));
 
-    /// `OBJECT ENCODING`: Redis's name for the form of the value, such as `listpack`.
+    /// `OBJECT ENCODING`: returns Redis's name for the value's encoding, such as `listpack`.
     #[doc(alias = "OBJECT ENCODING")]
     ObjectEncoding: fn object_encoding<K: Key>(key: K) -> Option<&'static str>,
         uses |f| f.reads(key, None),
-        sends |r| r.name("OBJECT").arg("ENCODING").key(&key).try_then(|name: Option<Value>| name.map(encoding_named).transpose()),
+        sends |r| r.name("OBJECT").arg("ENCODING").key(&key)
+            .try_then(|name: Option<Value>| name.map(encoding_named).transpose()),
         runs |a| {
             let thresholds = a.thresholds()?;
             a.peek(key.as_ref(), |entry| Ok(entry.map(|entry| entry.encoding(&thresholds))))
         };
 
-    /// `MEMORY USAGE`: the bytes that the key, its value and its share of the index take.
+    /// `MEMORY USAGE`: returns the bytes that the key, its value and its share of the index take.
     #[doc(alias = "MEMORY USAGE")]
     MemoryUsage: fn memory_usage<K: Key>(key: K) -> Option<usize>,
         uses |f| f.reads(key, None),
@@ -103,7 +108,8 @@ commands! {
         sends |r| r.on("RENAME", &from).key(&to).ask(),
         runs |a| rename(a, from.as_ref(), to.as_ref(), true).map(drop);
 
-    /// `RENAMENX`: as `rename` if `to` is absent. Returns whether it was.
+    /// `RENAMENX`: works like `rename`, but only if `to` is absent. Returns whether the key was
+    /// renamed.
     #[doc(alias = "RENAMENX")]
     RenameNx: fn rename_nx<K: Key, L: Key>(from: K, to: L) -> bool,
         uses |f| { f.add(to, Effect::Takes(from.as_ref()), 0); f.add(from, Effect::Retimes, 0) },
@@ -111,7 +117,8 @@ commands! {
         runs |a| rename(a, from.as_ref(), to.as_ref(), false);
 
     /// `COPY`: copies a value and its time to live, unless `from` is absent, or `to` exists and
-    /// `replace` is false. Returns whether it did. A big value shares its memory until written.
+    /// `replace` is false. Returns whether the value was copied. A big value shares its memory with
+    /// the copy until either is changed.
     #[doc(alias = "COPY")]
     CopyKey: fn copy<K: Key, L: Key>(from: K, to: L, replace: bool) -> bool,
         uses |f| { f.reads(from, None); f.add(to, Effect::Copies(from.as_ref()), 0) },
@@ -119,7 +126,7 @@ commands! {
         sends |r| r.on("COPY", &from).key(&to).flag(replace, "REPLACE").ask(),
         runs |a| copy(a, from.as_ref(), (a.db(), to.as_ref()), replace);
 
-    /// `COPY` with `DB`: as `copy`, into another database.
+    /// `COPY` with `DB`: works like `copy`, but copies into database `db`.
     #[doc(alias = "COPY")]
     CopyToDb: fn copy_to_db<K: Key, L: Key>(from: K, db: usize, to: L, replace: bool) -> bool,
         uses |f| { f.reads(from, None); f.add(to, Effect::Retimes, 0) },
@@ -127,15 +134,16 @@ commands! {
         sends |r| r.on("COPY", &from).key(&to).arg("DB").arg(db).flag(replace, "REPLACE").ask(),
         runs |a| copy(a, from.as_ref(), (db, to.as_ref()), replace);
 
-    /// `MOVE`: moves `key` to another database, unless it exists there. Returns whether it did.
+    /// `MOVE`: moves `key` to another database, unless it exists there. Returns whether the key was
+    /// moved.
     #[doc(alias = "MOVE")]
     MoveKey: fn move_key<K: Key>(key: K, db: usize) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
         sends |r| r.on("MOVE", &key).arg(db).ask(),
         runs |a| move_key(a, key.as_ref(), db);
 
-    /// `EXPIRE` or `EXPIREAT`: gives `key` a `Duration` to live, or a `SystemTime` to expire at.
-    /// Returns whether it exists. A zero duration, or a time that has passed, deletes it.
+    /// `EXPIRE` or `EXPIREAT`: makes `key` expire after a `Duration` or at a `SystemTime`. Returns
+    /// whether the key exists. A zero duration, or a time that has passed, deletes the key.
     #[doc(alias("EXPIRE", "EXPIREAT", "PEXPIRE", "PEXPIREAT"))]
     Expire: fn expire<K: Key, E: Into<Expiry>>(key: K, expiry: E) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
@@ -143,7 +151,8 @@ commands! {
         sends |r| { let at = expiry.into(); r.on(at.choose("PEXPIRE", "PEXPIREAT"), &key).time(at).ask() },
         runs |a| expire(a, key.as_ref(), expiry.into(), ExpireIf::Always);
 
-    /// `EXPIRE` with `NX`, `XX`, `GT` or `LT`. Returns whether the key exists and the condition held.
+    /// `EXPIRE` with `NX`, `XX`, `GT` or `LT`: works like `expire` if `condition` holds. Returns
+    /// whether the key exists and the condition held.
     #[doc(alias = "EXPIRE")]
     ExpireWhen: fn expire_if<K: Key, E: Into<Expiry>>(key: K, expiry: E, condition: ExpireIf) -> bool,
         uses |f| f.add(key, Effect::Retimes, 0),
@@ -165,35 +174,37 @@ commands! {
             None => Ok(false),
         });
 
-    /// `PTTL`: how long `key` has left.
+    /// `PTTL`: returns how long `key` has left.
     #[doc(alias("TTL", "PTTL"))]
     GetTtl: fn ttl<K: Key>(key: K) -> Ttl,
         uses |f| f.reads(key, None),
         sends |r| r.on("PTTL", &key).ask(),
         runs |a| a.peek(key.as_ref(), |entry| Ok(Ttl::new(entry.map(Entry::deadline), || a.now_ms())));
 
-    /// `PEXPIRETIME`: when `key` expires.
+    /// `PEXPIRETIME`: returns when `key` expires.
     #[doc(alias("EXPIRETIME", "PEXPIRETIME"))]
     GetExpireTime: fn expire_time<K: Key>(key: K) -> ExpireTime,
         uses |f| f.reads(key, None),
         sends |r| r.on("PEXPIRETIME", &key).ask(),
         runs |a| a.peek(key.as_ref(), |entry| Ok(ExpireTime::new(entry.map(Entry::deadline))));
 
-    /// `KEYS`: every key that matches a glob pattern. Writers wait for it; `scan` does not make them.
+    /// `KEYS`: returns every key that matches a glob pattern. It blocks writers until it has
+    /// finished, whereas `scan` lets them run between pages.
     #[doc(alias = "KEYS")]
     Keys: fn keys<K: Key>(pattern: K) -> Vec<Value>,
         uses |f| f.unbounded(),
         sends |r| r.whole("KEYS", Spread::Every, false).key(&pattern).ask(),
         runs |a| keys(a, Pattern(pattern.as_ref()));
 
-    /// `RANDOMKEY`: a key chosen uniformly.
+    /// `RANDOMKEY`: returns a key chosen uniformly at random.
     #[doc(alias = "RANDOMKEY")]
     RandomKey: fn randomkey() -> Option<Value>,
         uses |f| f.unbounded(),
         sends |r| r.whole("RANDOMKEY", Spread::First, false).ask(),
         runs |a| a.random_key();
 
-    /// `DBSIZE`: how many keys there are, with any that have expired and are about to be reclaimed.
+    /// `DBSIZE`: returns how many keys there are, including any that have expired but are not yet
+    /// reclaimed.
     #[doc(alias = "DBSIZE")]
     DbSize: fn dbsize() -> usize,
         uses |f| f.unbounded(),
@@ -255,7 +266,8 @@ fn exists_many(access: &Access<'_>, keys: &[impl Key]) -> Result<usize> {
     Ok(found)
 }
 
-/// Replaces a key's value. The key's shard must be held, so that the write is not run twice.
+/// Replaces a key's value. The caller must hold the key's shard lock, so that the write, which
+/// consumes `data`, is not retried.
 pub(crate) fn put(
     access: &mut Access<'_>,
     key: &[u8],
@@ -266,7 +278,7 @@ pub(crate) fn put(
     access.write(key, |slot| slot.put(data.take().expect("the shard is held"), deadline))
 }
 
-/// Both shards must be held.
+/// The caller must hold the shard locks of both the source and the destination.
 fn transfer(access: &mut Access<'_>, from: &[u8], (db, to): (usize, &[u8])) -> Result<()> {
     check_len(to.len())?;
     let need = match db == access.db() {
@@ -286,7 +298,7 @@ fn transfer(access: &mut Access<'_>, from: &[u8], (db, to): (usize, &[u8])) -> R
     put_from(access, origin, (db, to), (data, deadline))
 }
 
-/// Both shards must be held.
+/// The caller must hold the shard locks of both the source and the destination.
 fn put_from(
     access: &mut Access<'_>,
     origin: Origin<'_>,
@@ -302,7 +314,7 @@ fn put_from(
 fn rename(access: &mut Access<'_>, from: &[u8], to: &[u8], replace: bool) -> Result<bool> {
     access.lock([from, to], |access| {
         if from == to || !replace && exists(access, to)? {
-            return exists(access, from)?.then_some(false).ok_or(Error::NoSuchKey);
+            return if exists(access, from)? { Ok(false) } else { Err(Error::NoSuchKey) };
         }
         // A missing key must not be reported as a lack of room for a longer name.
         if to.len() > from.len() && !exists(access, from)? {
@@ -365,7 +377,9 @@ fn expire(
 fn keys(access: &Access<'_>, pattern: Pattern<'_>) -> Result<Vec<Value>> {
     let mut keys = Vec::new();
     access.for_each(|entry| {
-        keys.extend(pattern.matches(entry.key())?.then(|| entry.key().into()));
+        if pattern.matches(entry.key())? {
+            keys.push(entry.key().into());
+        }
         Ok(())
     })?;
     Ok(keys)

@@ -11,21 +11,21 @@ use crate::Key;
 pub struct Lcs {
     /// The subsequence.
     pub bytes: Vec<u8>,
-    /// Its unbroken runs, the last first.
+    /// The unbroken runs of the subsequence, from the last to the first.
     pub matches: Vec<LcsMatch>,
 }
 
 /// A run of bytes that both strings have.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LcsMatch {
-    /// Where it is in the first.
+    /// The run's position in the first string.
     pub first: RangeInclusive<usize>,
-    /// Where it is in the second.
+    /// The run's position in the second string.
     pub second: RangeInclusive<usize>,
 }
 
 commands! {
-    /// Comparing strings.
+    /// Commands that compare strings.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -36,11 +36,13 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no string, and `TooLong` for strings whose table would pass 512 MiB or the memory limit.
+    /// `lcs` returns `WrongType` if a key is not a string, and `TooLong` if its working table would
+    /// be larger than 512 MiB or the memory limit.
     pub trait LcsCommands {}
 
-    /// `LCS`: the longest common subsequence of two strings. It is worked out with no lock held.
-    /// Four times the product of their lengths may not pass the memory limit or 512 MiB.
+    /// `LCS`: returns the longest common subsequence of two strings, which is computed with no lock
+    /// held. The working table takes four bytes times the product of the strings' lengths, and may
+    /// not be larger than the memory limit or 512 MiB.
     #[doc(alias = "LCS")]
     LcsOf: fn lcs<K: Key, L: Key>(first: K, second: L) -> Lcs,
         uses |f| { f.reads(first, Kind::String); f.reads(second, Kind::String) },
@@ -59,7 +61,8 @@ fn lcs(access: &Access<'_>, keys: [&[u8]; 2]) -> Result<Lcs> {
     let (first, second) = (&*strings[0], &*strings[1]);
     let width = second.len() + 1;
     let cells = width.saturating_mul(first.len() + 1);
-    let (bytes, max_bytes) = (cells.saturating_mul(size_of::<u32>()), access.max_result_bytes()?);
+    let bytes = cells.saturating_mul(size_of::<u32>());
+    let max_bytes = access.max_result_bytes()?;
     if bytes > max_bytes {
         return Err(Error::TooLong { bytes, max_bytes });
     }
@@ -71,7 +74,8 @@ fn lcs(access: &Access<'_>, keys: [&[u8]; 2]) -> Result<Lcs> {
             row[j + 1] = if byte == other { above[j] + 1 } else { above[j + 1].max(row[j]) };
         }
     }
-    let (mut found, mut i, mut j) = (Lcs::default(), first.len(), second.len());
+    let mut found = Lcs::default();
+    let (mut i, mut j) = (first.len(), second.len());
     while i > 0 && j > 0 {
         let run = first[..i].iter().rev().zip(second[..j].iter().rev());
         match run.take_while(|(byte, other)| byte == other).count() {

@@ -9,12 +9,12 @@ use crate::run::pop::Source;
 use crate::span::position;
 use crate::{Effect, Key, Span, ToValue};
 
-/// Where `LINSERT` puts an element, beside its pivot.
+/// The side of the pivot on which `LINSERT` puts an element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
-    /// To its left.
+    /// The element goes to the left of the pivot.
     Before,
-    /// To its right.
+    /// The element goes to the right of the pivot.
     After,
 }
 
@@ -30,11 +30,11 @@ impl Side {
 pub struct PosOptions {
     /// The end to search from.
     pub from: End,
-    /// How many matches to pass over first.
+    /// How many matches to skip first.
     pub skip: usize,
-    /// `COUNT`: the most matches to return.
+    /// `COUNT`: the maximum number of matches to return.
     pub count: usize,
-    /// `MAXLEN`: the most elements to look at.
+    /// `MAXLEN`: the maximum number of elements to compare.
     pub max_len: usize,
 }
 
@@ -45,7 +45,7 @@ impl Default for PosOptions {
 }
 
 impl PosOptions {
-    /// The default options.
+    /// Returns the default options.
     pub const fn new() -> Self {
         Self { from: End::Left, skip: 0, count: usize::MAX, max_len: usize::MAX }
     }
@@ -76,8 +76,8 @@ impl PosOptions {
 }
 
 commands! {
-    /// Lists. An absent key reads as an empty list, and removing the last element removes the key.
-    /// Index -1 is the last element.
+    /// Commands on lists. An absent key reads as an empty list, and removing the last element
+    /// removes the key. Index -1 is the last element.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -89,7 +89,8 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no list. `lset` gives `NoSuchKey` or `IndexOutOfRange` for an element that does not exist.
+    /// These commands return `WrongType` if a key is not a list. `lset` returns `NoSuchKey` if the
+    /// list does not exist, and `IndexOutOfRange` if the element does not.
     pub trait ListCommands {}
 
     /// `LPUSH`: adds an element on the left, and returns the new length.
@@ -120,28 +121,28 @@ commands! {
         sends |r| r.on("RPUSH", &key).args(elements).or("LLEN", None).ask(),
         runs |a| with_bytes(elements, |elements| push(a, key.as_ref(), End::Right, elements, true));
 
-    /// `LPUSHX`: as `lpush`, if the list exists.
+    /// `LPUSHX`: works like `lpush`, if the list exists.
     #[doc(alias = "LPUSHX")]
     LPushX: fn lpushx<K: Key, V: ToValue>(key: K, element: V) -> usize,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
         sends |r| r.on("LPUSHX", &key).arg(element).ask(),
         runs |a| push(a, key.as_ref(), End::Left, &[&*element.to_bytes()], false);
 
-    /// `LPUSHX`: as `lpush_many`, if the list exists.
+    /// `LPUSHX`: works like `lpush_many`, if the list exists.
     #[doc(alias = "LPUSHX")]
     LPushXMany: fn lpushx_many<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth(*elements)),
         sends |r| r.on("LPUSHX", &key).args(elements).or("LLEN", None).ask(),
         runs |a| with_bytes(elements, |elements| push(a, key.as_ref(), End::Left, elements, false));
 
-    /// `RPUSHX`: as `rpush`, if the list exists.
+    /// `RPUSHX`: works like `rpush`, if the list exists.
     #[doc(alias = "RPUSHX")]
     RPushX: fn rpushx<K: Key, V: ToValue>(key: K, element: V) -> usize,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
         sends |r| r.on("RPUSHX", &key).arg(element).ask(),
         runs |a| push(a, key.as_ref(), End::Right, &[&*element.to_bytes()], false);
 
-    /// `RPUSHX`: as `rpush_many`, if the list exists.
+    /// `RPUSHX`: works like `rpush_many`, if the list exists.
     #[doc(alias = "RPUSHX")]
     RPushXMany: fn rpushx_many<'a, K: Key, V: ToValue>(key: K, elements: &'a [V]) -> usize,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth(*elements)),
@@ -180,7 +181,8 @@ commands! {
         sends |r| r.on("RPOP", &key).count(count).then(Option::unwrap_or_default),
         runs |a| Ok(pop_many(a, key.as_ref(), End::Right, count)?.unwrap_or_default());
 
-    /// `LMPOP`: pops up to `count` elements from the first of `keys` that has a list, and names it.
+    /// `LMPOP`: pops up to `count` elements from the first of `keys` that has a list. Returns that
+    /// key and the elements.
     #[doc(alias = "LMPOP")]
     LMPop: fn lmpop<'a, K: Key>(keys: &'a [K], end: End, count: usize) -> Option<(Value, Vec<Value>)>,
         uses |f| f.add_each(keys, Effect::Edits(Kind::List)),
@@ -195,21 +197,21 @@ commands! {
         sends |r| r.on("LMOVE", &source).key(&destination).end(from).end(to).ask(),
         runs |a| lmove(a, (source.as_ref(), from), (destination.as_ref(), to));
 
-    /// `LLEN`: how many elements there are.
+    /// `LLEN`: returns how many elements there are.
     #[doc(alias = "LLEN")]
     LLen: fn llen<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::List),
         sends |r| r.on("LLEN", &key).ask(),
         runs |a| view(a, key, |list| list.len());
 
-    /// `LINDEX`: the element at `index`.
+    /// `LINDEX`: returns the element at `index`.
     #[doc(alias = "LINDEX")]
     LIndex: fn lindex<K: Key>(key: K, index: i64) -> Option<Value>,
         uses |f| f.reads(key, Kind::List),
         sends |r| r.on("LINDEX", &key).arg(index).ask(),
         runs |a| view(a, key, |list| list.get(position(index, list.len())?).map(Value::new));
 
-    /// `LRANGE`: the elements in a range of indexes, such as `..` or `-10..`.
+    /// `LRANGE`: returns the elements in a range of indexes, such as `..` or `-10..`.
     #[doc(alias = "LRANGE")]
     LRange: fn lrange<K: Key, R: Into<Span>>(key: K, range: R) -> Vec<Value>,
         uses |f| f.reads(key, Kind::List),
@@ -223,14 +225,14 @@ commands! {
         sends |r| r.on("LRANGE", &key).span(range).then(|all: Vec<Value>| read(List::from_iter(all).view().iter())),
         runs |a| lrange_with(a, key, range.into(), read);
 
-    /// `LPOS`: the index of the first element equal to `element`.
+    /// `LPOS`: returns the index of the first element equal to `element`.
     #[doc(alias = "LPOS")]
     LPos: fn lpos<K: Key, V: ToValue>(key: K, element: V) -> Option<usize>,
         uses |f| f.reads(key, Kind::List),
         sends |r| r.on("LPOS", &key).arg(element).ask(),
         runs |a| { let wanted = &*element.to_bytes(); view(a, key, |list| list.iter().position(|it| it == wanted)) };
 
-    /// `LPOS` with options: the indexes of elements equal to `element`.
+    /// `LPOS` with options: returns the indexes of elements equal to `element`.
     #[doc(alias = "LPOS")]
     LPosMany: fn lpos_many<K: Key, V: ToValue>(key: K, element: V, options: PosOptions) -> Vec<usize>,
         uses |f| f.reads(key, Kind::List),
@@ -245,8 +247,8 @@ commands! {
         sends |r| r.on("LSET", &key).arg(index).arg(element).ask(),
         runs |a| lset(a, key.as_ref(), index, &element.to_bytes());
 
-    /// `LINSERT`: adds an element beside the first that equals `pivot`. Returns the new length, zero
-    /// if there is no list, or `None` if it has no such pivot.
+    /// `LINSERT`: adds an element beside the first element that equals `pivot`. Returns the new
+    /// length, zero if the list does not exist, or `None` if the list does not contain `pivot`.
     #[doc(alias = "LINSERT")]
     LInsert: fn linsert<K: Key, P: ToValue, V: ToValue>(key: K, side: Side, pivot: P, element: V) -> Option<usize>,
         uses |f| f.add(key, Effect::Edits(Kind::List), growth([element])),
@@ -254,8 +256,9 @@ commands! {
         sends |r| r.on("LINSERT", &key).arg(side.word()).arg(pivot).arg(element).then(|len: i64| len.try_into().ok()),
         runs |a| linsert(a, key.as_ref(), (side, &pivot.to_bytes()), &element.to_bytes());
 
-    /// `LREM`: removes `count` elements equal to `element` from the left, or from the right if it is
-    /// negative, or all if it is zero. Returns how many it removed.
+    /// `LREM`: removes up to `count` elements equal to `element`, starting from the left. A
+    /// negative `count` starts from the right, and zero removes every match. Returns how many
+    /// elements were removed.
     #[doc(alias = "LREM")]
     LRem: fn lrem<K: Key, V: ToValue>(key: K, count: i64, element: V) -> usize,
         uses |f| f.edits(key, Kind::List),
@@ -344,7 +347,8 @@ fn log_pops(log: &mut Log<'_>, end: End, count: usize) {
 }
 
 pub(crate) fn pop(access: &mut Access<'_>, key: &[u8], end: End) -> Result<Option<Value>> {
-    // As the edit's result, it would be copied through the stack at each level.
+    // The element is passed out through this variable. If the closure returned it, it would be
+    // copied through the stack at each level of calls.
     let mut popped = None;
     access.name_event(pop_event(end));
     access.edit(
@@ -373,7 +377,8 @@ pub(crate) fn pop_many(
 ) -> Result<Option<Vec<Value>>> {
     access.name_event(pop_event(end));
     access.edit(key, |list: &mut List, _, log| {
-        let (len, count) = (list.len(), count.min(list.len()));
+        let len = list.len();
+        let count = count.min(len);
         let mut popped = Vec::with_capacity(count);
         popped.extend((0..count).filter_map(|_| list.pop(end, Value::new)));
         log_pops(log, end, count);
@@ -381,7 +386,7 @@ pub(crate) fn pop_many(
     })
 }
 
-/// The first key for which `pop` gives something, and what it gave.
+/// Calls `pop` on each key until it returns something, and returns that key and the result.
 pub(crate) fn from_first<T>(
     access: &mut Access<'_>,
     keys: &[impl Key],
@@ -403,7 +408,8 @@ fn lmove(
     (source, from): (&[u8], End),
     (destination, to): (&[u8], End),
 ) -> Result<Option<Value>> {
-    // In one edit, or a list of one element would go and lose its time to live.
+    // A rotation is one edit. As a pop and a push, it would delete a list of one element, which
+    // would lose its time to live.
     if source == destination {
         access.name_event(push_event(to));
         let rotate = |list: &mut List, _: &_, log: &mut Log<'_>| {
@@ -422,7 +428,8 @@ fn lmove(
     access.lock([source, destination], |access| {
         let destination_len =
             access.peek(destination, |it| it.map_or(Ok(0), |it| Ok(it.view::<List>()?.len())));
-        // The usual case needs no look at the source.
+        // Usually the destination is a list that exists and the store has no limit. The push cannot
+        // be refused then, so the source need not be read first.
         if !matches!(destination_len, Ok(1..)) || access.is_limited()? {
             let (source_len, element) = access.peek(source, |entry| {
                 let list = entry.map_or(Ok(ListRef::default()), Entry::view::<List>)?;
@@ -432,7 +439,7 @@ fn lmove(
             let Some(element) = element else { return Ok(None) };
             let keeps_key_count = destination_len? == 0 && source_len == 1;
             if !keeps_key_count {
-                // Adding comes first, since only that can be refused.
+                // The push comes before the pop, since only the push can be refused.
                 access.as_upkeep(|access| push(access, destination, to, &[&*element], true))?;
                 return pop(access, source, from);
             }
@@ -499,7 +506,10 @@ fn lrem(access: &mut Access<'_>, key: &[u8], count: i64, element: &[u8]) -> Resu
 
 fn ltrim(access: &mut Access<'_>, key: &[u8], span: Span) -> Result<()> {
     access.write(key, |slot| match span.of_elements(slot.view::<List>()?.len()) {
-        kept if kept.is_empty() => Ok(_ = slot.remove()),
+        kept if kept.is_empty() => {
+            slot.remove();
+            Ok(())
+        }
         kept => slot.edit(0, |list: &mut List, _, log| {
             log.command("LTRIM", [kept.start, kept.end - 1].map(|at| Arg::Int(at as i64)));
             Ok((list.trim(kept), true))

@@ -7,7 +7,7 @@ use shardis_zset::ZSet;
 
 use crate::Key;
 
-/// The options of a scan. A glob pattern, such as `"user:*"`, converts to them.
+/// The options of a scan. A glob pattern, such as `"user:*"`, converts to `ScanOptions`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ScanOptions<'a> {
@@ -15,7 +15,7 @@ pub struct ScanOptions<'a> {
     pub pattern: &'a [u8],
     /// `COUNT`: about how many names a page looks at, matching or not.
     pub count: usize,
-    /// `TYPE`: what keys must hold. Only a scan of keys uses it.
+    /// `TYPE`: the kind of value that keys must hold. Only a scan of keys uses this option.
     pub kind: Option<Kind>,
 }
 
@@ -26,7 +26,8 @@ impl Default for ScanOptions<'_> {
 }
 
 impl ScanOptions<'_> {
-    /// The default options: everything, 256 at a time.
+    /// Returns the default options, which match everything and look at about 256 names for each
+    /// page.
     pub const fn new() -> Self {
         Self { pattern: b"*", count: 256, kind: None }
     }
@@ -53,15 +54,15 @@ impl<'a, P: AsRef<[u8]> + ?Sized> From<&'a P> for ScanOptions<'a> {
 /// One step of a scan.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Page<T> {
-    /// Where to go on from, or zero at the end.
+    /// The cursor for the next page, or zero if the scan has finished.
     pub cursor: u64,
-    /// What the step found, which may be nothing.
+    /// The items that this step found. A page may be empty before the scan has finished.
     pub items: Vec<T>,
 }
 
 commands! {
-    /// Single steps of scans, for callers that keep the cursor themselves. A scan starts and ends at
-    /// cursor 0. [`Scans`] has the iterators.
+    /// Commands that fetch one page of a scan, for callers that keep the cursor themselves. A scan
+    /// starts and ends at cursor 0. [`Scans`] has the iterators.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -81,17 +82,19 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key of another kind, and `PatternTooCostly` for a glob that takes too long to match.
+    /// These commands return `WrongType` if the key is of another kind, and `PatternTooCostly` if a
+    /// glob takes too long to match.
     pub trait ScanCommands {}
 
-    /// `SCAN`: a page of keys.
+    /// `SCAN`: returns a page of keys.
     #[doc(alias = "SCAN")]
     ScanPage: fn scan_page<'a,>(cursor: u64, options: ScanOptions<'a>) -> Page<Value>,
         uses |f| f.unbounded(),
-        sends |r| r.whole("SCAN", Spread::Scan(cursor), false).arg(0).scan_options(options).option("TYPE", options.kind.map(Kind::name)).ask(),
+        sends |r| r.whole("SCAN", Spread::Scan(cursor), false).arg(0).scan_options(options)
+            .option("TYPE", options.kind.map(Kind::name)).ask(),
         runs |a| scan_keys(a, cursor, options);
 
-    /// `HSCAN`: a page of fields, with their values.
+    /// `HSCAN`: returns a page of fields, with their values.
     #[doc(alias = "HSCAN")]
     HScanPage: fn hscan_page<'a, K: Key>(key: K, cursor: u64, options: ScanOptions<'a>) -> Page<(Value, Value)>,
         uses |f| f.reads(key, Kind::Hash),
@@ -100,7 +103,7 @@ commands! {
             hash.scan(at, |entry| page.offer(entry.field, |field| (field, entry.value.into())))
         }));
 
-    /// `SSCAN`: a page of members.
+    /// `SSCAN`: returns a page of members.
     #[doc(alias = "SSCAN")]
     SScanPage: fn sscan_page<'a, K: Key>(key: K, cursor: u64, options: ScanOptions<'a>) -> Page<Value>,
         uses |f| f.reads(key, Kind::Set),
@@ -109,7 +112,7 @@ commands! {
             set.scan(at, |member| member.with_bytes(|bytes| page.offer(bytes, |member| member)))
         }));
 
-    /// `ZSCAN`: a page of members, with their scores.
+    /// `ZSCAN`: returns a page of members, with their scores.
     #[doc(alias = "ZSCAN")]
     ZScanPage: fn zscan_page<'a, K: Key>(key: K, cursor: u64, options: ScanOptions<'a>) -> Page<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
@@ -142,13 +145,15 @@ impl<T> Filling<'_, T> {
         self.seen += 1;
         let Ok(items) = &mut self.items else { return };
         match self.pattern.matches(name) {
-            Ok(is_match) => items.extend(is_match.then(|| item(name.into()))),
+            Ok(true) => items.push(item(name.into())),
+            Ok(false) => {}
             Err(error) => self.items = Err(error),
         }
     }
 }
 
-/// Repeats `step`, which moves a collection's cursor, until it has offered enough.
+/// Fills a page by repeating `step`, which advances a collection's cursor, until `options.count`
+/// names have been seen or the scan ends.
 fn fill<T>(
     cursor: u64,
     options: ScanOptions<'_>,
@@ -162,16 +167,17 @@ fn fill<T>(
     Ok(Page { cursor: cursor.into(), items: page.items? })
 }
 
-/// Scans as iterators, which hold no lock between pages. Each returns whatever is present
-/// throughout, and may or may not return what comes or goes meanwhile. An error ends it.
+/// Scans as iterators, which hold no lock between pages. A scan returns every item that is present
+/// from its start to its end. It may or may not return an item that is added or removed meanwhile.
+/// The iterator ends after an error.
 pub trait Scans: ScanCommands {
-    /// `SCAN`: the keys.
+    /// `SCAN`: iterates over the keys.
     fn scan<'a>(&self, options: impl Into<ScanOptions<'a>>) -> impl Iterator<Item = Result<Value>> {
         let options = options.into();
         pages(move |cursor| self.scan_page(cursor, options))
     }
 
-    /// `HSCAN`: the fields of a hash, with their values.
+    /// `HSCAN`: iterates over the fields of a hash, with their values.
     fn hscan<'a>(
         &self,
         key: impl Key,
@@ -181,7 +187,7 @@ pub trait Scans: ScanCommands {
         pages(move |cursor| self.hscan_page(&key, cursor, options))
     }
 
-    /// `SSCAN`: the members of a set.
+    /// `SSCAN`: iterates over the members of a set.
     fn sscan<'a>(
         &self,
         key: impl Key,
@@ -191,7 +197,7 @@ pub trait Scans: ScanCommands {
         pages(move |cursor| self.sscan_page(&key, cursor, options))
     }
 
-    /// `ZSCAN`: the members of a sorted set, with their scores.
+    /// `ZSCAN`: iterates over the members of a sorted set, with their scores.
     fn zscan<'a>(
         &self,
         key: impl Key,
@@ -207,13 +213,14 @@ impl<T: ScanCommands> Scans for T {}
 /// Goes through a scan, given the function that fetches the page at a cursor.
 #[doc(hidden)]
 pub fn pages<T>(mut fetch: impl FnMut(u64) -> Result<Page<T>>) -> impl Iterator<Item = Result<T>> {
-    let (mut next, mut items) = (Some(0), Vec::new().into_iter());
+    let mut next = Some(0);
+    let mut items = Vec::new().into_iter();
     std::iter::from_fn(move || {
         while items.len() == 0 {
             match fetch(next.take()?) {
                 Ok(page) => {
-                    (next, items) =
-                        ((page.cursor != 0).then_some(page.cursor), page.items.into_iter())
+                    next = (page.cursor != 0).then_some(page.cursor);
+                    items = page.items.into_iter();
                 }
                 Err(error) => return Some(Err(error)),
             }

@@ -14,7 +14,8 @@ use crate::sample::Sampler;
 use crate::{Effect, Key, Sample, ToValue};
 
 commands! {
-    /// Sets. An absent key reads as an empty set, and removing the last member removes the key.
+    /// Commands on sets. An absent key reads as an empty set, and removing the last member removes
+    /// the key.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -26,7 +27,7 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no set.
+    /// These commands return `WrongType` if a key is not a set.
     pub trait SetCommands {}
 
     /// `SADD`: adds a member, and returns whether it is new.
@@ -57,28 +58,28 @@ commands! {
         sends |r| r.on("SREM", &key).args(members).or("SCARD", 0).ask(),
         runs |a| with_bytes(members, |members| srem(a, key.as_ref(), members));
 
-    /// `SISMEMBER`: whether `member` is in the set.
+    /// `SISMEMBER`: returns whether `member` is in the set.
     #[doc(alias = "SISMEMBER")]
     SIsMember: fn sismember<K: Key, M: ToValue>(key: K, member: M) -> bool,
         uses |f| f.reads(key, Kind::Set),
         sends |r| r.on("SISMEMBER", &key).arg(member).ask(),
         runs |a| view(a, key, #[inline(always)] |set| set.contains(&*member.to_bytes()));
 
-    /// `SMISMEMBER`: whether each of `members` is in the set.
+    /// `SMISMEMBER`: returns whether each of `members` is in the set.
     #[doc(alias = "SMISMEMBER")]
     SMIsMember: fn smismember<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> Vec<bool>,
         uses |f| f.reads(key, Kind::Set),
         sends |r| r.on("SMISMEMBER", &key).args(members).or_empty("SCARD").ask(),
         runs |a| view(a, key, |set| members.iter().map(|it| set.contains(&*it.to_bytes())).collect());
 
-    /// `SCARD`: how many members there are.
+    /// `SCARD`: returns how many members there are.
     #[doc(alias = "SCARD")]
     SCard: fn scard<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::Set),
         sends |r| r.on("SCARD", &key).ask(),
         runs |a| view(a, key, |set| set.len());
 
-    /// `SMEMBERS`: every member.
+    /// `SMEMBERS`: returns every member.
     #[doc(alias = "SMEMBERS")]
     SMembers: fn smembers<K: Key>(key: K) -> Vec<Value>,
         uses |f| f.reads(key, Kind::Set),
@@ -92,21 +93,21 @@ commands! {
         sends |r| r.on("SMEMBERS", &key).try_then(|all| Ok(read(set_of(all)?.view()))),
         runs |a| view(a, key, read);
 
-    /// `SRANDMEMBER`: a member chosen uniformly.
+    /// `SRANDMEMBER`: returns a member chosen uniformly at random.
     #[doc(alias = "SRANDMEMBER")]
     SRandMember: fn srandmember<K: Key>(key: K) -> Option<Value>,
         uses |f| f.reads(key, Kind::Set),
         sends |r| r.on("SRANDMEMBER", &key).ask(),
         runs |a| view(a, key, |set| set.random(&mut shardis_host::rng()).map(value));
 
-    /// `SRANDMEMBER` with a count: members chosen uniformly.
+    /// `SRANDMEMBER` with a count: returns members chosen uniformly at random.
     #[doc(alias = "SRANDMEMBER")]
     SRandMembers: fn srandmember_many<K: Key>(key: K, sample: Sample) -> Vec<Value>,
         uses |f| f.reads(key, Kind::Set),
         sends |r| r.on("SRANDMEMBER", &key).sample(sample).ask(),
         runs |a| srandmember_many(a, key.as_ref(), sample);
 
-    /// `SPOP`: removes and returns a member chosen uniformly.
+    /// `SPOP`: removes and returns a member chosen uniformly at random.
     #[doc(alias = "SPOP")]
     SPop: fn spop<K: Key>(key: K) -> Option<Value>,
         uses |f| f.edits(key, Kind::Set),
@@ -127,14 +128,15 @@ commands! {
         sends |r| r.on("SPOP", &key).count(count).ask(),
         runs |a| spop_many(a, key.as_ref(), count);
 
-    /// `SMOVE`: moves a member from one set to another in one step. Returns whether it was there.
+    /// `SMOVE`: moves a member from one set to another in one step. Returns whether the member was
+    /// in `source`.
     #[doc(alias = "SMOVE")]
     SMove: fn smove<K: Key, L: Key, M: ToValue>(source: K, destination: L, member: M) -> bool,
         uses |f| { f.edits(source, Kind::Set); f.grows(destination, Kind::Set, growth([member])) },
         sends |r| r.on("SMOVE", &source).key(&destination).arg(member).ask(),
         runs |a| smove(a, source.as_ref(), destination.as_ref(), &member.to_bytes());
 
-    /// `SINTER`: the members that are in all the sets.
+    /// `SINTER`: returns the members that are in all the sets.
     #[doc(alias = "SINTER")]
     SInter: fn sinter<'a, K: Key>(keys: &'a [K]) -> Vec<Value>,
         uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
@@ -149,7 +151,8 @@ commands! {
             .then(|all: Vec<Value>| all.iter().map(|it| &**it).for_each(read)),
         runs |a| { let mut read = read; combine(a, keys, Algebra::Intersection, |it| it.with_bytes(&mut read)) };
 
-    /// `SINTERCARD`: how many members are in all the sets, counting no further than `limit`.
+    /// `SINTERCARD`: returns how many members are in all the sets, counting no further than
+    /// `limit`.
     #[doc(alias = "SINTERCARD")]
     SInterCard: fn sintercard<'a, K: Key>(keys: &'a [K], limit: Option<usize>) -> usize,
         uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
@@ -157,7 +160,7 @@ commands! {
             .then(move |count: usize| count.min(limit.unwrap_or(count))),
         runs |a| sintercard(a, keys, limit.unwrap_or(usize::MAX));
 
-    /// `SUNION`: the members that are in any of the sets.
+    /// `SUNION`: returns the members that are in any of the sets.
     #[doc(alias = "SUNION")]
     SUnion: fn sunion<'a, K: Key>(keys: &'a [K]) -> Vec<Value>,
         uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
@@ -167,7 +170,7 @@ commands! {
             with_sets(a, keys, |sets| Ok(members(shardis_set::union(sets, &limits)?.view())))
         };
 
-    /// `SDIFF`: the members of the first set that are in none of the others.
+    /// `SDIFF`: returns the members of the first set that are in none of the others.
     #[doc(alias = "SDIFF")]
     SDiff: fn sdiff<'a, K: Key>(keys: &'a [K]) -> Vec<Value>,
         uses |f| f.add_each(keys, Effect::Reads(Some(Kind::Set))),
@@ -243,15 +246,20 @@ fn sadd(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize>
 fn srem(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {
     access.name_event(&"srem");
     access.edit(key, |set: &mut Set, _, log| {
-        let removed = members.iter().filter(|member| set.remove(**member));
-        let removed = removed.map(|member| log.element("SREM", [Arg::Bytes(member)])).count();
+        let mut removed = 0;
+        for &member in members {
+            if set.remove(member) {
+                log.element("SREM", [Arg::Bytes(member)]);
+                removed += 1;
+            }
+        }
         Ok((removed, removed > 0))
     })
 }
 
 fn srandmember_many(access: &Access<'_>, key: &[u8], sample: Sample) -> Result<Vec<Value>> {
-    let (sampler, alone) =
-        (Sampler::new(access, sample)?, |member: Member<'_>| (value(member), ()));
+    let sampler = Sampler::new(access, sample)?;
+    let alone = |member: Member<'_>| (value(member), ());
     let drawn = view(access, key, |set| {
         sampler.draw((set.len(), set.iter().map(alone)), |rng| set.random(rng).map(alone), |()| 0)
     })??;
@@ -299,22 +307,27 @@ fn smove(
         let size =
             |key| access.peek(key, |entry| entry.map_or(Ok(0), |it| Ok(it.view::<Set>()?.len())));
         let destination_len = size(destination);
-        // The usual case needs no look at the source.
+        // Usually the destination is another set that exists and the store has no limit. Adding
+        // cannot be refused then, so the source need not be read first.
         if !matches!(destination_len, Ok(1..)) || source == destination || access.is_limited()? {
             let (source_len, is_member) = look(source)?;
+            // As in Redis, a destination of the wrong kind is an error only if the source exists.
             let keeps_key_count = source_len > 0 && destination_len? == 0 && source_len == 1;
             if !is_member || source == destination {
                 return Ok(is_member);
             }
             if !keeps_key_count {
-                // Adding comes first, since only that can be refused.
+                // The member is added before it is removed, since only adding can be refused.
                 access.as_upkeep(|access| sadd(access, destination, &[member]))?;
                 return srem(access, source, &[member]).map(|_| true);
             }
             access.admit(Room::to_rename(source, destination))?;
         }
         let is_member = srem(access, source, &[member])? > 0;
-        is_member.then(|| sadd(access, destination, &[member])).transpose().map(|_| is_member)
+        if is_member {
+            sadd(access, destination, &[member])?;
+        }
+        Ok(is_member)
     })
 }
 
@@ -388,7 +401,9 @@ fn store(
     algebra: Algebra,
 ) -> Result<usize> {
     access.lock(keys.iter().map(AsRef::as_ref).chain([destination]), |access| {
-        let (limits, mut set, mut outcome) = (access.thresholds()?.set, Set::new(), Ok(()));
+        let limits = access.thresholds()?.set;
+        let mut set = Set::new();
+        let mut outcome = Ok(());
         combine(access, keys, algebra, |member| {
             outcome = outcome.and_then(|()| set.insert(member, &limits).map(drop));
         })?;

@@ -13,25 +13,28 @@ use crate::{Effect, Footprint, Key};
 
 /// The options of `SORT`. The default sorts the elements as numbers, lowest first.
 ///
-/// In a pattern, the first `*` stands for the element: `weight:*` names a string, and
-/// `user:*->name` a field of a hash. With any such pattern, the command locks the whole store.
+/// In a pattern, the first `*` is replaced by the element: `weight:*` names a string, and
+/// `user:*->name` names a field of a hash. If any pattern has a `*`, the command locks the whole
+/// store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SortOptions<'a> {
-    /// `BY`: sort by what this pattern names. One with no `*` leaves the elements unsorted.
+    /// `BY`: sorts by the value that this pattern names. A pattern with no `*` leaves the elements
+    /// unsorted.
     pub by: Option<&'a [u8]>,
-    /// `GET`: return what each of these patterns names, in place of the element, which is `#`.
+    /// `GET`: returns the value that each of these patterns names, in place of the element. The
+    /// pattern `#` names the element itself.
     pub get: &'a [&'a [u8]],
-    /// `LIMIT`: how many elements to pass over, and the most to take.
+    /// `LIMIT`: how many elements to skip, and the maximum number to return.
     pub limit: Option<(usize, usize)>,
-    /// `DESC`: highest first.
+    /// `DESC`: puts the highest element first.
     pub descending: bool,
-    /// `ALPHA`: compare bytes rather than numbers.
+    /// `ALPHA`: compares bytes rather than numbers.
     pub alpha: bool,
 }
 
 impl<'a> SortOptions<'a> {
-    /// The default options.
+    /// Returns the default options.
     pub const fn new() -> Self {
         Self { by: None, get: &[], limit: None, descending: false, alpha: false }
     }
@@ -79,7 +82,7 @@ impl<'a> SortOptions<'a> {
 }
 
 commands! {
-    /// Sorting a list, a set or a sorted set.
+    /// Commands that sort a list, a set or a sorted set.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -91,10 +94,12 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key of another kind, and `NotAFloat` for an element that is no number in a sort by number.
+    /// These commands return `WrongType` if the key is not a list, a set or a sorted set, and
+    /// `NotAFloat` if a numeric sort meets a value that is not a number.
     pub trait SortCommands {}
 
-    /// `SORT`: the elements in order, or what the `get` patterns name for each.
+    /// `SORT`: returns the elements in order, or the values that the `get` patterns name for each
+    /// element.
     #[doc(alias("SORT", "SORT_RO"))]
     Sort: fn sort<'a, K: Key>(key: K, options: SortOptions<'a>) -> Vec<Option<Value>>,
         uses |f| options.note(f, key),
@@ -104,8 +109,8 @@ commands! {
             false => sort(a, key.as_ref(), options, false),
         };
 
-    /// `SORT` with `STORE`: stores the result as a list, with empty strings for what is missing.
-    /// Returns its length.
+    /// `SORT` with `STORE`: stores the result as a list, with an empty string for each missing
+    /// value. Returns the list's length.
     #[doc(alias = "SORT")]
     SortStore: fn sort_store<'a, K: Key, D: Key>(key: K, options: SortOptions<'a>, destination: D) -> usize,
         uses |f| { options.note(f, key); f.add(destination, Effect::Replaces(Kind::List), 0) },
@@ -156,7 +161,9 @@ fn sort(
     if options.get.is_empty() {
         return Ok(chosen.map(Some).collect());
     }
-    let (mut found, mut bytes, max_bytes) = (Vec::new(), 0, access.max_result_bytes()?);
+    let max_bytes = access.max_result_bytes()?;
+    let mut found = Vec::new();
+    let mut bytes = 0;
     for element in chosen {
         for pattern in options.get {
             let value = look_up(access, pattern, &element)?;
@@ -204,7 +211,7 @@ fn order_by<W>(
     Ok(weighed.into_iter().map(|(_, element)| element).collect())
 }
 
-/// What `pattern` names for `element`. A key of the wrong kind counts as absent.
+/// Returns the value that `pattern` names for `element`. A key of the wrong kind counts as absent.
 fn look_up(access: &Access<'_>, pattern: &[u8], element: &Value) -> Result<Option<Value>> {
     let Some(star) = pattern.iter().position(|&byte| byte == b'*') else {
         return Ok((pattern == b"#").then(|| element.clone()));

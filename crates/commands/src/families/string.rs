@@ -10,20 +10,20 @@ use crate::{Effect, Expiry, Footprint, FromValue, Key, NewTtl, Span, ToValue};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Condition<'a> {
-    /// Anything, or nothing.
+    /// The write always goes ahead.
     #[default]
     Always,
-    /// `NX`: nothing.
+    /// `NX`: the key must be absent.
     Absent,
-    /// `XX`: anything.
+    /// `XX`: the key must exist.
     Present,
-    /// `IFEQ`: these bytes.
+    /// `IFEQ`: the key must hold these bytes.
     Equal(&'a [u8]),
-    /// `IFNE`: nothing, or a string other than these bytes.
+    /// `IFNE`: the key must be absent, or hold a string other than these bytes.
     NotEqual(&'a [u8]),
-    /// `IFDEQ`: a string with this [digest](StringCommands::digest).
+    /// `IFDEQ`: the key must hold a string with this [digest](StringCommands::digest).
     Digest(u64),
-    /// `IFDNE`: nothing, or a string with another digest.
+    /// `IFDNE`: the key must be absent, or hold a string with a different digest.
     NotDigest(u64),
 }
 
@@ -56,32 +56,32 @@ impl Condition<'_> {
 pub struct SetOptions<'a> {
     /// What the key must hold.
     pub condition: Condition<'a>,
-    /// What becomes of its time to live.
+    /// The change to the key's time to live.
     pub ttl: NewTtl,
 }
 
 impl<'a> SetOptions<'a> {
-    /// The default options.
+    /// Returns the default options.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// `NX`: only if the key is absent.
+    /// `NX`: sets the key only if it is absent.
     pub fn nx(self) -> Self {
         Self { condition: Condition::Absent, ..self }
     }
 
-    /// `XX`: only if the key exists.
+    /// `XX`: sets the key only if it exists.
     pub fn xx(self) -> Self {
         Self { condition: Condition::Present, ..self }
     }
 
-    /// `IFEQ`: only if the key holds `expected`.
+    /// `IFEQ`: sets the key only if it holds `expected`.
     pub fn if_eq(self, expected: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         Self { condition: Condition::Equal(expected.as_ref()), ..self }
     }
 
-    /// `EX`, `PX`, `EXAT` or `PXAT`.
+    /// `EX`, `PX`, `EXAT` or `PXAT`: makes the key expire after a `Duration` or at a `SystemTime`.
     pub fn expire(self, expiry: impl Into<Expiry>) -> Self {
         Self { ttl: NewTtl::Set(expiry.into()), ..self }
     }
@@ -98,14 +98,14 @@ impl<'a> SetOptions<'a> {
         Self { ttl, ..self }
     }
 
-    /// `KEEPTTL`.
+    /// `KEEPTTL`: keeps the key's time to live.
     pub fn keep_ttl(self) -> Self {
         Self { ttl: NewTtl::Keep, ..self }
     }
 }
 
 commands! {
-    /// Getting and setting strings.
+    /// Commands that get and set strings.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -118,16 +118,17 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for reading a key that is no string, `InvalidExpiry` for a time that is zero or out of range, and `TooLong` past
-    /// 512 MiB.
+    /// These commands return `WrongType` if a key that they read is not a string, `InvalidExpiry`
+    /// if a time is zero or out of range, and `TooLong` if a string would be longer than 512 MiB.
     pub trait StringCommands {
-        /// `GET`, decoded as a number, a `String` or any other [`FromValue`].
+        /// `GET`: returns the string at `key`, decoded as a number, a `String` or any other
+        /// [`FromValue`].
         fn get_as<T: FromValue>(&self, key: impl Key) -> Result<Option<T>> {
             crate::convert::decoded(&key, self.get_with(&key, T::from_bytes)?)
         }
     }
 
-    /// `GET`: the string at `key`.
+    /// `GET`: returns the string at `key`.
     #[doc(alias = "GET")]
     Get: fn get<K: Key>(key: K) -> Option<Value>,
         uses |f| f.reads(key, Kind::String),
@@ -141,7 +142,8 @@ commands! {
         sends |r| r.on("GET", &key).then(|value: Option<Value>| value.as_deref().map(read)),
         runs |a| get_with(a, key.as_ref(), read);
 
-    /// `MGET`: the string at each key, all at one instant. A key of another kind reads as absent.
+    /// `MGET`: returns the string at each key, all at one instant. A key of another kind reads as
+    /// absent.
     #[doc(alias = "MGET")]
     MGet: fn mget<'a, K: Key>(keys: &'a [K]) -> Vec<Option<Value>>,
         uses |f| f.add_each(keys, Effect::Reads(None)),
@@ -164,7 +166,7 @@ commands! {
         sends |r| r.on("SET", &key).arg(value).ask(),
         runs |a| set_plain(a, key.as_ref(), &value.to_bytes());
 
-    /// `SETEX`: as `set`, with a `Duration` to live or a `SystemTime` to expire at.
+    /// `SETEX`: works like `set`, and makes the key expire after a `Duration` or at a `SystemTime`.
     #[doc(alias("SETEX", "PSETEX"))]
     SetEx: fn set_ex<K: Key, V: ToValue, E: Into<Expiry>>(key: K, value: V, expiry: E) -> (),
         uses |f| uses_to_set(f, key, value, Condition::Always),
@@ -172,7 +174,7 @@ commands! {
         sends |r| r.on("SET", &key).arg(value).set_options(SetOptions::new().expire(expiry)).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), SetOptions::new().expire(expiry)).map(drop);
 
-    /// `SETNX`: sets `key` if it is absent, and returns whether it was.
+    /// `SETNX`: sets `key` if it is absent, and returns whether it was set.
     #[doc(alias = "SETNX")]
     SetNx: fn set_nx<K: Key, V: ToValue>(key: K, value: V) -> bool,
         uses |f| uses_to_set(f, key, value, Condition::Absent),
@@ -180,7 +182,7 @@ commands! {
         sends |r| r.on("SETNX", &key).arg(value).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), SetOptions::new().nx());
 
-    /// `SET` with options. Returns whether the condition held.
+    /// `SET` with options: sets `key` if the condition holds, and returns whether it held.
     #[doc(alias = "SET")]
     SetOpts: fn set_opts<'a, K: Key, V: ToValue>(key: K, value: V, options: SetOptions<'a>) -> bool,
         uses |f| uses_to_set(f, key, value, options.condition),
@@ -188,8 +190,8 @@ commands! {
         sends |r| r.on("SET", &key).arg(value).set_options(options).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), options);
 
-    /// `SET` with options and `GET`, or `GETSET`. Returns the old string, whether or not the
-    /// condition held.
+    /// `SET` with options and `GET`, or `GETSET`: sets `key` if the condition holds. Returns the
+    /// old string, whether or not the condition held.
     #[doc(alias("SET", "GETSET"))]
     GetSet: fn getset<'a, K: Key, V: ToValue>(key: K, value: V, options: SetOptions<'a>) -> Option<Value>,
         uses |f| f.grows(key, Kind::String, value.to_bytes().len()),
@@ -197,7 +199,7 @@ commands! {
         sends |r| r.on("SET", &key).arg(value).set_options(options).arg("GET").ask(),
         runs |a| getset(a, key.as_ref(), &value.to_bytes(), options);
 
-    /// `GETEX`: the string at `key`, whose time to live is then changed.
+    /// `GETEX`: returns the string at `key`, and changes its time to live.
     #[doc(alias = "GETEX")]
     GetEx: fn getex<K: Key, T: Into<NewTtl>>(key: K, ttl: T) -> Option<Value>,
         uses |f| f.edits(key, Kind::String),
@@ -213,7 +215,7 @@ commands! {
         sends |r| r.on("GETDEL", &key).ask(),
         runs |a| getex(a, key.as_ref(), Expiry::AtMs(0).into());
 
-    /// `DELEX`: removes `key` if `condition` holds, and returns whether it did.
+    /// `DELEX`: removes `key` if `condition` holds, and returns whether the key was removed.
     #[doc(alias = "DELEX")]
     DelEx: fn delex<'a, K: Key>(key: K, condition: Condition<'a>) -> bool,
         uses |f| match condition.effect() {
@@ -224,7 +226,7 @@ commands! {
         sends |r| r.delete_if(key.as_ref(), condition).ask(),
         runs |a| a.write(key.as_ref(), |slot| Ok(condition.holds(slot)? && slot.remove()));
 
-    /// `DIGEST`: the XXH3 hash of the string at `key`.
+    /// `DIGEST`: returns the XXH3 hash of the string at `key`.
     #[doc(alias = "DIGEST")]
     Digest: fn digest<K: Key>(key: K) -> Option<u64>,
         uses |f| f.reads(key, Kind::String),
@@ -239,7 +241,7 @@ commands! {
         sends |r| r.name("MSET").key_pairs(pairs).or("", 1).ask(),
         runs |a| with_entries(pairs, |pairs| mset(a, pairs, SetOptions::new()).map(drop));
 
-    /// `MSETNX`: sets every key if all are absent, and returns whether they were.
+    /// `MSETNX`: sets every key if all are absent, and returns whether they were set.
     #[doc(alias = "MSETNX")]
     MSetNx: fn mset_nx<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> bool,
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, Condition::Absent)),
@@ -247,7 +249,7 @@ commands! {
         sends |r| r.name("MSETNX").key_pairs(pairs).or("", 1).ask(),
         runs |a| with_entries(pairs, |pairs| mset(a, pairs, SetOptions::new().nx()));
 
-    /// `MSETEX`: sets every key if the condition holds for all, and returns whether it did.
+    /// `MSETEX`: sets every key if the condition holds for all, and returns whether they were set.
     #[doc(alias = "MSETEX")]
     MSetEx: fn msetex<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)], options: SetOptions<'a>) -> bool,
         uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, options.condition)),
@@ -271,14 +273,14 @@ commands! {
         sends |r| r.on("SETRANGE", &key).count(offset).arg(value).ask(),
         runs |a| write_at(a, key.as_ref(), Some(offset), &value.to_bytes());
 
-    /// `GETRANGE`: some bytes of the string at `key`.
+    /// `GETRANGE`: returns a range of bytes from the string at `key`.
     #[doc(alias("GETRANGE", "SUBSTR"))]
     GetRange: fn getrange<K: Key, R: Into<Span>>(key: K, range: R) -> Value,
         uses |f| f.reads(key, Kind::String),
         sends |r| r.on("GETRANGE", &key).span(range).ask(),
         runs |a| getrange(a, key.as_ref(), range.into());
 
-    /// `STRLEN`: the length of the string at `key`, or zero.
+    /// `STRLEN`: returns the length of the string at `key`, or zero if the key is absent.
     #[doc(alias = "STRLEN")]
     StrLen: fn strlen<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::String),
@@ -328,7 +330,7 @@ pub(crate) fn get_with<T>(
 
 #[inline]
 fn mget(access: &Access<'_>, keys: &[impl Key]) -> Result<Vec<Option<Value>>> {
-    // Filled in place, since `push` would take each value through the stack.
+    // The vector is filled in place, since `push` would copy each value through the stack.
     let mut values: Vec<_> = keys.iter().map(|_| None).collect();
     access.read_many(keys, |reader| {
         let mut slots = values.iter_mut();
@@ -364,7 +366,8 @@ fn mget_with(
     })
 }
 
-/// The commonest write, compiled apart so that it has no options to look at.
+/// A `SET` with no options. It is the commonest write, so it has its own function with no options
+/// to check.
 fn set_plain(access: &mut Access<'_>, key: &[u8], value: &[u8]) -> Result<()> {
     access.write(
         key,
@@ -417,8 +420,11 @@ fn getex(access: &mut Access<'_>, key: &[u8], ttl: NewTtl) -> Result<Option<Valu
     access.write(key, |slot| {
         slot.count_as_read();
         let Some(value) = slot.entry().map(Entry::value).transpose()? else {
-            // A delete that finds nothing still overtakes a load of the key.
-            matches!(ttl.fate(slot), Ok(Fate::Expired)).then(|| slot.remove());
+            // Deleting an absent key still invalidates a cache's load of that key that is in
+            // progress.
+            if matches!(ttl.fate(slot), Ok(Fate::Expired)) {
+                slot.remove();
+            }
             return Ok(None);
         };
         match ttl.fate(slot)? {
@@ -436,7 +442,8 @@ fn getex(access: &mut Access<'_>, key: &[u8], ttl: NewTtl) -> Result<Option<Valu
 fn mset(access: &mut Access<'_>, pairs: &[Pair<'_>], options: SetOptions) -> Result<bool> {
     access.lock(pairs.iter().map(|(key, _)| key), |access| {
         access.prefetch(pairs.iter().map(|(key, _)| Target { key, member: None }));
-        let (mut need, is_limited) = (Room::default(), access.is_limited()?);
+        let mut need = Room::default();
+        let is_limited = access.is_limited()?;
         let must_look = is_limited || options.condition != Condition::Always;
         for &(key, value) in pairs {
             let len = value.len();

@@ -30,20 +30,20 @@ impl Extreme {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ZAddIf {
-    /// It adds new members, and gives existing ones their new score.
+    /// Adds new members, and gives existing members their new score.
     #[default]
     Always,
-    /// `NX`: it only adds new members.
+    /// `NX`: only adds new members.
     Absent,
-    /// `XX`: it only changes existing members.
+    /// `XX`: only changes existing members.
     Present,
-    /// `GT`: it adds new members, and only raises the scores of others.
+    /// `GT`: adds new members, and changes an existing score only to raise it.
     Higher,
-    /// `LT`: it adds new members, and only lowers the scores of others.
+    /// `LT`: adds new members, and changes an existing score only to lower it.
     Lower,
-    /// `XX GT`: it only raises the scores of existing members.
+    /// `XX GT`: only raises the scores of existing members.
     PresentAndHigher,
-    /// `XX LT`: it only lowers the scores of existing members.
+    /// `XX LT`: only lowers the scores of existing members.
     PresentAndLower,
 }
 
@@ -53,7 +53,8 @@ impl ZAddIf {
         !matches!(self, Self::Present | Self::PresentAndHigher | Self::PresentAndLower)
     }
 
-    /// A NaN is let through, for the sorted set to refuse.
+    /// Whether a member may get the score `new`. A NaN passes the comparisons, so that the sorted
+    /// set reports it as an error.
     #[inline(always)]
     fn allows(self, old: Option<f64>, new: f64) -> bool {
         let Some(old) = old else { return self.adds_members() };
@@ -71,13 +72,14 @@ impl ZAddIf {
 pub struct ZAdded {
     /// How many members are new.
     pub added: usize,
-    /// How many others have a new score.
+    /// How many existing members have a new score.
     pub updated: usize,
 }
 
 commands! {
-    /// Sorted sets, member by member. An absent key reads as an empty set, and removing the last
-    /// member removes the key. Members are ordered by score, and then by their bytes.
+    /// Commands on the individual members of sorted sets. An absent key reads as an empty set, and
+    /// removing the last member removes the key. Members are ordered by score, and then by their
+    /// bytes.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -89,7 +91,8 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no sorted set, and `ScoreIsNan` for a score that is not a number.
+    /// These commands return `WrongType` if the key is not a sorted set, and `ScoreIsNan` if a
+    /// score is NaN.
     pub trait ZSetCommands {}
 
     /// `ZADD`: adds a member or changes its score, and returns whether it is new.
@@ -100,7 +103,7 @@ commands! {
         sends |r| r.on("ZADD", &key).score(score).arg(member).ask(),
         runs |a| Ok(zadd(a, key.as_ref(), &[(&*member.to_bytes(), score)], ZAddIf::Always)?.added > 0);
 
-    /// `ZADD` for several members, under a condition.
+    /// `ZADD`: adds several members or changes their scores, as far as `condition` allows.
     #[doc(alias = "ZADD")]
     ZAddMany: fn zadd_many<'a, K: Key, M: ToValue>(key: K, members: &'a [(M, f64)], condition: ZAddIf) -> ZAdded,
         uses |f| f.grows(key, Kind::ZSet, growth(members.iter().map(|(member, _)| member))),
@@ -116,7 +119,8 @@ commands! {
         sends |r| r.on("ZINCRBY", &key).score(by).arg(member).ask(),
         runs |a| Ok(zincr(a, key.as_ref(), (&member.to_bytes(), by), ZAddIf::Always)?.unwrap_or(by));
 
-    /// `ZADD` with `INCR`: as `zincr_by`, or `None` if the condition does not hold.
+    /// `ZADD` with `INCR`: works like `zincr_by`, but returns `None` if the condition does not
+    /// hold.
     #[doc(alias = "ZADD")]
     ZAddIncr: fn zadd_incr<K: Key, M: ToValue>(key: K, member: M, by: f64, condition: ZAddIf) -> Option<f64>,
         uses |f| f.grows(key, Kind::ZSet, growth([member])),
@@ -124,42 +128,44 @@ commands! {
         sends |r| r.on("ZADD", &key).zadd_if(condition).arg("INCR").score(by).arg(member).ask(),
         runs |a| zincr(a, key.as_ref(), (&member.to_bytes(), by), condition);
 
-    /// `ZSCORE`: a member's score.
+    /// `ZSCORE`: returns a member's score.
     #[doc(alias = "ZSCORE")]
     ZScore: fn zscore<K: Key, M: ToValue>(key: K, member: M) -> Option<f64>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("ZSCORE", &key).arg(member).ask(),
         runs |a| zscore(a, key.as_ref(), &member.to_bytes());
 
-    /// `ZMSCORE`: each member's score.
+    /// `ZMSCORE`: returns each member's score.
     #[doc(alias = "ZMSCORE")]
     ZMScore: fn zmscore<'a, K: Key, M: ToValue>(key: K, members: &'a [M]) -> Vec<Option<f64>>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("ZMSCORE", &key).args(members).or_empty("ZCARD").ask(),
         runs |a| view(a, key, |zset| members.iter().map(|it| zset.score(&it.to_bytes())).collect());
 
-    /// `ZRANK`: how many members come before this one.
+    /// `ZRANK`: returns how many members come before `member`.
     #[doc(alias = "ZRANK")]
     ZRank: fn zrank<K: Key, M: ToValue>(key: K, member: M) -> Option<usize>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("ZRANK", &key).arg(member).ask(),
         runs |a| view(a, key, #[inline(always)] |zset| Some(rank(zset, &member.to_bytes(), Extreme::Min)?.0));
 
-    /// `ZREVRANK`: how many members come after this one.
+    /// `ZREVRANK`: returns how many members come after `member`.
     #[doc(alias = "ZREVRANK")]
     ZRevRank: fn zrevrank<K: Key, M: ToValue>(key: K, member: M) -> Option<usize>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("ZREVRANK", &key).arg(member).ask(),
         runs |a| view(a, key, |zset| Some(rank(zset, &member.to_bytes(), Extreme::Max)?.0));
 
-    /// `ZRANK` or `ZREVRANK` with `WITHSCORE`: a member's rank, counted from one end, and its score.
+    /// `ZRANK` or `ZREVRANK` with `WITHSCORE`: returns a member's rank, counted from one end, and
+    /// its score.
     #[doc(alias("ZRANK", "ZREVRANK"))]
     ZRankWithScore: fn zrank_withscore<K: Key, M: ToValue>(key: K, member: M, from: Extreme) -> Option<(usize, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
-        sends |r| r.on(if from == Extreme::Min { "ZRANK" } else { "ZREVRANK" }, &key).arg(member).arg("WITHSCORE").ask(),
+        sends |r| r.on(if from == Extreme::Min { "ZRANK" } else { "ZREVRANK" }, &key)
+            .arg(member).arg("WITHSCORE").ask(),
         runs |a| view(a, key, |zset| rank(zset, &member.to_bytes(), from));
 
-    /// `ZCARD`: how many members there are.
+    /// `ZCARD`: returns how many members there are.
     #[doc(alias = "ZCARD")]
     ZCard: fn zcard<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::ZSet),
@@ -206,7 +212,8 @@ commands! {
         sends |r| r.on(if from == Extreme::Min { "ZPOPMIN" } else { "ZPOPMAX" }, &key).count(count).ask(),
         runs |a| Ok(pop_many(a, key.as_ref(), from, count)?.unwrap_or_default());
 
-    /// `ZMPOP`: pops up to `count` members from the first of `keys` that has any, and names it.
+    /// `ZMPOP`: pops up to `count` members from the first of `keys` that has any. Returns that key
+    /// and the members.
     #[doc(alias = "ZMPOP")]
     ZMPop: fn zmpop<'a, K: Key>(keys: &'a [K], from: Extreme, count: usize) -> Option<(Value, Vec<(Value, f64)>)>,
         uses |f| f.add_each(keys, Effect::Edits(Kind::ZSet)),
@@ -214,14 +221,14 @@ commands! {
         sends |r| r.name("ZMPOP").counted(keys).extreme(from).arg("COUNT").count(count).ask(),
         runs |a| from_first(a, keys, |a, key| pop_many(a, key, from, count));
 
-    /// `ZRANDMEMBER`: a member chosen uniformly, with its score.
+    /// `ZRANDMEMBER`: returns a member chosen uniformly at random, with its score.
     #[doc(alias = "ZRANDMEMBER")]
     ZRandMember: fn zrandmember<K: Key>(key: K) -> Option<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| r.on("ZRANDMEMBER", &key).arg(1).arg("WITHSCORES").then(|mut drawn: Vec<_>| drawn.pop()),
         runs |a| view(a, key, |zset| zset.random(&mut shardis_host::rng()).map(owned));
 
-    /// `ZRANDMEMBER` with a count: members chosen uniformly, with their scores.
+    /// `ZRANDMEMBER` with a count: returns members chosen uniformly at random, with their scores.
     #[doc(alias = "ZRANDMEMBER")]
     ZRandMembers: fn zrandmember_many<K: Key>(key: K, sample: Sample) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
@@ -302,7 +309,7 @@ pub(crate) fn zadd(
     )
 }
 
-/// Adding zero turns a negative zero into the zero that is stored.
+/// Logs a member's score. Adding zero turns -0.0 into 0.0, which is what the set stores.
 #[inline(always)]
 fn log_score(log: &mut Log<'_>, member: &[u8], score: f64) {
     log.element("ZADD", [Arg::Score(score + 0.0), Arg::Bytes(member)]);
@@ -327,7 +334,10 @@ fn zincr(
         |zset: &mut ZSet, limits, log| {
             let old = zset.update(member, limits.zset, decide)?;
             let new = decide(old);
-            let changed = new.filter(|_| new != old).inspect(|&new| log_score(log, member, new));
+            let changed = new.filter(|_| new != old);
+            if let Some(score) = changed {
+                log_score(log, member, score);
+            }
             Ok((new, changed.is_some()))
         },
     )
@@ -335,8 +345,13 @@ fn zincr(
 
 fn zrem(access: &mut Access<'_>, key: &[u8], members: &[&[u8]]) -> Result<usize> {
     access.edit(key, |zset: &mut ZSet, _, log| {
-        let removed = members.iter().filter(|it| zset.remove(it).is_some());
-        let removed = removed.map(|member| log.element("ZREM", [Arg::Bytes(member)])).count();
+        let mut removed = 0;
+        for &member in members {
+            if zset.remove(member).is_some() {
+                log.element("ZREM", [Arg::Bytes(member)]);
+                removed += 1;
+            }
+        }
         Ok((removed, removed > 0))
     })
 }
@@ -353,7 +368,9 @@ fn pop_into(
         log.hand_over();
         take(owned((member, score)));
     };
-    (if from == Extreme::Min { zset.pop_min(count, take) } else { zset.pop_max(count, take) }) > 0
+    let popped =
+        if from == Extreme::Min { zset.pop_min(count, take) } else { zset.pop_max(count, take) };
+    popped > 0
 }
 
 pub(crate) fn pop(
@@ -367,16 +384,14 @@ pub(crate) fn pop(
         key,
         #[inline(always)]
         |zset: &mut ZSet, _, log| {
-            Ok((
-                (),
-                pop_into(
-                    (zset, log),
-                    from,
-                    1,
-                    #[inline(always)]
-                    |entry| popped = Some(entry),
-                ),
-            ))
+            let has_changed = pop_into(
+                (zset, log),
+                from,
+                1,
+                #[inline(always)]
+                |entry| popped = Some(entry),
+            );
+            Ok(((), has_changed))
         },
     )?;
     Ok(popped)
@@ -390,7 +405,8 @@ pub(crate) fn pop_many(
 ) -> Result<Option<Vec<(Value, f64)>>> {
     access.name_event(from.pop_event());
     access.edit(key, |zset: &mut ZSet, _, log| {
-        let (exists, mut popped) = (!zset.is_empty(), Vec::with_capacity(count.min(zset.len())));
+        let exists = !zset.is_empty();
+        let mut popped = Vec::with_capacity(count.min(zset.len()));
         let has_changed = pop_into((zset, log), from, count, |entry| popped.push(entry));
         Ok((exists.then_some(popped), has_changed))
     })

@@ -8,18 +8,18 @@ use shardis_zset::{ZSet, ZSetRef};
 use crate::families::key::put;
 use crate::{Effect, Key};
 
-/// How a member's weighted scores in several sets become one.
+/// How a member's weighted scores in several sets are combined into one score.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Aggregate {
-    /// Their sum.
+    /// Takes the sum of the scores.
     #[default]
     Sum,
-    /// The least.
+    /// Takes the lowest score.
     Min,
-    /// The greatest.
+    /// Takes the highest score.
     Max,
-    /// The sum of the weights of the sets that have it, whatever its scores.
+    /// Takes the sum of the weights of the sets that have the member, and ignores its scores.
     Count,
 }
 
@@ -27,14 +27,14 @@ pub enum Aggregate {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Combine<'a> {
-    /// `WEIGHTS`: a factor for each set's scores. If there are none, all are 1.
+    /// `WEIGHTS`: a factor for each set's scores. If the slice is empty, every factor is 1.
     pub weights: &'a [f64],
-    /// `AGGREGATE`.
+    /// `AGGREGATE`: how a member's scores are combined.
     pub aggregate: Aggregate,
 }
 
 impl<'a> Combine<'a> {
-    /// The default options.
+    /// Returns the default options.
     pub const fn new() -> Self {
         Self { weights: &[], aggregate: Aggregate::Sum }
     }
@@ -55,8 +55,8 @@ impl<'a> Combine<'a> {
 pub(crate) type Members = Vec<(Value, f64)>;
 
 commands! {
-    /// Combining sorted sets. A plain set may stand for one whose scores are all 1. Results are in
-    /// the order of a sorted set.
+    /// Commands that combine sorted sets. An input may also be a plain set, whose members all have
+    /// a score of 1. Results are ordered by score, and then by member.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -68,31 +68,33 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is neither kind of set, and `InvalidArgument` for weights that do not match the keys.
+    /// These commands return `WrongType` if a key is neither a set nor a sorted set, and
+    /// `InvalidArgument` if the number of weights differs from the number of keys.
     pub trait ZSetAlgebraCommands {}
 
-    /// `ZUNION`: the members that are in any of the sets.
+    /// `ZUNION`: returns the members that are in any of the sets.
     #[doc(alias = "ZUNION")]
     ZUnion: fn zunion<'a, K: Key>(keys: &'a [K], options: Combine<'a>) -> Vec<(Value, f64)>,
         uses |f| f.add_each(keys, Effect::Reads(None)),
         sends |r| r.name("ZUNION").counted(keys).combine(options, keys.len()).arg("WITHSCORES").or_empty("").ask(),
         runs |a| union(a, keys, options).map(sorted);
 
-    /// `ZINTER`: the members that are in all the sets.
+    /// `ZINTER`: returns the members that are in all the sets.
     #[doc(alias = "ZINTER")]
     ZInter: fn zinter<'a, K: Key>(keys: &'a [K], options: Combine<'a>) -> Vec<(Value, f64)>,
         uses |f| f.add_each(keys, Effect::Reads(None)),
         sends |r| r.name("ZINTER").counted(keys).combine(options, keys.len()).arg("WITHSCORES").or_empty("").ask(),
         runs |a| intersection(a, keys, options).map(sorted);
 
-    /// `ZDIFF`: the members of the first set that are in none of the others.
+    /// `ZDIFF`: returns the members of the first set that are in none of the others.
     #[doc(alias = "ZDIFF")]
     ZDiff: fn zdiff<'a, K: Key>(keys: &'a [K]) -> Vec<(Value, f64)>,
         uses |f| f.add_each(keys, Effect::Reads(None)),
         sends |r| r.name("ZDIFF").counted(keys).arg("WITHSCORES").or_empty("").ask(),
         runs |a| difference(a, keys).map(sorted);
 
-    /// `ZINTERCARD`: how many members are in all the sets, counting no further than `limit`.
+    /// `ZINTERCARD`: returns how many members are in all the sets, counting no further than
+    /// `limit`.
     #[doc(alias = "ZINTERCARD")]
     ZInterCard: fn zintercard<'a, K: Key>(keys: &'a [K], limit: Option<usize>) -> usize,
         uses |f| f.add_each(keys, Effect::Reads(None)),
@@ -127,7 +129,8 @@ commands! {
         runs |a| store(a, destination.as_ref(), keys, |a| difference(a, keys));
 }
 
-/// A sorted set or a plain one; the other of the two is empty.
+/// One input, which is a sorted set or a plain set. Whichever of `zset` and `set` is unused is
+/// empty.
 #[derive(Clone, Copy, Default)]
 struct Input<'a> {
     zset: ZSetRef<'a>,
@@ -208,7 +211,7 @@ fn with_inputs<T>(
 
 fn union(access: &Access<'_>, keys: &[impl Key], options: Combine<'_>) -> Result<Members> {
     with_inputs(access, keys, options.weights, |inputs| {
-        // Smallest first, as in Redis, so that sums round alike.
+        // The smallest input comes first, as in Redis, so that sums are rounded the same way.
         inputs.sort_by_key(Input::len);
         let mut totals =
             AHashMap::with_capacity(inputs.last().map_or(0, Input::len) * inputs.len().min(2));
@@ -250,19 +253,21 @@ fn difference(access: &Access<'_>, keys: &[impl Key]) -> Result<Members> {
 }
 
 pub(crate) fn sorted(mut members: Members) -> Members {
-    // Adding zero makes the two zeros one.
+    // Adding zero turns -0.0 into 0.0, so that `total_cmp` treats the two as equal.
     members
         .sort_unstable_by(|a, b| (a.1 + 0.0).total_cmp(&(b.1 + 0.0)).then_with(|| a.0.cmp(&b.0)));
     members
 }
 
+/// Builds a sorted set by inserting `members` one at a time.
 pub(crate) fn one_by_one(members: &Members, limits: shardis_zset::Limits) -> Result<ZSet> {
     let mut zset = ZSet::for_len(members.len(), limits);
     members.iter().try_for_each(|(member, score)| zset.insert(member, *score, limits).map(drop))?;
     Ok(zset)
 }
 
-/// Stores what `make` finds in `sources`, and returns its size.
+/// Locks `sources` and `destination`, stores the members that `make` returns, and returns how many
+/// there are.
 pub(crate) fn store(
     access: &mut Access<'_>,
     destination: &[u8],
@@ -270,7 +275,8 @@ pub(crate) fn store(
     make: impl Fn(&Access<'_>) -> Result<Members>,
 ) -> Result<usize> {
     access.lock(sources.iter().map(AsRef::as_ref).chain([destination]), |access| {
-        let (members, limits) = (make(access)?, access.thresholds()?.zset);
+        let members = make(access)?;
+        let limits = access.thresholds()?.zset;
         let packed =
             ZSet::pack(members.iter().map(|(member, score)| (&**member, score + 0.0)), limits);
         let zset = packed.map_or_else(|| one_by_one(&members, limits), Ok)?;

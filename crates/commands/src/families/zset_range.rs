@@ -10,7 +10,7 @@ use crate::families::zset::{owned, view};
 use crate::families::zset_algebra::store;
 use crate::{Key, Span};
 
-/// Some members of a sorted set, in an order.
+/// A range of a sorted set, with the order in which to return its members.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ZRange<'a> {
     pub(crate) by: By<'a>,
@@ -32,31 +32,32 @@ impl<'a> ZRange<'a> {
         Self { by, is_reversed: false, offset: 0, count: usize::MAX }
     }
 
-    /// The members with these ranks, where -1 is the last.
+    /// Selects the members with these ranks, where -1 is the last.
     #[inline]
     pub fn ranks(ranks: impl Into<Span>) -> Self {
         Self::new(By::Rank(ranks.into()))
     }
 
-    /// `BYSCORE`: the members with these scores.
+    /// `BYSCORE`: selects the members with these scores.
     #[inline]
     pub fn scores(scores: impl RangeBounds<f64>) -> Self {
         Self::new(By::Score(scores.start_bound().cloned(), scores.end_bound().cloned()))
     }
 
-    /// `BYLEX`: the members between these, in a set whose scores are all equal.
+    /// `BYLEX`: selects the members between these bounds, in a set whose scores are all equal.
     pub fn lex<M: AsRef<[u8]> + ?Sized + 'a>(members: impl RangeBounds<&'a M>) -> Self {
         let bytes = |bound: Bound<&&'a M>| bound.map(|&member| member.as_ref());
         Self::new(By::Lex(bytes(members.start_bound()), bytes(members.end_bound())))
     }
 
-    /// `REV`: highest first. Ranks then count from the highest; other ranges stay low to high.
+    /// `REV`: returns the highest member first. Ranks then count from the highest member, but the
+    /// bounds of a score or member range are still given from low to high.
     #[inline]
     pub fn rev(self) -> Self {
         Self { is_reversed: true, ..self }
     }
 
-    /// `LIMIT`: passes over `offset` members, and takes at most `count`.
+    /// `LIMIT`: skips `offset` members, and takes at most `count`.
     #[inline]
     pub fn limit(self, offset: usize, count: usize) -> Self {
         Self { offset, count, ..self }
@@ -88,7 +89,7 @@ pub(crate) fn check_scores(min: Bound<f64>, max: Bound<f64>) -> Result<()> {
     if is_nan(min) || is_nan(max) { Err(Error::ScoreIsNan) } else { Ok(()) }
 }
 
-/// Borrowed members of a sorted set with their scores, in the order asked for.
+/// An iterator over borrowed members of a sorted set and their scores, in the order requested.
 #[derive(Debug)]
 pub struct ZIter<'a> {
     pub(crate) members: Iter<'a>,
@@ -121,7 +122,7 @@ impl<'a> Iterator for ZIter<'a> {
 impl ExactSizeIterator for ZIter<'_> {}
 
 commands! {
-    /// Ranges of a sorted set. Finding one takes logarithmic time.
+    /// Commands on ranges of a sorted set. Finding a range takes logarithmic time.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -134,31 +135,34 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no sorted set.
+    /// These commands return `WrongType` if the key is not a sorted set, and `ScoreIsNan` if a
+    /// bound is NaN.
     pub trait ZSetRangeCommands {}
 
-    /// `ZRANGE`: the members in a range of ranks, such as `0..10`, with their scores.
+    /// `ZRANGE`: returns the members in a range of ranks, such as `0..10`, with their scores.
     #[doc(alias = "ZRANGE")]
     ZRangeByRank: fn zrange<K: Key, R: Into<Span>>(key: K, ranks: R) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| ZRange::ranks(ranks).send(r, key.as_ref()),
         runs |a| zrange(a, key.as_ref(), ZRange::ranks(ranks));
 
-    /// `ZREVRANGE`: as `zrange`, counting from the highest.
+    /// `ZREVRANGE`: works like `zrange`, but counts from the highest member.
     #[doc(alias = "ZREVRANGE")]
     ZRevRange: fn zrevrange<K: Key, R: Into<Span>>(key: K, ranks: R) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| ZRange::ranks(ranks).rev().send(r, key.as_ref()),
         runs |a| zrange(a, key.as_ref(), ZRange::ranks(ranks).rev());
 
-    /// `ZRANGEBYSCORE`: the members in a range of scores, such as `1.0..=2.0`, with their scores.
+    /// `ZRANGEBYSCORE`: returns the members in a range of scores, such as `1.0..=2.0`, with their
+    /// scores.
     #[doc(alias = "ZRANGEBYSCORE")]
     ZRangeByScore: fn zrange_by_score<K: Key, R: RangeBounds<f64>>(key: K, scores: R) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| ZRange::scores(scores).send(r, key.as_ref()),
         runs |a| zrange(a, key.as_ref(), ZRange::scores(scores));
 
-    /// `ZRANGE` with any of its options, which cover `ZRANGEBYLEX` and the reversed forms.
+    /// `ZRANGE` with options: returns the members in a range of any kind, with their scores. This
+    /// covers `ZRANGEBYLEX` and the reversed forms.
     #[doc(alias("ZRANGE", "ZRANGEBYLEX", "ZREVRANGEBYLEX", "ZREVRANGEBYSCORE"))]
     ZRangeOpts: fn zrange_opts<'a, K: Key>(key: K, range: ZRange<'a>) -> Vec<(Value, f64)>,
         uses |f| f.reads(key, Kind::ZSet),
@@ -169,7 +173,10 @@ commands! {
     #[doc(alias = "ZRANGE")]
     ZRangeWith: fn zrange_with<'a, K: Key, F: FnOnce(ZIter<'_>) -> T, T>(key: K, range: ZRange<'a>, read: F) -> T,
         uses |f| f.reads(key, Kind::ZSet),
-        sends |r| { let members = range.send(r, key.as_ref()); move |frame| range.lend(members(frame)?, read) },
+        sends |r| {
+            let members = range.send(r, key.as_ref());
+            move |frame| range.lend(members(frame)?, read)
+        },
         runs |a| zrange_with(a, key.as_ref(), range, read);
 
     /// `ZRANGESTORE`: stores a range as a sorted set, and returns its size.
@@ -180,25 +187,30 @@ commands! {
         sends |r| range.spell(r.on("ZRANGESTORE", &destination).key(&source), true).ask(),
         runs |a| store(a, destination.as_ref(), &[&source], |a| zrange(a, source.as_ref(), range));
 
-    /// `ZCOUNT`: how many members have a score in a range.
+    /// `ZCOUNT`: returns how many members have a score in a range.
     #[doc(alias = "ZCOUNT")]
     ZCount: fn zcount<K: Key, R: RangeBounds<f64>>(key: K, scores: R) -> usize,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| ZRange::scores(scores).send_count(r, key.as_ref()),
         runs |a| count(a, key.as_ref(), ZRange::scores(scores));
 
-    /// `ZLEXCOUNT`: how many members are in a range of any kind.
+    /// `ZLEXCOUNT`: returns how many members are in a range of any kind.
     #[doc(alias = "ZLEXCOUNT")]
     ZCountOpts: fn zcount_opts<'a, K: Key>(key: K, range: ZRange<'a>) -> usize,
         uses |f| f.reads(key, Kind::ZSet),
         sends |r| range.send_count(r, key.as_ref()),
         runs |a| count(a, key.as_ref(), range);
 
-    /// `ZREMRANGEBYRANK`, `BYSCORE` or `BYLEX`: removes a range, and returns how many members it had.
+    /// `ZREMRANGEBYRANK`, `BYSCORE` or `BYLEX`: removes a range, and returns how many members it
+    /// had.
     #[doc(alias("ZREMRANGEBYRANK", "ZREMRANGEBYSCORE", "ZREMRANGEBYLEX"))]
     ZRemRange: fn zremrange<'a, K: Key>(key: K, range: ZRange<'a>) -> usize,
         uses |f| f.edits(key, Kind::ZSet),
-        notifies match range.by { By::Rank(_) => &"zremrangebyrank", By::Score(..) => &"zremrangebyscore", By::Lex(..) => &"zremrangebylex" },
+        notifies match range.by {
+            By::Rank(_) => &"zremrangebyrank",
+            By::Score(..) => &"zremrangebyscore",
+            By::Lex(..) => &"zremrangebylex",
+        },
         sends |r| range.send_removal(r, key.as_ref()).ask(),
         runs |a| zremrange(a, key.as_ref(), range);
 }

@@ -1,8 +1,8 @@
-//! Commands and their replies in a few allocations. Each would otherwise take two calls to the allocator,
-//! which cost more than most commands do.
+//! An arena that holds commands and their replies in a few allocations. Otherwise each command
+//! would take two calls to the allocator, which cost more than most commands do.
 //!
-//! A reply may go to another thread than its command. The two meet at the reply's slot, and whichever comes
-//! second drops the value, if it has not been taken.
+//! A [`Reply`] may be sent to another thread than its command. The two share a slot for the result.
+//! If the reply is dropped without being taken, whichever side finishes second drops the result.
 
 #![allow(unsafe_code)]
 
@@ -17,7 +17,8 @@ use std::sync::atomic::{AtomicU8, AtomicUsize};
 use bumpalo::Bump;
 use shardis_keyspace::{Error, Result};
 
-/// What the arena's own share counts for, so that it can hand out others with no atomic instruction.
+/// How many shares (reference counts) of its memory an arena starts with. It gives one to each
+/// reply, which therefore takes no atomic instruction.
 const ARENA_SHARES: usize = usize::MAX / 2;
 
 const EMPTY: u8 = 0;
@@ -30,10 +31,10 @@ struct Memory {
 }
 
 /// # Safety
-/// The caller has that many shares, and does not use the memory again.
+/// The caller must own `shares` shares of `memory`, and must not use the memory again.
 #[inline]
 unsafe fn release(memory: NonNull<Memory>, shares: usize) {
-    // SAFETY: the memory lives while there are shares, and came from a box.
+    // SAFETY: the caller's shares keep the memory alive, and it was allocated as a `Box`.
     unsafe {
         if (*memory.as_ptr()).shares.fetch_sub(shares, AcqRel) == shares {
             drop(Box::from_raw(memory.as_ptr()));
@@ -41,19 +42,20 @@ unsafe fn release(memory: NonNull<Memory>, shares: usize) {
     }
 }
 
-/// A list of commands, of which each has a [`Reply`].
+/// A list of commands, each with a [`Reply`].
 pub(crate) struct Arena<T: ?Sized> {
-    /// Invariant: each is a live value in `memory` that only the arena owns, and has one reply.
+    /// Invariant: each item is a live value in `memory`, is owned only by the arena, and has
+    /// exactly one reply.
     items: Vec<NonNull<T>>,
     memory: NonNull<Memory>,
     owns: PhantomData<T>,
 }
 
-// SAFETY: it owns its items, and only it allocates from the memory.
+// SAFETY: the arena owns its items, and nothing else allocates from its memory.
 unsafe impl<T: ?Sized + Send> Send for Arena<T> {}
 
 impl<T: ?Sized> Arena<T> {
-    /// About what a command and its reply take.
+    /// The approximate size of a command and its reply.
     const ITEM_BYTES: usize = 160;
 
     pub fn with_capacity(len: usize) -> Self {
@@ -62,20 +64,24 @@ impl<T: ?Sized> Arena<T> {
         Self { items: Vec::with_capacity(len), memory, owns: PhantomData }
     }
 
-    /// The item is made in place. `coerce` is `|it| it`, which can turn it into a trait object.
+    /// Adds the item that `make` builds in place. Pass `|it| it` as `coerce`, so that the item can
+    /// be coerced to a trait object.
     ///
     /// # Safety
-    /// The filler is kept in the item, and is never used once the arena has gone.
+    /// `make` must keep the filler in the item, and the filler must not be used after the arena is
+    /// dropped.
     #[inline(always)]
     pub unsafe fn push<I, R>(
         &mut self,
         make: impl FnOnce(Filler<R>) -> I,
         coerce: fn(&mut I) -> &mut T,
     ) -> Reply<R> {
-        // Whatever had to be dropped if the arena could not grow would be copied through the stack.
+        // If `make` had to be dropped when an allocation below fails, the compiler would copy it
+        // through the stack.
         let make = ManuallyDrop::new(make);
         self.items.reserve(1);
-        // SAFETY: the arena has its shares. There is room for one more item.
+        // SAFETY: the arena's shares keep the memory alive, and `reserve` has made room for one
+        // more item.
         unsafe {
             let bump = &(*self.memory.as_ptr()).bump;
             let empty = || Slot { state: EMPTY.into(), result: MaybeUninit::uninit().into() };
@@ -94,21 +100,22 @@ impl<T: ?Sized> Arena<T> {
     /// The items from `first` on.
     #[inline]
     pub fn iter(&self, first: usize) -> impl Iterator<Item = &T> {
-        // SAFETY: the invariant.
+        // SAFETY: by the invariant of `items`, each item is live and owned only by the arena.
         self.items[first..].iter().map(|item| unsafe { item.as_ref() })
     }
 
     /// The items from `first` on.
     #[inline]
     pub fn iter_mut(&mut self, first: usize) -> impl Iterator<Item = &mut T> {
-        // SAFETY: the invariant.
+        // SAFETY: by the invariant of `items`, each item is live and owned only by the arena.
         self.items[first..].iter_mut().map(|item| unsafe { item.as_mut() })
     }
 }
 
 impl<T: ?Sized> Drop for Arena<T> {
     fn drop(&mut self) {
-        // SAFETY: the invariant. Each reply has taken one share from the arena.
+        // SAFETY: by the invariant of `items`, each item is live and owned only by the arena. Each
+        // item's reply has taken one share, and the arena owns the rest.
         unsafe {
             self.items.iter().for_each(|item| item.drop_in_place());
             release(self.memory, ARENA_SHARES - self.items.len());
@@ -116,7 +123,7 @@ impl<T: ?Sized> Drop for Arena<T> {
     }
 }
 
-/// Invariant: from when the state is `FILLED`, the result is there and is the reply's alone.
+/// Invariant: once the state is `FILLED`, the result is initialized and belongs only to the reply.
 struct Slot<T> {
     state: AtomicU8,
     result: UnsafeCell<MaybeUninit<Result<T>>>,
@@ -125,14 +132,15 @@ struct Slot<T> {
 /// The command's side of a slot.
 pub(crate) struct Filler<T>(NonNull<Slot<T>>);
 
-// SAFETY: all that it does is to pass on a `T`, or drop it.
+// SAFETY: a filler only passes a `T` to the reply, or drops it.
 unsafe impl<T: Send> Send for Filler<T> {}
 
 impl<T> Filler<T> {
-    /// Returns a copy of the error, if there is one.
+    /// Stores `result` for the reply. If it is an error, also returns a copy of it.
     #[inline(always)]
     pub fn fill(self, result: Result<T>) -> Result<()> {
-        // SAFETY: the arena lives. The reply leaves the result alone until the state says otherwise.
+        // SAFETY: the arena is alive, as the caller of `push` promised. The reply does not touch
+        // the result until the state is `FILLED`.
         unsafe {
             let slot = self.0.as_ref();
             let outcome =
@@ -146,38 +154,39 @@ impl<T> Filler<T> {
     }
 }
 
-/// Where the reply of a queued command arrives.
+/// Receives the result of a command that is queued in a batch or a transaction.
 pub struct Reply<T> {
     slot: NonNull<Slot<T>>,
-    /// It has one share.
+    /// The reply owns one share of this memory.
     memory: NonNull<Memory>,
     owns: PhantomData<T>,
 }
 
-// SAFETY: it owns the result once that is there, and the rest is atomic.
+// SAFETY: the reply owns the result once the slot is filled, and all else that it shares is atomic.
 unsafe impl<T: Send> Send for Reply<T> {}
-// SAFETY: a shared reply only lends its result.
+// SAFETY: a shared reference to a reply gives only a shared reference to its result.
 unsafe impl<T: Sync> Sync for Reply<T> {}
 
 impl<T> Reply<T> {
     #[inline(always)]
     fn slot(&self) -> &Slot<T> {
-        // SAFETY: its share keeps the memory.
+        // SAFETY: the reply's share keeps the memory alive.
         unsafe { self.slot.as_ref() }
     }
 
     #[inline(always)]
     fn get(&self) -> Option<&Result<T>> {
         let is_filled = self.slot().state.load(Acquire) == FILLED;
-        // SAFETY: the slot's invariant.
+        // SAFETY: the state is `FILLED`, so the result is initialized and belongs to this reply.
         is_filled.then(|| unsafe { (*self.slot().result.get()).assume_init_ref() })
     }
 
-    /// The command's reply, or [`Error::NotRun`] if its batch or transaction has not run.
+    /// Returns the command's result, or [`Error::NotRun`] if its batch or transaction has not run.
     #[inline(always)]
     pub fn take(self) -> Result<T> {
         let Some(result) = self.get() else { return Err(Error::NotRun) };
-        // SAFETY: the result is this reply's, which is forgotten once it has given up its share.
+        // SAFETY: the result belongs to this reply. `ManuallyDrop` keeps the reply's destructor
+        // from dropping the result or releasing the share a second time.
         unsafe {
             let result = std::ptr::read(result);
             release(ManuallyDrop::new(self).memory, 1);
@@ -189,7 +198,8 @@ impl<T> Reply<T> {
 impl<T> Drop for Reply<T> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the slot's invariant, and it has a share.
+        // SAFETY: the result is dropped only if the slot was filled, when it is initialized and
+        // belongs to this reply. The reply owns one share.
         unsafe {
             if self.get().is_some() || self.slot().state.swap(ABANDONED, AcqRel) == FILLED {
                 (*self.slot().result.get()).assume_init_drop();

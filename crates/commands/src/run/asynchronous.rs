@@ -9,16 +9,17 @@ use crate::convert::decoded;
 use crate::run::pop::Popping;
 use crate::{Backend, Batch, Command, FromValue, Internals, Key, Place, ToValue, Transaction};
 
-/// A store or a server whose commands are futures, from [`Backend::to_async`]. They have the names and the
-/// arguments of the blocking ones, and need no particular runtime.
+/// A store or a server whose commands are futures. [`Backend::to_async`] creates it. Its methods
+/// have the same names and arguments as the blocking methods, and need no particular runtime.
 ///
-/// On a store, a future is ready at once unless it has a sync or an element to wait for. A future that is
-/// dropped has had its write applied whole or not at all, and a pop puts back what it took.
+/// On a store, a future is ready at once unless it must wait for a disk sync or for an element. If
+/// a future is dropped, its write is applied whole or not at all, and a pop puts back the elements
+/// that it took.
 #[derive(Clone, Debug)]
 pub struct Async<B>(pub(crate) B);
 
 impl<B: Backend> Async<B> {
-    /// The same keys, with calls that block. Recipes are made from it.
+    /// Returns the blocking handle on the same data. Recipes are created from that handle.
     pub fn blocking(&self) -> &B {
         &self.0
     }
@@ -29,13 +30,14 @@ impl<B: Backend> Async<B> {
         Call { backend: &self.0, command: Some(command), make_slow: run_async, slow: None }
     }
 
-    /// An empty pipeline, for [`Batch::run_async`].
+    /// Returns an empty pipeline, to be run with [`Batch::run_async`].
     pub fn batch(&self) -> Batch<'_> {
         self.0.batch()
     }
 
-    /// As [`Backend::transaction`]. On a server, a read whose reply has yet to come gives an error, and `body`
-    /// runs again once it has. So pass on the errors of reads with `?`.
+    /// Works like [`Backend::transaction`]. On a server, a read returns an error while its reply
+    /// has not arrived, and `body` runs again once the reply is there. So `body` should pass on the
+    /// errors of reads with `?`.
     pub async fn transaction<'a, R>(
         &'a self,
         keys: &[impl Key],
@@ -44,7 +46,7 @@ impl<B: Backend> Async<B> {
         self.try_transaction(keys, body).await
     }
 
-    /// As [`Self::transaction`], for a closure with an error type of its own.
+    /// Works like [`Self::transaction`], for a closure with an error type of its own.
     pub async fn try_transaction<'a, R, E: From<Error>>(
         &'a self,
         keys: &[impl Key],
@@ -53,7 +55,7 @@ impl<B: Backend> Async<B> {
         crate::transact_async(self.0.place(), keys, body).await
     }
 
-    /// The time by its clock, in milliseconds since the Unix epoch.
+    /// Returns the time by the store's or the server's clock, in milliseconds since the Unix epoch.
     pub async fn now_ms(&self) -> Result<u64> {
         match self.0.place() {
             Place::Local(keyspace) => Ok(keyspace.now_ms()),
@@ -61,12 +63,13 @@ impl<B: Backend> Async<B> {
         }
     }
 
-    /// `GET`, decoded as a number, a `String` or any other [`FromValue`].
+    /// `GET`: returns the string at `key`, decoded as a number, a `String` or any other
+    /// [`FromValue`].
     pub async fn get_as<T: FromValue>(&self, key: impl Key) -> Result<Option<T>> {
         decoded(&key, self.get_with(&key, T::from_bytes).await?)
     }
 
-    /// `HGET`, decoded as a number, a `String` or any other [`FromValue`].
+    /// `HGET`: returns a field's value, decoded as a number, a `String` or any other [`FromValue`].
     pub async fn hget_as<T: FromValue>(
         &self,
         key: impl Key,
@@ -76,8 +79,8 @@ impl<B: Backend> Async<B> {
     }
 }
 
-/// A command's future. It is written by hand, since the compiler inlines no `async fn`, and a result would then
-/// take longer to pass through the stack than to look up.
+/// A command's future. It is not an `async fn` because the compiler does not inline those, and
+/// passing the result through the stack would then take longer than the lookup itself.
 struct Call<'a, B, C, F> {
     backend: &'a B,
     command: Option<C>,
@@ -140,6 +143,8 @@ fn run_uncommitted<C: Command>(keyspace: &Keyspace, command: C) -> (Result<C::Ou
 #[derive(Clone, Copy)]
 pub(crate) struct Commit {
     position: u64,
+    /// Whether the output holds data that the store no longer has, such as a popped element. Such
+    /// an output is returned even if the commit fails.
     has_handed_over: bool,
 }
 
@@ -154,7 +159,8 @@ impl Commit {
             .poll(&mut Context::from_waker(Waker::noop()));
     }
 
-    /// Gives `output` once its writes are safe. If this is dropped before that, what was popped goes back.
+    /// Returns `output` once its writes are safe in the log. If the future is dropped before then,
+    /// any popped elements are put back.
     pub async fn wait<T>(
         self,
         keyspace: &Keyspace,
@@ -162,12 +168,15 @@ impl Commit {
         popping: Option<Popping<T>>,
     ) -> Result<T> {
         let output = scopeguard::guard(output?, |output| {
-            popping.into_iter().for_each(|popping| popping.undo_locally(keyspace, &output));
+            if let Some(popping) = popping {
+                popping.undo_locally(keyspace, &output);
+            }
         });
         let committed = keyspace.commit_async(self.position).await;
         let output = scopeguard::ScopeGuard::into_inner(output);
-        committed
-            .or_else(|error| if self.has_handed_over { Ok(()) } else { Err(error) })
-            .map(|()| output)
+        match committed {
+            Err(error) if !self.has_handed_over => Err(error),
+            _ => Ok(output),
+        }
     }
 }

@@ -1,18 +1,19 @@
-//! All that code needs of a store or a server, so that it can be written once for both.
+//! The interface that a store and a server share, so that code can be written once for both.
 
 use shardis_keyspace::{Error, Keyspace, Result};
 
 use crate::{Async, Batch, Key, Place, Run, Transaction, transact};
 
-/// A store in this process, or a Redis server. Clones share it. Only `Store` and `Remote` implement this trait.
+/// A store in this process, or a Redis server. Clones refer to the same store or server. Only
+/// `Store` and `Remote` implement this trait.
 pub trait Backend: Implementation + Run + Clone + Send + Sync + 'static {
-    /// An empty pipeline.
+    /// Returns an empty pipeline.
     fn batch(&self) -> Batch<'_> {
         Batch::new(self.place())
     }
 
-    /// Runs `body`, and then the commands that it queued, as one step on `keys`. If `body` fails,
-    /// nothing changes. It may run more than once.
+    /// Runs `body`, and then the commands that it queued, as one atomic step on `keys`. If `body`
+    /// fails, nothing changes. `body` may run more than once.
     fn transaction<'a, R>(
         &'a self,
         keys: &[impl Key],
@@ -21,7 +22,7 @@ pub trait Backend: Implementation + Run + Clone + Send + Sync + 'static {
         transact(self.place(), keys, body)
     }
 
-    /// As [`Self::transaction`], for a closure with an error type of its own.
+    /// Works like [`Self::transaction`], for a closure with an error type of its own.
     fn try_transaction<'a, R, E: From<Error>>(
         &'a self,
         keys: &[impl Key],
@@ -30,7 +31,7 @@ pub trait Backend: Implementation + Run + Clone + Send + Sync + 'static {
         transact(self.place(), keys, body)
     }
 
-    /// The time by the store's or the server's clock, in milliseconds since the Unix epoch.
+    /// Returns the time by the store's or the server's clock, in milliseconds since the Unix epoch.
     fn now_ms(&self) -> Result<u64> {
         match self.place() {
             Place::Local(keyspace) => Ok(keyspace.now_ms()),
@@ -38,7 +39,7 @@ pub trait Backend: Implementation + Run + Clone + Send + Sync + 'static {
         }
     }
 
-    /// A handle on the same keys, whose commands are futures.
+    /// Returns a handle on the same data whose commands are futures.
     fn to_async(&self) -> Async<Self> {
         Async(self.clone())
     }
@@ -47,22 +48,26 @@ pub trait Backend: Implementation + Run + Clone + Send + Sync + 'static {
 /// A [`Backend`] whose keys are in this process, which is to say a `Store`.
 pub trait InProcess: Backend {}
 
-/// An argument that only this crate can make. The methods of a supertrait can be called wherever a type is bound by
-/// [`Backend`], so those of [`Implementation`] take one.
+/// A token that only this crate can create. A supertrait's methods can be called on any type that
+/// is bound by [`Backend`], so the methods of [`Implementation`] take this token to keep
+/// applications from calling them.
 pub struct Private(());
 
-/// What a [`Backend`] provides. The `shardis` crate does not export this trait, which seals `Backend`.
+/// What a [`Backend`] provides. The `shardis` crate does not export this trait, which seals
+/// `Backend`.
 pub trait Implementation: Clone {
-    /// Where the keys are.
+    /// Returns where the keys are: in this process or on a server.
     fn locate(&self, _: Private) -> Place<'_>;
 
-    /// A handle that fails soon, where this one would wait for a server to come back.
+    /// Returns a handle that fails quickly when a server is down, rather than waiting for it to
+    /// come back.
     fn with_few_retries(&self, _: Private) -> Self {
         self.clone()
     }
 }
 
-/// What the other crates of shardis need of a [`Backend`], and applications may not reach.
+/// The methods of a [`Backend`] that the other crates of shardis need, and that applications cannot
+/// reach.
 pub trait Internals: Backend {
     /// As [`Implementation::locate`].
     #[inline(always)]

@@ -25,7 +25,7 @@ impl<'a> Batch<'a> {
         Self { place, commands: Queue::with_capacity(GROUP) }
     }
 
-    /// Adds a command, and returns the slot for its reply.
+    /// Adds a command, and returns the [`Reply`] that will hold its result.
     #[inline(always)]
     pub fn push<C: Command<Output: Send> + Send + 'a>(&mut self, command: C) -> Reply<C::Output> {
         enqueue(&mut self.commands, command)
@@ -33,9 +33,9 @@ impl<'a> Batch<'a> {
 
     /// Runs every command, even after one has failed, and returns the first error.
     ///
-    /// In a persistent store the commands share one write to the log. If that fails, the error is
-    /// [`NotLogged`](shardis_keyspace::Error::NotLogged), whatever their slots say. The slots still have
-    /// what was popped.
+    /// In a persistent store the commands share one write to the log. If that write fails, the
+    /// error is [`NotLogged`](shardis_keyspace::Error::NotLogged), whatever the commands' replies
+    /// say. The replies still hold any elements that were popped.
     pub fn run(mut self) -> Result<()> {
         match self.place {
             Place::Local(keyspace) => {
@@ -49,8 +49,9 @@ impl<'a> Batch<'a> {
         }
     }
 
-    /// As [`Self::run`], without holding up the thread for a server or a sync. If it is dropped once it has
-    /// started, each command is applied whole or not at all, and what was popped on a server is lost.
+    /// Works like [`Self::run`], but does not block the thread on a server or a disk sync. If the
+    /// future is dropped after it has started, each command is applied whole or not at all, and
+    /// elements that were popped on a server are lost.
     pub async fn run_async(mut self) -> Result<()> {
         match self.place {
             Place::Local(keyspace) => {
@@ -69,22 +70,27 @@ impl<'a> Batch<'a> {
         self.run_on(keyspace).first_error.map_or(Ok(()), Err)
     }
 
-    /// The requests, and the function that takes their replies.
+    /// Returns the requests, and a function that passes each of the server's replies to its
+    /// command.
     #[cfg(feature = "client")]
     fn send(
         &mut self,
         is_for_valkey: bool,
     ) -> (Vec<Request>, impl FnOnce(Vec<Frame>) -> Result<()> + Send) {
         let mut requests = Vec::with_capacity(self.commands.len());
-        let sent = self.commands.iter_mut(0).map(|command| command.send(is_for_valkey));
-        let sent: Vec<_> =
-            sent.map(|(request, receive)| (request.map(|it| requests.push(it)), receive)).collect();
+        let mut receivers = Vec::with_capacity(self.commands.len());
+        for command in self.commands.iter_mut(0) {
+            let (request, receive) = command.send(is_for_valkey);
+            // A command whose request cannot be built is not sent, and gets that error as its
+            // reply.
+            let sent = request.map(|request| requests.push(request));
+            receivers.push((sent, receive));
+        }
         let receive = |replies: Vec<Frame>| {
             let mut replies = replies.into_iter();
-            let outcomes = sent.into_iter().map(|(sent, receive)| {
-                receive(
-                    sent.map_or_else(Frame::Failed, |()| replies.next().expect("each has a reply")),
-                )
+            let outcomes = receivers.into_iter().map(|(sent, receive)| match sent {
+                Ok(()) => receive(replies.next().expect("each has a reply")),
+                Err(error) => receive(Frame::Failed(error)),
             });
             outcomes.fold(Ok(()), Result::and)
         };
@@ -92,7 +98,7 @@ impl<'a> Batch<'a> {
     }
 
     fn run_on(&mut self, keyspace: &Keyspace) -> Progress {
-        // If a command's argument panics, those before it are still logged.
+        // If converting a command's argument panics, the earlier commands are still logged.
         let mut progress =
             scopeguard::guard(Progress::default(), |it| _ = keyspace.commit(it.uncommitted));
         for first in (0..self.commands.len()).step_by(GROUP) {

@@ -19,7 +19,7 @@ pub enum Place<'a> {
 }
 
 impl Place<'_> {
-    /// Whether no call waits for a server or a sync.
+    /// Whether every call finishes without waiting for a server or a disk sync.
     #[inline(always)]
     pub fn is_quick(self) -> bool {
         matches!(self, Self::Local(keyspace) if !keyspace.commits_slowly())
@@ -29,10 +29,11 @@ impl Place<'_> {
 /// A future that a [`Link`] returns.
 pub type Pending<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
-/// Work that blocks on a link.
+/// Blocking work that uses a link, for [`Link::offload`].
 pub type Job = Box<dyn FnOnce(&dyn Link) + Send>;
 
-/// A server, or a cluster of them. The methods that carry requests exist only with the feature `client`.
+/// A server, or a cluster of them. The methods that carry requests exist only with the feature
+/// `client`.
 pub trait Link: Sync {
     /// Whether the server is Valkey, which spells a few commands differently.
     #[cfg(feature = "client")]
@@ -42,7 +43,8 @@ pub trait Link: Sync {
     #[cfg(feature = "client")]
     fn exchange(&self, requests: &[Request]) -> Vec<Frame>;
 
-    /// As [`Self::exchange`]. If its one request is a `pop`, dropping the future puts back the popped elements.
+    /// As [`Self::exchange`], as a future. `pop` is given when the only request is a pop, and
+    /// dropping the future then puts the popped elements back.
     #[cfg(feature = "client")]
     fn exchange_async(&self, requests: Vec<Request>, pop: Option<Pop>) -> Pending<'_, Vec<Frame>>;
 
@@ -59,29 +61,33 @@ pub trait Link: Sync {
     /// As [`Self::now_ms`], as a future.
     fn now_ms_async(&self) -> Pending<'_, Result<u64>>;
 
-    /// Pauses before a retry of work that began at `start`, or fails if the work has taken too long.
+    /// Pauses before a retry of work that began at `start`, or fails if the work has taken too
+    /// long.
     fn back_off(&self, start: Instant, tries: u32) -> Result<()>;
 
-    /// The longest that the server may be asked to hold back a reply.
+    /// The longest timeout that a blocking request may be sent with.
     fn max_wait(&self) -> Duration;
 
-    /// An alarm that goes off when `key` is [announced](Self::announce), and perhaps at other times.
-    /// Its times are by the server's clock. The first call may block.
+    /// Returns an alarm that goes off when `key` is [announced](Self::announce), and may also go
+    /// off spuriously. The alarm uses the server's clock. The first call may block.
     fn alarm(&self, key: Option<&[u8]>) -> Result<Alarm>;
 
     /// Whether [`Self::alarm`] has been called.
     fn has_alarms(&self) -> bool;
 
-    /// Tells those who wait for `key` that it has changed. A failure is ignored, since alarms also go off by a timer.
+    /// Tells the clients that wait for `key` that it has changed. A failure is ignored, since
+    /// alarms also go off on a timer.
     fn announce(&self, key: &[u8]);
 
     /// As [`Self::announce`], as a future.
     fn announce_async(&self, key: &[u8]) -> Pending<'_, ()>;
 
-    /// A number that, as a hash tag, lets another key be in one transaction with `key`.
+    /// Returns a number whose hash slot is that of `key`. A key with this number as its hash tag
+    /// can share a transaction with `key`.
     fn tag_beside(&self, key: &[u8]) -> u32;
 
-    /// Fails if a key under `shardis:` could be evicted.
+    /// Fails if the server could evict a key whose name starts with `shardis:`. The error names
+    /// `key`.
     fn check_never_evicts(&self, key: &[u8]) -> Result<()>;
 }
 

@@ -1,4 +1,4 @@
-//! Putting back what a pop took, when its future is dropped before it could hand that over.
+//! Puts popped elements back when a pop's future is dropped before it can return them.
 
 use shardis_keyspace::{Keyspace, Result, Value};
 use shardis_list::End;
@@ -7,7 +7,7 @@ use shardis_list::End;
 use crate::Frame;
 use crate::{Batch, Key, Place, ZAddIf, cmd};
 
-/// What a pop takes from.
+/// The kind of collection that a pop takes from.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Source {
     List(End),
@@ -15,7 +15,7 @@ pub(crate) enum Source {
     ZSet,
 }
 
-/// Where a pop's elements belong.
+/// Where to put a pop's elements back.
 #[derive(Clone, Debug)]
 pub struct Pop {
     /// The key that was popped from, or `None` if the reply names it first.
@@ -23,13 +23,13 @@ pub struct Pop {
     source: Source,
 }
 
-/// A [`Pop`], and how to list the words of its output.
+/// A [`Pop`], with the function that flattens the command's output into strings.
 pub struct Popping<T> {
     pub(crate) pop: Pop,
     words: fn(&T, &mut Vec<Value>),
 }
 
-/// A reply as its texts, in order, however they are nested.
+/// Flattens a reply into its strings, in order, however they are nested.
 pub(crate) trait Words {
     fn words(&self, all: &mut Vec<Value>);
 }
@@ -48,7 +48,9 @@ impl Words for f64 {
 
 impl<T: Words> Words for Option<T> {
     fn words(&self, all: &mut Vec<Value>) {
-        self.iter().for_each(|it| it.words(all));
+        if let Some(inner) = self {
+            inner.words(all);
+        }
     }
 }
 
@@ -77,12 +79,12 @@ impl Words for Frame {
 }
 
 impl Source {
-    /// For a pop from `key`.
+    /// Describes a pop from `key`.
     pub fn at<T: Words>(self, key: &impl Key) -> Option<Popping<T>> {
         Some(Popping { pop: Pop { key: Some(key.as_ref().into()), source: self }, words: T::words })
     }
 
-    /// For a pop whose reply names its key.
+    /// Describes a pop whose reply starts with the key that it popped from.
     pub fn named<T: Words>(self) -> Option<Popping<T>> {
         Some(Popping { pop: Pop { key: None, source: self }, words: T::words })
     }
@@ -116,14 +118,22 @@ impl Pop {
         let mut batch = Batch::new(place);
         match self.source {
             Source::List(End::Left) => {
-                words.iter().rev().for_each(|it| _ = batch.push(cmd::lpush(key, it)))
+                for element in words.iter().rev() {
+                    batch.push(cmd::lpush(key, element));
+                }
             }
             Source::List(End::Right) => {
-                words.iter().rev().for_each(|it| _ = batch.push(cmd::rpush(key, it)))
+                for element in words.iter().rev() {
+                    batch.push(cmd::rpush(key, element));
+                }
             }
-            Source::Set => words.iter().for_each(|member| _ = batch.push(cmd::sadd(key, member))),
+            Source::Set => {
+                for member in words {
+                    batch.push(cmd::sadd(key, member));
+                }
+            }
             Source::ZSet => {
-                // A score that the member has been given since is the newer one.
+                // If the member has been added again since the pop, its newer score stays.
                 for [member, score] in words.as_chunks().0 {
                     let score = score.as_str().and_then(|it| it.parse().ok()).unwrap_or(f64::NAN);
                     batch.push(cmd::zadd_incr(key, member, score, ZAddIf::Absent));

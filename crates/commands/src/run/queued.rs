@@ -9,7 +9,8 @@ use crate::{Command, Footprint};
 
 pub(crate) type Queue<'a> = Arena<dyn Queued + 'a>;
 
-/// Fills a command's slot from its reply. Returns a copy of its error, if it failed.
+/// Stores a server's reply in its command's [`Reply`]. Returns a copy of the error, if the command
+/// failed.
 #[cfg(feature = "client")]
 pub(crate) type Receive<'q> = Box<dyn FnOnce(Frame) -> Result<()> + Send + 'q>;
 
@@ -26,11 +27,12 @@ pub(crate) trait Queued: Send {
 
     fn first_key(&self) -> Option<&[u8]>;
 
-    /// Runs the command and fills its slot. Returns a copy of its error, if it failed.
+    /// Runs the command and stores the result in its [`Reply`]. Returns a copy of the error, if the
+    /// command failed.
     fn run(&mut self, access: &mut Access<'_>) -> Result<()>;
 
-    /// As [`Self::run`], with an access of its own, which can then stay in registers. It leaves
-    /// the wait for the log, and any error, in `progress`.
+    /// As [`Self::run`], but creates its own `Access`, which the compiler can then keep in
+    /// registers. Records the log position to wait for, and any error, in `progress`.
     fn run_alone(&mut self, keyspace: &Keyspace, progress: &mut Progress);
 
     #[cfg(feature = "client")]
@@ -40,7 +42,9 @@ pub(crate) trait Queued: Send {
 impl<C: Command<Output: Send> + Send> Queued for Option<(C, Filler<C::Output>)> {
     #[inline]
     fn footprint<'a>(&'a self, footprint: &mut Footprint<'a>) {
-        self.iter().for_each(|(command, _)| command.footprint(footprint));
+        if let Some((command, _)) = self {
+            command.footprint(footprint);
+        }
     }
 
     fn first_key(&self) -> Option<&[u8]> {
@@ -79,6 +83,7 @@ pub(crate) fn enqueue<'a, C>(queue: &mut Queue<'a>, command: C) -> Reply<C::Outp
 where
     C: Command<Output: Send> + Send + 'a,
 {
-    // SAFETY: the filler leaves its item only in a `Receive`, which borrows that item.
+    // SAFETY: the filler is stored in its item. It leaves the item only to be used at once or in a
+    // `Receive`, which borrows the item, so it cannot outlive the arena.
     unsafe { queue.push(|filler| Some((command, filler)), |it| it) }
 }

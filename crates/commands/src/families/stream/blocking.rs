@@ -13,8 +13,8 @@ use crate::client;
 use crate::families::blocking::{Keys, owned, wait_locally};
 use crate::{Async, Backend, Internals, Key, Place};
 
-/// The attempt of an `XREAD` that waits. The first try turns each start into an id. Later tries read a key
-/// of another kind as empty.
+/// Returns the closure that makes each attempt of a blocking `XREAD`. The first attempt resolves
+/// each start to an id. Later attempts read a key of another kind as empty.
 pub fn stream_reader(
     keys: Keys,
     mut starts: Vec<ReadFrom>,
@@ -35,10 +35,11 @@ fn group_reader(
 }
 
 fn unless_empty<T>(read: Read<T>) -> Option<Read<T>> {
-    Some(read).filter(|read| !read.is_empty())
+    if read.is_empty() { None } else { Some(read) }
 }
 
-/// How often a read that waits looks for pending entries that have become idle, since no write announces that.
+/// How often a blocking read polls for pending entries that have become idle. It must poll because
+/// no write announces that an entry is idle.
 pub fn claim_period(options: ReadOptions) -> Option<Duration> {
     options
         .claim_after
@@ -49,8 +50,8 @@ fn split(streams: &[(impl Key, ReadFrom)]) -> (Keys, Vec<ReadFrom>) {
     streams.iter().map(|(key, from)| (key.as_ref().into(), *from)).unzip()
 }
 
-/// Reads of streams that wait for an entry, for as long as `timeout`: a `Duration`, or `None` for ever. They return
-/// an empty list when it has passed. [`Async`] has them as futures.
+/// Stream reads that wait for an entry. `timeout` is a `Duration`, or `None` to wait for ever. A
+/// read returns an empty list if it times out. [`Async`] has the same reads as futures.
 ///
 /// ```
 /// # use shardis::prelude::*;
@@ -63,7 +64,8 @@ fn split(streams: &[(impl Key, ReadFrom)]) -> (Keys, Vec<ReadFrom>) {
 /// # Ok::<(), shardis::Error>(())
 /// ```
 pub trait BlockingStreamCommands: Backend {
-    /// `XREAD` with `BLOCK`.
+    /// `XREAD` with `BLOCK`: waits for an entry, or returns an empty list once `timeout` has
+    /// passed.
     #[doc(alias = "XREAD")]
     fn xread_block(
         &self,
@@ -83,7 +85,8 @@ pub trait BlockingStreamCommands: Backend {
         read.map(Option::unwrap_or_default)
     }
 
-    /// `XREADGROUP` with `BLOCK`. It fails if the stream or the group goes meanwhile.
+    /// `XREADGROUP` with `BLOCK`: waits for an entry that the group has not read. It fails if the
+    /// stream or the group is removed during the wait.
     #[doc(alias = "XREADGROUP")]
     fn xreadgroup_block(
         &self,
@@ -93,7 +96,8 @@ pub trait BlockingStreamCommands: Backend {
         options: ReadOptions,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Vec<(Value, Vec<Delivery>)>> {
-        let (keys, names) = (owned(keys), [group.as_ref().into(), consumer.as_ref().into()]);
+        let keys = owned(keys);
+        let names = [group.as_ref().into(), consumer.as_ref().into()];
         let read = match self.place() {
             Place::Local(keyspace) => {
                 let wait =
@@ -111,7 +115,8 @@ pub trait BlockingStreamCommands: Backend {
 impl<T: Backend> BlockingStreamCommands for T {}
 
 impl<B: Backend> Async<B> {
-    /// `XREAD` with `BLOCK`: waits for an entry, or gives an empty list once `timeout` has passed.
+    /// `XREAD` with `BLOCK`: waits for an entry, or returns an empty list once `timeout` has
+    /// passed.
     pub async fn xread_block(
         &self,
         streams: &[(impl Key, ReadFrom)],
@@ -137,8 +142,8 @@ impl<B: Backend> Async<B> {
         read.map(Option::unwrap_or_default)
     }
 
-    /// `XREADGROUP` with `BLOCK`. If the future is dropped once it has read entries, they stay pending, unless they
-    /// were read with `no_ack`.
+    /// `XREADGROUP` with `BLOCK`: waits for an entry that the group has not read. If the future is
+    /// dropped after it has read entries, they stay pending, unless they were read with `no_ack`.
     pub async fn xreadgroup_block(
         &self,
         keys: &[impl Key],
@@ -147,8 +152,9 @@ impl<B: Backend> Async<B> {
         options: ReadOptions,
         timeout: impl Into<Option<Duration>>,
     ) -> Result<Vec<(Value, Vec<Delivery>)>> {
-        let (keys, names, timeout) =
-            (owned(keys), [group.as_ref().into(), consumer.as_ref().into()], timeout.into());
+        let keys = owned(keys);
+        let names = [group.as_ref().into(), consumer.as_ref().into()];
+        let timeout = timeout.into();
         let read = match self.0.place() {
             Place::Local(keyspace) => {
                 let wait = (keys.clone(), Kind::Stream, timeout, claim_period(options));

@@ -1,14 +1,15 @@
-//! What the stream commands share: reaching a stream or a group, and passing on its changes.
+//! Helpers that the stream commands share: finding a stream or a group, and reporting its changes
+//! to the log and as keyspace events.
 
 use std::time::Duration;
 
 use shardis_keyspace::{Access, Error, Log, Result, Slot};
 use shardis_stream::{Change, Error as StreamError, Group, Observer, Reader, Stream};
 
-/// About what a group or a consumer takes beside its name.
+/// The approximate size of a group or a consumer, without its name.
 pub(super) const MEMBER_BYTES: usize = 256;
 
-/// Redis's keyspace events, in the order that one command may have them.
+/// Redis's keyspace events for streams, in the order in which one command sends them.
 const EVENTS: [&str; 8] = [
     "xgroup-createconsumer",
     "xadd",
@@ -56,7 +57,8 @@ impl Recorder<'_, '_> {
     }
 }
 
-/// Lends the key's stream to `change`. An absent key starts as an empty stream, which is stored only if it is changed.
+/// Lends the key's stream to `change`. An absent key starts as an empty stream, which is stored
+/// only if `change` changes it.
 #[inline(always)]
 pub(super) fn edit<T>(
     slot: &mut Slot<'_>,
@@ -90,7 +92,8 @@ pub fn existing_group<'a>(
     stream.and_then(|stream| stream.group(group)).ok_or_else(|| no_group(key, group))
 }
 
-/// As [`edit`], for a consumer of a group that must exist. A full store lets it read, or a stream could never be drained.
+/// As [`edit`], for a consumer of a group that must exist. The edit may use the store's reserve,
+/// since otherwise a stream in a full store could never be drained.
 #[inline(always)]
 pub(super) fn edit_as_reader<T>(
     access: &mut Access<'_>,
@@ -115,7 +118,8 @@ pub(super) fn elapsed(since_ms: u64, now_ms: u64) -> Duration {
     Duration::from_millis(now_ms.saturating_sub(since_ms))
 }
 
-/// Redis takes a count of zero as no limit, so it cannot be asked for nothing.
+/// Refuses a count of zero. Redis takes zero to mean no limit, so a server cannot be asked for no
+/// entries.
 pub(crate) fn check_count(count: Option<usize>) -> Result<()> {
     if count == Some(0) {
         Err(Error::InvalidArgument("a count must be above zero"))

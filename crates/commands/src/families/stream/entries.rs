@@ -12,12 +12,12 @@ use crate::arguments::{Pair, with_fields};
 use crate::families::hash::pairs_growth;
 use crate::{Effect, Key, ToValue};
 
-/// Each stream that has something, with its entries.
+/// The result of a read: the key of each stream that had entries, with those entries.
 pub(super) type Read<T> = Vec<(Value, Vec<T>)>;
 
 commands! {
-    /// Streams: logs of entries with rising ids. An absent key reads as an empty stream, but a stream that has been
-    /// emptied still exists.
+    /// Commands on streams, which are logs of entries with increasing ids. An absent key reads as
+    /// an empty stream, but a stream that has been emptied still exists.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -33,40 +33,49 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no stream, and `Stream` for an id that does not fit or an entry with no fields.
+    /// These commands return `WrongType` if the key is not a stream, and `Stream` if an id is not
+    /// valid for the stream or an entry has no fields.
     pub trait StreamCommands {}
 
-    /// `XADD`: appends an entry, and returns the id that it got from the clock.
+    /// `XADD`: appends an entry with an id taken from the clock, and returns that id.
     #[doc(alias = "XADD")]
     XAdd: fn xadd<'a, K: Key, F: ToValue, V: ToValue>(key: K, fields: &'a [(F, V)]) -> Id,
         uses |f| f.grows(key, Kind::Stream, pairs_growth(fields)),
         notifies &"",
         sends |r| r.on("XADD", &key).entry(fields, XAddOptions::new()).ask(),
-        runs |a| with_fields(fields, |fields| add(a, key.as_ref(), fields, XAddOptions::new())?.ok_or(Error::NoSuchKey));
+        runs |a| with_fields(fields, |fields| {
+            add(a, key.as_ref(), fields, XAddOptions::new())?.ok_or(Error::NoSuchKey)
+        });
 
-    /// `XADD` with options. Returns the entry's id, or `None` if the stream had to exist and does not.
+    /// `XADD` with options: appends an entry and returns its id. Returns `None` if `must_exist` is
+    /// set and the stream does not exist.
     #[doc(alias = "XADD")]
-    XAddOpts: fn xadd_opts<'a, K: Key, F: ToValue, V: ToValue>(key: K, fields: &'a [(F, V)], options: XAddOptions<'a>) -> Option<Id>,
-        uses |f| f.add(key, if options.must_exist { Effect::Edits(Kind::Stream) } else { Effect::Grows(Kind::Stream) }, pairs_growth(fields)),
+    XAddOpts: fn xadd_opts<'a, K: Key, F: ToValue, V: ToValue>(
+        key: K, fields: &'a [(F, V)], options: XAddOptions<'a>
+    ) -> Option<Id>,
+        uses |f| {
+            let effect = if options.must_exist { Effect::Edits(Kind::Stream) } else { Effect::Grows(Kind::Stream) };
+            f.add(key, effect, pairs_growth(fields))
+        },
         notifies &"",
         sends |r| r.on("XADD", &key).entry(fields, options).ask(),
         runs |a| with_fields(fields, |fields| add(a, key.as_ref(), fields, options));
 
-    /// `XLEN`: how many entries there are.
+    /// `XLEN`: returns how many entries there are.
     #[doc(alias = "XLEN")]
     XLen: fn xlen<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::Stream),
         sends |r| r.on("XLEN", &key).ask(),
         runs |a| a.view::<Stream, _>(key.as_ref(), |stream| Ok(stream.map_or(0, Stream::len)));
 
-    /// `XRANGE`: the entries in a range of ids, or in an [`XRange`].
+    /// `XRANGE`: returns the entries in a range of ids, or in an [`XRange`].
     #[doc(alias = "XRANGE")]
     XRangeOf: fn xrange<K: Key, R: Into<XRange>>(key: K, range: R) -> Vec<StreamEntry>,
         uses |f| f.reads(key, Kind::Stream),
         sends |r| r.range(key.as_ref(), range.into()).then(Option::unwrap_or_default),
         runs |a| range_with(a, key.as_ref(), range.into(), owned);
 
-    /// `XREVRANGE`: as `xrange`, newest first.
+    /// `XREVRANGE`: works like `xrange`, but returns the newest entry first.
     #[doc(alias = "XREVRANGE")]
     XRevRange: fn xrevrange<K: Key, R: Into<XRange>>(key: K, range: R) -> Vec<StreamEntry>,
         uses |f| f.reads(key, Kind::Stream),
@@ -79,17 +88,21 @@ commands! {
         uses |f| f.reads(key, Kind::Stream),
         sends |r| {
             let range = range.into();
-            r.range(key.as_ref(), range.clone()).try_then(move |all: Option<_>| Ok(read(range.of(Some(&stream_of(all.unwrap_or_default())?)))))
+            r.range(key.as_ref(), range.clone()).try_then(move |all: Option<_>| {
+                Ok(read(range.of(Some(&stream_of(all.unwrap_or_default())?))))
+            })
         },
         runs |a| range_with(a, key.as_ref(), range.into(), read);
 
-    /// `XREAD`: up to `count` entries from each stream. Those that have none are left out.
+    /// `XREAD`: returns up to `count` entries from each stream. Streams with no entries to return
+    /// are left out.
     #[doc(alias = "XREAD")]
     XRead: fn xread<'a, K: Key>(streams: &'a [(K, ReadFrom)], count: Option<usize>) -> Vec<(Value, Vec<StreamEntry>)>,
         uses |f| streams.iter().for_each(|(key, _)| f.reads(key, Kind::Stream)),
         sends |r| r.name("XREAD").read_from(streams, count).or_empty("").then(Option::unwrap_or_default),
         runs |a| {
-            let (keys, mut starts): (smallvec::SmallVec<_, 4>, smallvec::SmallVec<_, 4>) = streams.iter().map(|(key, from)| (key.as_ref(), *from)).unzip();
+            let (keys, mut starts): (smallvec::SmallVec<_, 4>, smallvec::SmallVec<_, 4>) =
+                streams.iter().map(|(key, from)| (key.as_ref(), *from)).unzip();
             read(a, (&keys, &mut starts), count, true)
         };
 
@@ -99,7 +112,9 @@ commands! {
         uses |f| f.edits(key, Kind::Stream),
         notifies &"",
         sends |r| r.on("XDEL", &key).arg(id).ask(),
-        runs |a| a.write(key.as_ref(), |slot| edit(slot, 0, |stream, log| Ok(stream.delete(id, References::Keep, log) == Deletion::Deleted)));
+        runs |a| a.write(key.as_ref(), |slot| {
+            edit(slot, 0, |stream, log| Ok(stream.delete(id, References::Keep, log) == Deletion::Deleted))
+        });
 
     /// `XDEL`: removes several entries, and returns how many were there.
     #[doc(alias = "XDEL")]
@@ -107,9 +122,13 @@ commands! {
         uses |f| f.edits(key, Kind::Stream),
         notifies &"",
         sends |r| r.on("XDEL", &key).args(ids).or("XLEN", 0).ask(),
-        runs |a| Ok(delete(a, key.as_ref(), ids, References::Keep)?.iter().filter(|it| **it == Deletion::Deleted).count());
+        runs |a| {
+            let deletions = delete(a, key.as_ref(), ids, References::Keep)?;
+            Ok(deletions.iter().filter(|it| **it == Deletion::Deleted).count())
+        };
 
-    /// `XDELEX`: removes entries with regard to the groups that still need them.
+    /// `XDELEX`: removes entries, and returns what happened to each. `references` says what to do
+    /// about groups that still need an entry.
     #[doc(alias = "XDELEX")]
     XDelEx: fn xdelex<'a, K: Key>(key: K, ids: &'a [Id], references: References) -> Vec<Deletion>,
         uses |f| f.edits(key, Kind::Stream),
@@ -117,7 +136,7 @@ commands! {
         sends |r| r.on("XDELEX", &key).references(references).ids(ids).or_empty("XLEN").ask(),
         runs |a| delete(a, key.as_ref(), ids, references);
 
-    /// `XTRIM`: removes the oldest entries, and returns how many.
+    /// `XTRIM`: removes the oldest entries, and returns how many were removed.
     #[doc(alias = "XTRIM")]
     XTrim: fn xtrim<K: Key>(key: K, trim: Trim) -> usize,
         uses |f| f.edits(key, Kind::Stream),
@@ -128,22 +147,29 @@ commands! {
             edit(slot, 0, |stream, log| Ok(stream.trim(trim, limits, log)))
         });
 
-    /// `XSETID`: sets the id that each new one must be greater than.
+    /// `XSETID`: sets the stream's last id. Every new id must be greater than it.
     #[doc(alias = "XSETID")]
     XSetId: fn xsetid<K: Key>(key: K, last_id: Id, options: XSetIdOptions) -> (),
         uses |f| f.edits(key, Kind::Stream),
         notifies &"",
         sends |r| {
-            r.on("XSETID", &key).arg(last_id).option("ENTRIESADDED", options.entries_added).option("MAXDELETEDID", options.max_deleted_id);
-            r.check(if options.max_deleted_id > Some(last_id) { Err(StreamError::BelowDeleted.into()) } else { Ok(()) }).ask()
+            r.on("XSETID", &key).arg(last_id)
+                .option("ENTRIESADDED", options.entries_added)
+                .option("MAXDELETEDID", options.max_deleted_id);
+            if options.max_deleted_id > Some(last_id) {
+                r.fail(StreamError::BelowDeleted.into());
+            }
+            r.ask()
         },
         runs |a| a.write(key.as_ref(), |slot| {
-            let entries_added = options.entries_added.unwrap_or(existing(slot)?.marks().entries_added).min(i64::MAX as u64);
+            let added_so_far = existing(slot)?.marks().entries_added;
+            let entries_added = options.entries_added.unwrap_or(added_so_far).min(i64::MAX as u64);
             let marks = Marks { last_id, entries_added, max_deleted_id: options.max_deleted_id.unwrap_or(Id::MIN) };
             edit(slot, 0, |stream, log| stream.set_marks(marks, log))
         });
 
-    /// `XCFGSET`: sets how much a stream remembers for [`XAddOptions::dedup`]. A change makes it forget all.
+    /// `XCFGSET`: sets how many entry names a stream remembers for [`XAddOptions::dedup`], and for
+    /// how long. Changing the setting makes the stream forget all the names.
     #[doc(alias = "XCFGSET")]
     XCfgSet: fn xcfgset<K: Key>(key: K, retention: Retention) -> (),
         uses |f| f.edits(key, Kind::Stream),
@@ -158,7 +184,8 @@ commands! {
             edit(slot, MEMBER_BYTES, |stream, log| stream.set_retention(retention, log))
         });
 
-    /// `XIDMPRECORD`: notes a producer's name for an entry, as if it had been added with that.
+    /// `XIDMPRECORD`: records a producer's name for an entry, as if the entry had been added with
+    /// that name in [`XAddOptions::dedup`].
     #[doc(alias = "XIDMPRECORD")]
     XIdmpRecord: fn xidmprecord<K: Key, P: Key, N: Key>(key: K, producer: P, name: N, id: Id) -> (),
         uses |f| f.add(key, Effect::Edits(Kind::Stream), MEMBER_BYTES),
@@ -167,20 +194,27 @@ commands! {
         runs |a| {
             let names = (producer.as_ref(), name.as_ref());
             a.write(key.as_ref(), |slot| {
-                let now_ms = existing(slot).map(|_| slot.now_ms())?;
-                edit(slot, names.0.len() + names.1.len() + MEMBER_BYTES, |stream, log| stream.name_entry(id, names, now_ms, log))
+                existing(slot)?;
+                let now_ms = slot.now_ms();
+                let growth = names.0.len() + names.1.len() + MEMBER_BYTES;
+                edit(slot, growth, |stream, log| stream.name_entry(id, names, now_ms, log))
             })
         };
 
-    /// `XINFO STREAM`: the state of a stream, which must exist.
+    /// `XINFO STREAM`: returns the state of a stream, which must exist.
     #[doc(alias = "XINFO STREAM")]
     XInfoStream: fn xinfo_stream<K: Key>(key: K) -> StreamInfo,
         uses |f| f.reads(key, Kind::Stream),
         sends |r| r.name("XINFO").arg("STREAM").key(&key).ask(),
         runs |a| a.view::<Stream, _>(key.as_ref(), |stream| {
             let stream = stream.ok_or(Error::NoSuchKey)?;
-            let [first_entry, last_entry] = [stream.range(..).next(), stream.range(..).next_back()].map(|it| it.map(Into::into));
-            Ok(StreamInfo { len: stream.len(), groups: stream.group_count(), marks: stream.marks(), first_entry, last_entry })
+            Ok(StreamInfo {
+                len: stream.len(),
+                groups: stream.group_count(),
+                marks: stream.marks(),
+                first_entry: stream.range(..).next().map(Into::into),
+                last_entry: stream.range(..).next_back().map(Into::into),
+            })
         });
 }
 
@@ -188,7 +222,8 @@ pub(super) fn existing<'s>(slot: &'s Slot<'_>) -> Result<&'s Stream> {
     slot.view::<Stream>()?.ok_or(Error::NoSuchKey)
 }
 
-/// What stands for an entry that its producer has not named. The order of the fields does not matter.
+/// Hashes an entry's fields, to serve as its name when the producer gives none. The order of the
+/// fields does not matter.
 fn digest(fields: &[Pair<'_>]) -> [u8; 16] {
     let each = fields.iter().map(|(name, value)| xxh3_128_with_seed(value, xxh3_64(name)));
     each.fold(0, u128::wrapping_add).to_le_bytes()
@@ -204,7 +239,8 @@ fn add(
     const OVERHEAD_BYTES: usize = 32;
     let mut growth =
         fields.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() + OVERHEAD_BYTES;
-    let digest = options.dedup.filter(|it| it.name.is_none()).map_or([0; _], |_| digest(fields));
+    let needs_digest = options.dedup.is_some_and(|dedup| dedup.name.is_none());
+    let digest = if needs_digest { digest(fields) } else { [0; 16] };
     let names = options.dedup.map(|Dedup { producer, name }| (producer, name.unwrap_or(&digest)));
     if let Some((producer, name)) = names {
         growth += producer.len() + name.len() + MEMBER_BYTES;
@@ -232,8 +268,12 @@ fn add(
         let limits = slot.thresholds().stream;
         edit(slot, growth, |stream, log| {
             stream.add(id, fields, limits, log)?;
-            names.map(|names| stream.name_entry(id, names, now_ms, log)).transpose()?;
-            options.trim.map(|trim| stream.trim(trim, limits, log));
+            if let Some(names) = names {
+                stream.name_entry(id, names, now_ms, log)?;
+            }
+            if let Some(trim) = options.trim {
+                stream.trim(trim, limits, log);
+            }
             Ok(Some(id))
         })
     })
@@ -255,7 +295,8 @@ fn owned(entries: XIter<'_>) -> Vec<StreamEntry> {
     all
 }
 
-/// Reads each key from its start, and makes that start an id. Unless `is_strict`, a key of another kind has nothing.
+/// Reads each stream from its start, and resolves that start to an id for any later attempt. Unless
+/// `is_strict` is set, a key of another kind reads as empty.
 pub(super) fn read(
     access: &Access<'_>,
     (keys, starts): (&[impl Key], &mut [ReadFrom]),
@@ -263,7 +304,8 @@ pub(super) fn read(
     is_strict: bool,
 ) -> Result<Read<StreamEntry>> {
     check_count(count)?;
-    let (mut found, mut starts) = (Vec::new(), keys.iter().zip(starts));
+    let mut found = Vec::new();
+    let mut starts = keys.iter().zip(starts);
     let mut visit = |entry: Option<shardis_keyspace::Entry<'_>>| {
         let (key, start) = starts.next().expect("each key has a start");
         let stream =
@@ -278,11 +320,12 @@ pub(super) fn read(
             }
         };
         *start = ReadFrom::After(after);
-        let entries = (after < end)
-            .then(|| owned(XRange::after(after).count(count.unwrap_or(usize::MAX)).of(stream)));
-        found.extend(
-            entries.filter(|it| !it.is_empty()).map(|entries| (key.as_ref().into(), entries)),
-        );
+        if after < end {
+            let entries = owned(XRange::after(after).count(count.unwrap_or(usize::MAX)).of(stream));
+            if !entries.is_empty() {
+                found.push((key.as_ref().into(), entries));
+            }
+        }
         Ok(())
     };
     match keys {

@@ -12,8 +12,8 @@ use crate::arguments::with_keys;
 use crate::{Effect, Key};
 
 commands! {
-    /// Consumer groups. A group gives each entry of its stream to one of its consumers, and keeps it pending until that
-    /// acknowledges it.
+    /// Commands on consumer groups. A group delivers each entry of its stream to one of its
+    /// consumers, and keeps the entry pending until it is acknowledged.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -29,26 +29,35 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no stream, `NoSuchKey` or `NoSuchGroup` for a stream or a group that must exist, and
-    /// `Stream` for a group that already does.
+    /// These commands return `WrongType` if the key is not a stream, `NoSuchKey` or `NoSuchGroup`
+    /// if a stream or a group that they need does not exist, and `Stream` if a group to be created
+    /// already exists.
     pub trait StreamGroupCommands {}
 
-    /// `XGROUP CREATE`: makes a group, and with `make_stream` an empty stream if there is none.
+    /// `XGROUP CREATE`: creates a group. With `make_stream`, it also creates an empty stream if the
+    /// key is absent.
     #[doc(alias = "XGROUP CREATE")]
     XGroupCreate: fn xgroup_create<K: Key, G: Key>(key: K, group: G, start: GroupStart, make_stream: bool) -> (),
-        uses |f| f.add(key, if *make_stream { Effect::Grows(Kind::Stream) } else { Effect::Edits(Kind::Stream) }, MEMBER_BYTES),
+        uses |f| {
+            let effect = if *make_stream { Effect::Grows(Kind::Stream) } else { Effect::Edits(Kind::Stream) };
+            f.add(key, effect, MEMBER_BYTES)
+        },
         notifies &"",
         sends |r| r.xgroup("CREATE", &key, &group).start(start).flag(make_stream, "MKSTREAM").ask(),
         runs |a| {
             let group = group.as_ref();
             check_len(group.len())?;
             a.write(key.as_ref(), |slot| {
-                (!make_stream).then(|| existing(slot)).transpose()?;
-                edit(slot, group.len() + MEMBER_BYTES, |stream, log| stream.create_group(group, position(stream, start), log))
+                if !make_stream {
+                    existing(slot)?;
+                }
+                edit(slot, group.len() + MEMBER_BYTES, |stream, log| {
+                    stream.create_group(group, position(stream, start), log)
+                })
             })
         };
 
-    /// `XGROUP SETID`: sets where a group goes on reading.
+    /// `XGROUP SETID`: sets the position from which a group reads next.
     #[doc(alias = "XGROUP SETID")]
     XGroupSetId: fn xgroup_setid<K: Key, G: Key>(key: K, group: G, start: GroupStart) -> (),
         uses |f| f.edits(key, Kind::Stream),
@@ -56,7 +65,9 @@ commands! {
         sends |r| r.xgroup("SETID", &key, &group).start(start).ask(),
         runs |a| {
             let group = group.as_ref();
-            edit_group(a, [key.as_ref(), group], 0, |stream, _, log| stream.move_group(group, position(stream, start), log))
+            edit_group(a, [key.as_ref(), group], 0, |stream, _, log| {
+                stream.move_group(group, position(stream, start), log)
+            })
         };
 
     /// `XGROUP DESTROY`: removes a group, and returns whether there was one.
@@ -73,7 +84,8 @@ commands! {
             })
         };
 
-    /// `XGROUP CREATECONSUMER`: adds a consumer, and returns whether it is new. Reading adds one too.
+    /// `XGROUP CREATECONSUMER`: adds a consumer, and returns whether it is new. Reading as a new
+    /// consumer also adds it.
     #[doc(alias = "XGROUP CREATECONSUMER")]
     XGroupCreateConsumer: fn xgroup_createconsumer<K: Key, G: Key, C: Key>(key: K, group: G, consumer: C) -> bool,
         uses |f| f.add(key, Effect::Edits(Kind::Stream), MEMBER_BYTES),
@@ -87,7 +99,8 @@ commands! {
             })
         };
 
-    /// `XGROUP DELCONSUMER`: removes a consumer. Its entries are no longer pending, and it returns how many those were.
+    /// `XGROUP DELCONSUMER`: removes a consumer, and returns how many pending entries it had. Those
+    /// entries are no longer pending.
     #[doc(alias = "XGROUP DELCONSUMER")]
     XGroupDelConsumer: fn xgroup_delconsumer<K: Key, G: Key, C: Key>(key: K, group: G, consumer: C) -> usize,
         uses |f| f.edits(key, Kind::Stream),
@@ -98,19 +111,26 @@ commands! {
             edit_group(a, [key.as_ref(), group], 0, |stream, _, log| stream.delete_consumer(group, consumer, log))
         };
 
-    /// `XREADGROUP` with `>`: gives a consumer the entries of each stream that its group has not read.
+    /// `XREADGROUP` with `>`: gives a consumer the entries of each stream that its group has not
+    /// read.
     #[doc(alias = "XREADGROUP")]
-    XReadGroup: fn xreadgroup<'a, K: Key, G: Key, C: Key>(keys: &'a [K], group: G, consumer: C, options: ReadOptions) -> Vec<(Value, Vec<Delivery>)>,
+    XReadGroup: fn xreadgroup<'a, K: Key, G: Key, C: Key>(
+        keys: &'a [K], group: G, consumer: C, options: ReadOptions
+    ) -> Vec<(Value, Vec<Delivery>)>,
         uses |f| f.add_each(keys, Effect::Edits(Kind::Stream)),
         sends |r| r.reader(&group, &consumer).read_new(keys, options).or_empty("").then(Option::unwrap_or_default),
         runs |a| with_keys(keys, |keys| read_new(a, keys, [group.as_ref(), consumer.as_ref()], options));
 
-    /// `XREADGROUP` with an id: gives a consumer up to `count` of its own pending entries again, from after `after`.
+    /// `XREADGROUP` with an id: delivers again up to `count` of a consumer's own pending entries,
+    /// starting after the id `after`.
     #[doc(alias = "XREADGROUP")]
-    XReadGroupPending: fn xreadgroup_pending<K: Key, G: Key, C: Key>(key: K, group: G, consumer: C, after: Id, count: Option<usize>) -> Vec<StreamEntry>,
+    XReadGroupPending: fn xreadgroup_pending<K: Key, G: Key, C: Key>(
+        key: K, group: G, consumer: C, after: Id, count: Option<usize>
+    ) -> Vec<StreamEntry>,
         uses |f| f.edits(key, Kind::Stream),
         sends |r| {
-            // Redis takes the greatest id for `>`, and nothing can follow either.
+            // Redis treats the greatest id as `>`, so the id before it is sent in its place. No
+            // pending entry can follow either id.
             let after = after.min(Id::new(u64::MAX, u64::MAX - 1));
             r.reader(&group, &consumer).read_from(&[(&key, super::ReadFrom::After(after))], count);
             r.then(|mut read: Read<StreamEntry>| read.pop().unwrap_or_default().1)
@@ -119,11 +139,13 @@ commands! {
             check_count(count)?;
             edit_as_reader(a, [key.as_ref(), group.as_ref(), consumer.as_ref()], |stream, reader, log| {
                 let mut entries = Vec::new();
-                stream.read_pending(reader, (after, count.unwrap_or(usize::MAX)), log, |it| entries.push(it.into())).map(|()| entries)
+                let count = count.unwrap_or(usize::MAX);
+                stream.read_pending(reader, (after, count), log, |it| entries.push(it.into()))?;
+                Ok(entries)
             })
         };
 
-    /// `XINFO GROUPS`: the state of each group of a stream, which must exist.
+    /// `XINFO GROUPS`: returns the state of each of a stream's groups. The stream must exist.
     #[doc(alias = "XINFO GROUPS")]
     XInfoGroups: fn xinfo_groups<K: Key>(key: K) -> Vec<GroupInfo>,
         uses |f| f.reads(key, Kind::Stream),
@@ -139,7 +161,7 @@ commands! {
             }).collect())
         });
 
-    /// `XINFO CONSUMERS`: the state of each consumer in a group.
+    /// `XINFO CONSUMERS`: returns the state of each consumer in a group.
     #[doc(alias = "XINFO CONSUMERS")]
     XInfoConsumers: fn xinfo_consumers<K: Key, G: Key>(key: K, group: G) -> Vec<ConsumerInfo>,
         uses |f| f.reads(key, Kind::Stream),
@@ -168,7 +190,8 @@ fn edit_group<T>(
     change: impl Fn(&mut Stream, u64, &mut Recorder<'_, '_>) -> Result<T, StreamError>,
 ) -> Result<T> {
     access.write(key, |slot: &mut Slot<'_>| {
-        let now_ms = existing_group(Some(existing(slot)?), key, group).map(|_| slot.wall_ms())?;
+        existing_group(Some(existing(slot)?), key, group)?;
+        let now_ms = slot.wall_ms();
         edit(slot, growth, |stream, log| change(stream, now_ms, log))
     })
 }
@@ -206,7 +229,8 @@ pub(super) fn read_new(
         each().try_for_each(|key| {
             access.view::<Stream, _>(key, |stream| existing_group(stream, key, group).map(drop))
         })?;
-        // No stream may be refused once another has been read.
+        // Admission is decided once, so that no stream's read is refused after another stream has
+        // been read.
         access.admit(Default::default())?;
         each().filter_map(|key| read_one(access, key).transpose()).collect()
     })

@@ -1,20 +1,22 @@
-//! What the stream commands are given.
+//! The options and ranges that the stream commands take.
 
 use std::ops::{RangeBounds, RangeInclusive};
 use std::time::Duration;
 
 use shardis_stream::{Entries, Entry, Id, NewId, Stream, Trim};
 
-/// What makes an entry that a producer sends again count as the same.
+/// Identifies an entry, so that `XADD` can recognize it when a producer sends it again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Dedup<'a> {
     /// The producer's name.
     pub producer: &'a [u8],
-    /// `IDMP`: its name for the entry. With none, which is `IDMPAUTO`, the fields stand for it.
+    /// `IDMP`: the producer's name for the entry. With `None`, which is `IDMPAUTO`, the entry is
+    /// identified by its fields.
     pub name: Option<&'a [u8]>,
 }
 
-/// The options of `XADD`. The default takes the id from the clock, makes the stream if need be, and trims nothing.
+/// The options of `XADD`. The default takes the id from the clock, makes the stream if need be, and
+/// trims nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct XAddOptions<'a> {
@@ -22,14 +24,15 @@ pub struct XAddOptions<'a> {
     pub id: NewId,
     /// How to trim the stream afterwards.
     pub trim: Option<Trim>,
-    /// `NOMKSTREAM`: add nothing unless the stream exists.
+    /// `NOMKSTREAM`: adds nothing unless the stream exists.
     pub must_exist: bool,
-    /// Add nothing if the producer has lately sent the same entry, and return the id of that.
+    /// If the producer has recently sent the same entry, `XADD` adds nothing and returns the
+    /// earlier entry's id.
     pub dedup: Option<Dedup<'a>>,
 }
 
 impl<'a> XAddOptions<'a> {
-    /// The default options.
+    /// Returns the default options.
     pub fn new() -> Self {
         Self::default()
     }
@@ -56,17 +59,18 @@ impl<'a> XAddOptions<'a> {
     }
 }
 
-/// The options of `XSETID`. By default both stay as they are.
+/// The options of `XSETID`. By default the stream keeps both of its current values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct XSetIdOptions {
-    /// `ENTRIESADDED`: how many entries the stream has ever been given.
+    /// `ENTRIESADDED`: how many entries have ever been added to the stream.
     pub entries_added: Option<u64>,
     /// `MAXDELETEDID`: the greatest id that has been deleted.
     pub max_deleted_id: Option<Id>,
 }
 
-/// Which entries of a stream to read. Any range of ids converts to one, such as `..` or `id..`.
+/// Which entries of a stream to read. Any range of ids, such as `..` or `id..`, converts to an
+/// `XRange`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct XRange {
     pub(crate) ids: RangeInclusive<Id>,
@@ -82,24 +86,24 @@ impl<R: RangeBounds<Id>> From<R> for XRange {
 }
 
 impl XRange {
-    /// All the entries in a range of ids, oldest first.
+    /// Selects all the entries in a range of ids, oldest first.
     #[inline]
     pub fn new(ids: impl RangeBounds<Id>) -> Self {
         Self { ids: Id::span(ids), count: usize::MAX, is_reversed: false }
     }
 
-    /// The entries after `id`, as for the next page.
+    /// Selects the entries after `id`. Pass the last id of one page to get the next page.
     pub fn after(id: Id) -> Self {
         Self::new((std::ops::Bound::Excluded(id), std::ops::Bound::Unbounded))
     }
 
-    /// `COUNT`: no more than this many.
+    /// `COUNT`: limits the range to `count` entries.
     #[must_use]
     pub fn count(self, count: usize) -> Self {
         Self { count, ..self }
     }
 
-    /// Newest first.
+    /// Reverses the order, so that the newest entry comes first.
     #[must_use]
     pub fn rev(self) -> Self {
         Self { is_reversed: true, ..self }
@@ -121,7 +125,7 @@ pub struct XIter<'a> {
 }
 
 impl XIter<'_> {
-    /// How many entries to make room for: the count, if that is small.
+    /// The capacity to reserve for the entries: the count if it is small, and otherwise zero.
     pub(crate) fn usual_len(&self) -> usize {
         if self.left <= 128 { self.left } else { 0 }
     }
@@ -141,11 +145,11 @@ impl<'a> Iterator for XIter<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ReadFrom {
-    /// After this id.
+    /// Starts after this id.
     After(Id),
-    /// `$`: after all that the stream has now, for a read that waits.
+    /// `$`: starts after every entry that the stream has now. This is for a read that waits.
     End,
-    /// `+`: at its last entry.
+    /// `+`: starts at the stream's last entry.
     Last,
 }
 
@@ -153,19 +157,20 @@ pub enum ReadFrom {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GroupStart {
-    /// It reads what follows this id, or with none what is added from now on.
+    /// The group reads the entries after this id. With `None`, it reads only entries that are added
+    /// from now on.
     pub after: Option<Id>,
-    /// `ENTRIESREAD`: how many entries it counts as having read, for its lag.
+    /// `ENTRIESREAD`: how many entries the group counts as already read, for computing its lag.
     pub entries_read: Option<u64>,
 }
 
 impl GroupStart {
-    /// `0`: before every entry.
+    /// `0`: starts before every entry.
     pub const BEGINNING: Self = Self::after(Id::MIN);
-    /// `$`: after all that the stream has now.
+    /// `$`: starts after every entry that the stream has now.
     pub const END: Self = Self { after: None, entries_read: None };
 
-    /// After this id.
+    /// Starts after this id.
     pub const fn after(id: Id) -> Self {
         Self { after: Some(id), entries_read: None }
     }
@@ -177,16 +182,16 @@ impl GroupStart {
 pub struct PendingRange<'a> {
     /// The first and the last id.
     pub ids: RangeInclusive<Id>,
-    /// The most to list.
+    /// The maximum number of entries to list.
     pub count: usize,
-    /// `IDLE`: only those that were delivered at least this long ago.
+    /// `IDLE`: lists only entries that were delivered at least this long ago.
     pub min_idle: Duration,
-    /// Only those of this consumer.
+    /// Lists only the entries that this consumer holds.
     pub consumer: Option<&'a [u8]>,
 }
 
 impl PendingRange<'_> {
-    /// Up to `count` in a range of ids.
+    /// Selects up to `count` pending entries in a range of ids.
     pub fn new(ids: impl RangeBounds<Id>, count: usize) -> Self {
         Self { ids: Id::span(ids), count, min_idle: Duration::ZERO, consumer: None }
     }

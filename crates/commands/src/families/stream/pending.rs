@@ -10,7 +10,8 @@ use super::{AutoClaimed, PendingEntry, PendingRange, PendingSummary, StreamEntry
 use crate::Key;
 
 commands! {
-    /// The entries that a group has delivered, and that have not been acknowledged.
+    /// Commands on pending entries, which a group has delivered but which have not been
+    /// acknowledged.
     ///
     /// ```
     /// # use shardis::prelude::*;
@@ -28,11 +29,11 @@ commands! {
     /// ```
     ///
     /// # Errors
-    /// `WrongType` for a key that is no stream, and but for an acknowledgement `NoSuchGroup` if the stream or its group
-    /// does not exist.
+    /// These commands return `WrongType` if the key is not a stream. All but the acknowledgements
+    /// return `NoSuchGroup` if the stream or the group does not exist.
     pub trait StreamPendingCommands {}
 
-    /// `XACK`: ends an entry's delivery, and returns whether it was pending.
+    /// `XACK`: acknowledges an entry, and returns whether it was pending.
     #[doc(alias = "XACK")]
     XAck: fn xack<K: Key, G: Key>(key: K, group: G, id: Id) -> bool,
         uses |f| f.edits(key, Kind::Stream),
@@ -40,7 +41,7 @@ commands! {
         sends |r| r.on("XACK", &key).key(&group).arg(id).ask(),
         runs |a| Ok(acknowledge(a, key.as_ref(), group.as_ref(), &[id])? > 0);
 
-    /// `XACK`: ends several deliveries, and returns how many were pending.
+    /// `XACK`: acknowledges several entries, and returns how many were pending.
     #[doc(alias = "XACK")]
     XAckMany: fn xack_many<'a, K: Key, G: Key>(key: K, group: G, ids: &'a [Id]) -> usize,
         uses |f| f.edits(key, Kind::Stream),
@@ -48,7 +49,8 @@ commands! {
         sends |r| r.on("XACK", &key).key(&group).args(ids).or("XLEN", 0).ask(),
         runs |a| acknowledge(a, key.as_ref(), group.as_ref(), ids);
 
-    /// `XACKDEL`: acknowledges entries, and removes them as `xdelex` does. One that is not pending counts as missing.
+    /// `XACKDEL`: acknowledges entries, and removes them as `xdelex` does. An entry that is not
+    /// pending is reported as missing.
     #[doc(alias = "XACKDEL")]
     XAckDel: fn xackdel<'a, K: Key, G: Key>(key: K, group: G, ids: &'a [Id], references: References) -> Vec<Deletion>,
         uses |f| f.edits(key, Kind::Stream),
@@ -65,13 +67,14 @@ commands! {
             }))
         };
 
-    /// `XNACK`: gives pending entries back, for any consumer to claim at once, and returns how many. With `force`, an
-    /// entry that is not pending becomes so.
+    /// `XNACK`: releases pending entries so that any consumer can claim them at once, and returns
+    /// how many were released. With `force`, an entry that is not pending becomes pending.
     #[doc(alias = "XNACK")]
     XNack: fn xnack<'a, K: Key, G: Key>(key: K, group: G, ids: &'a [Id], release: Release, force: bool) -> usize,
         uses |f| f.edits(key, Kind::Stream),
         notifies &"",
-        sends |r| r.on("XNACK", &key).key(&group).release(ids, release).flag(force, "FORCE").check(check_ids(ids)).ask(),
+        sends |r| r.on("XNACK", &key).key(&group).release(ids, release).flag(force, "FORCE")
+            .check(check_ids(ids)).ask(),
         runs |a| {
             let (key, group) = (key.as_ref(), group.as_ref());
             check_ids(ids)?;
@@ -81,17 +84,21 @@ commands! {
             })
         };
 
-    /// `XCLAIM`: gives pending entries to a consumer, and returns those that it got.
+    /// `XCLAIM`: transfers pending entries to a consumer, and returns the entries that were
+    /// transferred.
     #[doc(alias = "XCLAIM")]
-    XClaim: fn xclaim<'a, K: Key, G: Key, C: Key>(key: K, group: G, consumer: C, ids: &'a [Id], options: ClaimOptions) -> Vec<StreamEntry>,
+    XClaim: fn xclaim<'a, K: Key, G: Key, C: Key>(
+        key: K, group: G, consumer: C, ids: &'a [Id], options: ClaimOptions
+    ) -> Vec<StreamEntry>,
         uses |f| f.edits(key, Kind::Stream),
         sends |r| r.on("XCLAIM", &key).key(&group).key(&consumer).claim(ids, options).ask(),
         runs |a| edit_as_reader(a, [key.as_ref(), group.as_ref(), consumer.as_ref()], |stream, reader, log| {
             let mut entries = Vec::new();
-            stream.claim(reader, (ids, options), log, |it| entries.push(claimed(it, options.just_id))).map(|()| entries)
+            stream.claim(reader, (ids, options), log, |it| entries.push(claimed(it, options.just_id)))?;
+            Ok(entries)
         });
 
-    /// `XAUTOCLAIM`: gives a consumer the pending entries that a scan finds to be idle.
+    /// `XAUTOCLAIM`: scans the pending entries, and transfers the idle ones to a consumer.
     #[doc(alias = "XAUTOCLAIM")]
     XAutoClaim: fn xautoclaim<K: Key, G: Key, C: Key>(key: K, group: G, consumer: C, scan: AutoClaim) -> AutoClaimed,
         uses |f| f.edits(key, Kind::Stream),
@@ -100,12 +107,13 @@ commands! {
             check_count(Some(scan.count))?;
             edit_as_reader(a, [key.as_ref(), group.as_ref(), consumer.as_ref()], |stream, reader, log| {
                 let mut entries = Vec::new();
-                let (next, deleted) = stream.auto_claim(reader, scan, log, |it| entries.push(claimed(it, scan.just_id)))?;
+                let (next, deleted) =
+                    stream.auto_claim(reader, scan, log, |it| entries.push(claimed(it, scan.just_id)))?;
                 Ok(AutoClaimed { next: Some(next).filter(|&it| it > Id::MIN), entries, deleted })
             })
         };
 
-    /// `XPENDING`: how many entries are pending, in all and for each consumer.
+    /// `XPENDING`: returns how many entries are pending, in all and for each consumer.
     #[doc(alias = "XPENDING")]
     XPending: fn xpending<K: Key, G: Key>(key: K, group: G) -> PendingSummary,
         uses |f| f.reads(key, Kind::Stream),
@@ -119,9 +127,11 @@ commands! {
             }
         });
 
-    /// `XPENDING` with a range: the pending entries themselves.
+    /// `XPENDING` with a range: lists the pending entries in that range.
     #[doc(alias = "XPENDING")]
-    XPendingRange: fn xpending_range<'a, K: Key, G: Key>(key: K, group: G, range: PendingRange<'a>) -> Vec<PendingEntry>,
+    XPendingRange: fn xpending_range<'a, K: Key, G: Key>(
+        key: K, group: G, range: PendingRange<'a>
+    ) -> Vec<PendingEntry>,
         uses |f| f.reads(key, Kind::Stream),
         sends |r| r.on("XPENDING", &key).key(&group).pending_range(range).ask(),
         runs |a| view(a, key.as_ref(), group.as_ref(), |group| list(group, &range, a.now_ms()));

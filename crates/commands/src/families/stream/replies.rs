@@ -8,14 +8,15 @@ use shardis_stream::{Entry, Fields, GroupPosition, Id, Marks};
 /// An entry of a stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StreamEntry {
-    /// Its id.
+    /// The entry's id.
     pub id: Id,
-    /// Its names and values. There are none if only ids were asked for, or if it is pending but has been deleted.
+    /// The entry's field names and values. The list is empty if only ids were requested, or if the
+    /// entry is pending but has been deleted.
     pub fields: Vec<(Value, Value)>,
 }
 
 impl StreamEntry {
-    /// The value of the first field with this name.
+    /// Returns the value of the first field with this name.
     pub fn get(&self, name: impl AsRef<[u8]>) -> Option<&Value> {
         self.fields.iter().find(|(other, _)| *other == name).map(|(_, value)| value)
     }
@@ -46,9 +47,9 @@ impl From<Entry<'_>> for StreamEntry {
 pub struct Delivery {
     /// The entry.
     pub entry: StreamEntry,
-    /// How long it had been pending, if it was claimed.
+    /// How long the entry had been pending if it was claimed, and otherwise zero.
     pub idle: Duration,
-    /// How often it had been delivered, if it was claimed.
+    /// How many times the entry had been delivered if it was claimed, and otherwise zero.
     pub earlier_deliveries: u64,
 }
 
@@ -56,11 +57,12 @@ pub struct Delivery {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PendingEntry {
-    /// Its id.
+    /// The entry's id.
     pub id: Id,
-    /// The consumer that has it, and for how long. There is none once it has been given back.
+    /// The consumer that holds the entry, and how long it has held it. This is `None` once the
+    /// entry has been released with `xnack`.
     pub holder: Option<(Value, Duration)>,
-    /// How often it has been delivered.
+    /// How many times the entry has been delivered.
     pub deliveries: u64,
 }
 
@@ -68,11 +70,11 @@ pub struct PendingEntry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PendingSummary {
-    /// How many in all.
+    /// The total number of pending entries.
     pub count: usize,
-    /// The least and the greatest of their ids.
+    /// The least and the greatest id of the pending entries.
     pub ids: Option<(Id, Id)>,
-    /// Each consumer that has any, and how many.
+    /// Each consumer that has pending entries, with how many it has.
     pub consumers: Vec<(Value, usize)>,
 }
 
@@ -80,11 +82,11 @@ pub struct PendingSummary {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AutoClaimed {
-    /// Where the next step starts, unless the scan is over.
+    /// The id at which the next step starts, or `None` if the scan has finished.
     pub next: Option<Id>,
-    /// The entries that it claimed.
+    /// The entries that this step claimed.
     pub entries: Vec<StreamEntry>,
-    /// Those that had been deleted, and are no longer pending.
+    /// The ids of entries that had been deleted from the stream, and are now no longer pending.
     pub deleted: Vec<Id>,
 }
 
@@ -92,15 +94,15 @@ pub struct AutoClaimed {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StreamInfo {
-    /// How many entries it has.
+    /// How many entries the stream has.
     pub len: usize,
-    /// How many groups it has.
+    /// How many groups the stream has.
     pub groups: usize,
-    /// What it knows of entries that it may no longer have.
+    /// The stream's last id, its greatest deleted id, and how many entries were ever added.
     pub marks: Marks,
-    /// Its oldest entry.
+    /// The stream's oldest entry.
     pub first_entry: Option<StreamEntry>,
-    /// Its newest entry.
+    /// The stream's newest entry.
     pub last_entry: Option<StreamEntry>,
 }
 
@@ -108,15 +110,15 @@ pub struct StreamInfo {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GroupInfo {
-    /// Its name.
+    /// The group's name.
     pub name: Value,
-    /// How many consumers it has.
+    /// How many consumers the group has.
     pub consumers: usize,
     /// How many entries are pending.
     pub pending: usize,
-    /// How far it has read.
+    /// How far the group has read.
     pub position: GroupPosition,
-    /// How many entries it has yet to read, unless deletions have hidden that.
+    /// How many entries the group has yet to read, or `None` if deletions make that unknown.
     pub lag: Option<u64>,
 }
 
@@ -124,12 +126,12 @@ pub struct GroupInfo {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ConsumerInfo {
-    /// Its name.
+    /// The consumer's name.
     pub name: Value,
-    /// How many pending entries it has.
+    /// How many pending entries the consumer has.
     pub pending: usize,
-    /// How long ago it last tried to read or claim.
+    /// How long ago the consumer last tried to read or claim.
     pub idle: Duration,
-    /// How long ago it last got an entry by doing so.
+    /// How long ago the consumer last got an entry by reading or claiming.
     pub inactive: Option<Duration>,
 }

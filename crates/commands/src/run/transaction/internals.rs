@@ -1,4 +1,5 @@
-//! Shortcuts for the transactions of recipes, which know more of their commands than a user's can be trusted to.
+//! Shortcuts for the transactions of recipes. They skip checks that a user's transaction needs,
+//! because a recipe knows what its commands do.
 
 use shardis_keyspace::{Result, Room};
 
@@ -7,22 +8,23 @@ use crate::Command;
 
 /// What recipes may do in a [`Transaction`]. The `shardis` crate does not export this trait.
 pub trait TransactionInternals<'a> {
-    /// Says that the queued commands only rearrange what is stored, so that a full store still runs them.
-    /// The kinds of their keys are not checked beforehand either.
+    /// Declares that the queued commands only rearrange what is stored, so that a full store still
+    /// runs them. The kinds of their keys are not checked beforehand either.
     fn needs_no_room(&mut self);
 
-    /// Says that the queued commands add little and must not be separated, so that a nearly full store
-    /// refuses all of them or none.
+    /// Declares that the queued commands add little and must not be separated, so that a nearly
+    /// full store refuses either all of them or none.
     fn asks_for_room_once(&mut self);
 
     /// Leaves the transaction's reads out of a store's hits and misses.
     fn stop_counting(&mut self);
 
-    /// As [`Transaction::read`], but a store does not check that the key was declared and has no write queued.
+    /// As [`Transaction::read`], but a store does not check that the key was declared and has no
+    /// write queued.
     fn look<C: Command>(&mut self, command: C) -> Result<C::Output>;
 
-    /// Queues a command that [needs no room](Self::needs_no_room). A store runs it at once, so the closure
-    /// must not fail afterwards.
+    /// Queues a command that [needs no room](Self::needs_no_room). A store runs it at once, so the
+    /// closure must not fail afterwards.
     fn rearrange<C: Command<Output: Send> + Send + 'a>(&mut self, command: C) -> Result<()>;
 }
 

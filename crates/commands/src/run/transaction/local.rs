@@ -22,7 +22,8 @@ pub(super) fn transact<'a, R, E: From<Error>>(
 }
 
 fn commit(transaction: &mut Transaction<'_, '_>) -> Result<()> {
-    let (need, writes) = (transaction.check()?, transaction.writes());
+    let need = transaction.check()?;
+    let writes = transaction.writes();
     let (Some(access), Some(queue)) = (transaction.source.access(), &mut transaction.queue) else {
         return Ok(());
     };
@@ -33,7 +34,8 @@ fn commit(transaction: &mut Transaction<'_, '_>) -> Result<()> {
         Admission::Each => access.commit_to(need),
         Admission::Once | Admission::Never => access.admit(need),
     }?;
-    // A panic in one command's arguments is like an error there: the others still run.
+    // A panic while converting one command's arguments is treated like an error in that command:
+    // the other commands still run. The panic resumes afterwards.
     let mut panic = None;
     let outcomes = queue.iter_mut(0).map(|command| {
         catch_unwind(AssertUnwindSafe(|| command.run(access))).unwrap_or_else(|payload| {
@@ -42,5 +44,8 @@ fn commit(transaction: &mut Transaction<'_, '_>) -> Result<()> {
         })
     });
     let outcome = outcomes.enumerate().map(partly_applied).fold(Ok(()), Result::and);
-    panic.map_or(outcome, |payload| resume_unwind(payload))
+    if let Some(payload) = panic {
+        resume_unwind(payload);
+    }
+    outcome
 }

@@ -14,8 +14,8 @@ pub use state::Transaction;
 use crate::run::asynchronous::Commit;
 use crate::{Key, Place};
 
-/// Runs `body` with `keys` locked or watched, and then what it queued. `body` is run again if room has to be made
-/// first, or if the keys have changed meanwhile.
+/// Runs `body` with `keys` locked or watched, and then runs the commands that it queued. `body`
+/// runs again if a store must first free memory, or if the keys on a server have changed meanwhile.
 #[inline]
 pub fn transact<'a, R, E: From<Error>>(
     place: Place<'a>,
@@ -28,7 +28,7 @@ pub fn transact<'a, R, E: From<Error>>(
     }
 }
 
-/// As [`transact`], without holding up the thread for a server or a sync.
+/// As [`transact`], without blocking the thread on a server or a disk sync.
 pub async fn transact_async<'a, R, E: From<Error>>(
     place: Place<'a>,
     keys: &[impl Key],

@@ -1,4 +1,4 @@
-//! Finding out, before the first queued command runs, whether all of them can.
+//! Checks that all of a transaction's queued commands can run, before the first one does.
 
 use shardis_keyspace::{Error, Kind, Result, Room};
 use smallvec::SmallVec;
@@ -7,14 +7,17 @@ use crate::{Effect, Footprint};
 
 #[derive(Clone, Copy, Default)]
 struct KeyState {
-    /// Absent until the key has been looked at.
+    /// The key's kind after the commands so far: `None` until a command uses the key, and
+    /// `Some(None)` if the key does not exist.
     kind: Option<Option<Kind>>,
-    /// Whether room has been asked for the key itself.
+    /// Whether the room needed already includes the creation of this key.
     is_counted: bool,
 }
 
-/// Follows each key's kind through the queued commands, and returns the room that they may need.
-/// A collection that a command might empty is taken to remain. `look` gives a key's kind and size.
+/// Tracks each key's kind through the queued commands, and returns the room that they may need. A
+/// collection that a command might empty is assumed to remain. `keys` is how many keys were
+/// declared, `number_of` gives a key's index among them, and `look` gives its current kind and
+/// size.
 pub(super) fn rehearse(
     footprint: &Footprint<'_>,
     (keys, number_of): (usize, impl Fn(&[u8]) -> Result<usize>),
@@ -28,7 +31,8 @@ pub(super) fn rehearse(
             None => look(key).map(|found| found.map(|(kind, _)| kind)),
         };
         let own = number_of(used.key)?;
-        let (old, mut bytes) = (kind_of(states[own], used.key)?, used.bytes);
+        let old = kind_of(states[own], used.key)?;
+        let mut bytes = used.bytes;
         if let Effect::Reads(Some(expected)) | Effect::Grows(expected) | Effect::Edits(expected) =
             used.effect
             && let Some(found) = old.filter(|&found| found != expected)
@@ -47,12 +51,13 @@ pub(super) fn rehearse(
             Effect::Takes(source) => {
                 let from = number_of(source)?;
                 let kind = kind_of(states[from], source)?.ok_or(Error::NoSuchKey)?;
-                (states[from].kind, states[own].is_counted) = (Some(None), true);
+                states[from].kind = Some(None);
+                states[own].is_counted = true;
                 Some(kind)
             }
         };
-        let is_new =
-            old.is_none() && new.is_some() && !std::mem::replace(&mut states[own].is_counted, true);
+        let is_new = old.is_none() && new.is_some() && !states[own].is_counted;
+        states[own].is_counted |= is_new;
         need += if is_new { Room::new_key(used.key, bytes) } else { Room::bytes(bytes) };
         states[own].kind = Some(new);
     }

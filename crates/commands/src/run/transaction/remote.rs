@@ -1,4 +1,5 @@
-//! A transaction on a server: `WATCH`, the reads, and `MULTI`, again until the keys have not changed meanwhile.
+//! A transaction on a server. It sends `WATCH`, the reads and `MULTI`, and retries if the keys have
+//! changed meanwhile.
 
 use std::time::Instant;
 
@@ -9,7 +10,7 @@ use crate::run::link::offload;
 use crate::run::queued::{Queue, Receive};
 use crate::{Frame, Key, Link, Request, Watching};
 
-/// One run of the closure.
+/// The result of one run of the closure, and the commands that it queued.
 struct Plan<'a, R, E> {
     outcome: Result<R, E>,
     queue: Option<Queue<'a>>,
@@ -25,7 +26,8 @@ impl<'a, R, E: From<Error>> Plan<'a, R, E> {
         let source = Source::Server { watching, is_valkey: link.is_valkey() };
         let mut transaction = Transaction::new(source, keys);
         match body(&mut transaction) {
-            // Reads that straddle a change can make the closure fail, so even its error is committed.
+            // The closure may have failed because a key changed between two reads. So an empty
+            // transaction is still committed, to find out whether to retry.
             outcome @ Err(_) => Self { outcome, queue: None, checked: Ok(()) },
             outcome => {
                 Self { outcome, checked: transaction.check().map(drop), queue: transaction.queue }
@@ -33,7 +35,8 @@ impl<'a, R, E: From<Error>> Plan<'a, R, E> {
         }
     }
 
-    /// What to commit, which is nothing if a command cannot run.
+    /// Returns the requests to commit, and the receivers of their replies. Both are empty if any
+    /// command cannot run.
     fn send(&mut self, link: &dyn Link) -> (Vec<Request>, Vec<Receive<'_>>) {
         let commands = self.queue.iter_mut().flat_map(|queue| queue.iter_mut(0));
         let (requests, receivers): (Vec<_>, _) =
@@ -42,7 +45,7 @@ impl<'a, R, E: From<Error>> Plan<'a, R, E> {
             Ok(requests) => (requests, receivers),
             Err(error) => {
                 self.checked = Err(error);
-                Default::default()
+                (Vec::new(), Vec::new())
             }
         }
     }
@@ -63,7 +66,8 @@ pub(super) fn transact<'a, R, E: From<Error>>(
     keys: &[impl Key],
     mut body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
 ) -> Result<R, E> {
-    let (names, start): (Vec<_>, _) = (keys.iter().map(AsRef::as_ref).collect(), Instant::now());
+    let names: Vec<_> = keys.iter().map(AsRef::as_ref).collect();
+    let start = Instant::now();
     let mut tries = 0;
     loop {
         let mut watching = link.watch(&names)?;
@@ -80,7 +84,8 @@ pub(super) fn transact<'a, R, E: From<Error>>(
     }
 }
 
-/// Answers the closure's reads from replies that have come already, and notes the first that it cannot.
+/// Answers the closure's reads from replies that have already arrived. The first read that has no
+/// reply yet is kept in `wanted`.
 struct Replay {
     watching: Box<dyn Watching>,
     known: Vec<(Vec<u8>, Frame)>,
@@ -117,7 +122,8 @@ impl Watching for Replay {
 }
 
 impl Replay {
-    /// Gets the reply that the closure wants. One that keeps asking for other things runs out of time.
+    /// Fetches the reply to the `wanted` read. If the closure's reads differ from those of its last
+    /// run, this backs off first, so a closure whose reads keep changing times out.
     fn fetch(mut self, link: &dyn Link, start: Instant) -> Result<Self> {
         if self.reads < self.known.len() {
             link.back_off(start, 0)?;
@@ -129,13 +135,15 @@ impl Replay {
     }
 }
 
-/// The closure cannot wait, so it runs once for each of its reads, and once more.
+/// Runs a transaction as a future. The closure cannot await, so it runs once for each of its reads,
+/// and once more when all the replies are known.
 pub(super) async fn transact_async<'a, R, E: From<Error>>(
     link: &dyn Link,
     keys: &[impl Key],
     mut body: impl FnMut(&mut Transaction<'_, 'a>) -> Result<R, E>,
 ) -> Result<R, E> {
-    let (start, mut tries) = (Instant::now(), 0);
+    let start = Instant::now();
+    let mut tries = 0;
     loop {
         let names: Vec<Value> = keys.iter().map(|key| key.as_ref().into()).collect();
         let watch =

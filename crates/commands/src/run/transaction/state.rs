@@ -1,4 +1,4 @@
-//! What a transaction's closure is given.
+//! The [`Transaction`] that is passed to a transaction's closure.
 
 use shardis_keyspace::{Access, Error, Kind, Result, Room};
 use smallvec::SmallVec;
@@ -9,15 +9,16 @@ use crate::{Command, Footprint, Key, Reply};
 #[cfg(feature = "client")]
 use crate::{Request, Watching};
 
-/// A transaction under way, with its keys locked. Reads answer at once. Writes are queued, and run
-/// only if the closure returns `Ok`, so an error or a panic changes nothing.
+/// A transaction in progress, with its keys locked on a store or watched on a server. Reads return
+/// their results at once. Writes are queued, and run only if the closure returns `Ok`, so an error
+/// or a panic in the closure changes nothing.
 pub struct Transaction<'t, 'a> {
     pub(super) source: Source<'t, 'a>,
-    /// The declared keys, in order.
+    /// The declared keys, sorted by [`order`] and without duplicates.
     keys: SmallVec<&'t [u8], 8>,
     /// For each key, whether a write to it is queued.
     is_written: SmallVec<bool, 8>,
-    /// Absent until a command is queued.
+    /// The queued commands, or `None` until the first is queued.
     pub(super) queue: Option<Queue<'a>>,
     /// The first misuse of `queue`, which fails the commit.
     mistake: Option<Error>,
@@ -27,11 +28,11 @@ pub struct Transaction<'t, 'a> {
 /// How the queued commands ask for room.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Admission {
-    /// All together beforehand, and then each for what it really adds.
+    /// Room is reserved for all of them beforehand, and each then asks for what it really adds.
     Each,
-    /// All together beforehand, and not again.
+    /// Room is reserved for all of them beforehand, and none asks again.
     Once,
-    /// Not at all.
+    /// No room is asked for.
     Never,
 }
 
@@ -56,7 +57,8 @@ impl<'a> Source<'_, 'a> {
         }
     }
 
-    /// A key's kind and size. A server looks after its own memory.
+    /// Returns a key's kind and size. On a server the size is zero, since the server enforces its
+    /// own memory limit.
     fn look(&self, key: &[u8]) -> Result<Option<(Kind, usize)>> {
         match self {
             Self::Local(access) => {
@@ -103,8 +105,8 @@ impl<'t, 'a> Transaction<'t, 'a> {
         }
     }
 
-    /// Queues a command to run at the commit, and returns the slot for its reply. If it uses a key
-    /// that was not declared, the transaction fails.
+    /// Queues a command to run at the commit, and returns the [`Reply`] that will hold its result.
+    /// If the command uses a key that was not declared, the transaction fails.
     pub fn queue<C: Command<Output: Send> + Send + 'a>(&mut self, command: C) -> Reply<C::Output> {
         let mut footprint = Footprint::default();
         command.footprint(&mut footprint);
@@ -122,7 +124,7 @@ impl<'t, 'a> Transaction<'t, 'a> {
         check_bounded(footprint)
     }
 
-    /// The instant that the transaction sees, in milliseconds since the Unix epoch.
+    /// Returns the time that the whole transaction sees, in milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> u64 {
         match &self.source {
             Source::Local(access) => access.now_ms(),
@@ -137,7 +139,9 @@ impl<'t, 'a> Transaction<'t, 'a> {
 
     /// Checks the queued commands against the keys' kinds, and returns the room that they may need.
     pub(super) fn check(&mut self) -> Result<Room> {
-        self.mistake.take().map_or(Ok(()), Err)?;
+        if let Some(mistake) = self.mistake.take() {
+            return Err(mistake);
+        }
         let is_unlimited =
             matches!(&self.source, Source::Local(it) if it.is_limited() == Ok(false));
         if self.admission == Admission::Never || self.admission == Admission::Once && is_unlimited {
@@ -156,6 +160,7 @@ fn order(a: &[u8], b: &[u8]) -> std::cmp::Ordering {
     a.len().cmp(&b.len()).then_with(|| a.cmp(b))
 }
 
+/// The index of `key` among the declared `keys`.
 fn number_of(keys: &[&[u8]], key: &[u8]) -> Result<usize> {
     // Most callers pass the very slice that they declared.
     if let Some(number) = keys.iter().take(8).position(|other| std::ptr::eq(*other, key)) {
@@ -169,7 +174,7 @@ fn check_bounded(footprint: &Footprint<'_>) -> Result<()> {
     if footprint.is_unbounded { Err(Error::UndeclaredKey { key: None }) } else { Ok(()) }
 }
 
-/// Names the queued command that failed.
+/// Wraps the error of a queued command with that command's index.
 pub(super) fn partly_applied((index, outcome): (usize, Result<()>)) -> Result<()> {
     outcome.map_err(|cause| Error::PartlyApplied { index, cause: cause.into() })
 }
