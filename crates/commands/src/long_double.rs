@@ -140,7 +140,7 @@ impl fmt::Display for LongDouble {
         if fraction == 0 {
             return write!(f, "{}{whole}", if whole == 0 { "" } else { sign });
         }
-        while fraction % 10 == 0 {
+        while fraction.is_multiple_of(10) {
             fraction /= 10;
             width -= 1;
         }

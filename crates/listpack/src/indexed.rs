@@ -70,7 +70,7 @@ impl IndexedPairs {
         let index = self.pairs.len();
         let offset = self.view().string_bytes();
         self.pairs.push([key, value]);
-        if index % GROUP_ROWS == 0 {
+        if index.is_multiple_of(GROUP_ROWS) {
             self.starts.push(offset);
         }
         if (index + 1) * 2 > self.slots.len() {
