@@ -17,16 +17,7 @@ use shardis::stream::{
     AutoClaim, ClaimOptions, GroupStart, Id, PendingRange, ReadFrom, ReadOptions, References,
     Release, Retention, Trim, XRange, XSetIdOptions,
 };
-use shardis::{
-    bitmap::*,
-    hash::FieldsIf,
-    key::*,
-    list::{End, PosOptions, Side},
-    prelude::*,
-    string::*,
-    zset::*,
-    *,
-};
+use shardis::{bitmap::*, hash::FieldsIf, key::*, list::Side, prelude::*, string::*, zset::*, *};
 
 /// Commands about connections, settings, files, scripts or subscriptions, and those that replace a whole database.
 pub const UNTIMED: &str = "\

@@ -46,15 +46,26 @@ impl<T: Send + 'static> Task<T> {
 
 #[test]
 fn waiters_are_served_in_order_and_only_they_are_woken() {
-    let store = Store::new();
-    let mut tasks = [(); 3].map(|()| Task::start(store.blpop_async(&["other", "jobs"], None)));
-    store.rpush_many("jobs", &["first", "second"]).unwrap();
-    assert_eq!(tasks.each_ref().map(Task::was_woken), [true, false, false]);
-    assert!(tasks[2].poll().is_none(), "a later waiter must not jump the queue");
-    assert_eq!(store.blpop(&["jobs"], MOMENT), Ok(None));
-    assert_eq!(tasks[0].poll(), Some(("jobs".into(), "first".into())));
-    assert_eq!(tasks[1].poll(), Some(("jobs".into(), "second".into())));
-    assert!(!tasks[2].was_woken());
+    /// A future that is not polled for this long loses its turn, so a try that was held up shows nothing.
+    const TURN: Duration = Duration::from_millis(4);
+    shardis_tests::eventually("a try has ended within one turn", || {
+        let store = Store::new();
+        let mut tasks = [(); 3].map(|()| Task::start(store.blpop_async(&["other", "jobs"], None)));
+        let start = std::time::Instant::now();
+        store.rpush_many("jobs", &["first", "second"]).unwrap();
+        let woken = tasks.each_ref().map(Task::was_woken);
+        let latecomers = (tasks[2].poll(), store.blpop(&["jobs"], MOMENT));
+        let served = [tasks[0].poll(), tasks[1].poll()];
+        let was_last_woken = tasks[2].was_woken();
+        if start.elapsed() >= TURN {
+            return false;
+        }
+        assert_eq!(woken, [true, false, false]);
+        assert_eq!(latecomers, (None, Ok(None)), "a later waiter must not jump the queue");
+        assert_eq!(served, ["first", "second"].map(|it| Some(("jobs".into(), it.into()))));
+        assert!(!was_last_woken);
+        true
+    });
 }
 
 #[test]

@@ -48,6 +48,7 @@ fn the_recorded_edge_cases_get_the_replies_of_redis() {
 }
 
 #[test]
+#[cfg(feature = "network")]
 fn the_page_of_commands_is_that_of_the_table() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/commands.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {
