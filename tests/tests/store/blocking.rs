@@ -54,7 +54,7 @@ fn waiters_are_served_in_order_and_only_they_are_woken() {
         let start = std::time::Instant::now();
         store.rpush_many("jobs", &["first", "second"]).unwrap();
         let woken = tasks.each_ref().map(Task::was_woken);
-        let latecomers = (tasks[2].poll(), store.blpop(&["jobs"], MOMENT));
+        let latecomers = (tasks[2].poll(), store.blpop(&["jobs"], Duration::ZERO));
         let served = [tasks[0].poll(), tasks[1].poll()];
         let was_last_woken = tasks[2].was_woken();
         if start.elapsed() >= TURN {
