@@ -137,7 +137,7 @@ impl<'a, B: Backend> Io<'a, B> {
             if !self.is_direct() {
                 access.defer_commit();
             }
-            let written = (access.write(key, write), access.uncommitted());
+            let written = (access.write_often(key, write), access.uncommitted());
             access.finish(written)
         };
         match output {

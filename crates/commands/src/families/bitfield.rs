@@ -4,7 +4,7 @@ use shardis_keyspace::{Access, Error, Kind, Result};
 
 use crate::Key;
 use crate::families::bitmap::byte_of;
-use crate::families::string::get_with;
+use crate::families::string::with_string;
 
 /// An integer within a string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,7 +155,7 @@ fn written_len(ops: &[BitFieldOp]) -> Result<Option<usize>> {
 fn bitfield(access: &mut Access<'_>, key: &[u8], ops: &[BitFieldOp]) -> Result<Vec<Option<i64>>> {
     let Some(len) = written_len(ops)? else {
         let read = |bytes: &[u8]| ops.iter().map(|op| Some(op.field().get(bytes))).collect();
-        return Ok(get_with(access, key, read)?.unwrap_or_else(|| read(&[])));
+        return Ok(with_string(access, key, read)?.unwrap_or_else(|| read(&[])));
     };
     access.write(key, |slot| {
         let mut has_changed = slot.string()?.is_none_or(|old| old.len() < len);

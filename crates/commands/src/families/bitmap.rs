@@ -6,7 +6,7 @@ use shardis_keyspace::{Access, Data, Entry, Error, Kind, MAX_STRING_BYTES, Resul
 use smallvec::SmallVec;
 
 use crate::families::key::put;
-use crate::families::string::get_with;
+use crate::families::string::with_string;
 use crate::{Key, Span};
 
 /// The unit of the indexes in a range.
@@ -65,7 +65,7 @@ commands! {
         sends |r| r.on("GETBIT", &key).arg(offset).ask(),
         runs |a| {
             let at = byte_of(offset)?;
-            Ok(get_with(a, key.as_ref(), |bytes| is_set(bytes.get(at), offset))?.unwrap_or(false))
+            Ok(with_string(a, key.as_ref(), |bytes| is_set(bytes.get(at), offset))?.unwrap_or(false))
         };
 
     /// `SETBIT`: sets or clears the bit at `offset`, extending the string, and returns the old bit.
@@ -81,7 +81,7 @@ commands! {
     BitCount: fn bitcount<K: Key, R: Into<Span>>(key: K, range: R, unit: BitUnit) -> u64,
         uses |f| f.reads(key, Kind::String),
         sends |r| r.on("BITCOUNT", &key).span(range).unit(unit).ask(),
-        runs |a| Ok(get_with(a, key.as_ref(), |bytes| count(bytes, range.into(), unit))?.unwrap_or(0));
+        runs |a| Ok(with_string(a, key.as_ref(), |bytes| count(bytes, range.into(), unit))?.unwrap_or(0));
 
     /// `BITPOS`: returns the offset of the first bit equal to `bit`, from index `start` up to and
     /// including `stop`. With no `stop`, the search for a clear bit goes on past the end of the
@@ -96,7 +96,7 @@ commands! {
             })
         },
         runs |a| {
-            let found = get_with(a, key.as_ref(), |bytes| find(bytes, bit, (start, stop), unit))?;
+            let found = with_string(a, key.as_ref(), |bytes| find(bytes, bit, (start, stop), unit))?;
             Ok(found.unwrap_or((!bit).then_some(0)))
         };
 

@@ -6,7 +6,7 @@ use shardis_bloom::{Error as BloomError, Filter, Info, Options};
 use shardis_keyspace::{Access, Error, Kind, Result, Slot};
 
 use crate::arguments::with_bytes;
-use crate::families::string::get_with;
+use crate::families::string::with_string;
 use crate::{Key, ToValue};
 
 /// The size of a default filter. It is computed once, because that takes longer than adding an
@@ -115,7 +115,7 @@ fn view<T>(
     key: &[u8],
     read: impl FnOnce(Filter<&[u8]>) -> T,
 ) -> Result<Option<T>> {
-    Ok(get_with(access, key, |bytes| Filter::open(bytes).map(read))?.transpose()?)
+    Ok(with_string(access, key, |bytes| Filter::open(bytes).map(read))?.transpose()?)
 }
 
 fn add_many(

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use shardis_keyspace::{Access, Error, Kind, Result};
+use shardis_keyspace::{Access, Error, Kind, Result, Slot};
 
 use crate::command::Sealed;
 use crate::families::string::set_if;
@@ -197,7 +197,7 @@ commands! {
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
         notifies &"incrby",
         sends |r| r.on("INCR", &key).ask(),
-        runs |a| update(a, key.as_ref(), |old: i64| old.plus(1));
+        runs |a| add_integer(a, key.as_ref(), 1, Sign::Plus);
 
     /// `DECR`: subtracts one, and returns the result.
     #[doc(alias = "DECR")]
@@ -205,7 +205,7 @@ commands! {
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
         notifies &"incrby",
         sends |r| r.on("DECR", &key).ask(),
-        runs |a| update(a, key.as_ref(), |old: i64| old.minus(1));
+        runs |a| add_integer(a, key.as_ref(), 1, Sign::Minus);
 
     /// `INCRBY`: adds `by`, and returns the result.
     #[doc(alias = "INCRBY")]
@@ -213,7 +213,7 @@ commands! {
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
         notifies &"incrby",
         sends |r| r.on("INCRBY", &key).arg(by).ask(),
-        runs |a| update(a, key.as_ref(), |old: i64| old.plus(by));
+        runs |a| add_integer(a, key.as_ref(), by, Sign::Plus);
 
     /// `DECRBY`: subtracts `by`, and returns the result.
     #[doc(alias = "DECRBY")]
@@ -221,7 +221,7 @@ commands! {
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
         notifies &"incrby",
         sends |r| r.on("DECRBY", &key).arg(by).ask(),
-        runs |a| update(a, key.as_ref(), |old: i64| old.minus(by));
+        runs |a| add_integer(a, key.as_ref(), by, Sign::Minus);
 
     /// `INCRBYFLOAT`: adds `by`, and returns the result. It stores the same digits as Redis.
     #[doc(alias = "INCRBYFLOAT")]
@@ -229,7 +229,7 @@ commands! {
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
         notifies &"incrbyfloat",
         sends |r| r.on("INCRBYFLOAT", &key).arg(by).then(LongDouble::to_f64),
-        runs |a| update(a, key.as_ref(), |old: LongDouble| old.plus(by.into())).map(LongDouble::to_f64);
+        runs |a| add_float(a, key.as_ref(), by.into()).map(LongDouble::to_f64);
 
     /// `INCRBYFLOAT`: works like `incr_by_float`, with the full precision of a [`LongDouble`].
     #[doc(alias = "INCRBYFLOAT")]
@@ -237,7 +237,7 @@ commands! {
         uses |f| f.grows(key, Kind::String, NUMBER_BYTES),
         notifies &"incrbyfloat",
         sends |r| r.on("INCRBYFLOAT", &key).arg(by).ask(),
-        runs |a| update(a, key.as_ref(), |old: LongDouble| old.plus(by));
+        runs |a| add_float(a, key.as_ref(), by);
 
     /// `INCREX`: adds `by` within bounds, and changes the time to live in the same step.
     #[doc(alias = "INCREX")]
@@ -249,20 +249,37 @@ commands! {
         runs |a| increx(a, key.as_ref(), by, options);
 }
 
-#[inline]
-fn update<N: Number>(
-    access: &mut Access<'_>,
-    key: &[u8],
-    change: impl Fn(N) -> Result<N>,
-) -> Result<N> {
-    access.write(
+/// The least `i64` cannot be negated, so a subtraction cannot be passed as an addition.
+#[derive(Clone, Copy, PartialEq)]
+enum Sign {
+    Plus,
+    Minus,
+}
+
+#[inline(always)]
+fn number_in<N: Number>(slot: &Slot<'_>) -> Result<N> {
+    slot.string()?.map_or(Ok(N::default()), N::parse)
+}
+
+fn add_integer(access: &mut Access<'_>, key: &[u8], by: i64, sign: Sign) -> Result<i64> {
+    access.write_often(
         key,
         #[inline(always)]
         |slot| {
-            let new = change(slot.string()?.map_or(Ok(N::default()), N::parse)?)?;
-            slot.put_string(new.spell(&mut Spelling::default()), slot.deadline()).map(|()| new)
+            let old: i64 = number_in(slot)?;
+            let new = if sign == Sign::Plus { old.plus(by) } else { old.minus(by) }?;
+            slot.put_string_often(new.spell(&mut Spelling::default()), slot.deadline())?;
+            Ok(new)
         },
     )
+}
+
+fn add_float(access: &mut Access<'_>, key: &[u8], by: LongDouble) -> Result<LongDouble> {
+    access.write(key, |slot| {
+        let new = number_in::<LongDouble>(slot)?.plus(by)?;
+        slot.put_string(&new.to_bytes(), slot.deadline())?;
+        Ok(new)
+    })
 }
 
 fn increx<N: Number>(
@@ -280,7 +297,7 @@ fn increx<N: Number>(
     // Refuses an increment that is infinite or NaN.
     zero.plus(by)?;
     access.write(key, |slot| {
-        let old = slot.string()?.map_or(Ok(zero), N::parse)?;
+        let old = number_in::<N>(slot)?;
         zero.plus(old)?;
         let (value, is_bounded) = match old.plus(by) {
             Ok(sum) if sum > max => (max, true),

@@ -283,14 +283,14 @@ fn edit_field<R>(
     mut edit: impl FnMut(&mut Hash, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
 ) -> Result<R> {
     check_len(field.len().max(max_len))?;
-    access.write(
+    access.write_often(
         key,
         #[inline(always)]
         |slot| {
             slot.reclaim_fields([field].into_iter());
             let exactly = |hash: HashRef<'_>| field_growth(hash, field, new_len(hash.get(field)));
             let growth = slot.growth::<Hash>(field.len() + max_len + ELEMENT_OVERHEAD, exactly);
-            slot.edit(
+            slot.edit_often(
                 growth,
                 #[inline(always)]
                 |hash, limits, log| edit(hash, limits, log),

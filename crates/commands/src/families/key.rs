@@ -233,9 +233,8 @@ commands! {
         runs |a| a.swap_dbs(first, second);
 }
 
-#[inline]
 fn del(access: &mut Access<'_>, key: &[u8]) -> Result<bool> {
-    access.write(key, |slot| Ok(slot.remove()))
+    access.write_often(key, |slot| Ok(slot.remove()))
 }
 
 fn del_many(access: &mut Access<'_>, keys: &[&[u8]], in_background: bool) -> Result<usize> {

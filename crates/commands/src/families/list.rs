@@ -313,14 +313,14 @@ fn push(
 ) -> Result<usize> {
     elements.iter().try_for_each(|element| check_len(element.len()))?;
     access.name_event(push_event(end));
-    access.write(
+    access.write_often(
         key,
         #[inline(always)]
         |slot| {
             if !creates && !slot.exists() {
                 return Ok(0);
             }
-            slot.edit(
+            slot.edit_often(
                 growth(elements),
                 #[inline(always)]
                 |list: &mut List, _, log| {
@@ -351,7 +351,7 @@ pub(crate) fn pop(access: &mut Access<'_>, key: &[u8], end: End) -> Result<Optio
     // copied through the stack at each level of calls.
     let mut popped = None;
     access.name_event(pop_event(end));
-    access.edit(
+    access.edit_often(
         key,
         #[inline(always)]
         |list: &mut List, _, log| {

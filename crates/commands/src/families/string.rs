@@ -231,7 +231,7 @@ commands! {
     Digest: fn digest<K: Key>(key: K) -> Option<u64>,
         uses |f| f.reads(key, Kind::String),
         sends |r| r.on("GET", &key).then(|value: Option<Value>| value.as_deref().map(digest)),
-        runs |a| get_with(a, key.as_ref(), digest);
+        runs |a| with_string(a, key.as_ref(), digest);
 
     /// `MSET`: sets every key, in one step.
     #[doc(alias = "MSET")]
@@ -285,7 +285,7 @@ commands! {
     StrLen: fn strlen<K: Key>(key: K) -> usize,
         uses |f| f.reads(key, Kind::String),
         sends |r| r.on("STRLEN", &key).ask(),
-        runs |a| Ok(get_with(a, key.as_ref(), <[u8]>::len)?.unwrap_or(0));
+        runs |a| Ok(with_string(a, key.as_ref(), <[u8]>::len)?.unwrap_or(0));
 }
 
 fn uses_to_set<'f>(
@@ -315,8 +315,18 @@ fn get(access: &Access<'_>, key: &[u8]) -> Result<Option<Value>> {
     )
 }
 
+/// As [`get_with`], for the commands that are not worth its extra code.
+#[inline]
+pub(crate) fn with_string<T>(
+    access: &Access<'_>,
+    key: &[u8],
+    read: impl FnOnce(&[u8]) -> T,
+) -> Result<Option<T>> {
+    access.read(key, |entry| Ok(entry.map(Entry::string).transpose()?.map(read)))
+}
+
 #[inline(always)]
-pub(crate) fn get_with<T>(
+fn get_with<T>(
     access: &Access<'_>,
     key: &[u8],
     read: impl FnOnce(&[u8]) -> T,
@@ -369,29 +379,34 @@ fn mget_with(
 /// A `SET` with no options. It is the commonest write, so it has its own function with no options
 /// to check.
 fn set_plain(access: &mut Access<'_>, key: &[u8], value: &[u8]) -> Result<()> {
-    access.write(
+    access.write_often(
         key,
         #[inline(always)]
-        move |slot| slot.put_string(value, None),
+        move |slot| slot.put_string_often(value, None),
     )
 }
 
 fn set(access: &mut Access<'_>, key: &[u8], value: &[u8], options: SetOptions<'_>) -> Result<bool> {
-    access.write(
+    access.write_often(
         key,
         #[inline(always)]
-        move |slot| set_if(slot, value, options),
+        move |slot| set_if_often(slot, value, options),
     )
 }
 
-#[inline(always)]
+#[inline(never)]
 pub(crate) fn set_if(slot: &mut Slot<'_>, value: &[u8], options: SetOptions<'_>) -> Result<bool> {
+    set_if_often(slot, value, options)
+}
+
+#[inline(always)]
+fn set_if_often(slot: &mut Slot<'_>, value: &[u8], options: SetOptions<'_>) -> Result<bool> {
     let fate = options.ttl.fate(slot)?;
     let holds = options.condition.holds(slot)?;
     match fate {
         _ if !holds => {}
         Fate::Lives(deadline) => {
-            slot.put_string(value, deadline)?;
+            slot.put_string_often(value, deadline)?;
             if matches!(options.ttl, NewTtl::Set(_)) {
                 slot.add_event("expire");
             }
@@ -491,6 +506,7 @@ fn write_at(
 
 fn getrange(access: &Access<'_>, key: &[u8], span: Span) -> Result<Value> {
     let cut = |bytes: &[u8]| Value::new(&bytes[span.of_string(bytes.len())]);
-    let value = get_with(access, key, |bytes| (!span.is_reversed_from_end()).then(|| cut(bytes)))?;
+    let value =
+        with_string(access, key, |bytes| (!span.is_reversed_from_end()).then(|| cut(bytes)))?;
     Ok(value.flatten().unwrap_or_default())
 }

@@ -380,7 +380,7 @@ pub(crate) fn pop(
 ) -> Result<Option<(Value, f64)>> {
     let mut popped = None;
     access.name_event(from.pop_event());
-    access.edit(
+    access.edit_often(
         key,
         #[inline(always)]
         |zset: &mut ZSet, _, log| {

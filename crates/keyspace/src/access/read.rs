@@ -164,7 +164,6 @@ impl Access<'_> {
         })
     }
 
-    #[inline]
     fn live_entry<'s>(
         &'s self,
         db: Option<&'s Db>,

@@ -37,8 +37,33 @@ impl<F, R> Erased<F, R> {
 
 impl Access<'_> {
     /// Lends a key's slot to `write`, which makes its changes through the slot.
-    #[inline(always)]
+    #[inline]
     pub fn write<R>(
+        &mut self,
+        key: &[u8],
+        write: impl FnMut(&mut Slot<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let mut write = Erased { write, output: None };
+        self.run_write(key, &mut write)?;
+        Ok(write.into_output())
+    }
+
+    #[inline(never)]
+    fn run_write(&mut self, key: &[u8], write: &mut dyn Write) -> Result<()> {
+        let route = self.core.route(key);
+        if self.held.is_some() {
+            return self.run_held(route, key, write);
+        }
+        match self.lock_and_write(route, key, |slot| write.run(slot)) {
+            Some(()) if self.call.later.is_none() => Ok(()),
+            _ => self.finish_write(route, key, write),
+        }
+    }
+
+    /// As [`Self::write`], for the commonest commands. It saves some nanoseconds by inlining the locking and the
+    /// lookup, and each use adds seconds to a release build.
+    #[inline(always)]
+    pub fn write_often<R>(
         &mut self,
         key: &[u8],
         mut write: impl FnMut(&mut Slot<'_>) -> Result<R>,
@@ -147,8 +172,18 @@ impl Access<'_> {
     }
 
     /// Shorthand for [`Self::write`] and [`Slot::edit`], for an edit that adds nothing.
-    #[inline(always)]
+    #[inline]
     pub fn edit<C: Collection, R>(
+        &mut self,
+        key: &[u8],
+        mut edit: impl FnMut(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
+    ) -> Result<R> {
+        self.write(key, |slot| slot.edit(0, &mut edit))
+    }
+
+    /// As [`Self::edit`], by way of [`Self::write_often`].
+    #[inline(always)]
+    pub fn edit_often<C: Collection, R>(
         &mut self,
         key: &[u8],
         edit: impl FnMut(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
@@ -156,7 +191,7 @@ impl Access<'_> {
         self.grow(key, (0, |_| 0), edit)
     }
 
-    /// As [`Self::edit`], for an edit that adds what [`Slot::growth`] makes of `at_most` and `exactly`.
+    /// As [`Self::edit_often`], for an edit that adds what [`Slot::growth`] makes of `at_most` and `exactly`.
     #[inline(always)]
     pub fn grow<C: Collection, R>(
         &mut self,
@@ -164,11 +199,11 @@ impl Access<'_> {
         (at_most, exactly): (usize, impl Fn(C::Ref<'_>) -> usize),
         mut edit: impl FnMut(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
     ) -> Result<R> {
-        self.write(
+        self.write_often(
             key,
             #[inline(always)]
             move |slot| {
-                slot.edit(
+                slot.edit_often(
                     slot.growth::<C>(at_most, &exactly),
                     #[inline(always)]
                     |collection, thresholds, log| edit(collection, thresholds, log),

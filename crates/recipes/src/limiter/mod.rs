@@ -228,7 +228,9 @@ impl<B: Backend> RateLimiter<B> {
         if !slot.exists() {
             let mut bytes = Vec::new();
             bucket::apply(&mut bytes, &writes);
-            return slot.put_string(&bytes, Some(deadline.max(now_ms + 1))).map(|()| decision);
+            return slot
+                .put_string_often(&bytes, Some(deadline.max(now_ms + 1)))
+                .map(|()| decision);
         }
         slot.edit_string(bucket::len_for(&writes), |bytes, log| {
             for &(offset, entry) in &writes {

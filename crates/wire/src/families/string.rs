@@ -150,6 +150,11 @@ fn comparison<'a>(word: &[u8], arg: &'a [u8]) -> Option<(Condition<'a>, bool)> {
     })
 }
 
+/// Fails for a key of another kind.
+fn has_string(cx: &mut Context<'_, '_>, key: &[u8]) -> Outcome<bool> {
+    Ok(cx.run(cmd::get_with(key, |_| ()))?.is_some())
+}
+
 fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     if let [_, key, value] = a {
         return cx.answer(cmd::set(key, value));
@@ -160,8 +165,7 @@ fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     if let Some((compared, is_valid)) =
         given.comparison.and_then(|(word, arg)| comparison(word, arg))
     {
-        let old = || cmd::get_with(a[1], |_| ());
-        if !is_valid && condition != Condition::Absent && cx.run(old())?.is_some() {
+        if !is_valid && condition != Condition::Absent && has_string(cx, a[1])? {
             return Err(BAD_DIGEST.into());
         }
         // Redis takes NX or XX after a comparison, and then needs both to hold.
@@ -169,7 +173,7 @@ fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         condition = match condition {
             Condition::Always => compared,
             Condition::Absent if holds_if_absent || cx.run(cmd::exists(a[1]))? => Condition::Absent,
-            Condition::Present if cx.run(old())?.is_some() => compared,
+            Condition::Present if has_string(cx, a[1])? => compared,
             // The two cannot both hold, so use a digest that no string is known to have.
             _ => Condition::Digest(0),
         };
@@ -185,7 +189,7 @@ fn set(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
 fn getex(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
     match Given::parse(&a[2..], &[UNITS, &["persist"]])?.ttl(NewTtl::Keep) {
         Ok(ttl) => cx.answer(cmd::getex(a[1], ttl)),
-        Err(failure) if cx.run(cmd::get_with(a[1], |_| ()))?.is_some() => Err(failure),
+        Err(failure) if has_string(cx, a[1])? => Err(failure),
         Err(_) => cx.reply(None::<Value>),
     }
 }
@@ -206,10 +210,7 @@ fn delex(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {
         },
         _ => return Err(Failure::Arity),
     };
-    match cx.run(cmd::get_with(a[1], |_| ())).map_err(not_a_string)? {
-        Some(()) => Err(problem.into()),
-        None => cx.reply(false),
-    }
+    if has_string(cx, a[1]).map_err(not_a_string)? { Err(problem.into()) } else { cx.reply(false) }
 }
 
 fn msetex(cx: &mut Context<'_, '_>, a: Args<'_>) -> Outcome {

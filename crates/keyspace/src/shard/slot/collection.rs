@@ -23,6 +23,29 @@ thread_local! {
     static SCRATCH: Cell<HeapVec<u8>> = Cell::default();
 }
 
+/// An edit whose closure's type is erased, so that the code around it is compiled once for each kind of collection.
+trait Edit<C> {
+    /// Returns whether it changed anything.
+    fn run(&mut self, collection: &mut C, limits: &Thresholds, log: &mut Log<'_>) -> Result<bool>;
+}
+
+/// A closure until it has run, and then its output.
+struct Erased<F, R> {
+    edit: Option<F>,
+    output: Option<R>,
+}
+
+impl<C, R, F: FnOnce(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>> Edit<C>
+    for Erased<F, R>
+{
+    fn run(&mut self, collection: &mut C, limits: &Thresholds, log: &mut Log<'_>) -> Result<bool> {
+        let (output, has_changed) =
+            self.edit.take().expect("it runs once")(collection, limits, log)?;
+        self.output = Some(output);
+        Ok(has_changed)
+    }
+}
+
 impl Slot<'_> {
     /// The `growth` to pass to [`Self::edit`]. It is the cheap bound `at_most` if the shard has
     /// that much to spare. Otherwise `exactly` computes it from the current collection.
@@ -42,8 +65,27 @@ impl Slot<'_> {
     /// Lends the key's collection to `edit`, which may add about `growth` bytes. `edit` must log
     /// what it does, and return its result and whether it changed anything. An absent key starts as
     /// an empty collection.
-    #[inline(always)]
+    #[inline]
     pub fn edit<C: Collection, R>(
+        &mut self,
+        growth: usize,
+        edit: impl FnOnce(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,
+    ) -> Result<R> {
+        let mut edit = Erased { edit: Some(edit), output: None };
+        self.run_edit(growth, &mut edit)?;
+        Ok(edit.output.expect("the edit has succeeded"))
+    }
+
+    #[inline(never)]
+    fn run_edit<C: Collection>(&mut self, growth: usize, edit: &mut dyn Edit<C>) -> Result<()> {
+        self.edit_often(growth, |collection, limits, log| {
+            Ok(((), edit.run(collection, limits, log)?))
+        })
+    }
+
+    /// As [`Self::edit`], inlined as [`Access::write_often`](crate::Access::write_often) is.
+    #[inline(always)]
+    pub fn edit_often<C: Collection, R>(
         &mut self,
         growth: usize,
         edit: impl FnOnce(&mut C, &Thresholds, &mut Log<'_>) -> Result<(R, bool)>,

@@ -11,8 +11,14 @@ use crate::shard::call::HUGE_BYTES;
 
 impl Slot<'_> {
     /// Replaces the key's value, of any kind, and its deadline.
-    #[inline(always)]
+    #[inline(never)]
     pub fn put_string(&mut self, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
+        self.put_string_often(bytes, deadline)
+    }
+
+    /// As [`Self::put_string`], inlined as [`Access::write_often`](crate::Access::write_often) is.
+    #[inline(always)]
+    pub fn put_string_often(&mut self, bytes: &[u8], deadline: Option<u64>) -> Result<()> {
         // Most overwrites keep the record's length, and so need no accounting.
         if deadline.is_none() && self.place.overwrite(Kind::String, bytes) {
             self.gate.changed(self.key);
