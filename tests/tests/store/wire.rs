@@ -113,6 +113,25 @@ fn a_full_store_can_be_read_and_emptied_alone_and_in_a_transaction() {
 }
 
 #[test]
+fn a_pop_with_a_count_never_gives_an_empty_array_beside_a_pusher() {
+    let store = Store::new();
+    let mut client = Local::new(&store);
+    std::thread::scope(|scope| {
+        let pusher = scope.spawn(|| {
+            for _ in 0..5_000 {
+                store.rpush("jobs", "job").and(store.del("jobs")).unwrap();
+            }
+        });
+        while !pusher.is_finished() {
+            assert_ne!(say(&mut client, "lpop jobs 2"), "*0\r\n");
+        }
+    });
+    assert_eq!(say(&mut client, "lpop jobs 0"), "*-1\r\n");
+    store.rpush("jobs", "job").unwrap();
+    assert_eq!(say(&mut client, "lpop jobs 0"), "*0\r\n");
+}
+
+#[test]
 fn settings_that_would_not_work_are_refused() {
     let mut client = Local::new(&Store::new());
     for setting in [

@@ -1,6 +1,6 @@
 //! Lists.
 
-use shardis_commands::{Command, PosOptions, Side, cmd};
+use shardis_commands::{Command, Key, PosOptions, Side, cmd};
 use shardis_keyspace::{Error, Kind, Value};
 use shardis_list::End;
 
@@ -21,12 +21,12 @@ pub(super) static SPECS: &[DataCommand] = &[
     spec("rpushx", -3, GROWS, KEY, |cx, a| cx.answer(cmd::rpushx_many(a[1], &a[2..]))),
     spec("lpop", -2, WRITES, KEY, |cx, a| match a {
         [_, key] => cx.answer(cmd::lpop(key)),
-        [_, key, n] => answer_popped(cx, key, cmd::lpop_many(key, count(n)?)),
+        [_, key, n] => answer_popped(cx, key, count(n)?, cmd::lpop_many),
         _ => Err(Failure::Arity),
     }),
     spec("rpop", -2, WRITES, KEY, |cx, a| match a {
         [_, key] => cx.answer(cmd::rpop(key)),
-        [_, key, n] => answer_popped(cx, key, cmd::rpop_many(key, count(n)?)),
+        [_, key, n] => answer_popped(cx, key, count(n)?, cmd::rpop_many),
         _ => Err(Failure::Arity),
     }),
     spec("lmpop", -4, WRITES, counted(1), |cx, a| {
@@ -82,13 +82,15 @@ pub(super) static SPECS: &[DataCommand] = &[
 ];
 
 /// Replies to a pop that has a count. As in Redis, a missing list gives a null, not an empty array.
-fn answer_popped(
+fn answer_popped<K: Key + Copy, C: Command<Output = Vec<Value>>>(
     cx: &mut Context<'_, '_>,
-    key: &[u8],
-    pop: impl Command<Output = Vec<Value>>,
+    key: K,
+    count: usize,
+    pop: fn(K, usize) -> C,
 ) -> Outcome {
-    let popped = cx.run(pop)?;
-    let existed = !popped.is_empty() || cx.run(cmd::exists(key))?;
+    let popped = cx.run(pop(key, count))?;
+    // No list is empty, so any other count tells by itself. A second look could see a later push.
+    let existed = if count == 0 { cx.run(cmd::exists(key))? } else { !popped.is_empty() };
     cx.reply(OrNullArray(existed.then_some(popped)))
 }
 
