@@ -273,7 +273,7 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
         (key, is_missing): (&[u8], bool),
         loader: impl Future<Output = Result<Option<V>, E>>,
     ) -> Result<Option<V>, E> {
-        let io = mode.on(&self.hasty);
+        let io = mode.on(&self.impatient);
         let mut load = match is_missing.then(|| self.begin_alone(key)).flatten() {
             Some(load) => load,
             None => match Box::pin(self.begin(io, key, is_missing)).await? {
@@ -303,7 +303,7 @@ impl<B: Backend, V, C: Codec<V>> Cache<B, V, C> {
     where
         F: Future<Output = Result<Vec<(I, V)>, E>>,
     {
-        let (io, arrived) = (mode.on(&self.hasty), Instant::now());
+        let (io, arrived) = (mode.on(&self.impatient), Instant::now());
         let keys: Vec<_> = ids.iter().map(|id| self.key(id)).collect();
         let (mut answers, mut pending) = (Vec::with_capacity(ids.len()), Vec::new());
         for (at, key) in keys.iter().enumerate() {

@@ -20,7 +20,7 @@ use crate::state::{Key, millis};
 pub struct Cache<B, V, C = Plain> {
     pub(super) backend: B,
     /// The same backend with few retries, for calls that a load can do without.
-    pub(super) hasty: B,
+    pub(super) impatient: B,
     pub(super) settings: Arc<Settings>,
     pub(super) ttl_of: Option<Hook<V, Duration>>,
     pub(super) weigher: Option<Hook<V, usize>>,
@@ -104,7 +104,7 @@ impl<B: Backend, V, C> Cache<B, V, C> {
         let settings = Settings { prefix: prefix.into(), ..Settings::default() }.into();
         Self {
             backend: backend.clone(),
-            hasty: backend.impatient(),
+            impatient: backend.impatient(),
             settings,
             ttl_of: None,
             weigher: None,
@@ -119,10 +119,10 @@ impl<B: Backend, V, C> Cache<B, V, C> {
     where
         V: 'static,
     {
-        let Self { backend, hasty, settings, ttl_of, .. } = self;
+        let Self { backend, impatient, settings, ttl_of, .. } = self;
         let ttl_of =
             ttl_of.map(|ttl_of| Arc::new(move |value: &Arc<V>| ttl_of(value)) as Hook<_, _>);
-        Cache { backend, hasty, settings, ttl_of, weigher: None, codec: PhantomData }
+        Cache { backend, impatient, settings, ttl_of, weigher: None, codec: PhantomData }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
@@ -203,7 +203,7 @@ impl<B: Clone, V, C> Clone for Cache<B, V, C> {
     fn clone(&self) -> Self {
         Self {
             backend: self.backend.clone(),
-            hasty: self.hasty.clone(),
+            impatient: self.impatient.clone(),
             settings: self.settings.clone(),
             ttl_of: self.ttl_of.clone(),
             weigher: self.weigher.clone(),

@@ -2,7 +2,7 @@
 //! reports the same one as Redis. That is why some handlers check their key before their arguments.
 //!
 //! Each family's table is a `static`. The closures in a `const` would be compiled anew in each
-//! codegen unit that uses it, which makes this crate take four times as long to build.
+//! codegen unit that uses it, which doubles this crate's machine code.
 
 mod bitmap;
 mod blocking;
