@@ -64,7 +64,7 @@ pub struct Idempotence {
 
 /// The estimated heap bytes of a producer or of one entry name, including its slots in the maps.
 fn bytes_for(name: &[u8]) -> usize {
-    Name::heap_bytes_for(name) + 96
+    Name::heap_bytes_for(name) + 128
 }
 
 impl Idempotence {

@@ -6,17 +6,31 @@ use std::ops::Deref;
 
 use shardis_heap::SharedBytes;
 
-/// An immutable name. Clones share its bytes.
+/// The most bytes that fit in a `Name` without making it larger.
+const MAX_INLINE_BYTES: usize = 22;
+
+/// An immutable name. A short one is inline, so that comparing it follows no pointer. Clones of a
+/// long one share its bytes.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Name(SharedBytes);
+pub(crate) enum Name {
+    Inline { len: u8, bytes: [u8; MAX_INLINE_BYTES] },
+    Shared(SharedBytes),
+}
 
 impl Name {
-    pub fn new(bytes: &[u8]) -> Self {
-        Self(bytes.into())
+    #[inline]
+    pub fn new(name: &[u8]) -> Self {
+        if name.len() > MAX_INLINE_BYTES {
+            return Self::Shared(name.into());
+        }
+        let mut bytes = [0; _];
+        bytes[..name.len()].copy_from_slice(name);
+        Self::Inline { len: name.len() as u8, bytes }
     }
 
-    pub fn heap_bytes_for(bytes: &[u8]) -> usize {
-        SharedBytes::heap_bytes_for(bytes.len())
+    #[inline]
+    pub fn heap_bytes_for(name: &[u8]) -> usize {
+        if name.len() > MAX_INLINE_BYTES { SharedBytes::heap_bytes_for(name.len()) } else { 0 }
     }
 }
 
@@ -25,7 +39,10 @@ impl Deref for Name {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.0
+        match self {
+            Self::Inline { len, bytes } => &bytes[..usize::from(*len)],
+            Self::Shared(bytes) => bytes,
+        }
     }
 }
 

@@ -186,9 +186,11 @@ impl Stream {
         observer: &mut impl Observer,
     ) -> Result<(), Error> {
         let old = self.marks().max_deleted_id;
+        // No entry is past the current last id, so only a lower one needs the last block read.
+        let is_lowered = marks.last_id < self.marks().last_id;
         if marks.last_id < old.max(marks.max_deleted_id) {
             return Err(Error::BelowDeleted);
-        } else if self.range(..).next_back().is_some_and(|last| marks.last_id < last.id) {
+        } else if is_lowered && self.range(marks.last_id..).any(|it| marks.last_id < it.id) {
             return Err(Error::BelowLastEntry);
         } else if marks.entries_added < self.len() as u64 {
             return Err(Error::TooFewAdded);

@@ -8,7 +8,7 @@ use shardis_stream::*;
 
 const TEXTS: [&[u8]; 9] =
     [b"", b"a", b"b", b"0", b"-0", b"-17", b"007", b"999999999999999999", &[b'x'; 300]];
-const NAMES: [&[u8]; 2] = [b"one", b"two"];
+const NAMES: [&[u8]; 2] = [b"one", b"two, which is too long to be inline"];
 
 type Pairs = Vec<(Vec<u8>, Vec<u8>)>;
 
