@@ -1,11 +1,17 @@
 //! Positions, kept as the scores of a sorted set.
 
+use std::ops::ControlFlow;
+
 use shardis_geo::{Area, Position, Shape};
 use shardis_keyspace::{Access, Error, Kind, Result, Value};
 use shardis_zset::ZSetRef;
+use smallvec::SmallVec;
 
 use crate::families::zset::{view, zadd};
 use crate::{Effect, Key, ToValue, ZAddIf, ZAdded, families::zset_algebra};
+
+/// Up to this size, reading a whole set once is quicker than searching it for each cell.
+const FEW_MEMBERS: usize = 32;
 
 /// Where a search is centred.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -246,6 +252,24 @@ fn position_of(zset: ZSetRef<'_>, member: &impl ToValue) -> Option<Position> {
     zset.score(&member.to_bytes()).map(Position::from_score)
 }
 
+/// Visits the members in the cells that cover `area`, cell by cell.
+#[inline]
+fn for_each_near<'z>(
+    zset: ZSetRef<'z>,
+    area: &Area,
+    mut visit: impl FnMut((&'z [u8], f64)) -> ControlFlow<()>,
+) -> ControlFlow<()> {
+    let mut cells = area.score_ranges();
+    if zset.len() > FEW_MEMBERS {
+        return cells
+            .try_for_each(|cell| zset.range(zset.ranks_by_score(cell)).try_for_each(&mut visit));
+    }
+    let all: SmallVec<_, FEW_MEMBERS> = zset.iter().collect();
+    cells.try_for_each(|cell| {
+        all.iter().copied().filter(|(_, score)| cell.contains(score)).try_for_each(&mut visit)
+    })
+}
+
 fn find(access: &Access<'_>, key: &[u8], search: GeoSearch<'_>) -> Result<Vec<GeoMatch>> {
     search.check()?;
     view(access, key, |zset| {
@@ -256,20 +280,22 @@ fn find(access: &Access<'_>, key: &[u8], search: GeoSearch<'_>) -> Result<Vec<Ge
         };
         let area = Area::new(centre, search.shape);
         let count = search.count.unwrap_or(usize::MAX);
-        let near = area.score_ranges().flat_map(|scores| zset.range(zset.ranks_by_score(scores)));
-        let within = near.filter_map(|(member, score)| {
-            Some((area.distance_to(Position::from_score(score))?, member, score))
+        let mut found = SmallVec::<_, FEW_MEMBERS>::new();
+        let most = if search.stops_early() { count } else { usize::MAX };
+        let _ = for_each_near(zset, &area, |(member, score)| {
+            if let Some(distance) = area.distance_to(Position::from_score(score)) {
+                found.push((distance, member, score));
+            }
+            if found.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
-        let mut found: Vec<_> =
-            within.take(if search.stops_early() { count } else { usize::MAX }).collect();
         match search.order {
             GeoOrder::Nearest => found.sort_by(|a, b| a.0.total_cmp(&b.0)),
             GeoOrder::Farthest => found.sort_by(|a, b| b.0.total_cmp(&a.0)),
             GeoOrder::Any => {}
         }
         let owned =
-            |(distance, member, score)| GeoMatch { member: Value::new(member), distance, score };
-        Ok(found.into_iter().take(count).map(owned).collect())
+            |&(distance, member, score)| GeoMatch { member: Value::new(member), distance, score };
+        Ok(found.iter().take(count).map(owned).collect())
     })?
 }
 
