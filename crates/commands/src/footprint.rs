@@ -16,8 +16,6 @@ pub enum Effect<'a> {
     Edits(Kind),
     /// Leaves a value of this kind, whatever was there.
     Replaces(Kind),
-    /// Leaves a value of this kind if there was none.
-    Creates(Kind),
     /// May change a key of any kind, as setting a deadline does, and is taken to keep its kind.
     Retimes,
     /// Removes any kind of key.
@@ -34,6 +32,15 @@ pub(crate) struct Use<'a> {
     pub effect: Effect<'a>,
     /// An upper bound on the value's growth, as far as the arguments show it.
     pub bytes: usize,
+    pub guard: Option<Guard>,
+}
+
+/// The condition of a command that writes only if its keys all exist, or are all absent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Guard {
+    pub must_exist: bool,
+    /// How many uses the condition covers, starting with the one that has it.
+    pub uses: u32,
 }
 
 impl Use<'_> {
@@ -86,7 +93,7 @@ impl<'a> Footprint<'a> {
     /// Notes a key whose value grows by at most `bytes`.
     #[inline]
     pub fn add(&mut self, key: &'a impl Key, effect: Effect<'a>, bytes: usize) {
-        self.uses.push(Use { key: key.as_ref(), effect, bytes });
+        self.uses.push(Use { key: key.as_ref(), effect, bytes, guard: None });
     }
 
     /// Notes several keys that have the same `effect`, and whose values do not grow.
@@ -97,6 +104,18 @@ impl<'a> Footprint<'a> {
     /// Notes that the command uses keys that cannot be listed before it runs.
     pub fn unbounded(&mut self) {
         self.is_unbounded = true;
+    }
+
+    /// Runs `note`, whose writes happen only if its keys all exist or, if `must_exist` is false, are
+    /// all absent. With `None` they always happen.
+    #[inline]
+    pub(crate) fn guarded(&mut self, must_exist: Option<bool>, note: impl FnOnce(&mut Self)) {
+        let start = self.uses.len();
+        note(self);
+        let uses = (self.uses.len() - start) as u32;
+        if let (Some(must_exist), Some(first)) = (must_exist, self.uses.get_mut(start)) {
+            first.guard = Some(Guard { must_exist, uses });
+        }
     }
 
     pub(crate) fn reads(&mut self, key: &'a impl Key, kind: impl Into<Option<Kind>>) {

@@ -2,7 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use shardis::{Error, Eviction, Kind, Store, cmd, prelude::*};
+use shardis::list::End::Left;
+use shardis::{Error, Eviction, Kind, SetOptions, Store, cmd, prelude::*};
 
 #[test]
 fn transfers_keep_their_total() {
@@ -116,4 +117,35 @@ fn room_is_made_before_anything_is_applied() {
     assert_eq!((result, runs), (Ok(()), 2));
     assert_eq!((store.get_as("count"), store.strlen("big")), (Ok(Some(1)), Ok(400_000)));
     assert!(store.stats().unwrap().bytes <= 1 << 20);
+}
+
+#[test]
+fn kinds_are_checked_as_a_conditional_write_will_leave_them() {
+    type Queue = fn(&mut shardis::Transaction<'_, '_>);
+    // The condition of each of these fails.
+    let writes: [Queue; _] = [
+        |tx| _ = tx.queue(cmd::rename_nx("text", "list")),
+        |tx| _ = tx.queue(cmd::copy("text", "list", false)),
+        |tx| _ = tx.queue(cmd::set_opts("none", 1, SetOptions::new().xx())),
+        |tx| _ = tx.queue(cmd::getset("none", 1, SetOptions::new().xx())),
+        |tx| _ = tx.queue(cmd::mset_nx(&[("none", 1), ("list", 1)])),
+        |tx| _ = tx.queue(cmd::msetex(&[("list", 1), ("none", 1)], SetOptions::new().xx())),
+    ];
+    for write in writes {
+        let store = Store::new();
+        store.set("text", 1).and(store.rpush("list", 1)).unwrap();
+        let followed_by = |then: Queue| {
+            store.transaction(&["text", "list", "none"], |tx| {
+                tx.queue(cmd::incr("text"));
+                write(tx);
+                then(tx);
+                Ok(())
+            })
+        };
+        let refusal = followed_by(|tx| _ = tx.queue(cmd::incr("list")));
+        assert!(matches!(refusal, Err(Error::WrongType { .. })), "{refusal:?}");
+        assert_eq!(store.get_as("text"), Ok(Some(1)));
+        assert_eq!(followed_by(|tx| _ = tx.queue(cmd::lmove("list", "none", Left, Left))), Ok(()));
+        assert_eq!((store.get_as("text"), store.llen("none")), (Ok(Some(2)), Ok(1)));
+    }
 }

@@ -36,7 +36,10 @@ commands! {
     /// true, `key` must be absent. If `expiry` has passed, nothing is stored.
     #[doc(alias = "RESTORE")]
     Restore: fn restore<'a, K: Key>(key: K, payload: &'a [u8], expiry: Option<Expiry>, replace: bool) -> (),
-        uses |f| f.add(key, shardis_rdb::kind_of(payload).map_or(Effect::Retimes, Effect::Replaces), payload.len()),
+        uses |f| {
+            let effect = shardis_rdb::kind_of(payload).map_or(Effect::Retimes, Effect::Replaces);
+            f.guarded((!replace).then_some(false), |f| f.add(key, effect, payload.len()))
+        },
         notifies &"restore",
         sends |r| {
             let at = expiry.map(|it| if it == Expiry::InMs(0) { Expiry::AtMs(0) } else { it });

@@ -112,7 +112,10 @@ commands! {
     /// renamed.
     #[doc(alias = "RENAMENX")]
     RenameNx: fn rename_nx<K: Key, L: Key>(from: K, to: L) -> bool,
-        uses |f| { f.add(to, Effect::Takes(from.as_ref()), 0); f.add(from, Effect::Retimes, 0) },
+        uses |f| {
+            f.guarded(Some(false), |f| f.add(to, Effect::Takes(from.as_ref()), 0));
+            f.add(from, Effect::Retimes, 0)
+        },
         sends |r| r.on("RENAMENX", &from).key(&to).ask(),
         runs |a| rename(a, from.as_ref(), to.as_ref(), false);
 
@@ -121,7 +124,10 @@ commands! {
     /// the copy until either is changed.
     #[doc(alias = "COPY")]
     CopyKey: fn copy<K: Key, L: Key>(from: K, to: L, replace: bool) -> bool,
-        uses |f| { f.reads(from, None); f.add(to, Effect::Copies(from.as_ref()), 0) },
+        uses |f| {
+            f.reads(from, None);
+            f.guarded((!replace).then_some(false), |f| f.add(to, Effect::Copies(from.as_ref()), 0))
+        },
         notifies &"copy_to",
         sends |r| r.on("COPY", &from).key(&to).flag(replace, "REPLACE").ask(),
         runs |a| copy(a, from.as_ref(), (a.db(), to.as_ref()), replace);

@@ -41,12 +41,18 @@ impl Condition<'_> {
         })
     }
 
-    fn effect(self) -> Effect<'static> {
+    /// Whether the condition needs the key to exist, or to be absent, if it needs either.
+    fn must_exist(self) -> Option<bool> {
         match self {
-            Self::Always | Self::Present => Effect::Replaces(Kind::String),
-            Self::Absent => Effect::Creates(Kind::String),
-            _ => Effect::Grows(Kind::String),
+            Self::Absent => Some(false),
+            Self::Present | Self::Equal(_) | Self::Digest(_) => Some(true),
+            Self::Always | Self::NotEqual(_) | Self::NotDigest(_) => None,
         }
+    }
+
+    /// Whether the condition looks at the value, which must then be a string.
+    fn compares(self) -> bool {
+        !matches!(self, Self::Always | Self::Absent | Self::Present)
     }
 }
 
@@ -161,7 +167,7 @@ commands! {
     /// `SET`: replaces whatever `key` holds, and removes its time to live.
     #[doc(alias = "SET")]
     Set: fn set<K: Key, V: ToValue>(key: K, value: V) -> (),
-        uses |f| uses_to_set(f, key, value, Condition::Always),
+        uses |f| uses_to_set(f, [(key, value)], Condition::Always),
         notifies &"set",
         sends |r| r.on("SET", &key).arg(value).ask(),
         runs |a| set_plain(a, key.as_ref(), &value.to_bytes());
@@ -169,7 +175,7 @@ commands! {
     /// `SETEX`: works like `set`, and makes the key expire after a `Duration` or at a `SystemTime`.
     #[doc(alias("SETEX", "PSETEX"))]
     SetEx: fn set_ex<K: Key, V: ToValue, E: Into<Expiry>>(key: K, value: V, expiry: E) -> (),
-        uses |f| uses_to_set(f, key, value, Condition::Always),
+        uses |f| uses_to_set(f, [(key, value)], Condition::Always),
         notifies &"set",
         sends |r| r.on("SET", &key).arg(value).set_options(SetOptions::new().expire(expiry)).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), SetOptions::new().expire(expiry)).map(drop);
@@ -177,7 +183,7 @@ commands! {
     /// `SETNX`: sets `key` if it is absent, and returns whether it was set.
     #[doc(alias = "SETNX")]
     SetNx: fn set_nx<K: Key, V: ToValue>(key: K, value: V) -> bool,
-        uses |f| uses_to_set(f, key, value, Condition::Absent),
+        uses |f| uses_to_set(f, [(key, value)], Condition::Absent),
         notifies &"set",
         sends |r| r.on("SETNX", &key).arg(value).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), SetOptions::new().nx());
@@ -185,7 +191,7 @@ commands! {
     /// `SET` with options: sets `key` if the condition holds, and returns whether it held.
     #[doc(alias = "SET")]
     SetOpts: fn set_opts<'a, K: Key, V: ToValue>(key: K, value: V, options: SetOptions<'a>) -> bool,
-        uses |f| uses_to_set(f, key, value, options.condition),
+        uses |f| uses_to_set(f, [(key, value)], options.condition),
         notifies &"set",
         sends |r| r.on("SET", &key).arg(value).set_options(options).ask(),
         runs |a| set(a, key.as_ref(), &value.to_bytes(), options);
@@ -194,7 +200,7 @@ commands! {
     /// old string, whether or not the condition held.
     #[doc(alias("SET", "GETSET"))]
     GetSet: fn getset<'a, K: Key, V: ToValue>(key: K, value: V, options: SetOptions<'a>) -> Option<Value>,
-        uses |f| f.grows(key, Kind::String, value.to_bytes().len()),
+        uses |f| f.guarded(options.condition.must_exist(), |f| f.grows(key, Kind::String, value.to_bytes().len())),
         notifies &"set",
         sends |r| r.on("SET", &key).arg(value).set_options(options).arg("GET").ask(),
         runs |a| getset(a, key.as_ref(), &value.to_bytes(), options);
@@ -218,9 +224,10 @@ commands! {
     /// `DELEX`: removes `key` if `condition` holds, and returns whether the key was removed.
     #[doc(alias = "DELEX")]
     DelEx: fn delex<'a, K: Key>(key: K, condition: Condition<'a>) -> bool,
-        uses |f| match condition.effect() {
-            Effect::Grows(kind) => f.edits(key, kind),
-            _ => f.add(key, Effect::Retimes, 0),
+        uses |f| match condition {
+            Condition::Always | Condition::Present => f.add(key, Effect::Removes, 0),
+            Condition::Absent => f.add(key, Effect::Retimes, 0),
+            _ => f.edits(key, Kind::String),
         },
         notifies &"del",
         sends |r| r.delete_if(key.as_ref(), condition).ask(),
@@ -236,7 +243,7 @@ commands! {
     /// `MSET`: sets every key, in one step.
     #[doc(alias = "MSET")]
     MSet: fn mset<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> (),
-        uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, Condition::Always)),
+        uses |f| uses_to_set(f, pairs.iter().map(|(key, value)| (key, value)), Condition::Always),
         notifies &"set",
         sends |r| r.name("MSET").key_pairs(pairs).or("", 1).ask(),
         runs |a| with_entries(pairs, |pairs| mset(a, pairs, SetOptions::new()).map(drop));
@@ -244,7 +251,7 @@ commands! {
     /// `MSETNX`: sets every key if all are absent, and returns whether they were set.
     #[doc(alias = "MSETNX")]
     MSetNx: fn mset_nx<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)]) -> bool,
-        uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, Condition::Absent)),
+        uses |f| uses_to_set(f, pairs.iter().map(|(key, value)| (key, value)), Condition::Absent),
         notifies &"set",
         sends |r| r.name("MSETNX").key_pairs(pairs).or("", 1).ask(),
         runs |a| with_entries(pairs, |pairs| mset(a, pairs, SetOptions::new().nx()));
@@ -252,7 +259,7 @@ commands! {
     /// `MSETEX`: sets every key if the condition holds for all, and returns whether they were set.
     #[doc(alias = "MSETEX")]
     MSetEx: fn msetex<'a, K: Key, V: ToValue>(pairs: &'a [(K, V)], options: SetOptions<'a>) -> bool,
-        uses |f| pairs.iter().for_each(|(key, value)| uses_to_set(f, key, value, options.condition)),
+        uses |f| uses_to_set(f, pairs.iter().map(|(key, value)| (key, value)), options.condition),
         notifies &"set",
         sends |r| r.name("MSETEX").arg(pairs.len()).key_pairs(pairs).set_options(options).or("", 1).ask(),
         runs |a| with_entries(pairs, |pairs| mset(a, pairs, options));
@@ -288,13 +295,15 @@ commands! {
         runs |a| Ok(with_string(a, key.as_ref(), <[u8]>::len)?.unwrap_or(0));
 }
 
-fn uses_to_set<'f>(
+fn uses_to_set<'f, K: Key + 'f, V: ToValue + 'f>(
     f: &mut Footprint<'f>,
-    key: &'f impl Key,
-    value: &impl ToValue,
+    pairs: impl IntoIterator<Item = (&'f K, &'f V)>,
     when: Condition,
 ) {
-    f.add(key, when.effect(), value.to_bytes().len());
+    let effect = if when.compares() { Effect::Grows } else { Effect::Replaces }(Kind::String);
+    f.guarded(when.must_exist(), |f| {
+        pairs.into_iter().for_each(|(key, value)| f.add(key, effect, value.to_bytes().len()))
+    });
 }
 
 fn digest(bytes: &[u8]) -> u64 {

@@ -3,6 +3,7 @@
 use shardis_keyspace::{Error, Kind, Result, Room};
 use smallvec::SmallVec;
 
+use crate::footprint::Use;
 use crate::{Effect, Footprint};
 
 #[derive(Clone, Copy, Default)]
@@ -25,11 +26,22 @@ pub(super) fn rehearse(
 ) -> Result<Room> {
     let mut states: SmallVec<_, 8> = std::iter::repeat_n(KeyState::default(), keys).collect();
     let mut need = Room::default();
-    for used in &footprint.uses {
+    // The uses before this index belong to a command whose condition fails.
+    let mut skipped_until = 0;
+    for (index, used) in footprint.uses.iter().enumerate() {
         let kind_of = |state: KeyState, key| match state.kind {
             Some(kind) => Ok(kind),
             None => look(key).map(|found| found.map(|(kind, _)| kind)),
         };
+        if let Some(guard) = used.guard {
+            let end = index + guard.uses as usize;
+            for Use { key, .. } in &footprint.uses[index..end] {
+                if kind_of(states[number_of(key)?], *key)?.is_some() != guard.must_exist {
+                    skipped_until = end;
+                }
+            }
+        }
+        let is_skipped = index < skipped_until;
         let own = number_of(used.key)?;
         let old = kind_of(states[own], used.key)?;
         let mut bytes = used.bytes;
@@ -42,7 +54,6 @@ pub(super) fn rehearse(
         let new = match used.effect {
             Effect::Reads(_) | Effect::Edits(_) | Effect::Retimes => old,
             Effect::Grows(kind) | Effect::Replaces(kind) => Some(kind),
-            Effect::Creates(kind) => old.or(Some(kind)),
             Effect::Removes => None,
             Effect::Copies(source) => {
                 bytes += look(source)?.map_or(0, |(_, bytes)| bytes);
@@ -51,11 +62,14 @@ pub(super) fn rehearse(
             Effect::Takes(source) => {
                 let from = number_of(source)?;
                 let kind = kind_of(states[from], source)?.ok_or(Error::NoSuchKey)?;
-                states[from].kind = Some(None);
-                states[own].is_counted = true;
+                if !is_skipped {
+                    states[from].kind = Some(None);
+                    states[own].is_counted = true;
+                }
                 Some(kind)
             }
         };
+        let new = if is_skipped { old } else { new };
         let is_new = old.is_none() && new.is_some() && !states[own].is_counted;
         states[own].is_counted |= is_new;
         need += if is_new { Room::new_key(used.key, bytes) } else { Room::bytes(bytes) };
