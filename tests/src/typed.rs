@@ -246,7 +246,7 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         b.httl(&h, &words).map(|it| it.len()); b.hgetex(&h, valid(ttl), &words); b.hsetex(&h, valid(ttl), fields_if, &pairs);
         b.hscan(&h, "*").collect::<Result<_>>().map(sorted);
         b.lpush(&l, w); b.rpush(&l, w); b.lpush_many(&l, &words); b.rpush_many(&l, &words); b.lpushx(&l, w); b.rpushx(&l, w); b.lpushx_many(&l, &words); b.rpushx_many(&l, &words);
-        b.lpop(&l); b.rpop(&l); b.lpop_many(&l, n); b.rpop_many(&l, n); b.lmpop(&[&l, &l2], end, n + 1); b.lmove(&l, &l2, end, to);
+        b.lpop(&l); b.rpop(&l); b.lpop_many(&l, n); b.rpop_many(&l, n); b.lmpop(&[&l, &l2][..n.min(2)], end, n + 1); b.lmove(&l, &l2, end, to);
         b.llen(&l); b.lindex(&l, i); b.lrange(&l, i..j); b.lrange_with(&l, i.., |it| it.map(<[u8]>::to_vec).collect::<Vec<_>>());
         b.lpos(&l, w); b.lpos_many(&l, w, PosOptions::new().starting_from(end).skip(flag.into()).count(n).max_len(4)); b.lset(&l, i, w);
         b.linsert(&l, if flag { Side::After } else { Side::Before }, w, v); b.lrem(&l, i, w); b.ltrim(&l, i..=j);
@@ -258,7 +258,7 @@ pub fn call(b: &impl Backend, seed: u64) -> (&'static str, Result<String>) {
         b.sscan(&t, "a*").collect::<Result<_>>().map(sorted);
         b.zadd(&z, w, score); b.zadd_many(&z, &scored, zadd); b.zincr_by(&z, w, 0.0 - score); b.zadd_incr(&z, w, 1.0, zadd); b.zscore(&z, w);
         b.zmscore(&z, &words); b.zrank(&z, w); b.zrevrank(&z, w); b.zrank_withscore(&z, w, from); b.zcard(&z); b.zrem(&z, w);
-        b.zrem_many(&z, &words); b.zpopmin(&z); b.zpopmax(&z); b.zpop_many(&z, from, n); b.zmpop(&[&z, &z2], from, n + 1);
+        b.zrem_many(&z, &words); b.zpopmin(&z); b.zpopmax(&z); b.zpop_many(&z, from, n); b.zmpop(&[&z, &z2][..n.min(2)], from, n + 1);
         b.zrandmember(&z).map(|it| it.is_some()); b.zrandmember_many(&z, sample).map(|it| it.len()); b.zrange(&z, i..j); b.zrevrange(&z, i..);
         b.zrange_by_score(&z, score..); b.zrange_opts(&z, range.limit(1, n)); b.zrange_with(&z, range, |it| it.map(|it| it.1).collect::<Vec<_>>());
         b.zrangestore(&z, &z2, range); b.zcount(&z, ..score); b.zcount_opts(&z, range.limit(1, n)); b.zremrange(&z, range);

@@ -99,6 +99,21 @@ fn the_suite_passes_on_a_store_and_on_one_that_is_served() {
 }
 
 #[test]
+fn a_call_that_a_server_has_no_words_for_is_unsupported() {
+    let server = Store::new().serve("127.0.0.1:0").unwrap();
+    let remote = Remote::connect(&format!("redis://{}", server.address())).unwrap();
+    let outcomes = [
+        remote.lmpop(&["list"], shardis::list::End::Left, 0).map(drop),
+        remote.bzmpop(&["zset"], shardis::zset::Extreme::Min, 0, MINUTE).map(drop),
+        remote.bf_madd("filter", &[""; 0]).map(drop),
+        remote.bf_insert("filter", &[""; 0], None).map(drop),
+    ];
+    for outcome in outcomes {
+        assert!(matches!(remote_error(outcome), RemoteError::Unsupported(_)));
+    }
+}
+
+#[test]
 #[ignore = "needs Redis and Valkey: run scripts/install-servers"]
 fn the_suite_passes_on_redis_valkey_a_sentinel_group_and_a_cluster() {
     let _alone = alone();

@@ -257,6 +257,14 @@ impl Request {
         self.arg((count as u64).min(i64::MAX as u64 / 2))
     }
 
+    /// The last option of `LMPOP` and its kin.
+    pub(crate) fn pop_count(&mut self, count: usize) -> &mut Self {
+        if count == 0 {
+            return self.lack("a pop of no elements from the first of several keys");
+        }
+        self.arg("COUNT").count(count)
+    }
+
     pub(crate) fn span(&mut self, span: impl Into<Span>) -> &mut Self {
         let Span { start, stop } = span.into();
         self.arg(start).arg(stop)
@@ -329,6 +337,16 @@ impl Request {
     /// As [`Self::or`], for a command that answers with a list.
     pub(crate) fn or_empty(&mut self, probe: &'static str) -> &mut Self {
         if self.has_empty_list { self.instead(probe, Some(Frame::List(Vec::new()))) } else { self }
+    }
+
+    /// As [`Self::or`], for a command with no keys that answers with a null.
+    pub(crate) fn or_nil(&mut self) -> &mut Self {
+        if self.has_empty_list { self.instead("", Some(Frame::Nil)) } else { self }
+    }
+
+    /// As [`Self::lack`], if a list of arguments was empty.
+    pub(crate) fn or_lack(&mut self, what: &str) -> &mut Self {
+        if self.has_empty_list { self.lack(what) } else { self }
     }
 
     /// Returns a function that converts the reply directly to the output's type.

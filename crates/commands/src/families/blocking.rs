@@ -139,7 +139,7 @@ blocking! {
     #[doc(alias = "BLMPOP")]
     fn blmpop, blmpop_async(keys: &[impl Key], end: End, count: usize) -> (Value, Vec<Value>),
         uses keys, waits .. => List, pops Source::List(end).named(),
-        sends |r, seconds| r.name("BLMPOP").arg(seconds).counted(keys).end(end).arg("COUNT").count(count),
+        sends |r, seconds| r.name("BLMPOP").arg(seconds).counted(keys).end(end).pop_count(count),
         tries |access, keys| from_first(access, keys, |access, key| list::pop_many(access, key, end, count));
 
     /// `BLMOVE` or `BRPOPLPUSH`: moves an element from one list to another, and returns it.
@@ -170,7 +170,7 @@ blocking! {
     #[doc(alias = "BZMPOP")]
     fn bzmpop, bzmpop_async(keys: &[impl Key], from: Extreme, count: usize) -> (Value, Vec<(Value, f64)>),
         uses keys, waits .. => ZSet, pops Source::ZSet.named(),
-        sends |r, seconds| r.name("BZMPOP").arg(seconds).counted(keys).extreme(from).arg("COUNT").count(count),
+        sends |r, seconds| r.name("BZMPOP").arg(seconds).counted(keys).extreme(from).pop_count(count),
         tries |access, keys| from_first(access, keys, |access, key| zset::pop_many(access, key, from, count));
 }
 

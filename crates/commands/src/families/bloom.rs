@@ -62,7 +62,7 @@ commands! {
     BfMAdd: fn bf_madd<'a, K: Key, V: ToValue>(key: K, items: &'a [V]) -> Vec<Result<bool>>,
         uses |f| f.grows(key, Kind::String, *DEFAULT_BYTES),
         notifies &"bf.add",
-        sends |r| r.on("BF.MADD", &key).args(items).ask(),
+        sends |r| r.on("BF.MADD", &key).args(items).or_lack("BF.MADD with no items").ask(),
         runs |a| add_many(a, key.as_ref(), items, Some(Options::default()));
 
     /// `BF.INSERT`: works like `bf_madd`. If the filter is absent, it is created with `options`, or
@@ -78,7 +78,7 @@ commands! {
             if let Some(options) = options {
                 r.arg("CAPACITY").arg(options.capacity).arg("ERROR").arg(options.error_rate).scaling(options);
             }
-            r.arg("ITEMS").args(items).ask()
+            r.arg("ITEMS").args(items).or_lack("BF.INSERT with no items").ask()
         },
         runs |a| add_many(a, key.as_ref(), items, options);
 

@@ -187,7 +187,7 @@ commands! {
     LMPop: fn lmpop<'a, K: Key>(keys: &'a [K], end: End, count: usize) -> Option<(Value, Vec<Value>)>,
         uses |f| f.add_each(keys, Effect::Edits(Kind::List)),
         pops Source::List(*end).named(),
-        sends |r| r.name("LMPOP").counted(keys).end(end).arg("COUNT").count(count).ask(),
+        sends |r| r.name("LMPOP").counted(keys).end(end).pop_count(count).or_nil().ask(),
         runs |a| from_first(a, keys, |a, key| pop_many(a, key, end, count));
 
     /// `LMOVE` or `RPOPLPUSH`: pops an element from one list and pushes it on another, in one step.

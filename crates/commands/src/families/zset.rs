@@ -218,7 +218,7 @@ commands! {
     ZMPop: fn zmpop<'a, K: Key>(keys: &'a [K], from: Extreme, count: usize) -> Option<(Value, Vec<(Value, f64)>)>,
         uses |f| f.add_each(keys, Effect::Edits(Kind::ZSet)),
         pops Source::ZSet.named(),
-        sends |r| r.name("ZMPOP").counted(keys).extreme(from).arg("COUNT").count(count).ask(),
+        sends |r| r.name("ZMPOP").counted(keys).extreme(from).pop_count(count).or_nil().ask(),
         runs |a| from_first(a, keys, |a, key| pop_many(a, key, from, count));
 
     /// `ZRANDMEMBER`: returns a member chosen uniformly at random, with its score.
