@@ -141,11 +141,15 @@ fn a_job_that_keeps_failing_backs_off_and_becomes_a_dead_letter() {
 
         // A worker that dies uses up the attempts too.
         assert_eq!((queue.revive(id), queue.revive(id)), (Ok(true), Ok(false)));
+        let mut again = Vec::new();
         for attempt in 1..=4 {
-            assert_eq!(queue.try_reserve().unwrap().map(|job| job.attempt), Some(attempt));
+            again = Vec::from_iter(queue.try_reserve().unwrap());
+            assert_eq!((again[0].attempt, &again[0].payload), (attempt, &last.payload));
+            // The worker from before the revival has no say in a delivery of the same number.
+            assert!(queue.ack(&last).is_err() && queue.fail(&last).is_err());
             clock.advance(HOUR);
         }
-        assert_eq!((queue.try_reserve(), queue.dead_letters()), (Ok(None), Ok(vec![last])));
+        assert_eq!((queue.try_reserve(), queue.dead_letters()), (Ok(None), Ok(again)));
         assert_eq!(
             (queue.cancel(id), queue.dead_letters(), backend.dbsize()),
             (Ok(true), Ok(vec![]), Ok(2))

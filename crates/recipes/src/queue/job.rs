@@ -27,6 +27,18 @@ pub struct Job {
     pub priority: i32,
     /// 1 on its first delivery, 2 on its second, and so on.
     pub attempt: u64,
+    /// Identifies this delivery, even among those before and after a revival.
+    pub(super) delivery: u64,
+}
+
+/// A revival raises a job's count of deliveries to the next multiple of this. So its attempts start
+/// again, and yet no worker from before holds the number of a later delivery.
+pub(super) const DELIVERIES_A_LIFE: u64 = 1 << 32;
+
+impl Job {
+    pub(super) fn new((id, priority): (u64, i32), payload: Value, delivery: u64) -> Self {
+        Self { id, payload, priority, attempt: delivery % DELIVERIES_A_LIFE, delivery }
+    }
 }
 
 #[cfg(feature = "serde")]

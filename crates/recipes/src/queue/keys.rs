@@ -5,7 +5,7 @@
 //! :waiting     sorted set   job -> when it is due
 //! :reserved    sorted set   job -> when its lease ends
 //! :payloads    hash         job -> payload
-//! :attempts    hash         job -> how many of its deliveries have ended, if any has
+//! :attempts    hash         job -> how many of its deliveries have ended, if any has. See `DELIVERIES_A_LIFE`
 //! :dead        hash         job -> payload, for a job that is in none of the sorted sets
 //! :priorities  hash         id -> priority, unless zero. The empty field marks the hash complete
 //! :last        counter      the last id

@@ -15,6 +15,7 @@ pub use job::{Failed, Job, JobCounts, JobOptions};
 use shardis_commands::{Backend, ToValue, Transaction, TransactionInternals, ZRange, cmd};
 use shardis_keyspace::{Error, KeyProblem, Result, Value};
 
+use self::job::DELIVERIES_A_LIFE;
 use self::keys::Keys;
 use crate::io::Mode;
 use crate::state::{key_for, lease_ms, millis, numbers, require};
@@ -226,18 +227,17 @@ impl<B: Backend> Queue<B> {
             it.next().map(|(name, _)| Value::new(name))
         });
         let Some(name) = tx.look(first)? else { return Ok(Some(Attempt::Later(next_due))) };
-        let (id, priority) = job::parse(&name, &keys.ready)?;
-        let attempt = self.attempts(tx, &name)? + 1;
-        let payload = self.payload(tx, &name)?;
+        let delivery = self.ended_deliveries(tx, &name)? + 1;
+        let job = Job::new(job::parse(&name, &keys.ready)?, self.payload(tx, &name)?, delivery);
         tx.rearrange(cmd::zrem(&keys.ready, name.clone()))?;
-        if attempt > self.max_attempts {
-            return self.bury(tx, &name, payload).map(|()| None);
+        if job.attempt > self.max_attempts {
+            return self.bury(tx, &name, job.payload).map(|()| None);
         }
         tx.rearrange(cmd::zadd(&keys.reserved, name, (now + self.lease_ms) as f64))?;
-        Ok(Some(Attempt::Done(Job { id, payload, priority, attempt })))
+        Ok(Some(Attempt::Done(job)))
     }
 
-    fn attempts(&self, tx: &mut Transaction<'_, '_>, name: &Value) -> Result<u64> {
+    fn ended_deliveries(&self, tx: &mut Transaction<'_, '_>, name: &Value) -> Result<u64> {
         let attempts = tx.look(cmd::hget(&self.keys.attempts, name))?;
         attempts.map_or(Ok(0), |it| numbers(&it, &self.keys.attempts).map(|[attempts]| attempts))
     }
@@ -280,7 +280,8 @@ impl<B: Backend> Queue<B> {
                     }
                 }
                 let holder = holder.ok_or_else(gone)?;
-                if self.attempts(tx, &name)? + u64::from(*holder == keys.reserved) != job.attempt {
+                let is_under_way = *holder == keys.reserved;
+                if self.ended_deliveries(tx, &name)? + u64::from(is_under_way) != job.delivery {
                     return Err(KeyProblem::LeaseExpired.at(&keys.name));
                 }
                 change(tx, &name, holder)
@@ -318,7 +319,7 @@ impl<B: Backend> Queue<B> {
             let bury = self.take_back((mode, job), |tx, name, holder| {
                 let payload = self.payload(tx, name)?;
                 tx.rearrange(cmd::zrem(holder, name.clone()))?;
-                tx.rearrange(cmd::hset(&self.keys.attempts, name.clone(), job.attempt))?;
+                tx.rearrange(cmd::hset(&self.keys.attempts, name.clone(), job.delivery))?;
                 self.bury(tx, name, payload)
             });
             return bury.await.map(|()| Failed::Dead);
@@ -339,7 +340,7 @@ impl<B: Backend> Queue<B> {
                 name.clone(),
                 (tx.now_ms() + millis(delay)) as f64,
             ))?;
-            tx.rearrange(cmd::hset(&keys.attempts, name.clone(), job.attempt))?;
+            tx.rearrange(cmd::hset(&keys.attempts, name.clone(), job.delivery))?;
             // The payload is unchanged. Writing it again wakes the waiters, who listen to this key.
             tx.rearrange(cmd::hset(&keys.payloads, name.clone(), payload))?;
             Ok(())
@@ -387,9 +388,8 @@ impl<B: Backend> Queue<B> {
                     tx.look(cmd::hmget(&keys.attempts, &names))?
                 };
                 let job = |((name, payload), attempts): ((Value, Value), Option<Value>)| {
-                    let (id, priority) = job::parse(&name, &keys.dead)?;
-                    let [attempt] = attempts.map_or(Ok([0]), |it| numbers(&it, &keys.attempts))?;
-                    Ok(Job { id, payload, priority, attempt })
+                    let [delivery] = attempts.map_or(Ok([0]), |it| numbers(&it, &keys.attempts))?;
+                    Ok(Job::new(job::parse(&name, &keys.dead)?, payload, delivery))
                 };
                 dead.into_iter().zip(attempts).map(job).collect()
             })
@@ -403,8 +403,9 @@ impl<B: Backend> Queue<B> {
             let priority = self.priority_of(tx, id)?;
             let name = job::name(id, priority);
             let Some(payload) = tx.look(cmd::hget(&keys.dead, &name))? else { return Ok(false) };
+            let lives = self.ended_deliveries(tx, &name)? / DELIVERIES_A_LIFE + 1;
             tx.rearrange(cmd::hdel(&keys.dead, name.clone()))?;
-            tx.rearrange(cmd::hdel(&keys.attempts, name.clone()))?;
+            tx.rearrange(cmd::hset(&keys.attempts, name.clone(), lives * DELIVERIES_A_LIFE))?;
             tx.rearrange(cmd::hset(&keys.payloads, name.clone(), payload))?;
             tx.rearrange(cmd::zadd(&keys.ready, name, -f64::from(priority)))?;
             Ok(true)
