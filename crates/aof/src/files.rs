@@ -27,7 +27,7 @@ pub fn save_rdb(keyspace: &Keyspace, fs: &dyn FileSystem, path: &Path) -> Result
 
 /// Removes the temporary files of writers that have died. An empty file is kept, since its writer
 /// may have just created it and not yet claimed it.
-fn remove_abandoned(fs: &dyn FileSystem, dir: &Path) {
+pub(crate) fn remove_abandoned(fs: &dyn FileSystem, dir: &Path) {
     let is_temporary = |name: &String| {
         name.strip_prefix(TEMPORARY_PREFIX).is_some_and(|it| u64::from_str_radix(it, 16).is_ok())
     };

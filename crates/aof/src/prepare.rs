@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use shardis_keyspace::{Keyspace, Result};
 
-use crate::files::{TEMPORARY_PREFIX, write_snapshot};
+use crate::files::{remove_abandoned, write_snapshot};
 use crate::fs::{Naming, create_dirs, sync_ancestors};
 use crate::log::Log;
 use crate::log_file::{self, LogFile};
@@ -51,11 +51,7 @@ impl Found {
         };
         log.start(file);
         files.manifest.remove_unlisted(fs, &log_dir);
-        for name in fs.list(dir).unwrap_or_default() {
-            if name.starts_with(TEMPORARY_PREFIX) {
-                let _ = fs.remove(&dir.join(name));
-            }
-        }
+        remove_abandoned(fs, dir);
         Ok(files)
     }
 

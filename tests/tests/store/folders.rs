@@ -112,15 +112,21 @@ fn a_log_at_the_file_size_limit_is_rewritten() {
 }
 
 #[test]
-fn a_save_removes_the_temporary_files_of_dead_writers_only() {
-    let dir = tempfile::tempdir().unwrap();
-    let [dead, live] =
-        ["temp-shardis-dead", "temp-shardis-a11fe"].map(|name| dir.path().join(name));
-    std::fs::write(&dead, "half").and(std::fs::write(&live, "half")).unwrap();
-    let writer = Disk.write(&live).unwrap();
-    writer.claim();
-    Store::new().save_rdb(dir.path().join("backup.rdb")).unwrap();
-    assert_eq!((dead.exists(), live.exists()), (false, true));
+fn saving_and_opening_remove_the_temporary_files_of_dead_writers_only() {
+    let actions: [fn(&tempfile::TempDir); _] = [
+        |dir| Store::new().save_rdb(dir.path().join("backup.rdb")).unwrap(),
+        |dir| drop(in_dir(dir).unwrap()),
+    ];
+    for act in actions {
+        let dir = tempfile::tempdir().unwrap();
+        let [dead, live] =
+            ["temp-shardis-dead", "temp-shardis-a11fe"].map(|name| dir.path().join(name));
+        std::fs::write(&dead, "half").and(std::fs::write(&live, "half")).unwrap();
+        let writer = Disk.write(&live).unwrap();
+        writer.claim();
+        act(&dir);
+        assert_eq!((dead.exists(), live.exists()), (false, true));
+    }
 }
 
 #[test]
