@@ -34,6 +34,8 @@ struct State {
     tasks: BTreeMap<u64, Entry>,
     /// The tasks that are scheduled and not running, ordered by due time and then by id.
     queue: BTreeSet<(Instant, u64)>,
+    /// The thread that runs each running task. A run can outlast its task's entry.
+    runners: BTreeMap<u64, thread::ThreadId>,
     threads: usize,
     idle_threads: usize,
 }
@@ -41,7 +43,6 @@ struct State {
 struct Entry {
     work: Weak<Work>,
     due: Option<Instant>,
-    runner: Option<thread::ThreadId>,
 }
 
 /// Work that runs in the background whenever it is due, never twice at once.
@@ -74,7 +75,7 @@ impl Task {
         }
         let pool = POOL.get();
         let mut state = pool.state.lock();
-        let entry = || Entry { work: Arc::downgrade(&self.work), due: None, runner: None };
+        let entry = || Entry { work: Arc::downgrade(&self.work), due: None };
         state.tasks.entry(self.id).or_insert_with(entry);
         if state.bring_forward(self.id, at) {
             pool.changed.notify_one();
@@ -88,10 +89,9 @@ impl Task {
             let pool = POOL.get();
             let this_thread = thread::current().id();
             let mut state = pool.state.lock();
-            let is_running =
-                |entry: &Entry| entry.runner.is_some_and(|runner| runner != this_thread);
-            pool.run_ended
-                .wait_while(&mut state, |it| it.tasks.get(&self.id).is_some_and(is_running));
+            pool.run_ended.wait_while(&mut state, |state| {
+                state.runners.get(&self.id).is_some_and(|&runner| runner != this_thread)
+            });
             pool.remove(&mut state, self.id);
         }
     }
@@ -117,7 +117,7 @@ impl State {
         if let Some(old) = entry.due.replace(at) {
             self.queue.remove(&(old, id));
         }
-        if entry.runner.is_none() {
+        if !self.runners.contains_key(&id) {
             self.queue.insert((at, id));
         }
         self.queue.first() == Some(&(at, id))
@@ -184,8 +184,8 @@ impl Pool {
         state.queue.pop_first();
         let entry = state.tasks.get_mut(&id).expect("a queued task is listed");
         entry.due = None;
-        entry.runner = Some(thread::current().id());
         let work = entry.work.clone();
+        state.runners.insert(id, thread::current().id());
         // This value survives only if the task panics.
         let mut again = Some(Instant::now() + RETRY_AFTER_PANIC);
         state.idle_threads -= 1;
@@ -195,8 +195,8 @@ impl Pool {
         }
         MutexGuard::unlocked(state, || shielded(|| again = work.upgrade().and_then(|work| work())));
         state.idle_threads += 1;
+        state.runners.remove(&id);
         if let Some(entry) = state.tasks.get_mut(&id) {
-            entry.runner = None;
             let due = entry.due.take().into_iter().chain(again).min();
             if let Some(due) = due {
                 state.bring_forward(id, due);
@@ -230,5 +230,24 @@ mod tests {
         drop(release);
         blocked.cancel();
         assert!(reports.try_recv().is_err());
+    }
+
+    #[test]
+    fn a_task_that_cancels_and_schedules_itself_is_not_queued_while_it_runs() {
+        let (report, reports) = channel();
+        let task = Arc::new_cyclic(|task: &Weak<Task>| {
+            let (task, runs) = (task.clone(), AtomicU64::new(0));
+            Task::new(move || {
+                let task = task.upgrade()?;
+                if runs.fetch_add(1, Relaxed) == 0 {
+                    task.cancel();
+                    task.run_by(Instant::now()).unwrap();
+                }
+                let is_queued = POOL.get().state.lock().queue.iter().any(|&(_, id)| id == task.id);
+                report.send(is_queued).ok().and(None)
+            })
+        });
+        task.run_by(Instant::now()).unwrap();
+        assert_eq!([reports.recv(), reports.recv()], [Ok(false), Ok(false)]);
     }
 }
