@@ -75,6 +75,7 @@ const SCRIPTS: &[&str] = &[
     "redis.call('select', 1) return redis.call('exists', KEYS[1])",
     "return tostring(tonumber(ARGV[1] or '') or 1 / 3) .. 2 ^ 53",
     "return {cjson.encode(ARGV), cmsgpack.pack(ARGV), struct.pack('>Hs', 7, KEYS[1] or ''), bit.tohex(-2)}",
+    "local t = 0 for i = 1, 17 do t = {[t] = 1} end t = cmsgpack.pack(t) return {t, (pcall(cmsgpack.unpack, t))}",
     "return redis.error_reply('MINE no')",
     "#!lua flags=no-writes\nreturn redis.call('del', KEYS[1])",
     "#!lua\nreturn redis.sha1hex(ARGV[1] or '')",

@@ -59,12 +59,20 @@ const CHECK: &str = "
         end
         return true
     end
+    -- As in Redis, a table below 16 others is packed as nil, which cannot be read back as a key.
+    local function has_deep_key(outer, depth)
+        if type(outer) ~= 'table' or depth > 16 then return false end
+        for key, value in pairs(outer) do
+            if depth == 16 and type(key) == 'table' or has_deep_key(key, depth + 1) or has_deep_key(value, depth + 1) then return true end
+        end
+        return false
+    end
     for _, codec in ipairs {{cjson.decode, cjson.encode}, {cmsgpack.unpack, cmsgpack.pack}} do
         assert(codec[1](codec[2](bytes)) == bytes)
         local is_read, value = pcall(codec[1], bytes)
         assert(is_read or type(value) == 'string')
         local is_written, again = pcall(codec[2], is_read and value)
-        assert(not is_written or same(is_read and value, codec[1](again), 0))
+        assert(not is_written or has_deep_key(value, 1) or same(is_read and value, codec[1](again), 0))
     end
     local format, data = bytes:sub(1, 12), bytes:sub(13)
     local values = {pcall(struct.unpack, format, data)}
