@@ -24,7 +24,7 @@ mod access;
 mod handle;
 
 pub use access::{Access, DbStats, Reader, Stats, Target};
-pub use expiry::{Clock, ManualClock, system_ms};
+pub use expiry::{Clock, ManualClock, coarse_ms, system_ms};
 pub use handle::{
     Alarm, Interest, Keyspace, Loader, Options, Snapshot, SnapshotTurn, Ticket, Wait, WaitFuture,
     Watch,

@@ -16,7 +16,7 @@ use shardis_wire::{Blocking, Caller, Entry, Table};
 use crate::host::{Activity, Host, Profile};
 use crate::multi::Queue;
 use crate::peer::Peer;
-use crate::timing::Tallies;
+use crate::timing::{Stopwatch, Tallies};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Handler {
@@ -71,9 +71,7 @@ pub(crate) struct Client {
     /// A memory limit from `CONFIG SET`, to apply once no lock is held. `Some(None)` lifts the
     /// limit.
     pub new_max_memory: Option<Option<Bound>>,
-    /// When the last command ended or the current requests arrived. The next command is timed from
-    /// here.
-    pub clock: Instant,
+    pub stopwatch: Stopwatch,
     /// The command statistics that have not been added to `profile` yet.
     pub tallies: Tallies,
 }

@@ -1,6 +1,6 @@
 //! Checking one request against a client's state, and running it.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use shardis_resp::Writer;
 use shardis_wire::args::{Args, is};
@@ -79,7 +79,7 @@ impl Context<'_, '_> {
             self.notify_misses(spec, args);
         }
         let start = self.out.mark();
-        let started = self.client.clock;
+        let run = self.client.stopwatch.start(spec.name, &mut self.client.tallies);
         let mut outcome = match spec.handler {
             Handler::Data(handler) => shardis_wire::execute(
                 (spec, handler),
@@ -95,32 +95,33 @@ impl Context<'_, '_> {
             outcome =
                 Err("ERR the command ran, but its reply is larger than the server allows".into());
         }
-        // One command's end is the next one's start, so that each reads the clock once.
-        self.client.clock = Instant::now();
+        // A command such as `EXEC` runs others, so it must end any run that they have left open.
+        let is_exact =
+            matches!(spec.handler, Handler::Session(_)) || self.host.slow_log.needs_exact_times();
+        let time = self.client.stopwatch.end(run, is_exact, &mut self.client.tallies);
         let tally = self.client.tallies.of(spec.name);
-        let time = self.client.clock - started;
         tally.calls += 1;
-        tally.time += time;
         if let Err(failure) = outcome {
             tally.failed += 1;
             self.out.rewind(start);
             failure.write(spec.name, self.out);
         }
         // The slow log has a transaction's commands one by one, so it leaves out `EXEC`.
-        if self.host.slow_log.wants(time) && spec.name != "exec" {
-            let at_ms = self.host.keyspace.now_ms();
-            let args = abridged(spec.name, args);
-            let address = self.client.peer.address.clone();
-            let client_name = self.client.profile.lock().name.clone();
-            self.host.slow_log.push(|id| SlowCommand {
-                id,
-                at_ms,
-                time,
-                args,
-                address,
-                client_name,
-            });
+        if let Some(time) = time
+            && self.host.slow_log.wants(time)
+            && spec.name != "exec"
+        {
+            self.log_as_slow(spec, args, time);
         }
+    }
+
+    #[cold]
+    fn log_as_slow(&self, spec: &Spec, args: Args<'_>, time: Duration) {
+        let at_ms = self.host.keyspace.now_ms();
+        let args = abridged(spec.name, args);
+        let address = self.client.peer.address.clone();
+        let client_name = self.client.profile.lock().name.clone();
+        self.host.slow_log.push(|id| SlowCommand { id, at_ms, time, args, address, client_name });
     }
 
     #[cold]

@@ -64,7 +64,7 @@ impl Session {
             caller: Caller::Client,
             table: &TABLE,
             is_watch_broken: false,
-            clock: Instant::now(),
+            stopwatch: Default::default(),
             tallies: Default::default(),
             queue: None,
             watch: None,
@@ -172,6 +172,7 @@ impl Session {
         while self.is_ready() && done < input.len() {
             args.clear();
             let (len, may_have_more) = self.feed_group(&input[done..], &mut args, pause);
+            self.client.stopwatch.stop(&mut self.client.tallies);
             done += len;
             if !may_have_more {
                 break;
@@ -218,7 +219,6 @@ impl Session {
         if requests.len() > 1 && !self.host.script_state.holds_store() {
             self.prefetch(&requests, args);
         }
-        self.client.clock = Instant::now();
         for request in &requests {
             self.dispatch(request.spec, &args[request.args.clone()], pause);
             if !self.is_ready() || self.parser.limits.authenticated != self.client.is_authenticated

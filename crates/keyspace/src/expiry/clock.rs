@@ -181,8 +181,9 @@ pub fn system_ms() -> u64 {
     }
 }
 
+/// As [`system_ms`], and up to 10 ms behind it. On Linux it is several times as quick to read.
 #[inline]
-fn coarse_ms() -> u64 {
+pub fn coarse_ms() -> u64 {
     std::cfg_select! {
         target_os = "linux" => { read_ms(rustix::time::ClockId::RealtimeCoarse) }
         _ => { system_ms() }

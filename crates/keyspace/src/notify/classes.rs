@@ -16,9 +16,11 @@ pub struct Notifications(pub(crate) u32);
 
 impl Notifications {
     /// Whether the setting includes this letter.
-    #[inline]
+    #[inline(always)]
     pub fn has(self, letter: char) -> bool {
-        LETTERS.find(letter).is_some_and(|at| self.0 & 1 << at != 0)
+        // Unlike `str::find`, this search is done at compile time for a constant letter.
+        let at = LETTERS.bytes().position(|it| char::from(it) == letter);
+        at.is_some_and(|at| self.0 & 1 << at != 0)
     }
 
     /// Whether anything is sent, which takes both a kind of channel (`K` or `E`) and a class of

@@ -231,7 +231,6 @@ impl Server for Calls<'_, '_, '_> {
     fn call(&mut self, args: &[&[u8]]) -> &[u8] {
         self.cx.out.clear(usize::MAX);
         self.cx.out.set_protocol(self.protocol);
-        self.cx.client.clock = Instant::now();
         match self.check(args) {
             Ok(spec) if self.flags.runs_when_full => {
                 let Context { access, out, host, client, pause } = self.cx;
@@ -242,8 +241,9 @@ impl Server for Calls<'_, '_, '_> {
             Ok(spec) => self.cx.execute(spec, args),
             Err(failure) => failure.write("", self.cx.out),
         }
-        // The command has just read the clock, and may have taken long.
-        self.check_time(self.cx.client.clock);
+        // The script's own time is not part of the command's, which may have been long.
+        let now = self.cx.client.stopwatch.now(&mut self.cx.client.tallies);
+        self.check_time(now);
         self.cx.out.as_bytes()
     }
 
