@@ -1,4 +1,6 @@
 #![doc = include_str!("front_page.md")]
+// The chart is inline, since rustdoc does not publish images.
+#![cfg_attr(doc, doc = include_str!("../docs/leads.svg"))]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 
