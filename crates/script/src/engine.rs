@@ -64,6 +64,12 @@ struct Script {
     last_use: Option<u64>,
 }
 
+/// New `KEYS` and `ARGV` tables would take a tenth of a short script's time, so they are emptied and
+/// used again. An emptied table keeps its memory, so they are renewed after this many runs, or after
+/// one that may have made them large.
+const TABLE_USES: u32 = 64;
+const MAX_TABLE_GROWTH_BYTES: usize = 64 << 10;
+
 /// A Luau virtual machine with Redis's libraries, and a cache of scripts. Its methods' errors are
 /// the text of an error reply, without the `ERR` prefix.
 pub struct Engine {
@@ -77,6 +83,9 @@ pub struct Engine {
     evictable: BTreeMap<u64, Sha>,
     uses: u64,
     script_bytes: usize,
+    max_bytes: usize,
+    /// How many more runs may use the present `KEYS` and `ARGV` tables.
+    table_uses_left: u32,
 }
 
 fn compile(source: &[u8]) -> Result<Vec<u8>, String> {
@@ -159,6 +168,8 @@ impl Engine {
             evictable: BTreeMap::new(),
             uses: 0,
             script_bytes: 0,
+            max_bytes,
+            table_uses_left: 0,
         })
     }
 
@@ -195,7 +206,7 @@ impl Engine {
             let bytecode = compile(body)
                 .map_err(|why| format!("Error compiling script (new function): {why}"))?;
             let bytes = bytecode.len() + SCRIPT_BYTES;
-            let max_bytes = MaxBytes::of(&self.lua).0;
+            let max_bytes = self.max_bytes;
             while (!is_kept && self.evictable.len() >= MAX_EVICTABLE_SCRIPTS
                 || self.script_bytes + bytes > max_bytes)
                 && let Some((_, oldest)) = self.evictable.pop_first()
@@ -236,8 +247,7 @@ impl Engine {
         });
         let (text, line) = match (outcome, server.interruption()) {
             (Ok(Ok(result)), _) => {
-                let max_bytes =
-                    MaxBytes(out.as_bytes().len().saturating_add(MaxBytes::of(&self.lua).0));
+                let max_bytes = MaxBytes(out.as_bytes().len().saturating_add(self.max_bytes));
                 let protocol = *server.protocol();
                 let mut replier = Replier { out, fields: &self.fields, protocol, max_bytes };
                 match replier.value(&result, 0) {
@@ -256,7 +266,7 @@ impl Engine {
         let place = line.map_or(String::new(), |line| format!(", on @user_script:{line}"));
         out.error([text, format!(" script: {sha}{place}.").into()].concat());
         // Luau does not collect garbage when an allocation fails, so collect after a failed script.
-        if self.lua.used_memory() > MaxBytes::of(&self.lua).0 / 4 {
+        if self.lua.used_memory() > self.max_bytes / 4 {
             let _ = self.lua.gc_collect();
         }
     }
@@ -273,7 +283,14 @@ impl Engine {
             Some(function) => function,
             none => none.insert(instantiate(&self.lua, &script.bytecode)?),
         };
-        Ok(match stack::run(&self.lua, [&self.runner, function], arguments)? {
+        let renews_tables = self.table_uses_left == 0;
+        self.table_uses_left = if renews_tables { TABLE_USES } else { self.table_uses_left - 1 };
+        let bytes_before = self.lua.used_memory();
+        let outcome = stack::run(&self.lua, [&self.runner, function], arguments, renews_tables);
+        if self.lua.used_memory() > bytes_before + MAX_TABLE_GROWTH_BYTES {
+            self.table_uses_left = 0;
+        }
+        Ok(match outcome? {
             (true, result) => Ok(result),
             (_, Value::Table(failure)) => {
                 let text = failure.raw_get::<LuaString>(1)?.as_bytes().to_vec();

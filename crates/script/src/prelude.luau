@@ -240,7 +240,7 @@ for name, value in next, table.clone(_G) do
 		freeze(value)
 	end
 end
--- `stack.rs` sets these two before each run.
+-- `stack.rs` fills these two before each run.
 _G.KEYS, _G.ARGV = {}, {}
 freeze(getmetatable(""))
 setmetatable(_G, freeze({

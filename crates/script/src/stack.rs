@@ -232,22 +232,37 @@ pub(crate) fn install(lua: &Lua, native: &Table) -> mlua::Result<()> {
     }
 }
 
-/// Sets `KEYS` and `ARGV` in the read-only globals, and returns the two results of `runner(script)`.
+/// Fills `KEYS` and `ARGV`, and returns the two results of `runner(script)`. The last run's tables
+/// are used again, whatever it did to them, unless `renews_tables` is set.
 pub(crate) fn run(
     lua: &Lua,
     [runner, script]: [&Function; 2],
     arguments: [&[&[u8]]; 2],
+    renews_tables: bool,
 ) -> mlua::Result<(bool, Value)> {
     const NAMES: [&CStr; 2] = [c"KEYS", c"ARGV"];
-    // SAFETY: `exec_raw` gives a protected call with the two functions on its stack. Both globals exist, so setting them cannot
-    // fail while the table is writable.
+    // SAFETY: `exec_raw` gives a protected call with the two functions on its stack. Both globals are tables, which no
+    // script can replace. They exist, so setting them cannot fail while the globals are writable.
     unsafe {
         lua.exec_raw((runner, script), |state| {
+            let stack = Stack(state);
             for (name, words) in NAMES.into_iter().zip(arguments) {
-                Stack(state).push_array(words.len(), |at| Stack(state).push_bytes(words[at]));
-                ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 0);
-                ffi::lua_rawsetfield(state, ffi::LUA_GLOBALSINDEX, name.as_ptr());
-                ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 1);
+                if renews_tables {
+                    ffi::lua_createtable(stack.with_room(), 0, 0);
+                    ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 0);
+                    ffi::lua_rawsetfield(state, ffi::LUA_GLOBALSINDEX, name.as_ptr());
+                    ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 1);
+                }
+                ffi::lua_rawgetfield(stack.with_room(), ffi::LUA_GLOBALSINDEX, name.as_ptr());
+                ffi::lua_setreadonly(state, -1, 0);
+                ffi::lua_cleartable(state, -1);
+                stack.push_flag(None);
+                ffi::lua_setmetatable(state, -2);
+                for (index, word) in (1..).zip(words) {
+                    stack.push_bytes(word);
+                    ffi::lua_rawseti_(state, -2, index);
+                }
+                ffi::lua_pop(state, 1);
             }
             ffi::lua_call(state, 1, 2);
         })

@@ -79,3 +79,20 @@ fn a_script_reaches_no_file_or_loader_and_leaves_nothing_behind() {
         );
     }
 }
+
+#[test]
+fn a_script_gets_its_own_arguments_whatever_the_last_did_to_them() {
+    let spoilers = [
+        "table.remove(ARGV, 1) ARGV.more, KEYS[1] = 1, 'stale'",
+        "setmetatable(ARGV, {__index = function() return 'stale' end, __metatable = 1})",
+        "pcall(function() table.freeze(ARGV) end)",
+        "for at = 1, 1e5 do ARGV[at] = at end",
+        "for at = 1, 1e9 do ARGV[at] = at .. 'to run out of memory' end",
+    ];
+    let count = b"local n = 0 for _ in pairs(ARGV) do n = n + 1 end ARGV[9] = 1 \
+        return n .. #KEYS .. ARGV[1] .. tostring(ARGV[2])";
+    for spoiler in spoilers {
+        eval(spoiler.as_bytes(), &[b"a", b"b", b"c"]);
+        assert_eq!(eval(count, &[b"x"]), "$6\r\n10xnil\r\n", "{spoiler}");
+    }
+}

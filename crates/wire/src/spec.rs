@@ -152,6 +152,7 @@ impl Spec {
             Keys::Member { at } => {
                 Some(Target { key: args.get(1)?, member: args.get(at).copied() })
             }
+            Keys::Counted { at, .. } => Some(Target { key: args.get(at + 1)?, member: None }),
             _ => None,
         }
     }
