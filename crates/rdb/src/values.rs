@@ -117,8 +117,9 @@ impl Values {
             let name_end = builder.text(input.string(&mut self.scratch)?);
             match layout {
                 Layout::Member => {}
-                Layout::Score => extra = Extra::Score(f64::from_le_bytes(input.array()?)),
-                Layout::TextScore => extra = Extra::Score(text_score(input)?),
+                // Adding zero turns -0 into 0, as Redis does when it packs a set that was plain.
+                Layout::Score => extra = Extra::Score(f64::from_le_bytes(input.array()?) + 0.0),
+                Layout::TextScore => extra = Extra::Score(text_score(input)? + 0.0),
                 _ => _ = builder.text(input.string(&mut self.scratch)?),
             }
             if layout == Layout::ValueThenDeadline {

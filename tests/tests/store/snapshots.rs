@@ -289,3 +289,12 @@ fn a_packed_score_of_negative_zero_keeps_its_sign() {
     assert!(store.zscore("set", "a").unwrap().unwrap().is_sign_negative());
     assert_eq!(&store.dump("set").unwrap().unwrap()[2..16], listpack);
 }
+
+#[test]
+fn a_plain_score_of_negative_zero_loses_its_sign() {
+    let store = Store::new();
+    for value in [&b"\x03\x01\x01a\x02-0"[..], b"\x05\x01\x01a\0\0\0\0\0\0\0\x80"] {
+        store.restore("set", &[value, b"\x0b\0", &[0; 8]].concat(), None, true).unwrap();
+        assert_eq!(store.zscore("set", "a").unwrap().map(f64::to_bits), Some(0));
+    }
+}
