@@ -4,6 +4,9 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 
+// First, so that the page of `Store` starts with its constructors.
+mod store;
+
 mod builder;
 #[cfg(feature = "connection")]
 mod connection;
@@ -18,7 +21,6 @@ mod metrics;
 pub mod migration;
 #[cfg(feature = "server")]
 mod server;
-mod store;
 
 pub use builder::Builder;
 #[cfg(feature = "connection")]

@@ -22,6 +22,7 @@ pub enum Frame {
 }
 
 /// A type that a reply can be converted to.
+#[doc(hidden)]
 pub trait FromFrame: Sized {
     /// Converts a reply that is not an error. Returns `None` if it has the wrong shape.
     fn from_frame(frame: Frame) -> Option<Self>;

@@ -55,6 +55,7 @@ pub struct Private(());
 
 /// What a [`Backend`] provides. The `shardis` crate does not export this trait, which seals
 /// `Backend`.
+#[doc(hidden)]
 pub trait Implementation: Clone {
     /// Returns where the keys are: in this process or on a server.
     fn locate(&self, _: Private) -> Place<'_>;
@@ -68,6 +69,7 @@ pub trait Implementation: Clone {
 
 /// The methods of a [`Backend`] that the other crates of shardis need, and that applications cannot
 /// reach.
+#[doc(hidden)]
 pub trait Internals: Backend {
     /// As [`Implementation::locate`].
     #[inline(always)]

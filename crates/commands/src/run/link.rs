@@ -34,6 +34,7 @@ pub type Job = Box<dyn FnOnce(&dyn Link) + Send>;
 
 /// A server, or a cluster of them. The methods that carry requests exist only with the feature
 /// `client`.
+#[doc(hidden)]
 pub trait Link: Sync {
     /// Whether the server is Valkey, which spells a few commands differently.
     #[cfg(feature = "client")]

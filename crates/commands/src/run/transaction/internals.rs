@@ -7,6 +7,7 @@ use super::state::{Admission, Source, Transaction};
 use crate::Command;
 
 /// What recipes may do in a [`Transaction`]. The `shardis` crate does not export this trait.
+#[doc(hidden)]
 pub trait TransactionInternals<'a> {
     /// Declares that the queued commands only rearrange what is stored, so that a full store still
     /// runs them. The kinds of their keys are not checked beforehand either.
