@@ -12,7 +12,8 @@ use crate::library::{MaxBytes, Problem, library};
 use crate::reply::{Fields, Replier};
 use crate::server::{SERVER, Server};
 use crate::source::{Flags, split_shebang, translate};
-use crate::{bit, json, msgpack, number, packing, redis, stack};
+use crate::stack::{Input, Runner};
+use crate::{bit, json, msgpack, number, packing, redis};
 
 /// Source is limited, since compiling cannot be interrupted and takes many times a script's size in
 /// memory.
@@ -76,8 +77,7 @@ pub struct Engine {
     lua: Lua,
     globals: Table,
     fields: Fields,
-    /// The function that `prelude.luau` returns, which runs a script under an error handler.
-    runner: Function,
+    runner: Runner,
     scripts: AHashMap<Sha, Script>,
     /// The scripts that may be evicted, least recently used first.
     evictable: BTreeMap<u64, Sha>,
@@ -86,6 +86,8 @@ pub struct Engine {
     max_bytes: usize,
     /// How many more runs may use the present `KEYS` and `ARGV` tables.
     table_uses_left: u32,
+    /// The virtual machine's memory when the last run ended.
+    bytes_after_run: usize,
 }
 
 fn compile(source: &[u8]) -> Result<Vec<u8>, String> {
@@ -152,7 +154,7 @@ impl Engine {
         let lua = Lua::new_with(libraries, LuaOptions::new().catch_rust_panics(false))?;
         lua.set_app_data(MaxBytes(max_bytes));
         let prelude = lua.load(include_str!("prelude.luau")).set_name("=prelude");
-        let runner = prelude.call(natives(&lua)?)?;
+        let runner = Runner::new(&lua, prelude.call(natives(&lua)?)?)?;
         let globals = lua.globals();
         globals.set_readonly(true);
         // In a "safe" environment Luau would look `KEYS` and `ARGV` up once, when a script is loaded.
@@ -170,6 +172,7 @@ impl Engine {
             script_bytes: 0,
             max_bytes,
             table_uses_left: 0,
+            bytes_after_run: 0,
         })
     }
 
@@ -268,6 +271,7 @@ impl Engine {
         // Luau does not collect garbage when an allocation fails, so collect after a failed script.
         if self.lua.used_memory() > self.max_bytes / 4 {
             let _ = self.lua.gc_collect();
+            self.bytes_after_run = self.lua.used_memory();
         }
     }
 
@@ -285,9 +289,9 @@ impl Engine {
         };
         let renews_tables = self.table_uses_left == 0;
         self.table_uses_left = if renews_tables { TABLE_USES } else { self.table_uses_left - 1 };
-        let bytes_before = self.lua.used_memory();
-        let outcome = stack::run(&self.lua, [&self.runner, function], arguments, renews_tables);
-        if self.lua.used_memory() > bytes_before + MAX_TABLE_GROWTH_BYTES {
+        let outcome = self.runner.run(function, &Input { arguments, renews_tables });
+        let bytes_before = std::mem::replace(&mut self.bytes_after_run, self.lua.used_memory());
+        if self.bytes_after_run > bytes_before + MAX_TABLE_GROWTH_BYTES {
             self.table_uses_left = 0;
         }
         Ok(match outcome? {

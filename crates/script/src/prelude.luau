@@ -1,7 +1,7 @@
--- Makes the globals that Redis gives a script, and returns the function that runs one.
+-- Makes the globals that Redis gives a script, and returns the error handler to run one with.
 local native = ...
 local type, error, select, rawget, next = type, error, select, rawget, next
-local pcall, xpcall, tostring, setmetatable = pcall, xpcall, tostring, setmetatable
+local pcall, tostring, setmetatable = pcall, tostring, setmetatable
 local info, freeze, concat, format, collectgarbage = debug.info, table.freeze, table.concat, string.format, collectgarbage
 
 -- Numbers as text --------------------------------------------------------------------------------------------------
@@ -30,7 +30,9 @@ end
 local held
 local holder = freeze(setmetatable({}, freeze({
 	__concat = function(left)
-		return (if type(left) == "string" then left else operand(left)) .. held
+		local right = held
+		held = nil
+		return (if type(left) == "string" then left else operand(left)) .. right
 	end,
 })))
 _G.__joint = freeze(setmetatable({}, freeze({
@@ -250,7 +252,8 @@ setmetatable(_G, freeze({
 }))
 
 -- The error handler. Returns the error reply's text, and the line of the script that was running.
-local function describe(problem)
+return function(problem)
+	held = nil
 	local text = if type(problem) == "table" then rawget(problem, "err") else "ERR " .. tostring(as_text(problem))
 	local level, source, line = 1, nil, nil
 	repeat
@@ -258,9 +261,4 @@ local function describe(problem)
 		source, line = info(level, "sl")
 	until source == "user_script" or not source
 	return { if type(text) == "string" then text else "ERR unknown error", line }
-end
-
-return function(script)
-	held = nil
-	return xpcall(script, describe)
 end

@@ -10,7 +10,7 @@ use std::ffi::{CStr, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use mlua::ffi::{self, lua_State};
-use mlua::{Function, Lua, Table, Value};
+use mlua::{Function, LightUserData, Lua, Table, Value};
 use shardis_resp::{DoubleText, parse_f64, parse_i64};
 use smallvec::SmallVec;
 
@@ -232,39 +232,67 @@ pub(crate) fn install(lua: &Lua, native: &Table) -> mlua::Result<()> {
     }
 }
 
-/// Fills `KEYS` and `ARGV`, and returns the two results of `runner(script)`. The last run's tables
-/// are used again, whatever it did to them, unless `renews_tables` is set.
-pub(crate) fn run(
-    lua: &Lua,
-    [runner, script]: [&Function; 2],
-    arguments: [&[&[u8]]; 2],
-    renews_tables: bool,
-) -> mlua::Result<(bool, Value)> {
-    const NAMES: [&CStr; 2] = [c"KEYS", c"ARGV"];
-    // SAFETY: `exec_raw` gives a protected call with the two functions on its stack. Both globals are tables, which no
-    // script can replace. They exist, so setting them cannot fail while the globals are writable.
-    unsafe {
-        lua.exec_raw((runner, script), |state| {
-            let stack = Stack(state);
-            for (name, words) in NAMES.into_iter().zip(arguments) {
-                if renews_tables {
-                    ffi::lua_createtable(stack.with_room(), 0, 0);
-                    ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 0);
-                    ffi::lua_rawsetfield(state, ffi::LUA_GLOBALSINDEX, name.as_ptr());
-                    ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 1);
-                }
-                ffi::lua_rawgetfield(stack.with_room(), ffi::LUA_GLOBALSINDEX, name.as_ptr());
-                ffi::lua_setreadonly(state, -1, 0);
-                ffi::lua_cleartable(state, -1);
-                stack.push_flag(None);
-                ffi::lua_setmetatable(state, -2);
-                for (index, word) in (1..).zip(words) {
-                    stack.push_bytes(word);
-                    ffi::lua_rawseti_(state, -2, index);
-                }
-                ffi::lua_pop(state, 1);
-            }
-            ffi::lua_call(state, 1, 2);
-        })
+/// What a run needs besides its script.
+pub(crate) struct Input<'a> {
+    /// `KEYS` and `ARGV`.
+    pub arguments: [&'a [&'a [u8]]; 2],
+    /// Whether to make new tables for them. Otherwise the last run's are used again, whatever it
+    /// did to them.
+    pub renews_tables: bool,
+}
+
+/// Runs scripts. mlua's `exec_raw` and `xpcall` allocate closures on each call, which this does not.
+pub(crate) struct Runner {
+    start: Function,
+    error_handler: Function,
+}
+
+impl Runner {
+    pub fn new(lua: &Lua, error_handler: Function) -> mlua::Result<Self> {
+        // SAFETY: no script can reach `start`, so only `run` calls it, with the arguments it needs.
+        Ok(Self { start: unsafe { lua.create_c_function(start)? }, error_handler })
     }
+
+    /// Returns `true` and the script's result, or `false` and what the error handler returned.
+    pub fn run(&self, script: &Function, input: &Input<'_>) -> mlua::Result<(bool, Value)> {
+        let input = LightUserData(std::ptr::from_ref(input).cast_mut().cast());
+        self.start.call((&self.error_handler, script, input))
+    }
+}
+
+/// Fills `KEYS` and `ARGV`, and calls a script. Its arguments are an error handler, the script, and
+/// a pointer to an [`Input`].
+unsafe extern "C-unwind" fn start(state: *mut lua_State) -> c_int {
+    const NAMES: [&CStr; 2] = [c"KEYS", c"ARGV"];
+    const ERROR_HANDLER: c_int = 1;
+    let stack = Stack(state);
+    // SAFETY: `Runner::run` passes those arguments, in a protected call that the input outlives.
+    // Both globals are tables, which no script can replace. They exist, so setting them cannot fail
+    // while the globals are writable.
+    unsafe {
+        let input = &*ffi::lua_tolightuserdata(state, -1).cast::<Input<'_>>();
+        ffi::lua_pop(state, 1);
+        for (name, words) in NAMES.into_iter().zip(input.arguments) {
+            if input.renews_tables {
+                ffi::lua_createtable(stack.with_room(), 0, 0);
+                ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 0);
+                ffi::lua_rawsetfield(state, ffi::LUA_GLOBALSINDEX, name.as_ptr());
+                ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 1);
+            }
+            ffi::lua_rawgetfield(stack.with_room(), ffi::LUA_GLOBALSINDEX, name.as_ptr());
+            ffi::lua_setreadonly(state, -1, 0);
+            ffi::lua_cleartable(state, -1);
+            stack.push_flag(None);
+            ffi::lua_setmetatable(state, -2);
+            for (index, word) in (1..).zip(words) {
+                stack.push_bytes(word);
+                ffi::lua_rawseti_(state, -2, index);
+            }
+            ffi::lua_pop(state, 1);
+        }
+        let status = ffi::lua_pcall(state, 0, 1, ERROR_HANDLER);
+        stack.push_flag(Some(status == ffi::LUA_OK));
+        ffi::lua_replace(state, ERROR_HANDLER);
+    }
+    2
 }
