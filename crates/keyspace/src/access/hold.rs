@@ -74,8 +74,10 @@ impl<'a> Access<'a> {
         if shardis_heap::is_fragmented() {
             held.for_each(|shard| shard.defragment_if_unlimited());
         }
-        // A change of limits reaches the shards one at a time, so each is asked.
-        if held.view().iter().any(|shard| shard.state.is_limited) {
+        // A change of limits reaches the shards one at a time, in ascending order. So if any shard
+        // is limited, the first or the last is.
+        let is_limited = |index| held.view().get(index).is_some_and(|it| it.state.is_limited);
+        if held.set().ends().is_some_and(|(first, last)| is_limited(first) || is_limited(last)) {
             // Room that one shard gave up goes first to the others, so a move between them needs
             // none.
             held.for_each(|shard| shard.release_surplus(&mut step));

@@ -142,6 +142,7 @@ impl Keyspace {
         Bound::check(bounds[0], bounds[1])?;
         let (protected, shards) = (turn.rules.protected.clone(), core.shards.len());
         turn.rules = Rules::new(bounds, protected, shards, core.fixed_bytes()).into();
+        // `Access::unlock` relies on the ascending order.
         for index in 0..shards {
             let mut shard = core.shards.write(Caller::enter()?, index);
             shard.set_rules(&core.services.budget, turn.rules.clone());

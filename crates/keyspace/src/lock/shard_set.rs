@@ -41,6 +41,13 @@ impl ShardSet {
         })
     }
 
+    /// The least number and the greatest, unless the set is empty.
+    #[inline]
+    pub fn ends(&self) -> Option<(usize, usize)> {
+        let at = self.words[..self.words_in_use].iter().rposition(|&word| word != 0)?;
+        Some((self.iter().next()?, at * 64 + self.words[at].ilog2() as usize))
+    }
+
     /// A bit for each number, modulo 64.
     #[inline]
     pub fn folded(&self) -> u64 {
@@ -65,4 +72,12 @@ impl FromIterator<usize> for ShardSet {
         set.words[0] = first;
         set
     }
+}
+
+#[test]
+fn ends_are_the_least_and_the_greatest() {
+    assert_eq!(ShardSet::from_iter([]).ends(), None);
+    assert_eq!(ShardSet::from_iter([5]).ends(), Some((5, 5)));
+    assert_eq!(ShardSet::from_iter([130, 64, 70]).ends(), Some((64, 130)));
+    assert_eq!(ShardSet::first(64).ends(), Some((0, 63)));
 }
