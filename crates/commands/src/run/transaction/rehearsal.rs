@@ -8,7 +8,7 @@ use crate::{Effect, Footprint};
 
 #[derive(Clone, Copy, Default)]
 struct KeyState {
-    /// The key's kind after the commands so far: `None` until a command uses the key, and
+    /// The key's kind after the commands so far: `None` until it is looked up, and
     /// `Some(None)` if the key does not exist.
     kind: Option<Option<Kind>>,
     /// Whether the room needed already includes the creation of this key.
@@ -36,7 +36,11 @@ pub(super) fn rehearse(
         if let Some(guard) = used.guard {
             let end = index + guard.uses as usize;
             for Use { key, .. } in &footprint.uses[index..end] {
-                if kind_of(states[number_of(key)?], *key)?.is_some() != guard.must_exist {
+                let state = &mut states[number_of(key)?];
+                // The answer is kept, since on a server each look is a round trip.
+                let kind = kind_of(*state, *key)?;
+                state.kind = Some(kind);
+                if kind.is_some() != guard.must_exist {
                     skipped_until = end;
                 }
             }
