@@ -142,7 +142,9 @@ impl Redis {
         if known == [redis::Value::Nil] {
             return Ok(None);
         }
-        plan.setup.exec(&mut **control())?;
+        // At its limit Redis now and then refuses a write, although it could evict.
+        let fill = || plan.setup.exec(&mut **control());
+        fill().or_else(|_| fill()).or_else(|_| fill())?;
         redis::cmd("config").arg("resetstat").exec(&mut **control())?;
         let whole = time_pipelines(plan, &self.connections)?;
         let info: String = redis::cmd("info").arg("commandstats").query(&mut **control())?;
@@ -156,8 +158,9 @@ impl Redis {
 /// Nanoseconds a call of kevy-embedded, for a stream or geo command that it has. It takes them only by name.
 pub fn time_kevy(plan: &Plan) -> Result<Option<f64>> {
     let name = plan.workload.name();
-    if !(name.starts_with('x') || name.starts_with("geo")) || plan.setting.feature != Feature::None
-    {
+    let is_compared = name.starts_with('x') || name.starts_with("geo");
+    // Where a call may fail, kevy's error for a command that it lacks would be timed.
+    if !is_compared || plan.setting.feature != Feature::None || plan.setting.may_lose_keys() {
         return Ok(None);
     }
     let store = kevy_embedded::Store::open(kevy_embedded::Config::default().with_shards(64))?;
