@@ -86,8 +86,6 @@ pub struct Engine {
     max_bytes: usize,
     /// How many more runs may use the present `KEYS` and `ARGV` tables.
     table_uses_left: u32,
-    /// The virtual machine's memory when the last run ended.
-    bytes_after_run: usize,
 }
 
 fn compile(source: &[u8]) -> Result<Vec<u8>, String> {
@@ -172,7 +170,6 @@ impl Engine {
             script_bytes: 0,
             max_bytes,
             table_uses_left: 0,
-            bytes_after_run: 0,
         })
     }
 
@@ -271,7 +268,6 @@ impl Engine {
         // Luau does not collect garbage when an allocation fails, so collect after a failed script.
         if self.lua.used_memory() > self.max_bytes / 4 {
             let _ = self.lua.gc_collect();
-            self.bytes_after_run = self.lua.used_memory();
         }
     }
 
@@ -289,9 +285,9 @@ impl Engine {
         };
         let renews_tables = self.table_uses_left == 0;
         self.table_uses_left = if renews_tables { TABLE_USES } else { self.table_uses_left - 1 };
+        let bytes_before = self.lua.used_memory();
         let outcome = self.runner.run(function, &Input { arguments, renews_tables });
-        let bytes_before = std::mem::replace(&mut self.bytes_after_run, self.lua.used_memory());
-        if self.bytes_after_run > bytes_before + MAX_TABLE_GROWTH_BYTES {
+        if self.lua.used_memory() > bytes_before + MAX_TABLE_GROWTH_BYTES {
             self.table_uses_left = 0;
         }
         Ok(match outcome? {

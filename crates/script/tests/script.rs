@@ -2,10 +2,11 @@
 
 mod model;
 
-use model::eval;
+use model::{ENGINE, eval};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use shardis_script::Engine;
 
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
@@ -95,4 +96,14 @@ fn a_script_gets_its_own_arguments_whatever_the_last_did_to_them() {
         eval(spoiler.as_bytes(), &[b"a", b"b", b"c"]);
         assert_eq!(eval(count, &[b"x"]), "$6\r\n10xnil\r\n", "{spoiler}");
     }
+}
+
+#[test]
+fn a_large_table_of_arguments_is_freed_even_just_after_a_collection() {
+    let live_bytes = || ENGINE.with_borrow(Engine::live_bytes);
+    eval(b"return #('x'):rep(4e6)", &[]);
+    let before = live_bytes();
+    eval(b"for at = 1, 1e5 do ARGV[at] = at end", &[]);
+    eval(b"return 1", &[]);
+    assert!(live_bytes() < before + 100_000, "{} bytes after {before}", live_bytes());
 }

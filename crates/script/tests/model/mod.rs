@@ -34,7 +34,7 @@ impl Server for Echo {
 }
 
 thread_local! {
-    static ENGINE: RefCell<Engine> = Engine::new(16 << 20).unwrap().into();
+    pub static ENGINE: RefCell<Engine> = Engine::new(16 << 20).unwrap().into();
 }
 
 /// The raw reply to a script.
