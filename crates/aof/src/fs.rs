@@ -215,7 +215,7 @@ impl File for fs::File {
         self.sync_data()
     }
 
-    #[cfg(unix)]
+    #[cfg(any(unix, windows))]
     fn check_linked(&self) -> io::Result<()> {
         match link_count(self)? {
             0 => Err(io::Error::new(io::ErrorKind::NotFound, "it was deleted while in use")),
@@ -243,6 +243,12 @@ fn link_count(file: &fs::File) -> io::Result<u64> {
         return Ok(facts.stx_nlink.into());
     }
     Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?))
+}
+
+/// Windows leaves out of this count a name that is deleted while the file is still open.
+#[cfg(windows)]
+fn link_count(file: &fs::File) -> io::Result<u64> {
+    Ok(winapi_util::file::information(file)?.number_of_links())
 }
 
 /// Names the file in an I/O error.
